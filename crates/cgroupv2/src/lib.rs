@@ -1,0 +1,1 @@
+//! cgroup v2 handles, delegation, limits and statistics.

@@ -1,0 +1,1 @@
+//! The duties of a CSI node service.

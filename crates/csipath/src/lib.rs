@@ -1,0 +1,1 @@
+//! The CSI paths and access modes of Nomad, kubelet and Docker Swarm.

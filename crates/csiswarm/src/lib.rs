@@ -1,0 +1,1 @@
+//! Docker Swarm cluster volumes, from flags or a compose file.

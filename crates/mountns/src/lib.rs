@@ -1,0 +1,1 @@
+//! Mount tables, propagation-aware bind mounts and mount namespaces on Linux.

@@ -1,0 +1,15 @@
+//! The few types that the nodekit crates share.
+//!
+//! Each crate re-exports those that it uses, so there is no need to depend on this one.
+#![forbid(unsafe_code)]
+
+mod answer;
+mod bind;
+mod finding;
+mod secret;
+pub mod text;
+
+pub use answer::{Outcome, Verdict};
+pub use bind::{BindRequest, Flow, UnknownFlow};
+pub use finding::{Finding, Report, Severity};
+pub use secret::Secret;

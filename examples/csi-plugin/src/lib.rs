@@ -1,0 +1,1 @@
+//! A CSI plugin built on `csinode`.
