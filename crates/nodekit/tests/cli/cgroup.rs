@@ -1,0 +1,5 @@
+//! `nodekit cgroup`.
+
+pub fn tests() -> Vec<testkit::Test> {
+    testkit::tests![]
+}

@@ -1,0 +1,5 @@
+//! `nodekit csi`.
+
+pub fn tests() -> Vec<testkit::Test> {
+    testkit::tests![]
+}

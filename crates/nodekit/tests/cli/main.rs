@@ -1,0 +1,12 @@
+//! The command's contract, on the real kernel.
+
+mod cgroup;
+mod csi;
+mod general;
+mod oci;
+mod run;
+
+fn main() {
+    let areas = [general::tests(), cgroup::tests(), oci::tests(), csi::tests()];
+    testkit::main(areas.into_iter().flatten());
+}

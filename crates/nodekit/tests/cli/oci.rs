@@ -1,0 +1,5 @@
+//! `nodekit oci`.
+
+pub fn tests() -> Vec<testkit::Test> {
+    testkit::tests![]
+}
