@@ -1,0 +1,5 @@
+//! Which device nodes a cgroup's processes may use.
+
+mod rules;
+
+pub use rules::{DeviceAccess, DeviceKind, DeviceRule, DeviceRules};
