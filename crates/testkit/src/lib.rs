@@ -15,6 +15,7 @@ mod cgroup;
 mod namespace;
 mod need;
 mod runner;
+pub mod runtime;
 mod sandbox;
 mod seccomp;
 mod sys;
