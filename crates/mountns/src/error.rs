@@ -1,0 +1,185 @@
+use std::path::{Path, PathBuf};
+use std::{fmt, io};
+
+use nodekit_types::text::printable;
+use nodekit_types::{Finding, Severity};
+use rustix::io::Errno;
+
+/// The result of a call in this crate.
+pub type Result<T, E = Error> = std::result::Result<T, E>;
+
+/// What sort of thing went wrong.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+#[non_exhaustive]
+pub enum ErrorKind {
+    /// An argument that cannot work, such as a file to be bound onto a directory.
+    InvalidInput,
+    /// A table or an option string that does not parse.
+    Malformed,
+    /// Input past a stated limit, or options too long for the kernel.
+    TooLarge,
+    /// A path or a process that does not exist.
+    NotFound,
+    /// The caller lacks the privilege.
+    PermissionDenied,
+    /// The mount came from a more privileged namespace, and the kernel forbids this change.
+    Locked,
+    /// The target holds something other than what was asked for.
+    Conflict,
+    /// The mount or the device is in use.
+    Busy,
+    /// The target is not a mount point.
+    NotMounted,
+    /// The target to be removed holds files, which were left alone.
+    NotEmpty,
+    /// The filesystem's server or device has gone.
+    Broken,
+    /// `fs.mount-max` would be passed, or the bind would multiply.
+    TooManyMounts,
+    /// This kernel, or its seccomp filter, offers no way to get exactly this result.
+    Unsupported,
+    /// The deadline passed, and the work was stopped.
+    TimedOut,
+    /// The deadline passed, and the work goes on in the kernel. It may yet take effect.
+    StillRunning,
+    /// Anything else; see [`Error::errno`].
+    Other,
+}
+
+/// A failed call: the operation, the path, and where they can be told, the rule and the fix.
+pub struct Error(Box<Inner>);
+
+#[derive(Debug)]
+struct Inner {
+    kind: ErrorKind,
+    operation: Option<String>,
+    path: Option<PathBuf>,
+    errno: Option<Errno>,
+    finding: Option<Finding>,
+    /// What a failure left behind and could not undo.
+    left: Option<String>,
+}
+
+impl Error {
+    /// What sort of thing went wrong.
+    pub fn kind(&self) -> ErrorKind {
+        self.0.kind
+    }
+
+    /// The kernel's error number, if a system call failed.
+    pub fn errno(&self) -> Option<i32> {
+        self.0.errno.map(Errno::raw_os_error)
+    }
+
+    /// The path at fault.
+    pub fn path(&self) -> Option<&Path> {
+        self.0.path.as_deref()
+    }
+
+    /// The rule that was broken and the fix, with a stable code.
+    pub fn finding(&self) -> Option<&Finding> {
+        self.0.finding.as_ref()
+    }
+
+    fn bare(kind: ErrorKind) -> Self {
+        let (operation, path, errno, finding, left) = Default::default();
+        Self(Box::new(Inner { kind, operation, path, errno, finding, left }))
+    }
+
+    pub(crate) fn new(kind: ErrorKind, code: &'static str, message: impl Into<String>) -> Self {
+        let mut error = Self::bare(kind);
+        error.0.finding = Some(Finding::new(Severity::Error, code, message));
+        error
+    }
+
+    pub(crate) fn os(errno: Errno) -> Self {
+        let kind = match errno {
+            Errno::NOENT | Errno::SRCH => ErrorKind::NotFound,
+            Errno::PERM | Errno::ACCESS => ErrorKind::PermissionDenied,
+            Errno::BUSY => ErrorKind::Busy,
+            Errno::NOSYS | Errno::OPNOTSUPP => ErrorKind::Unsupported,
+            Errno::INVAL | Errno::NOTDIR | Errno::LOOP | Errno::NAMETOOLONG => {
+                ErrorKind::InvalidInput
+            }
+            Errno::NOTCONN | Errno::CONNABORTED | Errno::STALE | Errno::IO | Errno::HOSTDOWN => {
+                ErrorKind::Broken
+            }
+            _ => ErrorKind::Other,
+        };
+        Self::bare(kind).with_errno(errno)
+    }
+
+    pub(crate) fn io(error: io::Error) -> Self {
+        match Errno::from_io_error(&error) {
+            Some(errno) => Self::os(errno),
+            None => Self::new(ErrorKind::InvalidInput, "invalid-input", error.to_string()),
+        }
+    }
+
+    pub(crate) fn is(&self, errno: Errno) -> bool {
+        self.0.errno == Some(errno)
+    }
+
+    pub(crate) fn with_errno(mut self, errno: Errno) -> Self {
+        self.0.errno = Some(errno);
+        self
+    }
+
+    pub(crate) fn fix(mut self, fix: impl Into<String>) -> Self {
+        self.0.finding = self.0.finding.take().map(|finding| finding.with_fix(fix));
+        self
+    }
+
+    /// Names the path at fault, unless one is named already.
+    pub(crate) fn at(mut self, path: impl AsRef<Path>) -> Self {
+        if self.0.path.is_none() {
+            let path = path.as_ref();
+            self.0.finding = self.0.finding.take().map(|finding| finding.with_path(path));
+            self.0.path = Some(path.to_owned());
+        }
+        self
+    }
+
+    /// Names the operation as in "cannot …". The outermost call has the last word.
+    pub(crate) fn during(mut self, operation: impl fmt::Display) -> Self {
+        self.0.operation = Some(operation.to_string());
+        self
+    }
+
+    /// Names an operation on one path.
+    pub(crate) fn doing(self, verb: &str, path: &Path) -> Self {
+        self.at(path).during(format_args!("{verb} {}", printable(path)))
+    }
+
+    pub(crate) fn leaving(mut self, what: impl Into<String>) -> Self {
+        self.0.left = Some(what.into());
+        self
+    }
+}
+
+impl fmt::Display for Error {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let Inner { operation, path, errno, finding, left, .. } = &*self.0;
+        operation.iter().try_for_each(|operation| write!(f, "cannot {operation}: "))?;
+        match (finding, errno) {
+            (Some(finding), None) => f.write_str(finding.message())?,
+            (Some(finding), Some(errno)) => write!(f, "{} [{errno}]", finding.message())?,
+            (None, errno) => {
+                let path = path.as_ref().map(|path| printable(path).to_string());
+                let named = |path: &String| operation.as_ref().is_some_and(|o| o.ends_with(path));
+                path.iter().filter(|path| !named(path)).try_for_each(|p| write!(f, "{p}: "))?;
+                errno.iter().try_for_each(|errno| write!(f, "{errno}"))?;
+            }
+        }
+        left.iter().try_for_each(|left| write!(f, ". Left behind: {left}"))?;
+        finding.iter().flat_map(Finding::fix).try_for_each(|fix| write!(f, ". Fix: {fix}"))
+    }
+}
+
+impl fmt::Debug for Error {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "{:?}: {self}", self.kind())
+    }
+}
+
+impl std::error::Error for Error {}

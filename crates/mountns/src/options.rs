@@ -1,0 +1,275 @@
+//! Comma-separated mount options.
+
+use std::ffi::{OsStr, OsString};
+use std::fmt;
+use std::os::unix::ffi::{OsStrExt, OsStringExt};
+use std::str::FromStr;
+
+use nodekit_types::text::printable;
+
+use crate::{Error, ErrorKind, FlagChange, Result, bytes, mask};
+
+#[derive(Clone, PartialEq, Eq)]
+pub(crate) struct Item {
+    /// As it is written, with any quotes and escapes.
+    pub(crate) raw: Vec<u8>,
+    name_length: usize,
+    pub(crate) value: Option<Vec<u8>>,
+}
+
+impl Item {
+    fn new(raw: &[u8], decode: fn(&[u8]) -> Vec<u8>) -> Self {
+        let name_length = memchr::memchr(b'=', raw).unwrap_or(raw.len());
+        let value = raw.get(name_length + 1..).map(|value| match value {
+            [b'"', inner @ .., b'"'] if !inner.contains(&b'"') => decode(inner),
+            _ if has_doubled_commas(&raw[..name_length]) => undouble_commas(&decode(value)),
+            _ => decode(value),
+        });
+        Self { raw: raw.to_vec(), name_length, value }
+    }
+
+    pub(crate) fn name(&self) -> &[u8] {
+        &self.raw[..self.name_length]
+    }
+
+    /// Whether its value is in quotes that the kernel would not read: only SELinux does.
+    pub(crate) fn has_idle_quotes(&self) -> bool {
+        self.raw.get(self.name_length + 1) == Some(&b'"') && !self.name().ends_with(b"context")
+    }
+}
+
+/// CIFS writes a comma in a password as two.
+fn has_doubled_commas(name: &[u8]) -> bool {
+    matches!(name, b"pass" | b"password" | b"password2")
+}
+
+fn undouble_commas(value: &[u8]) -> Vec<u8> {
+    let mut second = false;
+    let keep = |byte: &u8| {
+        let dropped = second && *byte == b',';
+        second = *byte == b',' && !dropped;
+        !dropped
+    };
+    value.iter().copied().filter(keep).collect()
+}
+
+/// The length of the first option in `text`. `None` if a quote in it is never closed.
+fn first_length(text: &[u8]) -> Option<usize> {
+    let name = &text[..memchr::memchr2(b'=', b',', text).unwrap_or(text.len())];
+    let has_value = text.get(name.len()) == Some(&b'=');
+    let doubled = has_value && has_doubled_commas(name);
+    let backslashes = matches!(name, b"lowerdir" | b"upperdir" | b"workdir");
+    let mut at = name.len();
+    loop {
+        at += match text[at..] {
+            [b',', b',', ..] if doubled => 2,
+            [] | [b',', ..] => return Some(at),
+            [b'\\', _, ..] if backslashes => 2,
+            // A quote counts only where it opens the value: elsewhere it is part of a password.
+            [b'"', ..] if at == name.len() + 1 => memchr::memchr(b'"', &text[at + 1..])? + 2,
+            _ => 1,
+        };
+    }
+}
+
+/// A list of mount options, in order, that parses and prints without loss.
+///
+/// A value in double quotes may hold commas, as an SELinux context does. `Display` and `Debug`
+/// mask the value of any option whose name contains `pass`, `pwd`, `secret`, `token`, `key`,
+/// `credential` or `signature`, and passwords in URLs. Errors mask the same, also where the kernel
+/// or a mount program repeats them.
+///
+/// ```
+/// let text = r#"ro,context="system_u:object_r:tmp_t:s0:c1,c2",password=hunter2"#;
+/// let options = mountns::Options::parse(text)?;
+/// assert_eq!(options.get("context").unwrap(), "system_u:object_r:tmp_t:s0:c1,c2");
+/// assert_eq!(options.expose(), text);
+/// assert!(options.to_string().ends_with(",password=***"));
+/// # Ok::<(), mountns::Error>(())
+/// ```
+#[derive(Clone, Default, PartialEq, Eq)]
+pub struct Options {
+    items: Vec<Item>,
+    sensitive: bool,
+}
+
+impl Options {
+    /// The longest string that is parsed: 1 MiB. The kernel takes far less.
+    pub const MAX_BYTES: usize = 1 << 20;
+
+    /// An empty list.
+    pub fn new() -> Self {
+        Self::default()
+    }
+
+    /// Parses what `mount -o` takes.
+    pub fn parse(text: impl AsRef<OsStr>) -> Result<Self> {
+        let text = bytes::of(&text);
+        if text.len() > Self::MAX_BYTES {
+            let message = "mount options may have 1 MiB at most";
+            return Err(Error::new(ErrorKind::TooLarge, "options-too-long", message));
+        }
+        let (options, open_quote) = Self::split(text, <[u8]>::to_vec);
+        let with_nul = || options.items.iter().position(|item| item.raw.contains(&0));
+        let fault = open_quote.map(|place| (place, "opens a quote that it does not close"));
+        match fault.or_else(|| Some((with_nul()?, "holds a NUL byte"))) {
+            None => Ok(options),
+            Some((place, fault)) => {
+                let message = format!("mount option number {} {fault}", place + 1);
+                Err(Error::new(ErrorKind::Malformed, "malformed-options", message))
+            }
+        }
+    }
+
+    /// Filesystems print their own options, so any bytes must do.
+    pub(crate) fn from_kernel(text: &[u8]) -> Self {
+        Self::split(text, bytes::unescaped).0
+    }
+
+    /// Also gives the place of an option with an open quote, which runs to the end.
+    fn split(text: &[u8], decode: fn(&[u8]) -> Vec<u8>) -> (Self, Option<usize>) {
+        let (mut options, mut open_quote) = (Self::new(), None);
+        let mut rest = Some(text).filter(|text| !text.is_empty());
+        while let Some(text) = rest {
+            let length = first_length(text).unwrap_or_else(|| {
+                open_quote = Some(options.items.len());
+                text.len()
+            });
+            options.items.push(Item::new(&text[..length], decode));
+            rest = text.get(length + 1..);
+        }
+        (options, open_quote)
+    }
+
+    /// Adds `name=value`. Whatever `value` holds, it stays one value and never becomes an option.
+    ///
+    /// It fails if the name is empty or has a comma or `=`, if either has a NUL byte, or if the
+    /// value needs quotes and has a double quote of its own.
+    pub fn with(mut self, name: &str, value: impl AsRef<OsStr>) -> Result<Self> {
+        let value = bytes::of(&value);
+        let written =
+            |quote: &[u8], value: &[u8]| [name.as_bytes(), b"=", quote, value, quote].concat();
+        let doubled = value.split(|byte| *byte == b',').collect::<Vec<_>>().join(&b",,"[..]);
+        let reads_back = |raw: &Vec<u8>| {
+            let followed = [raw, &b",next"[..]].concat();
+            Self::parse(OsStr::from_bytes(&followed)).is_ok_and(|read| {
+                matches!(&read.items[..], [item, _]
+                    if item.name() == name.as_bytes() && item.value.as_deref() == Some(value))
+            })
+        };
+        let raw = [written(b"", value), written(b"", &doubled), written(b"\"", value)]
+            .into_iter()
+            .find(reads_back);
+        let Some(raw) = raw.filter(|_| !name.is_empty()) else {
+            let message = format!("the mount option {name:?} cannot be written with that value");
+            return Err(Error::new(ErrorKind::InvalidInput, "malformed-options", message));
+        };
+        self.items.push(Item::new(&raw, <[u8]>::to_vec));
+        Ok(self)
+    }
+
+    /// Adds the options of `later` after these.
+    #[must_use]
+    pub fn then(mut self, later: Self) -> Self {
+        self.items.retain(|item| !item.raw.is_empty());
+        self.items.extend(later.items.into_iter().filter(|item| !item.raw.is_empty()));
+        self.sensitive |= later.sensitive;
+        self
+    }
+
+    /// Treats every value as a secret, whatever its name. CSI asks this for `mount_flags`.
+    #[must_use]
+    pub fn sensitive(mut self, sensitive: bool) -> Self {
+        self.sensitive = sensitive;
+        self
+    }
+
+    /// Each option's name, and its value without quotes or escapes.
+    pub fn iter(&self) -> impl DoubleEndedIterator<Item = (&OsStr, Option<&OsStr>)> {
+        self.items().map(|item| {
+            (OsStr::from_bytes(item.name()), item.value.as_deref().map(OsStr::from_bytes))
+        })
+    }
+
+    /// The value of the last option with this name.
+    pub fn get(&self, name: &str) -> Option<&OsStr> {
+        self.iter().rfind(|(other, _)| *other == name)?.1
+    }
+
+    /// Whether an option has this name, with or without a value.
+    pub fn contains(&self, name: &str) -> bool {
+        self.iter().any(|(other, _)| other == name)
+    }
+
+    /// What its words such as `ro`, `nosuid` and `noatime` ask of a mount. The last word wins.
+    pub fn flags(&self) -> FlagChange {
+        self.items().fold(FlagChange::new(), |all, item| all.with_word(&item.raw).unwrap_or(all))
+    }
+
+    /// The exact option string, secrets included.
+    pub fn expose(&self) -> OsString {
+        let raw: Vec<_> = self.items.iter().map(|item| item.raw.as_slice()).collect();
+        OsString::from_vec(raw.join(&b','))
+    }
+
+    pub(crate) fn items(&self) -> impl DoubleEndedIterator<Item = &Item> {
+        self.items.iter().filter(|item| !item.raw.is_empty())
+    }
+
+    pub(crate) fn without_flags(&self) -> Self {
+        let items = self.items().filter(|item| FlagChange::new().with_word(&item.raw).is_none());
+        Self { items: items.cloned().collect(), sensitive: self.sensitive }
+    }
+
+    /// The name of an option that only its quotes hold together, where no one reads quotes.
+    pub(crate) fn quoted_comma(&self) -> Option<&OsStr> {
+        let splits = |item: &&Item| item.has_idle_quotes() && item.raw.contains(&b',');
+        self.items().find(splits).map(|item| OsStr::from_bytes(item.name()))
+    }
+
+    fn is_secret(&self, item: &Item) -> bool {
+        item.value.is_some() && (self.sensitive || mask::is_secret_name(item.name()))
+    }
+
+    pub(crate) fn masked(&self) -> Vec<u8> {
+        let masked = self.items.iter().map(|item| match self.is_secret(item) {
+            true => [item.name(), b"=", mask::MASK].concat(),
+            false => mask::url_password(&item.raw).into_owned(),
+        });
+        masked.collect::<Vec<_>>().join(&b',')
+    }
+
+    /// Every spelling in which one of its secrets could come back in a message.
+    pub(crate) fn secrets(&self) -> impl Iterator<Item = &[u8]> {
+        self.items().flat_map(|item| {
+            let value = item.value.as_deref().unwrap_or_default();
+            let mut spellings = Vec::from_iter(mask::find_password(value).map(|at| &value[at]));
+            if self.is_secret(item) {
+                // A program that splits at commas repeats the pieces.
+                spellings.extend(value.split(|byte| *byte == b','));
+                spellings.push(&item.raw[item.name_length + 1..]);
+            }
+            spellings
+        })
+    }
+}
+
+impl FromStr for Options {
+    type Err = Error;
+
+    fn from_str(text: &str) -> Result<Self> {
+        Self::parse(text)
+    }
+}
+
+impl fmt::Display for Options {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        printable(OsStr::from_bytes(&self.masked())).fmt(f)
+    }
+}
+
+impl fmt::Debug for Options {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "Options({self})")
+    }
+}

@@ -1,0 +1,318 @@
+//! One row of a table.
+
+use std::ffi::OsStr;
+use std::io::Write;
+use std::os::unix::ffi::OsStrExt;
+use std::path::{Path, PathBuf};
+use std::{fmt, iter};
+
+use nodekit_types::text::printable;
+
+use super::MountTable;
+use super::index::{Links, NONE};
+use super::parse::{Entry, Span};
+use crate::flags::Attributes;
+use crate::propagation::group;
+use crate::{Atime, Device, Flags, MountId, Options, PeerGroup, PropagationState, bytes, mask};
+
+/// What the kernel appends to the root of a bind whose source has been unlinked.
+pub(crate) const DELETED: &[u8] = b"//deleted";
+
+/// One mount in a [`MountTable`]. Two are equal if they are the same row of the same table.
+#[derive(Clone, Copy)]
+pub struct Mount<'t> {
+    pub(super) table: &'t MountTable,
+    pub(super) row: u32,
+}
+
+/// Its fields.
+impl<'t> Mount<'t> {
+    /// Its id.
+    pub fn id(self) -> MountId {
+        self.entry().id
+    }
+
+    /// The id of the mount that it is attached to, which the table may not list.
+    pub fn parent_id(self) -> MountId {
+        self.entry().parent_id
+    }
+
+    /// Its filesystem's device number. With [`root`](Self::root), this says what is mounted.
+    pub fn device(self) -> Device {
+        self.entry().device
+    }
+
+    /// The directory or file of its filesystem that it shows, as the kernel prints it.
+    ///
+    /// It ends in `//deleted` if [`is_deleted`](Self::is_deleted), and for a namespace's file it
+    /// is a name such as `net:[4026531840]`.
+    pub fn root(self) -> &'t Path {
+        bytes::to_path(self.text(self.entry().root))
+    }
+
+    /// Whether its source was unlinked or replaced, so that it shows what is no longer there.
+    pub fn is_deleted(self) -> bool {
+        bytes::of(self.root()).ends_with(DELETED)
+    }
+
+    /// Where it is attached, from the root of the process whose table this is.
+    pub fn mount_point(self) -> &'t Path {
+        bytes::to_path(self.point())
+    }
+
+    /// Its own flags. Writing also needs a filesystem that is not read-only.
+    pub fn flags(self) -> Flags {
+        self.attributes().flags
+    }
+
+    /// When it records access times.
+    pub fn atime(self) -> Atime {
+        self.attributes().atime
+    }
+
+    /// Whether it maps the owners of files.
+    pub fn is_id_mapped(self) -> bool {
+        self.attributes().id_mapped
+    }
+
+    /// Its peer group and its master.
+    pub fn propagation(self) -> PropagationState {
+        self.entry().propagation
+    }
+
+    /// For a slave whose master has no member in this table, the nearest group up the chain of
+    /// masters that has one.
+    pub fn propagate_from(self) -> Option<PeerGroup> {
+        group(self.entry().propagate_from)
+    }
+
+    /// Its optional fields as written, those that this crate does not know included.
+    pub fn tags(self) -> impl Iterator<Item = &'t OsStr> {
+        let tags = self.text(self.entry().tags).split(|byte| *byte == b' ');
+        tags.filter(|tag| !tag.is_empty()).map(OsStr::from_bytes)
+    }
+
+    /// Its filesystem's type, with any subtype: `ext4`, `fuse.sshfs`.
+    pub fn fs_type(self) -> &'t OsStr {
+        OsStr::from_bytes(self.text(self.entry().fs_type))
+    }
+
+    /// What its filesystem gives as the source. It is free text, and may be empty.
+    pub fn source(self) -> &'t OsStr {
+        OsStr::from_bytes(self.text(self.entry().source))
+    }
+
+    /// Its filesystem's options, which start with `ro` or `rw`. They are parsed on each call.
+    pub fn fs_options(self) -> Options {
+        Options::from_kernel(self.text(self.entry().fs_options))
+    }
+}
+
+/// Its relations.
+impl<'t> Mount<'t> {
+    /// The mount that it is attached to. For a stacked mount that is the one that it covers.
+    pub fn parent(self) -> Option<Self> {
+        self.table.row(self.links().parent)
+    }
+
+    /// The mounts attached to it, in table order.
+    pub fn children(self) -> impl Iterator<Item = Self> {
+        self.table.siblings_from(self.links().first_child)
+    }
+
+    /// This mount and all that descend from it, each before its children.
+    pub fn subtree(self) -> impl Iterator<Item = Self> {
+        iter::successors(Some(self), move |last| {
+            last.children().next().or_else(|| {
+                let inside = iter::successors(Some(*last), |mount| mount.parent());
+                let mut inside = inside.take_while(|mount| *mount != self);
+                inside.find_map(|mount| self.table.row(mount.links().next_sibling))
+            })
+        })
+    }
+
+    /// The mount that hides this one, so that no path leads into it.
+    pub fn covered_by(self) -> Option<Self> {
+        self.table.row(self.table.covers()[self.index()])
+    }
+
+    /// The other members of its peer group that are in this table.
+    pub fn peers(self) -> impl Iterator<Item = Self> {
+        self.members(self.propagation().peer_group()).filter(move |peer| *peer != self)
+    }
+
+    /// The members of its master group that are in this table.
+    pub fn masters(self) -> impl Iterator<Item = Self> {
+        self.members(self.propagation().master())
+    }
+
+    /// The other mounts of the same directory of the same filesystem, or of one inside it.
+    ///
+    /// Copies that propagation made of this mount are left out: they go when it is unmounted, so
+    /// they are not users of it. A match shows what is mounted, not what it was bound from.
+    pub fn same_source(self) -> impl Iterator<Item = Self> {
+        let inside = move |other: &Self| self.path_to(other.root()).is_some();
+        let others = self.table.on_device(self.device()).filter(move |other| *other != self);
+        others.filter(inside).filter(move |other| !self.is_twin_of(*other))
+    }
+
+    /// The path within its filesystem that `path` names, if that is at or below its mount point.
+    pub fn path_in_filesystem(self, path: impl AsRef<Path>) -> Option<PathBuf> {
+        let path = bytes::clean(path.as_ref())?;
+        Some(bytes::join(bytes::of(self.root()), bytes::below(&path, self.point())?))
+    }
+
+    /// Where it shows a path of its filesystem, if that is at or below its root.
+    pub fn path_to(self, path_in_filesystem: impl AsRef<Path>) -> Option<PathBuf> {
+        let rest = bytes::below(bytes::of(path_in_filesystem.as_ref()), bytes::of(self.root()))?;
+        Some(bytes::join(self.point(), rest))
+    }
+
+    /// Whether the two are on the same spot of parents between which mounts propagate.
+    fn is_twin_of(self, other: Self) -> bool {
+        let Some((mine, theirs)) = self.parent().zip(other.parent()) else { return false };
+        let receives = |from: Self, to: Self| {
+            let feeder = |mount: &Self| {
+                let upstream = mount.propagate_from().or(mount.propagation().master());
+                mount.members(upstream).next()
+            };
+            let mut chain = iter::successors(Some(to), feeder).take(self.table.len());
+            let group = from.propagation().peer_group();
+            group.is_some() && chain.any(|mount| mount.propagation().peer_group() == group)
+        };
+        self.root() == other.root()
+            && mine.path_in_filesystem(self.mount_point())
+                == theirs.path_in_filesystem(other.mount_point())
+            && (receives(mine, theirs) || receives(theirs, mine))
+    }
+
+    fn members(self, group: Option<PeerGroup>) -> impl Iterator<Item = Self> {
+        group.into_iter().flat_map(move |group| self.table.in_group(group))
+    }
+
+    /// The child attached exactly at `mount_point`.
+    pub(crate) fn child_at(self, mount_point: &[u8]) -> Option<Self> {
+        self.table.attached(self.row, mount_point)
+    }
+
+    /// The child that is stacked on its root.
+    pub(crate) fn overmount(self) -> Option<Self> {
+        self.children().next().and_then(|_| self.child_at(self.point()))
+    }
+
+    /// The child that a lookup of `path` meets first. A lookup starts inside the process's root,
+    /// so it never meets a mount on `/`.
+    pub(crate) fn child_toward(self, path: &[u8]) -> Option<Self> {
+        if self.links().first_child == NONE {
+            return None;
+        }
+        bytes::prefixes(path, self.point().len().max(2)).find_map(|at| self.child_at(at))
+    }
+}
+
+impl<'t> Mount<'t> {
+    pub(crate) fn table(self) -> &'t MountTable {
+        self.table
+    }
+
+    /// Its row number.
+    pub(crate) fn index(self) -> usize {
+        self.row as usize
+    }
+
+    pub(crate) fn point(self) -> &'t [u8] {
+        self.text(self.entry().mount_point)
+    }
+
+    pub(crate) fn attributes(self) -> Attributes {
+        Attributes::from_field(self.text(self.entry().attributes))
+    }
+
+    pub(crate) fn raw_fs_options(self) -> &'t [u8] {
+        self.text(self.entry().fs_options)
+    }
+
+    pub(super) fn links(self) -> Links {
+        self.table.index.links[self.index()]
+    }
+
+    fn entry(self) -> &'t Entry {
+        &self.table.entries[self.index()]
+    }
+
+    fn text(self, span: Span) -> &'t [u8] {
+        span.of(&self.table.text)
+    }
+
+    pub(super) fn write_masked(self, out: &mut Vec<u8>) {
+        let _ = write!(out, "{} {} {} ", self.id(), self.parent_id(), self.device());
+        for field in [bytes::of(self.root()), self.point()] {
+            bytes::escape_into(out, field);
+            out.push(b' ');
+        }
+        let attributes = self.text(self.entry().attributes);
+        for word in iter::once(attributes).chain(self.tags().map(bytes::of)).chain([&b"-"[..]]) {
+            out.extend(word);
+            out.push(b' ');
+        }
+        for field in [bytes::of(self.fs_type()), &mask::url_password(bytes::of(self.source()))] {
+            bytes::escape_into(out, field);
+            out.push(b' ');
+        }
+        out.extend(self.fs_options().masked());
+        out.push(b'\n');
+    }
+}
+
+impl PartialEq for Mount<'_> {
+    fn eq(&self, other: &Self) -> bool {
+        std::ptr::eq(self.table, other.table) && self.row == other.row
+    }
+}
+
+impl Eq for Mount<'_> {}
+
+impl std::hash::Hash for Mount<'_> {
+    fn hash<H: std::hash::Hasher>(&self, state: &mut H) {
+        (std::ptr::from_ref(self.table), self.row).hash(state);
+    }
+}
+
+/// Its mount point and propagation: `/local/csi (shared:7 master:1)`.
+impl fmt::Display for Mount<'_> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "{} ({})", printable(self.mount_point()), self.propagation())
+    }
+}
+
+impl fmt::Debug for Mount<'_> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let (id, parent, root) = (self.id(), self.parent_id(), printable(self.root()));
+        write!(f, "Mount({id} on {parent}: {} {root} at {self})", self.device())
+    }
+}
+
+/// As `{id, parent, root, mount_point, fs_type, source, shared, master, ..}`, without the
+/// filesystem's options.
+#[cfg(feature = "serde")]
+impl serde::Serialize for Mount<'_> {
+    fn serialize<S: serde::Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
+        use nodekit_types::text::serialize_path;
+        use serde::ser::SerializeMap;
+        let mut map = serializer.serialize_map(None)?;
+        map.serialize_entry("id", &self.id())?;
+        map.serialize_entry("parent", &self.parent_id())?;
+        serialize_path(&mut map, "root", self.root())?;
+        serialize_path(&mut map, "mount_point", self.mount_point())?;
+        serialize_path(&mut map, "fs_type", self.fs_type())?;
+        serialize_path(&mut map, "source", self.source())?;
+        map.serialize_entry("shared", &self.propagation().peer_group())?;
+        map.serialize_entry("master", &self.propagation().master())?;
+        map.serialize_entry("propagate_from", &self.propagate_from())?;
+        map.serialize_entry("unbindable", &self.propagation().is_unbindable())?;
+        map.serialize_entry("device", &format_args!("{}", self.device()))?;
+        map.serialize_entry("flags", &String::from_utf8_lossy(self.text(self.entry().attributes)))?;
+        map.serialize_entry("covered_by", &self.covered_by().map(Mount::id))?;
+        map.end()
+    }
+}
