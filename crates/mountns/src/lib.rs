@@ -1,1 +1,79 @@
 //! Mount tables, propagation-aware bind mounts and mount namespaces on Linux.
+//!
+//! | To | Use |
+//! | --- | --- |
+//! | read a table, live or from a bug report | [`MountTable`], [`Watcher`] |
+//! | ask about one path | [`is_mount_point`], [`MountStatus`], [`Health`], [`Holders`] |
+//! | learn where a mount will show up, or why not | [`MountTable::reach`], [`Topology`] |
+//! | mount | [`Bind`], [`Filesystem`] |
+//! | change and remove mounts | [`Remount`], [`ensure_shared`], [`Unmount`] |
+//! | work in a rootfs or a running container | [`Target`], [`Namespace`] |
+//!
+//! A CSI plugin's publish, which first makes sure that the host will see it:
+//!
+//! ```no_run
+//! use mountns::{Bind, MountTable, Verdict};
+//!
+//! let target = "/local/csi/per-alloc/a/volume";
+//! let reach = MountTable::current()?.reach(target, &MountTable::of_process(1)?);
+//! if reach.verdict() != Verdict::Yes {
+//!     eprintln!("{reach}");
+//! }
+//! Bind::new("/local/csi/staging/volume").read_only(true).create_target(true).ensure(target)?;
+//! # Ok::<(), mountns::Error>(())
+//! ```
+//!
+//! Every call is synchronous and safe in a threaded program, and acts on the mount namespace of the
+//! calling thread. Nothing is unmounted on drop, and nothing is ever deleted recursively. The
+//! `serde` feature makes the results serialisable.
+#![cfg(target_os = "linux")]
+
+mod api;
+mod attach;
+mod bind;
+mod bytes;
+mod error;
+mod filesystem;
+mod flags;
+mod health;
+mod holders;
+mod id_map;
+mod ids;
+mod mask;
+mod namespace;
+mod node;
+mod options;
+mod predict;
+mod procfs;
+mod propagation;
+mod refusal;
+mod remount;
+mod status;
+mod sys;
+mod table;
+mod target;
+mod unmount;
+mod wait;
+mod watch;
+mod worker;
+
+pub use api::Api;
+pub use bind::Bind;
+pub use error::{Error, ErrorKind, Result};
+pub use filesystem::{Filesystem, Helper};
+pub use flags::{Atime, FlagChange, Flags};
+pub use health::Health;
+pub use holders::{Hold, Holder, Holders};
+pub use id_map::{IdRange, user_namespace};
+pub use ids::{Device, MountId, PeerGroup};
+pub use namespace::{Member, Namespace, NamespaceId, Namespaces};
+pub use nodekit_types::{Finding, Outcome, Severity, Verdict};
+pub use options::Options;
+pub use predict::{Cause, Place, Prediction, Reach, Topology};
+pub use propagation::{Propagation, PropagationState};
+pub use remount::{Remount, ensure_shared};
+pub use status::{MountStatus, is_mount_point};
+pub use table::{Mount, MountTable};
+pub use target::Target;
+pub use unmount::{Scope, Unmount};
+pub use watch::{Change, Watcher};

@@ -1,0 +1,159 @@
+//! Whether the mount on a target is the filesystem that was asked for.
+
+use std::ffi::OsStr;
+use std::os::fd::AsFd;
+use std::os::unix::ffi::OsStrExt;
+use std::path::PathBuf;
+
+use nodekit_types::text::printable;
+use rustix::io::Errno;
+
+use super::Filesystem;
+use crate::attach::Site;
+use crate::{Api, Error, ErrorKind, Flags, MountStatus, Options, Result, bytes, mask, status};
+
+pub(crate) struct Found {
+    status: MountStatus,
+    source: Vec<u8>,
+    options: Options,
+    fd: std::os::fd::OwnedFd,
+}
+
+impl Found {
+    pub(super) fn at(site: &Site) -> Result<Self> {
+        let status = MountStatus::of_fd(site.fd.as_fd(), Api::Auto)?;
+        let (source, options) = status::source_and_options(site.fd.as_fd())?;
+        let fd = site.fd.try_clone().map_err(Error::io)?;
+        Ok(Self { status, source, options: Options::from_kernel(&options), fd })
+    }
+
+    pub(super) fn check_alive(&self) -> Result<()> {
+        match rustix::fs::fstatfs(&self.fd).and_then(|_| rustix::fs::fstat(&self.fd)) {
+            Ok(_) | Err(Errno::ACCESS) => Ok(()),
+            Err(errno) => {
+                let message = "it is mounted there, but its server or device has gone";
+                Err(Error::new(ErrorKind::Broken, "mount-broken", message)
+                    .with_errno(errno)
+                    .fix("replace the mount, or unmount it and mount again"))
+            }
+        }
+    }
+}
+
+/// A tmpfs size in pages. `None` for a percentage.
+fn pages(size: &OsStr) -> Option<u64> {
+    let size = size.to_str()?.to_ascii_lowercase();
+    let unit = size.chars().last().and_then(|last| "kmgtpe".find(last));
+    let number: u64 = size[..size.len() - usize::from(unit.is_some())].parse().ok()?;
+    let bytes = number.checked_mul(1 << unit.map_or(0, |unit| 10 * (unit + 1)))?;
+    Some(bytes.div_ceil(rustix::param::page_size() as u64))
+}
+
+fn mode(text: &OsStr) -> Option<u64> {
+    u64::from_str_radix(text.to_str()?, 8).ok()
+}
+
+/// An overlay's layers, from either form of its options: the lower ones, then the upper.
+fn layers(options: &Options) -> Vec<PathBuf> {
+    let split = |list: &[u8]| {
+        let (mut paths, mut rest) = (vec![Vec::new()], list.iter());
+        while let Some(byte) = rest.next() {
+            match (byte, paths.last_mut()) {
+                (b'\\', Some(path)) => path.extend(rest.next()),
+                (b':', _) | (_, None) => paths.push(Vec::new()),
+                (_, Some(path)) => path.push(*byte),
+            }
+        }
+        paths
+    };
+    let lower = options.iter().flat_map(|(name, value)| match (name.as_bytes(), value) {
+        (b"lowerdir", Some(list)) => split(list.as_bytes()),
+        (b"lowerdir+" | b"datadir+", Some(path)) => vec![path.as_bytes().to_vec()],
+        _ => Vec::new(),
+    });
+    let upper = options.get("upperdir").map(|path| split(path.as_bytes()).join(&b':'));
+    lower.chain(upper).filter(|path| !path.is_empty()).map(|p| bytes::to_path(&p).into()).collect()
+}
+
+/// A mount program may pick a version (`nfs4`, `smb3`), or mount its type through FUSE.
+fn is_family(wanted: &[u8], has: &[u8]) -> bool {
+    matches!(
+        (wanted, has),
+        (b"nfs" | b"nfs4", b"nfs" | b"nfs4") | (b"cifs" | b"smb3", b"cifs" | b"smb3")
+    ) || has.starts_with(b"fuse")
+}
+
+impl Filesystem {
+    /// How the mount differs, in words that follow "the target".
+    pub(super) fn difference(&self, found: &Found, by_program: bool) -> Option<String> {
+        let has = &found.status;
+        let (wanted_type, has_type) = (self.fs_type.as_bytes(), has.fs_type().as_bytes());
+        let same_type = wanted_type == has_type || (by_program && is_family(wanted_type, has_type));
+        if !same_type || !self.is_source_of(found) {
+            let source = mask::url_password(&found.source);
+            let (fs_type, source) = (printable(has.fs_type()), printable(bytes::to_path(&source)));
+            return Some(format!("already holds {} of {fs_type} {source}", printable(has.root())));
+        }
+        // A program adds flags of its own, such as nosuid, but never ro.
+        let mut wanted = self.attributes();
+        if by_program {
+            let read_only = wanted.flags & Flags::READ_ONLY;
+            wanted = has.attributes.after(self.stated_flags());
+            wanted.flags = (wanted.flags - Flags::READ_ONLY) | read_only;
+        }
+        if has.attributes != wanted {
+            return Some(format!("holds that filesystem as {}, not {wanted}", has.attributes));
+        }
+        if has.is_fs_read_only()
+            && !wanted.flags.contains(Flags::READ_ONLY)
+            && self.block_source().is_some()
+            && !matches!(wanted_type, b"squashfs" | b"erofs" | b"iso9660")
+        {
+            return Some(
+                "holds that filesystem, which has become read-only, as it does after errors".into(),
+            );
+        }
+        let differs = |name, read: fn(&OsStr) -> Option<u64>| {
+            let values =
+                self.options.get(name).and_then(read).zip(found.options.get(name).and_then(read));
+            values.is_some_and(|(wanted, has)| wanted != has)
+        };
+        match wanted_type {
+            b"tmpfs" if differs("size", pages) || differs("mode", mode) => {
+                Some(format!("holds a tmpfs with other options: {}", found.options))
+            }
+            b"overlay" if !self.has_layers(&layers(&found.options)) => {
+                Some("holds an overlay of other layers".to_owned())
+            }
+            _ => None,
+        }
+    }
+
+    fn block_source(&self) -> Option<crate::Device> {
+        Self::block_device(self.source.as_bytes())
+    }
+
+    fn is_source_of(&self, found: &Found) -> bool {
+        let has = &found.status;
+        match self.block_source() {
+            Some(device) if has.device().major() != 0 => {
+                has.device() == device && has.root() == "/"
+            }
+            Some(device) => Self::block_device(&found.source) == Some(device),
+            // Compared as paths, so that `server:/export/` is `server:/export`.
+            None => {
+                let unnamed = self.source.is_empty() && found.source == b"none";
+                unnamed || bytes::to_path(&found.source) == bytes::to_path(self.source.as_bytes())
+            }
+        }
+    }
+
+    fn has_layers(&self, has: &[PathBuf]) -> bool {
+        let mut wanted = self.layers.lower.clone();
+        wanted.extend(layers(&self.options));
+        wanted.extend(self.layers.upper_and_work.iter().map(|(upper, _)| upper.clone()));
+        // A layer that was given as a descriptor is listed by its resolved path.
+        let same = |(a, b): (&PathBuf, &PathBuf)| a == b || a.canonicalize().is_ok_and(|a| a == *b);
+        wanted.len() == has.len() && wanted.iter().zip(has).all(same)
+    }
+}

@@ -1,0 +1,72 @@
+//! What an open file is, asked in a way that spares a network filesystem's server.
+
+use std::os::fd::{AsFd, BorrowedFd};
+
+use rustix::fs::{AtFlags, FileType, Statx, StatxAttributes, StatxFlags};
+use rustix::io::Errno;
+
+use crate::Device;
+
+pub(crate) const CACHED: AtFlags = AtFlags::STATX_DONT_SYNC.union(AtFlags::NO_AUTOMOUNT);
+
+#[derive(Clone, Copy, Debug)]
+pub(crate) struct Node {
+    pub(crate) device: Device,
+    inode: u64,
+    pub(crate) file_type: FileType,
+    pub(crate) size: u64,
+    pub(crate) owner: (u32, u32),
+    /// For a device node, the device that it stands for.
+    pub(crate) stands_for: Device,
+    /// `None` before Linux 5.8.
+    pub(crate) is_mount_root: Option<bool>,
+}
+
+pub(crate) fn is_mount_root(stat: &Statx) -> Option<bool> {
+    let known = stat.stx_attributes_mask.contains(StatxAttributes::MOUNT_ROOT);
+    known.then(|| stat.stx_attributes.contains(StatxAttributes::MOUNT_ROOT))
+}
+
+impl Node {
+    pub(crate) fn of(fd: impl AsFd) -> Result<Self, Errno> {
+        let wanted = StatxFlags::TYPE
+            | StatxFlags::INO
+            | StatxFlags::UID
+            | StatxFlags::GID
+            | StatxFlags::SIZE;
+        match rustix::fs::statx(&fd, c"", CACHED | AtFlags::EMPTY_PATH, wanted) {
+            Ok(stat) => Ok(Self {
+                device: Device::new(stat.stx_dev_major, stat.stx_dev_minor),
+                inode: stat.stx_ino,
+                file_type: FileType::from_raw_mode(stat.stx_mode.into()),
+                size: stat.stx_size,
+                owner: (stat.stx_uid, stat.stx_gid),
+                stands_for: Device::new(stat.stx_rdev_major, stat.stx_rdev_minor),
+                is_mount_root: is_mount_root(&stat),
+            }),
+            Err(Errno::NOSYS | Errno::PERM) => Self::by_stat(fd.as_fd()),
+            Err(errno) => Err(errno),
+        }
+    }
+
+    fn by_stat(fd: BorrowedFd<'_>) -> Result<Self, Errno> {
+        let stat = rustix::fs::fstat(fd)?;
+        Ok(Self {
+            device: Device::from_raw(stat.st_dev),
+            inode: stat.st_ino,
+            file_type: FileType::from_raw_mode(stat.st_mode),
+            size: stat.st_size as u64,
+            owner: (stat.st_uid, stat.st_gid),
+            stands_for: Device::from_raw(stat.st_rdev),
+            is_mount_root: None,
+        })
+    }
+
+    pub(crate) fn is_same_file(&self, other: &Self) -> bool {
+        (self.device, self.inode) == (other.device, other.inode)
+    }
+
+    pub(crate) fn is_dir(&self) -> bool {
+        self.file_type == FileType::Directory
+    }
+}

@@ -1,0 +1,259 @@
+//! Live questions about one path.
+
+use std::ffi::{OsStr, OsString};
+use std::os::fd::{AsFd, BorrowedFd};
+use std::os::unix::ffi::OsStringExt;
+use std::path::{Path, PathBuf};
+
+use linux_raw_sys::general as raw;
+use rustix::fs::{AtFlags, CWD, Statx, StatxFlags};
+use rustix::io::Errno;
+
+use crate::flags::Attributes;
+use crate::sys::Statmount;
+use crate::table::DELETED;
+use crate::target::{Resolve, Spot};
+use crate::{
+    Api, Atime, Device, Error, ErrorKind, Flags, Mount, MountId, MountTable, PropagationState,
+    Result, Target, bytes, node, procfs, refusal,
+};
+
+const UNIQUE_ID: StatxFlags = StatxFlags::from_bits_retain(raw::STATX_MNT_ID_UNIQUE);
+
+/// Whether something is mounted at `target`, a bind within one filesystem included.
+///
+/// A path that does not exist is not a mount point, and a mount whose server has died is one. It
+/// needs no privilege, and does not wait for a FUSE server. From Linux 5.8 it is one `statx`.
+pub fn is_mount_point(target: impl Into<Target>) -> Result<bool> {
+    let target = target.into();
+    let stat = |path| rustix::fs::statx(CWD, path, node::CACHED, StatxFlags::empty()).ok();
+    if let Some(answer) = target.plain().and_then(stat).as_ref().and_then(node::is_mount_root) {
+        return Ok(answer);
+    }
+    let answer = target.enter(|| match Spot::find(&target, Resolve::FOLLOW) {
+        Err(error) if error.is(Errno::NOENT) || error.is(Errno::NOTDIR) => Ok(false),
+        spot => spot?.is_mount_point(),
+    });
+    answer.map_err(|error| error.doing("examine", &target.shown()))
+}
+
+/// The mount that holds one path now.
+///
+/// From Linux 6.8 this takes one `statx` and one `statmount`, however many mounts there are.
+/// Before that it reads the table. It needs no privilege and does not wait for a FUSE server.
+///
+/// ```
+/// let proc = mountns::MountStatus::of("/proc/self")?;
+/// assert_eq!((proc.fs_type(), proc.is_mount_point()), ("proc".as_ref(), false));
+/// # Ok::<(), mountns::Error>(())
+/// ```
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct MountStatus {
+    is_mount_point: bool,
+    id: MountId,
+    parent_id: MountId,
+    device: Device,
+    root: PathBuf,
+    mount_point: PathBuf,
+    fs_type: OsString,
+    pub(crate) attributes: Attributes,
+    fs_read_only: bool,
+    propagation: PropagationState,
+}
+
+impl MountStatus {
+    /// Asks about `target`, which must exist.
+    pub fn of(target: impl Into<Target>) -> Result<Self> {
+        Self::with_api(target, Api::Auto)
+    }
+
+    /// As [`of`](Self::of), with a chosen interface.
+    pub fn with_api(target: impl Into<Target>, api: Api) -> Result<Self> {
+        let target = target.into();
+        if let Some(path) = target.plain().filter(|_| api != Api::Classic)
+            && let Ok(stat) = rustix::fs::statx(CWD, path, node::CACHED, UNIQUE_ID)
+            && let Some(status) = Self::by_statmount(&stat)
+        {
+            return Ok(status);
+        }
+        let status = target.enter(|| {
+            let spot = Spot::find(&target, Resolve::FOLLOW)?;
+            match spot.open().map_err(Error::os) {
+                // NFS refuses even to open a stale root.
+                Err(error) if error.kind() == ErrorKind::Broken => {
+                    let table = MountTable::current()?;
+                    table.mounted_at(spot.absolute()?).map(|m| Self::listed(m, true)).ok_or(error)
+                }
+                fd => Self::of_fd(fd?.as_fd(), api),
+            }
+        });
+        status.map_err(|error| error.doing("examine", &target.shown()))
+    }
+
+    pub(crate) fn of_fd(fd: BorrowedFd<'_>, api: Api) -> Result<Self> {
+        api.choose(|api| {
+            if api == Api::Descriptor {
+                let status = stat_for_id(fd).as_ref().and_then(Self::by_statmount);
+                return status
+                    .ok_or_else(|| refusal::unsupported("statmount gives no answer here"));
+            }
+            let (table, path) = (MountTable::current()?, procfs::path_of(fd)?);
+            let mount = listed_mount(&table, fd)?;
+            let rest = bytes::of(&path).strip_prefix(mount.point());
+            let is_root = rest == Some(b"") || (mount.is_deleted() && rest == Some(b" (deleted)"));
+            Ok(Self::listed(mount, is_root))
+        })
+    }
+
+    fn listed(mount: Mount<'_>, is_mount_point: bool) -> Self {
+        Self {
+            is_mount_point,
+            id: mount.id(),
+            parent_id: mount.parent_id(),
+            device: mount.device(),
+            root: mount.root().to_owned(),
+            mount_point: mount.mount_point().to_owned(),
+            fs_type: mount.fs_type().to_owned(),
+            attributes: mount.attributes(),
+            fs_read_only: mount.raw_fs_options().split(|b| *b == b',').next() == Some(b"ro"),
+            propagation: mount.propagation(),
+        }
+    }
+
+    fn by_statmount(stat: &Statx) -> Option<Self> {
+        const BASIC: u32 = raw::STATMOUNT_SB_BASIC | raw::STATMOUNT_MNT_BASIC;
+        const NAMES: u32 = raw::STATMOUNT_MNT_ROOT
+            | raw::STATMOUNT_MNT_POINT
+            | raw::STATMOUNT_FS_TYPE
+            | raw::STATMOUNT_FS_SUBTYPE;
+        let answer = statmount(stat, BASIC | NAMES).filter(|answer| answer.has(BASIC))?;
+        let fixed = &answer.fixed;
+        let path = |field, offset| answer.string(field, offset).map(|p| bytes::to_path(p).into());
+        let mut fs_type = answer.string(raw::STATMOUNT_FS_TYPE, fixed.fs_type)?.to_vec();
+        match answer.string(raw::STATMOUNT_FS_SUBTYPE, fixed.fs_subtype) {
+            Some(subtype) => fs_type.extend([b".", subtype].concat()),
+            // An older kernel leaves out a subtype that there is, and only the table can tell.
+            None if fs_type.starts_with(b"fuse") && !knows_subtypes(stat) => return None,
+            None => {}
+        }
+        Some(Self {
+            is_mount_point: node::is_mount_root(stat)?,
+            id: MountId(fixed.mnt_id_old),
+            parent_id: MountId(fixed.mnt_parent_id_old),
+            device: Device::new(fixed.sb_dev_major, fixed.sb_dev_minor),
+            root: path(raw::STATMOUNT_MNT_ROOT, fixed.mnt_root)?,
+            mount_point: path(raw::STATMOUNT_MNT_POINT, fixed.mnt_point).unwrap_or_default(),
+            fs_type: OsString::from_vec(fs_type),
+            attributes: Attributes::from_statmount(fixed.mnt_attr),
+            fs_read_only: fixed.sb_flags & raw::MS_RDONLY != 0,
+            propagation: PropagationState {
+                shared: fixed.mnt_peer_group as u32,
+                master: fixed.mnt_master as u32,
+                unbindable: fixed.mnt_propagation & u64::from(raw::MS_UNBINDABLE) != 0,
+            },
+        })
+    }
+
+    /// Whether the path is the mount's own root, and not something inside it.
+    pub fn is_mount_point(&self) -> bool {
+        self.is_mount_point
+    }
+
+    /// As [`Mount::id`].
+    pub fn id(&self) -> MountId {
+        self.id
+    }
+
+    /// As [`Mount::parent_id`].
+    pub fn parent_id(&self) -> MountId {
+        self.parent_id
+    }
+
+    /// As [`Mount::device`].
+    pub fn device(&self) -> Device {
+        self.device
+    }
+
+    /// As [`Mount::root`].
+    pub fn root(&self) -> &Path {
+        &self.root
+    }
+
+    /// As [`Mount::is_deleted`].
+    pub fn is_deleted(&self) -> bool {
+        bytes::of(&self.root).ends_with(DELETED)
+    }
+
+    /// As [`Mount::mount_point`]. It is empty if that lies outside the caller's root.
+    pub fn mount_point(&self) -> &Path {
+        &self.mount_point
+    }
+
+    /// As [`Mount::fs_type`].
+    pub fn fs_type(&self) -> &OsStr {
+        &self.fs_type
+    }
+
+    /// As [`Mount::flags`].
+    pub fn flags(&self) -> Flags {
+        self.attributes.flags
+    }
+
+    /// As [`Mount::atime`].
+    pub fn atime(&self) -> Atime {
+        self.attributes.atime
+    }
+
+    /// As [`Mount::is_id_mapped`].
+    pub fn is_id_mapped(&self) -> bool {
+        self.attributes.id_mapped
+    }
+
+    /// Whether the filesystem itself is read-only, as it becomes after errors, whatever the
+    /// mount's flags say.
+    pub fn is_fs_read_only(&self) -> bool {
+        self.fs_read_only
+    }
+
+    /// As [`Mount::propagation`].
+    pub fn propagation(&self) -> PropagationState {
+        self.propagation
+    }
+}
+
+fn stat_for_id(fd: BorrowedFd<'_>) -> Option<Statx> {
+    rustix::fs::statx(fd, c"", node::CACHED | AtFlags::EMPTY_PATH, UNIQUE_ID).ok()
+}
+
+fn statmount(stat: &Statx, mask: u32) -> Option<Statmount> {
+    let unique = stat.stx_mask & UNIQUE_ID.bits() != 0;
+    unique.then(|| Statmount::of(stat.stx_mnt_id, mask).ok())?
+}
+
+/// The list of supported fields came after subtypes, sources and options.
+fn knows_subtypes(stat: &Statx) -> bool {
+    const LIST: u32 = raw::STATMOUNT_SUPPORTED_MASK;
+    statmount(stat, LIST).is_some_and(|answer| answer.has(LIST))
+}
+
+/// The row of `table` for the mount of an open file.
+pub(crate) fn listed_mount<'t>(table: &'t MountTable, fd: BorrowedFd<'_>) -> Result<Mount<'t>> {
+    let foreign = || refusal::foreign(&procfs::path_of(fd).unwrap_or_default());
+    table.get(procfs::mount_of(fd)?).ok_or_else(foreign)
+}
+
+/// The source and the filesystem options of the mount of an open file, as mountinfo has them.
+pub(crate) fn source_and_options(fd: BorrowedFd<'_>) -> Result<(Vec<u8>, Vec<u8>)> {
+    const WANTED: u32 =
+        raw::STATMOUNT_SB_SOURCE | raw::STATMOUNT_MNT_OPTS | raw::STATMOUNT_SUPPORTED_MASK;
+    if let Some(answer) = stat_for_id(fd).and_then(|stat| statmount(&stat, WANTED))
+        && answer.has(raw::STATMOUNT_SUPPORTED_MASK)
+    {
+        let string = |field, offset| answer.string(field, offset).unwrap_or_default().to_vec();
+        let source = string(raw::STATMOUNT_SB_SOURCE, answer.fixed.sb_source);
+        return Ok((source, string(raw::STATMOUNT_MNT_OPTS, answer.fixed.mnt_opts)));
+    }
+    let table = MountTable::current()?;
+    let mount = listed_mount(&table, fd)?;
+    Ok((bytes::of(mount.source()).to_vec(), mount.raw_fs_options().to_vec()))
+}

@@ -1,0 +1,48 @@
+//! Why an unmount was refused.
+
+use nodekit_types::text::printable;
+use rustix::io::Errno;
+
+use crate::target::Spot;
+use crate::{Error, ErrorKind, Holders, MountTable, Result, refusal, wait};
+
+pub(super) fn refusal(spot: &Spot, errno: Errno, forced: bool) -> Error {
+    let table = MountTable::current().ok();
+    let path = spot.absolute().unwrap_or_default();
+    let mount = table.as_ref().and_then(|table| table.mounted_at(&path));
+    let explained = match (errno, mount) {
+        (Errno::INVAL, None) => refusal::foreign(&path),
+        (Errno::INVAL, Some(_)) => {
+            let message =
+                "the mount came from a more privileged namespace, and is locked to its parent";
+            Error::new(ErrorKind::Locked, "mount-locked", message)
+                .fix("unmount it in the namespace that made it")
+        }
+        (Errno::PERM, _) if forced && crate::sys::may_mount() => {
+            let message = "a forced unmount takes CAP_SYS_ADMIN over the filesystem";
+            Error::new(ErrorKind::PermissionDenied, "no-privilege", message)
+        }
+        (Errno::BUSY, Some(mount)) => match mount.children().next() {
+            Some(child) => {
+                let (first, count) = (printable(child.mount_point()), mount.subtree().count() - 1);
+                let message = format!("{count} mount(s) lie inside it, such as {first}");
+                Error::new(ErrorKind::Busy, "has-submounts", message)
+                    .fix("unmount those first, or the whole tree: Scope::Tree, or --recursive")
+            }
+            None => in_use(Holders::of_listed(mount, wait::in_millis(2000))),
+        },
+        _ => return refusal::of_mount(errno),
+    };
+    explained.with_errno(errno)
+}
+
+fn in_use(holders: Result<Holders>) -> Error {
+    let message = match holders {
+        Ok(holders) => format!("it is in use: {holders}"),
+        Err(_) => "it is in use".to_owned(),
+    };
+    Error::new(ErrorKind::Busy, "mount-busy", message).fix(
+        "stop its users; if they are stuck on a server that is gone for good, force the unmount; \
+         a lazy one hides the mount and leaves the device in use",
+    )
+}

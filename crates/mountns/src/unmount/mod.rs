@@ -1,0 +1,186 @@
+//! Unmounting, and removing mount points.
+
+mod explain;
+mod tree;
+
+use std::time::{Duration, Instant};
+
+use rustix::fs::{AtFlags, FileType};
+use rustix::io::Errno;
+use rustix::mount::UnmountFlags;
+
+use crate::node::Node;
+use crate::target::{Resolve, Spot};
+use crate::worker::{self, Key, Lane};
+use crate::{Error, ErrorKind, MountTable, Outcome, Result, Target, wait};
+
+/// How much an [`Unmount`] removes.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
+#[non_exhaustive]
+pub enum Scope {
+    /// The top mount at the target. A repeat takes the next one.
+    Top,
+    /// Every mount that is stacked at the target.
+    #[default]
+    Stack,
+    /// Every mount at or below the target, which need not be a mount point. This reads the table.
+    Tree,
+}
+
+/// An unmount. The copies that propagation made go too, unless something is mounted inside them.
+///
+/// A target that is missing or not mounted is `Unchanged`. A mount whose server has died is removed
+/// like any other. If the tree is a peer of another in this namespace, as a plain `mount --rbind`
+/// leaves it, it is cut off first so that the other keeps its submounts. It takes `CAP_SYS_ADMIN`
+/// over the mount namespace.
+///
+/// ```no_run
+/// mountns::Unmount::new().remove_target(true).ensure("/csi/per-alloc/a/db")?;
+/// # Ok::<(), mountns::Error>(())
+/// ```
+#[derive(Clone, Debug, Default)]
+pub struct Unmount {
+    scope: Scope,
+    lazy: bool,
+    force: bool,
+    remove_target: bool,
+}
+
+impl Unmount {
+    /// An unmount of the whole stack at a target, neither lazy nor forced.
+    pub fn new() -> Self {
+        Self::default()
+    }
+
+    /// How much to remove.
+    #[must_use]
+    pub fn scope(self, scope: Scope) -> Self {
+        Self { scope, ..self }
+    }
+
+    /// Detaches it at once, with its submounts, even if it is in use. Its device stays in use until
+    /// the last user is done. This reads the table.
+    #[must_use]
+    pub fn lazy(self, lazy: bool) -> Self {
+        Self { lazy, ..self }
+    }
+
+    /// Aborts the requests that a FUSE or network filesystem has pending. That hits every user of
+    /// the filesystem, through any mount, and can lose their data.
+    #[must_use]
+    pub fn force(self, force: bool) -> Self {
+        Self { force, ..self }
+    }
+
+    /// Then removes the target if it is an empty directory or an empty file. Anything else is an
+    /// [`ErrorKind::NotEmpty`], and stays.
+    #[must_use]
+    pub fn remove_target(self, remove_target: bool) -> Self {
+        Self { remove_target, ..self }
+    }
+
+    /// Unmounts on the calling thread. That lasts as long as the filesystem takes to write back.
+    ///
+    /// If the mount is in use, the error names the submounts or the processes that hold it.
+    pub fn ensure(&self, target: impl Into<Target>) -> Result<Outcome> {
+        let target = target.into();
+        target.enter(|| self.run(&target)).map_err(|error| error.doing("unmount", &target.shown()))
+    }
+
+    /// As [`ensure`](Self::ensure), for a mount whose server may hang. It runs on a thread of its
+    /// own, and past the deadline gives [`ErrorKind::StillRunning`]. A repeat waits for that thread
+    /// and starts no other, unless it is lazy or forced.
+    pub fn ensure_within(&self, target: impl Into<Target>, deadline: Instant) -> Result<Outcome> {
+        let (unmount, target) = (self.clone(), target.into());
+        let lane = if self.lazy || self.force { Lane::Rescue } else { Lane::Change };
+        let (key, shown) = (Key::new(lane, &target), target.shown());
+        worker::run(key, deadline, Duration::ZERO, move || unmount.ensure(target))
+            .map_err(|error| error.doing("unmount", &shown))
+    }
+
+    fn run(&self, target: &Target) -> Result<Outcome> {
+        let find = |how| match Spot::find(target, how) {
+            Err(error) if error.is(Errno::NOENT) || error.is(Errno::NOTDIR) => Ok(None),
+            Ok(spot) if spot.is_root() => {
+                let message = "that is the root directory";
+                Err(Error::new(ErrorKind::InvalidInput, "target-is-root", message))
+            }
+            found => found.map(Some),
+        };
+        let Some(spot) = find(Resolve::NO_FOLLOW)? else { return Ok(Outcome::Unchanged) };
+        let mut outcome = self.clear(&spot)?;
+        if !outcome.is_changed() && spot.is_symlink() {
+            outcome = find(Resolve::FOLLOW)?.map_or(Ok(outcome), |spot| self.clear(&spot))?;
+        }
+        Ok(if self.remove_target { outcome | remove(&spot)? } else { outcome })
+    }
+
+    fn clear(&self, spot: &Spot) -> Result<Outcome> {
+        if self.lazy || self.scope == Scope::Tree {
+            return self.clear_by_table(spot);
+        }
+        let mut removed = 0;
+        while self.pop(spot).map_err(|error| after(removed, error))? {
+            removed += 1;
+            if self.scope == Scope::Top || !spot.is_mount_point()? {
+                break;
+            }
+        }
+        Ok(Outcome::changed_if(removed > 0))
+    }
+
+    /// Unmounts the top mount, and says whether there was one.
+    fn pop(&self, spot: &Spot) -> Result<bool> {
+        let mut flags = UnmountFlags::empty();
+        flags.set(UnmountFlags::DETACH, self.lazy);
+        flags.set(UnmountFlags::FORCE, self.force);
+        // A lookup, or a child between fork and exec, holds a mount for a moment. Those whose
+        // requests were just aborted need longer to let go.
+        let patience = wait::in_millis(if self.force { 1000 } else { 50 });
+        let attempt = || Some(spot.unmount(flags)).filter(|result| *result != Err(Errno::BUSY));
+        match wait::until(patience, attempt).unwrap_or(Err(Errno::BUSY)) {
+            Ok(()) => Ok(true),
+            Err(Errno::NOENT | Errno::INVAL | Errno::PERM) if !spot.is_mount_point()? => Ok(false),
+            Err(errno) => Err(explain::refusal(spot, errno, self.force)),
+        }
+    }
+}
+
+fn after(removed: usize, error: Error) -> Error {
+    match removed {
+        0 => error,
+        _ => error.leaving(format!("that mount; {removed} others were unmounted")),
+    }
+}
+
+/// Lazily unmounts the mount that another has been put beneath.
+pub(crate) fn detach_top(spot: &Spot) -> Result<()> {
+    let table = MountTable::current()?;
+    let top = table.mounted_at(spot.absolute()?);
+    top.map_or(Ok(()), |top| tree::spare_peers(spot, top))?;
+    Unmount::new().lazy(true).pop(spot).map(drop)
+}
+
+fn remove(spot: &Spot) -> Result<Outcome> {
+    let unlink = |flags| rustix::fs::unlinkat(&spot.parent, &spot.name, flags);
+    let is_empty_file = |node: Node| node.file_type == FileType::RegularFile && node.size == 0;
+    let removed = match unlink(AtFlags::REMOVEDIR) {
+        Err(Errno::NOTDIR) => match spot.open().and_then(Node::of) {
+            Ok(node) if is_empty_file(node) => unlink(AtFlags::empty()),
+            other => other.and(Err(Errno::NOTEMPTY)),
+        },
+        other => other,
+    };
+    match removed {
+        Ok(()) => Ok(Outcome::Changed),
+        Err(Errno::NOENT) => Ok(Outcome::Unchanged),
+        Err(Errno::NOTEMPTY | Errno::EXIST) => {
+            let message = "nothing is mounted there now, but the target is not an empty directory \
+                           or file: something wrote to the disk beneath the mount";
+            Err(Error::new(ErrorKind::NotEmpty, "target-not-empty", message)
+                .with_errno(Errno::NOTEMPTY)
+                .fix("move that data to where it belongs, then call again"))
+        }
+        Err(errno) => Err(Error::os(errno)),
+    }
+}
