@@ -1,0 +1,1 @@
+//! Finds what is wrong with the CSI mounts of a node.
