@@ -27,10 +27,15 @@ impl Endpoint {
     /// The longest path of a socket: `sun_path`, less the NUL.
     pub const MAX_BYTES: usize = 107;
 
-    /// The socket at `path`. One that is too long to bind is `TooLarge`.
+    /// The socket at `path`, which must be plain text. One that is too long to bind is `TooLarge`.
     pub fn new(path: PluginPath) -> Result<Self> {
         if path::names(path.as_path()).next().is_none() {
             return Err(Error::invalid("the endpoint names no socket"));
+        }
+        let text = path.to_string();
+        if path::bytes(path.as_path()) != text.trim_end().as_bytes() {
+            let fault = "has a control character, invalid UTF-8 or a blank at its end";
+            return Err(Error::invalid(format!("the endpoint \"{text}\" {fault}")));
         }
         match too_long(path.as_path(), "the plugin", "give the socket a shorter path") {
             Some(finding) => Err(Error::from_finding(ErrorKind::TooLarge, finding)),

@@ -6,7 +6,7 @@ use crate::{Error, Result};
 /// An orchestrator's release, which decides its layout.
 ///
 /// It parses as the programs print it: `1.24`, `v1.28.3+k3s1`, `1.7.8+ent`.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub struct Version {
     pub(crate) number: (u32, u32, u32),
     /// Nomad Enterprise, whose older lines got changes that the others did not.

@@ -83,6 +83,7 @@ fn endpoints_in_their_usual_spellings(
 #[case("", InvalidInput)]
 #[case("unix://", InvalidInput)]
 #[case("unix:csi.sock", InvalidInput)]
+#[case("unix:///csi\n/csi.sock", InvalidInput)]
 #[case("unix://./csi.sock", InvalidInput)]
 #[case("unix:///a/../csi.sock", InvalidInput)]
 #[case("tcp://user:hunter2@127.0.0.1:10000", Unsupported)]
