@@ -1,0 +1,217 @@
+//! A YAML document as a tree with line numbers.
+//!
+//! An alias shares its anchor's node, and only its size is counted. So a file that would expand
+//! past the limit is refused at the cost of reading it. Scalars keep their spelling: `1.10` and
+//! `no` reach a label as they were written.
+
+use std::collections::{BTreeMap, HashMap};
+use std::sync::Arc;
+
+use granit_parser::{Event, Options, Parser, ScalarStyle};
+
+use crate::text::shown;
+use crate::{Error, ErrorKind, Result};
+
+const MAX_DEPTH: usize = 64;
+/// With aliases written out, and each node counted as [`NODE_BYTES`] more than its text.
+pub(super) const MAX_EXPANDED_BYTES: usize = 32 << 20;
+const NODE_BYTES: usize = 64;
+const MAX_KEY_BYTES: usize = 1024;
+
+#[derive(Clone)]
+pub(super) struct Node {
+    /// For a mapping's value, the line of its key.
+    pub(super) line: usize,
+    value: Value,
+    size: usize,
+    depth: usize,
+}
+
+#[derive(Clone)]
+enum Value {
+    Null,
+    Scalar { text: Arc<str>, is_plain: bool },
+    List(Arc<[Node]>),
+    Map(Arc<BTreeMap<Arc<str>, Node>>),
+}
+
+pub(super) fn malformed(line: usize, message: impl Into<String>) -> Error {
+    Error::new(ErrorKind::Malformed, message).at(line)
+}
+
+impl Node {
+    pub(super) fn is_null(&self) -> bool {
+        matches!(self.value, Value::Null)
+    }
+
+    pub(super) fn is_map(&self) -> bool {
+        matches!(self.value, Value::Map(_))
+    }
+
+    /// Whether YAML takes it for a number.
+    pub(super) fn is_number(&self) -> bool {
+        matches!(&self.value, Value::Scalar { text, is_plain: true } if text.parse::<f64>().is_ok())
+    }
+
+    /// Its text before interpolation.
+    pub(super) fn scalar(&self) -> Option<&str> {
+        match &self.value {
+            Value::Null => Some(""),
+            Value::Scalar { text, .. } => Some(text),
+            _ => None,
+        }
+    }
+
+    pub(super) fn list(&self) -> Option<&[Node]> {
+        match &self.value {
+            Value::Null => Some(&[]),
+            Value::List(items) => Some(items),
+            _ => None,
+        }
+    }
+
+    /// A list's items, or the node alone.
+    pub(super) fn one_or_more(&self) -> &[Node] {
+        self.list().unwrap_or(std::slice::from_ref(self))
+    }
+
+    /// A mapping's entries, in the order of the file. `what` names it in the error.
+    pub(super) fn entries(&self, what: &str) -> Result<Vec<(&str, &Node)>> {
+        let mut entries: Vec<_> = match &self.value {
+            Value::Null => Vec::new(),
+            Value::Map(map) => map.iter().map(|(key, value)| (&**key, value)).collect(),
+            _ => return Err(malformed(self.line, format!("{what} must be a mapping"))),
+        };
+        entries.sort_by_key(|(_, value)| value.line);
+        Ok(entries)
+    }
+
+    /// The value under `key`, unless it is null or this is no mapping.
+    pub(super) fn get(&self, key: &str) -> Option<&Node> {
+        match &self.value {
+            Value::Map(map) => map.get(key).filter(|value| !value.is_null()),
+            _ => None,
+        }
+    }
+
+    pub(super) fn has(&self, key: &str) -> bool {
+        matches!(&self.value, Value::Map(map) if map.contains_key(key))
+    }
+}
+
+fn mapping(items: Vec<Node>) -> Result<Value> {
+    let (mut map, mut merged) = (BTreeMap::<Arc<str>, Node>::new(), Vec::new());
+    let mut items = items.into_iter();
+    while let (Some(key), Some(value)) = (items.next(), items.next()) {
+        match &key.value {
+            Value::Scalar { text, is_plain: true } if &**text == "<<" => merged.push(value),
+            Value::Scalar { text, .. } if text.len() <= MAX_KEY_BYTES => {
+                let value = Node { line: key.line, ..value };
+                if let Some(first) = map.insert(text.clone(), value) {
+                    let message = format!("the key {} is on line {} too", shown(text), first.line);
+                    return Err(malformed(key.line, message));
+                }
+            }
+            _ => return Err(malformed(key.line, "a key must be text of at most 1024 bytes")),
+        }
+    }
+    // The mapping's own keys win, and then those of the earlier source.
+    for source in merged.iter().flat_map(Node::one_or_more) {
+        let Value::Map(entries) = &source.value else {
+            return Err(malformed(source.line, "<< merges a mapping, or a list of them"));
+        };
+        for (key, value) in entries.iter() {
+            map.entry(key.clone()).or_insert_with(|| value.clone());
+        }
+    }
+    Ok(Value::Map(Arc::new(map)))
+}
+
+/// A list or mapping whose end has not come yet.
+struct Open {
+    line: usize,
+    anchor: usize,
+    items: Vec<Node>,
+}
+
+/// The first document of `text`, which is all that Docker reads.
+pub(super) fn parse(text: &str) -> Result<Node> {
+    let mut options = Options::default();
+    options.emit_comments = false;
+    let (mut open, mut anchors) = (Vec::<Open>::new(), HashMap::<usize, Node>::new());
+    let mut expanded = 0;
+    for event in Parser::new_from_str_with_options(text, options) {
+        let (event, span) = event.map_err(syntax)?;
+        let line = span.start.line();
+        let too_large = |message| Err(Error::new(ErrorKind::TooLarge, message).at(line));
+        let (node, anchor) = match event {
+            Event::Scalar(text, style, anchor, tag) => {
+                let is_plain = style == ScalarStyle::Plain && tag.is_none();
+                let value = match &*text {
+                    "" | "~" | "null" | "Null" | "NULL" if is_plain => Value::Null,
+                    text => Value::Scalar { text: text.into(), is_plain },
+                };
+                expanded += NODE_BYTES + text.len();
+                (Some(Node { line, value, size: NODE_BYTES + text.len(), depth: 0 }), anchor)
+            }
+            Event::Alias(anchor) => {
+                let node = anchors.get(&anchor);
+                let node = node.ok_or_else(|| malformed(line, "an alias is inside its anchor"))?;
+                expanded += node.size;
+                (Some(Node { line, ..node.clone() }), 0)
+            }
+            Event::SequenceStart(_, anchor, _) | Event::MappingStart(_, anchor, _) => {
+                expanded += NODE_BYTES;
+                open.push(Open { line, anchor, items: Vec::new() });
+                (None, 0)
+            }
+            Event::SequenceEnd | Event::MappingEnd => {
+                let Some(Open { line, anchor, items }) = open.pop() else { continue };
+                let size = NODE_BYTES + items.iter().map(|item| item.size).sum::<usize>();
+                let depth = 1 + items.iter().map(|item| item.depth).max().unwrap_or(0);
+                let is_list = event == Event::SequenceEnd;
+                let value = if is_list { Value::List(items.into()) } else { mapping(items)? };
+                (Some(Node { line, value, size, depth }), anchor)
+            }
+            _ => continue,
+        };
+        if expanded > MAX_EXPANDED_BYTES {
+            let limit = MAX_EXPANDED_BYTES >> 20;
+            return too_large(format!(
+                "with its aliases written out, the file takes over {limit} MiB"
+            ));
+        }
+        if open.len() + node.as_ref().map_or(0, |node| node.depth) > MAX_DEPTH {
+            return too_large(format!("the file is nested more than {MAX_DEPTH} deep"));
+        }
+        let Some(node) = node else { continue };
+        if anchor != 0 {
+            anchors.insert(anchor, node.clone());
+        }
+        match open.last_mut() {
+            Some(parent) => parent.items.push(node),
+            None => return Ok(node),
+        }
+    }
+    Err(Error::new(ErrorKind::Malformed, "the compose file is empty"))
+}
+
+fn syntax(error: granit_parser::ScanError) -> Error {
+    let (line, column) = (error.marker().line(), error.marker().col() + 1);
+    let reason = match error.kind() {
+        granit_parser::ErrorKind::RecursionLimitExceeded => {
+            let message = format!("the file is nested more than {MAX_DEPTH} deep");
+            return Error::new(ErrorKind::TooLarge, message).at(line);
+        }
+        // The parser would quote the character, which may begin a password.
+        granit_parser::ErrorKind::UnexpectedCharacter { .. } => {
+            "a character that needs quotes".to_owned()
+        }
+        granit_parser::ErrorKind::InvalidQuotedScalarIndent => {
+            "a quote above is not closed, or its text goes on with too little indentation"
+                .to_owned()
+        }
+        _ => error.info(),
+    };
+    malformed(line, format!("not YAML at column {column}: {}", shown(&reason)))
+}

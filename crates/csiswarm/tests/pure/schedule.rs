@@ -1,0 +1,161 @@
+//! Each rule of the scheduler, from one swarm changed a little for each case. In it the service
+//! mounts `db` for writing, which has scope single and sharing none, and is published on alpha.
+
+use csiswarm::{Diagnosis, ErrorKind, Severity, Snapshot, Verdict};
+use rstest::rstest;
+use serde_json::{Value, json};
+
+use crate::codes;
+
+const MOUNTS: &str = "/0/Spec/TaskTemplate/ContainerSpec/Mounts";
+
+fn set(swarm: &mut Value, pointer: &str, value: Value) {
+    let (parent, key) = pointer.rsplit_once('/').unwrap();
+    swarm.pointer_mut(parent).unwrap()[key] = value;
+}
+
+fn add(swarm: &mut Value, pointer: &str, value: Value) {
+    swarm.pointer_mut(pointer).unwrap().as_array_mut().unwrap().push(value);
+}
+
+fn task(state: &str, read_only: bool) -> Value {
+    let mounts =
+        [json!({"Type": "cluster", "Source": "db", "Target": "/d", "ReadOnly": read_only})];
+    json!({
+        "ID": "t1", "ServiceID": "s2", "NodeID": "n1", "Status": {"State": state},
+        "Spec": {"ContainerSpec": {"Mounts": mounts}},
+        "Volumes": [{"ID": "v1", "Source": "db", "Target": "/d"}],
+    })
+}
+
+fn change(swarm: &mut Value, change: &str) {
+    let (what, value) = change.split_once('=').unwrap_or((change, ""));
+    let zone = |zone| json!({"Segments": {"zone": zone}});
+    match what {
+        "free" => set(swarm, "/3/ClusterVolume/PublishStatus", Value::Null),
+        "publish" => set(swarm, "/3/ClusterVolume/PublishStatus/0/State", json!(value)),
+        "pending" => set(swarm, "/3/ClusterVolume/Info", Value::Null),
+        "ordinary" => set(swarm, "/3/ClusterVolume", Value::Null),
+        "availability" => set(swarm, "/3/ClusterVolume/Spec/Availability", json!(value)),
+        "scope" => set(swarm, "/3/ClusterVolume/Spec/AccessMode/Scope", json!(value)),
+        "sharing" => set(swarm, "/3/ClusterVolume/Spec/AccessMode/Sharing", json!(value)),
+        "zone" => set(swarm, "/3/ClusterVolume/Info/AccessibleTopology", json!([zone(value)])),
+        "beta-zone" => set(swarm, "/2/Description/CSIInfo/0/AccessibleTopology", zone(value)),
+        "beta-bare" => set(swarm, "/2/Description/CSIInfo", Value::Null),
+        "beta-state" => set(swarm, "/2/Status/State", json!(value)),
+        "alpha-availability" => set(swarm, "/1/Spec/Availability", json!(value)),
+        "engine" => set(swarm, "/1/Description/Engine/EngineVersion", json!(value)),
+        "source" => set(swarm, &format!("{MOUNTS}/0/Source"), json!(value)),
+        "type" => set(swarm, &format!("{MOUNTS}/0/Type"), json!(value)),
+        "reads" => set(swarm, &format!("{MOUNTS}/0/ReadOnly"), json!(true)),
+        "also" => add(swarm, MOUNTS, json!({"Type": "cluster", "Source": value, "Target": "/2"})),
+        "bind" => add(swarm, MOUNTS, json!({"Type": "bind", "Source": "/a", "Target": "/a"})),
+        "writer" => add(swarm, "", task(value, false)),
+        "reader" => add(swarm, "", task(value, true)),
+        "spare" => {
+            let mut spare = swarm[3].clone();
+            spare["Name"] = json!("spare");
+            spare["ClusterVolume"]["PublishStatus"] = Value::Null;
+            add(swarm, "", spare);
+        }
+        other => panic!("no change called {other}"),
+    }
+}
+
+fn swarm() -> Value {
+    crate::json(include_str!("../data/inspect.json"))
+}
+
+fn diagnose(changes: &str) -> Diagnosis {
+    let mut swarm = swarm();
+    changes.split_whitespace().for_each(|it| change(&mut swarm, it));
+    Snapshot::parse(swarm.to_string().as_bytes()).unwrap().diagnose(None).unwrap()
+}
+
+#[rstest]
+#[case("", "no volume-in-use", "no volume-on-another-node")]
+#[case("free", "yes", "yes")]
+#[case("publish=pending-node-unpublish", "yes", "yes")]
+#[case("free writer=shutdown", "yes", "yes")]
+#[case("free writer=assigned", "no volume-in-use", "no volume-on-another-node")]
+#[case("source=other", "no volume-not-found", "no volume-not-found")]
+#[case("pending", "no volume-pending-creation", "no volume-pending-creation")]
+#[case("availability=pause", "no volume-not-active", "no volume-not-active")]
+#[case("sharing=all", "yes", "no volume-on-another-node")]
+#[case("sharing=all scope=multi", "yes", "yes")]
+#[case("sharing=readonly", "no volume-is-read-only", "no volume-on-another-node")]
+#[case("sharing=readonly scope=multi reads", "yes", "yes")]
+#[case("sharing=onewriter", "unknown volume-may-have-writer", "no volume-on-another-node")]
+#[case(
+    "sharing=onewriter scope=multi writer=running",
+    "no volume-has-writer",
+    "no volume-has-writer"
+)]
+#[case("sharing=onewriter scope=multi writer=running reads", "yes", "yes")]
+#[case("sharing=onewriter scope=multi reader=running", "yes", "yes")]
+#[case("free zone=a beta-zone=b", "yes", "no volume-outside-topology")]
+#[case("free zone=a beta-zone=a", "yes", "yes")]
+#[case("free beta-bare", "yes", "yes node-lacks-plugin")]
+#[case("free beta-state=down", "yes", "no node-unavailable")]
+#[case("source=group:dbs", "no volume-in-use", "no volume-on-another-node")]
+#[case("beta-state=down alpha-availability=drain", "no node-unavailable", "no node-unavailable")]
+#[case("source=group:dbs spare", "yes", "yes")]
+#[case("free also=db", "no volume-in-use", "no volume-in-use")]
+#[case("free also=group:dbs spare", "yes", "yes")]
+#[case("free bind", "no cluster-mount-not-last", "no cluster-mount-not-last")]
+#[case("free bind engine=29.1.0", "yes", "yes")]
+#[case("free bind engine=dev", "unknown cluster-mount-not-last", "unknown cluster-mount-not-last")]
+fn each_node_gets_its_rule(#[case] changes: &str, #[case] alpha: &str, #[case] beta: &str) {
+    let diagnosis = diagnose(changes);
+    let nodes =
+        diagnosis.nodes().iter().map(|it| format!("{} {}", it.verdict(), it.codes().join(" ")));
+    assert_eq!(Vec::from_iter(nodes.map(|line| line.trim().to_owned())), [alpha, beta]);
+    let has_error = diagnosis.report().findings().iter().any(|it| it.severity() == Severity::Error);
+    let is_no = alpha.starts_with("no") && beta.starts_with("no");
+    assert_eq!((diagnosis.verdict() == Verdict::No, has_error), (is_no, is_no));
+}
+
+#[rstest]
+#[case(
+    "source=web_db",
+    "on every node, no cluster volume has the name web_db; db lacks the stack's"
+)]
+#[case("source=DB", "letter case")]
+#[case("source=v1", "its id")]
+#[case("source=group:none", "in the group none")]
+#[case("ordinary", "an ordinary one")]
+#[case(
+    "",
+    "on beta, the mount at /data is denied the volume db: its scope is single, and it is in use on alpha"
+)]
+fn the_message_names_the_near_miss(#[case] changes: &str, #[case] part: &str) {
+    let report = diagnose(changes).report().to_string();
+    assert!(report.contains(part), "{report}");
+}
+
+#[test]
+fn a_mount_of_the_wrong_type_is_named() {
+    assert_eq!(codes(diagnose("type=volume").report()), ["mount-type-not-cluster"]);
+}
+
+#[test]
+fn the_outputs_of_several_commands_may_follow_one_another() {
+    let mut swarm = swarm();
+    let text = format!("[{}]\r\n[]\n{} [{}, {}]", swarm[3], swarm[0], swarm[2], swarm[1]);
+    let mut snapshot = Snapshot::parse(text.as_bytes()).unwrap();
+    assert_eq!(snapshot.diagnose(None).unwrap(), diagnose(""));
+    swarm[0] = json!({"ID": "s2", "Spec": {"Name": "other", "TaskTemplate": {}}});
+    snapshot.merge(Snapshot::parse(swarm.to_string().as_bytes()).unwrap());
+    assert_eq!(snapshot.diagnose(Some("s1")).unwrap(), diagnose(""));
+    assert_eq!(snapshot.diagnose(None).unwrap_err().kind(), ErrorKind::InvalidInput);
+    assert_eq!(snapshot.diagnose(Some("x")).unwrap_err().kind(), ErrorKind::NotFound);
+}
+
+#[test]
+fn work_past_the_limit_is_refused() {
+    let mut swarm = swarm();
+    (0..5000).for_each(|_| change(&mut swarm, "also=db"));
+    (0..2001).for_each(|id| add(&mut swarm, "", json!({"ID": id.to_string(), "Description": {}})));
+    let snapshot = Snapshot::parse(swarm.to_string().as_bytes()).unwrap();
+    assert_eq!(snapshot.diagnose(None).unwrap_err().kind(), ErrorKind::TooLarge);
+}
