@@ -1,5 +1,140 @@
 //! `nodekit csi`.
 
+use std::fs;
+
+use serde_json::json;
+
+use crate::run::nodekit;
+
 pub fn tests() -> Vec<testkit::Test> {
-    testkit::tests![]
+    testkit::tests![
+        a_path_gives_every_part,
+        an_ordinary_path_is_a_no_and_a_relative_one_is_bad_input,
+        a_handle_picks_among_readings,
+        vol_data_names_the_handle_of_a_target,
+        the_volume_that_is_never_made_gets_its_three_findings,
+        a_working_compose_file_is_well,
+        a_broken_compose_file_is_named_and_not_quoted,
+        flags_give_a_body_or_a_finding,
+        schedule_names_the_rule_on_each_node,
+    ]
+}
+
+const NEVER_MADE: &str = "
+services:
+  app:
+    volumes: [{type: cluster, source: proxy, target: /configs}]
+volumes:
+  proxy:
+    driver: nfs
+    driver_opts: {group: system, required-bytes: 10G, scope: multi, sharing: all}
+";
+
+fn a_path_gives_every_part() {
+    let (alloc, usage) =
+        ("aa738bdf-87ba-efd0-cb76-ac653799285e", "ro-file-system-single-node-writer");
+    let target = format!("/opt/nomad/client/csi/node/nfs/per-alloc/{alloc}/nginx/{usage}");
+    let expected = json!({
+        "orchestrator": "nomad", "role": "target", "side": "host", "path": target,
+        "root": "/opt/nomad/client", "remainder": "a\x1b/b", "plugin": "nfs", "plugin_type": "node",
+        "volume": "nginx", "allocation": alloc, "usage": usage, "access_type": "mount",
+        "attachment_mode": "file-system", "access_mode": "single-node-writer", "read_only": true,
+        "other_readings": [],
+    });
+    let path = format!("{target}/a\x1b/b");
+    assert_eq!(nodekit(["csi", "path", &path, "--json"]).exits(0).json(), expected);
+    let text = nodekit(["csi", "path", &path]).exits(0).stdout;
+    assert!(text.starts_with("nomad target\n") && text.ends_with("a\\x1b/b\n"), "{text}");
+}
+
+fn an_ordinary_path_is_a_no_and_a_relative_one_is_bad_input() {
+    let run = nodekit(["csi", "path", "/home/me", "--json"]).exits(1);
+    assert_eq!(run.json(), json!({"orchestrator": null}));
+    assert!(nodekit(["csi", "path", "pods/a"]).exits(2).stderr.contains("not absolute"));
+}
+
+fn a_handle_picks_among_readings() {
+    let path = csipath::kubelet::Layout::new("/k", "pv").unwrap().staging("v", "vol-1").unwrap();
+    let run = nodekit(["csi", "path", &path.to_string(), "--handle", "vol-1", "--json"]).exits(0);
+    assert_eq!(
+        (&run.json()["plugin"], &run.json()["matches_handle"]),
+        (&json!("pv"), &json!("yes"))
+    );
+    assert_eq!(run.json()["other_readings"].as_array().unwrap().len(), 1);
+    let path = path.to_string().replace("/pv/", "/nfs/");
+    nodekit(["csi", "path", &path, "--handle", "vol-2"]).exits(1);
+}
+
+fn vol_data_names_the_handle_of_a_target() {
+    let volume = testkit::scratch().join("pods/p/volumes/kubernetes.io~csi/v");
+    let target = volume.join("mount");
+    let run = || nodekit(["csi", "path", target.to_str().unwrap(), "--vol-data", "--handle", "h"]);
+    assert!(run().exits(2).stderr.contains("vol_data.json"));
+    fs::create_dir_all(&volume).unwrap();
+    fs::write(volume.join("vol_data.json"), r#"{"driverName":"nfs","volumeHandle":"h"}"#).unwrap();
+    assert!(run().exits(0).stdout.ends_with("handle matches yes\n"));
+}
+
+fn the_volume_that_is_never_made_gets_its_three_findings() {
+    fs::write("compose.yml", NEVER_MADE).unwrap();
+    let run =
+        |more: &[&str]| nodekit([&["csi", "volumes", "compose.yml", "--stack=web"], more].concat());
+    let answer = run(&["--json"]).exits(1);
+    let codes = [
+        "cluster-options-in-driver-opts",
+        "cluster-volume-never-created",
+        "stack-prefix-on-volume",
+    ];
+    assert_eq!(answer.codes(), codes);
+
+    let script = run(&["--commands"]).exits(1).stdout;
+    let command = script.lines().find(|line| !line.starts_with('#')).unwrap();
+    assert!(run(&[]).exits(1).stdout.contains(command));
+    let flags = nodekit(["csi", "flags", "--json"].into_iter().chain(command.split(' '))).exits(0);
+    assert_eq!(flags.json()["volumes"], answer.json()["volumes"]);
+    assert_eq!(answer.json()["volumes"][0]["Name"], "web_proxy");
+}
+
+fn a_working_compose_file_is_well() {
+    let (services, _) = NEVER_MADE.split_once("    driver:").unwrap();
+    fs::write("compose.yml", format!("{services}    name: ${{PATH}}")).unwrap();
+    let answer = nodekit(["csi", "volumes", "compose.yml", "--json"]).exits(0).json();
+    assert_eq!((&answer["volumes"], &answer["findings"]), (&json!([]), &json!([])));
+    assert_eq!(answer["mounts"][0]["Source"], std::env::var("PATH").unwrap());
+}
+
+fn a_broken_compose_file_is_named_and_not_quoted() {
+    fs::write("compose.yml", "services:\n  password: 'hunter2\n").unwrap();
+    let said = nodekit(["csi", "volumes", "compose.yml"]).exits(2).stderr;
+    assert!(said.contains("compose.yml: line 3") && !said.contains("hunter2"), "{said}");
+    assert!(nodekit(["csi", "volumes", "/dev/zero"]).exits(2).stderr.contains("limit"));
+}
+
+fn flags_give_a_body_or_a_finding() {
+    let run = |line: &str| nodekit(["csi", "flags", "--json"].into_iter().chain(line.split(' ')));
+    assert_eq!(run("-d nfs --group g v").exits(0).codes(), ["block-volume-by-default"]);
+    assert_eq!(run("-- -d nfs --scope many v").exits(1).codes(), ["unknown-scope"]);
+    assert!(run("-d nfs --size 1 v").exits(2).stderr.contains("no flag --size"));
+}
+
+fn schedule_names_the_rule_on_each_node() {
+    let mounts = [json!({"Type": "cluster", "Source": "db", "Target": "/d"})];
+    let service =
+        json!([{"Spec": {"Name": "app", "TaskTemplate": {"ContainerSpec": {"Mounts": mounts}}}}]);
+    let about = json!({"Hostname": "alpha", "CSIInfo": [{"PluginName": "nfs:latest"}]});
+    let volume =
+        json!({"Name": "db", "Driver": "nfs", "ClusterVolume": {"Info": {"VolumeID": "1"}}});
+    fs::write("swarm.json", format!("{service}\n{}", json!([{"ID": "n1", "Description": about}])))
+        .unwrap();
+    fs::write("volume.json", volume.to_string()).unwrap();
+    let run = nodekit(["csi", "schedule", "swarm.json", "--json"]).exits(1);
+    let node =
+        json!({"id": "n1", "hostname": "alpha", "verdict": "no", "codes": ["volume-not-found"]});
+    assert_eq!(run.json()["nodes"], json!([node]));
+    assert!(
+        nodekit(["csi", "schedule", "swarm.json", "volume.json"]).exits(0).stdout.contains("alpha")
+    );
+    assert!(
+        nodekit(["csi", "schedule", "volume.json"]).exits(2).stderr.contains("service inspect")
+    );
 }
