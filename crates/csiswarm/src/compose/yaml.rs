@@ -7,7 +7,7 @@
 use std::collections::{BTreeMap, HashMap};
 use std::sync::Arc;
 
-use granit_parser::{Event, Options, Parser, ScalarStyle};
+use granit_parser::{Event, Parser, ScalarStyle};
 
 use crate::text::shown;
 use crate::{Error, ErrorKind, Result};
@@ -136,17 +136,15 @@ struct Open {
 
 /// The first document of `text`, which is all that Docker reads.
 pub(super) fn parse(text: &str) -> Result<Node> {
-    let mut options = Options::default();
-    options.emit_comments = false;
     let (mut open, mut anchors) = (Vec::<Open>::new(), HashMap::<usize, Node>::new());
     let mut expanded = 0;
-    for event in Parser::new_from_str_with_options(text, options) {
+    for event in Parser::new_from_str(text) {
         let (event, span) = event.map_err(syntax)?;
         let line = span.start.line();
         let too_large = |message| Err(Error::new(ErrorKind::TooLarge, message).at(line));
         let (node, anchor) = match event {
-            Event::Scalar(text, style, anchor, tag) => {
-                let is_plain = style == ScalarStyle::Plain && tag.is_none();
+            Event::Scalar { value: text, style, anchor_id: anchor, tag, .. } => {
+                let is_plain = matches!(style, ScalarStyle::Plain { .. }) && tag.is_none();
                 let value = match &*text {
                     "" | "~" | "null" | "Null" | "NULL" if is_plain => Value::Null,
                     text => Value::Scalar { text: text.into(), is_plain },
@@ -154,22 +152,23 @@ pub(super) fn parse(text: &str) -> Result<Node> {
                 expanded += NODE_BYTES + text.len();
                 (Some(Node { line, value, size: NODE_BYTES + text.len(), depth: 0 }), anchor)
             }
-            Event::Alias(anchor) => {
+            Event::Alias { anchor_id: anchor, .. } => {
                 let node = anchors.get(&anchor);
                 let node = node.ok_or_else(|| malformed(line, "an alias is inside its anchor"))?;
                 expanded += node.size;
                 (Some(Node { line, ..node.clone() }), 0)
             }
-            Event::SequenceStart(_, anchor, _) | Event::MappingStart(_, anchor, _) => {
+            Event::SequenceStart { anchor_id: anchor, .. }
+            | Event::MappingStart { anchor_id: anchor, .. } => {
                 expanded += NODE_BYTES;
                 open.push(Open { line, anchor, items: Vec::new() });
                 (None, 0)
             }
-            Event::SequenceEnd | Event::MappingEnd => {
+            Event::SequenceEnd { .. } | Event::MappingEnd { .. } => {
                 let Some(Open { line, anchor, items }) = open.pop() else { continue };
                 let size = NODE_BYTES + items.iter().map(|item| item.size).sum::<usize>();
                 let depth = 1 + items.iter().map(|item| item.depth).max().unwrap_or(0);
-                let is_list = event == Event::SequenceEnd;
+                let is_list = matches!(event, Event::SequenceEnd { .. });
                 let value = if is_list { Value::List(items.into()) } else { mapping(items)? };
                 (Some(Node { line, value, size, depth }), anchor)
             }
@@ -206,10 +205,6 @@ fn syntax(error: granit_parser::ScanError) -> Error {
         // The parser would quote the character, which may begin a password.
         granit_parser::ErrorKind::UnexpectedCharacter { .. } => {
             "a character that needs quotes".to_owned()
-        }
-        granit_parser::ErrorKind::InvalidQuotedScalarIndent => {
-            "a quote above is not closed, or its text goes on with too little indentation"
-                .to_owned()
         }
         _ => error.info(),
     };

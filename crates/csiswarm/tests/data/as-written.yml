@@ -19,6 +19,8 @@ services:
     command: [
       "serve",
     ]
+    entrypoint: "sh -c
+    true"
     environment:
       PRICE: $$5
     volumes:

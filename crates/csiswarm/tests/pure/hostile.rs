@@ -16,7 +16,7 @@ fn volume(keys: &str) -> String {
 #[case("hunter2", Malformed, Some(1), "no compose file")]
 #[case("volumes: [hunter2]", Malformed, Some(1), "must be a mapping")]
 #[case("services:\n  a:\n    volumes: hunter2", Malformed, Some(3), "must be a list")]
-#[case("services:\n  a: \"hunter2\n", Malformed, Some(3), "quote above is not closed")]
+#[case("services:\n  a: \"hunter2\n", Malformed, Some(2), "quote")]
 #[case("services:\n  a: *hunter2\n", Malformed, Some(2), "anchor")]
 #[case("services:\n  a: @hunter2\n", Malformed, Some(2), "needs quotes")]
 #[case("services:\n\ta: hunter2\n", Malformed, Some(2), "tab")]

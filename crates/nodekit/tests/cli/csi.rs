@@ -106,7 +106,7 @@ fn a_working_compose_file_is_well() {
 fn a_broken_compose_file_is_named_and_not_quoted() {
     fs::write("compose.yml", "services:\n  password: 'hunter2\n").unwrap();
     let said = nodekit(["csi", "volumes", "compose.yml"]).exits(2).stderr;
-    assert!(said.contains("compose.yml: line 3") && !said.contains("hunter2"), "{said}");
+    assert!(said.contains("compose.yml: line 2") && !said.contains("hunter2"), "{said}");
     assert!(nodekit(["csi", "volumes", "/dev/zero"]).exits(2).stderr.contains("limit"));
 }
 
