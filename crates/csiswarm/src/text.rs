@@ -27,10 +27,12 @@ pub(crate) fn shown(text: &str) -> String {
 }
 
 /// The first few of `names`, and how many are left.
-pub(crate) fn listed(names: impl IntoIterator<Item = impl AsRef<str>>) -> String {
+pub(crate) fn listed(
+    names: impl IntoIterator<Item = impl AsRef<str>, IntoIter: ExactSizeIterator>,
+) -> String {
     let mut names = names.into_iter();
     let first: Vec<_> = names.by_ref().take(8).map(|name| shown(name.as_ref())).collect();
-    match names.count() {
+    match names.len() {
         0 => first.join(", "),
         more => format!("{} and {more} more", first.join(", ")),
     }

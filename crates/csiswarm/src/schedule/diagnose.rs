@@ -11,6 +11,7 @@ use super::{Diagnosis, NodeVerdict, Snapshot};
 use crate::text::{listed, shown};
 use crate::{Error, ErrorKind, Result};
 
+const MAX_MOUNTS: usize = 256;
 const MAX_WORK: usize = 10_000_000;
 /// How many volumes of a group get a finding for one mount on one node.
 const MAX_EXPLAINED: usize = 16;
@@ -96,6 +97,11 @@ pub(super) fn run(snapshot: &Snapshot, service: &Service) -> Result<Diagnosis> {
 
 impl<'a> Case<'a> {
     fn new(snapshot: &'a Snapshot, service: &'a Service) -> Result<Self> {
+        let wanted = || service.mounts.iter().filter(|mount| mount.kind == "cluster");
+        if wanted().count() > MAX_MOUNTS {
+            let message = format!("the service has more than {MAX_MOUNTS} cluster mounts");
+            return Err(Error::new(ErrorKind::TooLarge, message));
+        }
         let volumes = candidates(snapshot);
         let mut by_source = HashMap::<String, (Vec<usize>, usize)>::new();
         for (place, Candidate { volume, .. }) in volumes.iter().enumerate() {
@@ -107,10 +113,9 @@ impl<'a> Case<'a> {
             }
         }
         let (mut mounts, mut work) = (Vec::new(), 0usize);
-        for mount in service.mounts.iter().filter(|mount| mount.kind == "cluster") {
+        for mount in wanted() {
             let (places, each) = by_source.get(&mount.source).cloned().unwrap_or((Vec::new(), 1));
-            let search = if places.is_empty() { volumes.len() } else { 0 };
-            work = work.saturating_add(each.saturating_mul(snapshot.nodes.len()) + search);
+            work = work.saturating_add(each.saturating_mul(snapshot.nodes.len()));
             if work > MAX_WORK {
                 let message = "nodes times candidate volumes is past ten million; inspect fewer";
                 return Err(Error::new(ErrorKind::TooLarge, message));

@@ -8,6 +8,9 @@ use serde_json::Value;
 use crate::text::shown;
 use crate::{Error, ErrorKind, Result, Topology};
 
+/// No name, id or path is longer.
+const MAX_TEXT_BYTES: usize = 4096;
+
 #[derive(Clone, Debug)]
 pub(super) struct Volume {
     pub(super) id: String,
@@ -85,7 +88,13 @@ fn field<'a, T: Default>(
 }
 
 fn text(object: &Value, pointer: &str) -> Result<String> {
-    field(object, pointer, |value| value.as_str().map(str::to_owned))
+    let is_sane = |text: &&str| text.len() <= MAX_TEXT_BYTES;
+    field(object, pointer, |value| value.as_str().filter(is_sane).map(str::to_owned))
+}
+
+/// A word of an open set, such as a state.
+fn keyword(object: &Value, pointer: &str) -> Result<String> {
+    Ok(text(object, pointer)?.trim().to_ascii_lowercase())
 }
 
 fn list<'a>(object: &'a Value, pointer: &str) -> Result<&'a [Value]> {
@@ -105,7 +114,7 @@ fn topology(object: &Value) -> Result<Topology> {
 fn mounts(object: &Value, pointer: &str) -> Result<Vec<Mount>> {
     let mount = |mount| {
         Ok(Mount {
-            kind: text(mount, "/Type")?.to_ascii_lowercase(),
+            kind: keyword(mount, "/Type")?,
             source: text(mount, "/Source")?,
             target: text(mount, "/Target")?,
             read_only: field(mount, "/ReadOnly", Value::as_bool)?,
@@ -142,7 +151,7 @@ fn volume(object: &Value) -> Result<Volume> {
     let accessible = list(object, "/ClusterVolume/Info/AccessibleTopology")?;
     let mut published_on = Vec::new();
     for status in list(object, "/ClusterVolume/PublishStatus")? {
-        if matches!(text(status, "/State")?.as_str(), "published" | "pending-publish") {
+        if matches!(keyword(status, "/State")?.as_str(), "published" | "pending-publish") {
             published_on.push(text(status, "/NodeID")?);
         }
     }
@@ -151,7 +160,7 @@ fn volume(object: &Value) -> Result<Volume> {
         name: text(object, "/Name")?,
         driver: text(object, "/Driver")?,
         group: text(object, "/ClusterVolume/Spec/Group")?,
-        availability: text(object, "/ClusterVolume/Spec/Availability")?,
+        availability: keyword(object, "/ClusterVolume/Spec/Availability")?,
         scope: word(object, "/ClusterVolume/Spec/AccessMode/Scope")?,
         sharing: word(object, "/ClusterVolume/Spec/AccessMode/Sharing")?,
         is_created: !text(object, "/ClusterVolume/Info/VolumeID")?.is_empty(),
@@ -166,7 +175,7 @@ fn node(object: &Value) -> Result<Node> {
         let reported = plugin.get("AccessibleTopology").filter(|value| !value.is_null());
         plugins.entry(text(plugin, "/PluginName")?).or_insert(reported.map(topology).transpose()?);
     }
-    let states = [text(object, "/Status/State")?, text(object, "/Spec/Availability")?];
+    let states = [keyword(object, "/Status/State")?, keyword(object, "/Spec/Availability")?];
     let (id, hostname) = (text(object, "/ID")?, text(object, "/Description/Hostname")?);
     Ok(Node {
         hostname: if hostname.is_empty() { id.clone() } else { hostname },
@@ -184,7 +193,7 @@ fn node(object: &Value) -> Result<Node> {
 fn task(object: &Value) -> Result<Task> {
     const ENDED: [&str; 6] = ["complete", "shutdown", "failed", "rejected", "remove", "orphaned"];
     let mut holds = Vec::new();
-    if !ENDED.contains(&text(object, "/Status/State")?.as_str()) {
+    if !ENDED.contains(&keyword(object, "/Status/State")?.as_str()) {
         let mounts = mounts(object, "/Spec/ContainerSpec/Mounts")?;
         let read_only: BTreeMap<_, _> =
             mounts.iter().map(|it| (&it.target, it.read_only)).collect();

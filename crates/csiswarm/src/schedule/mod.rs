@@ -84,8 +84,9 @@ impl Snapshot {
 
     /// Says for each node whether the volumes let one more task of a service run there.
     ///
-    /// `service` is its name or id, and may be left out if the snapshot has only one. Nodes times
-    /// candidate volumes, counting each segment of their topologies, may be at most ten million.
+    /// `service` is its name or id, and may be left out if the snapshot has only one. It may
+    /// have 256 cluster mounts. Nodes times candidate volumes, counting each segment of their
+    /// topologies, may be ten million.
     pub fn diagnose(&self, service: Option<&str>) -> Result<Diagnosis> {
         let not_found = |message: String| Err(Error::new(ErrorKind::NotFound, message));
         if self.services.is_empty() {

@@ -176,7 +176,7 @@ impl Volume {
             report.push(finding.with_detail("volume", &name));
         };
         let not_ids = self.secrets().filter(|(_, id)| !options::is_swarm_id(id.expose()));
-        let keys = listed(not_ids.map(|(key, _)| key));
+        let keys = listed(not_ids.map(|(key, _)| key).collect::<Vec<_>>());
         if !keys.is_empty() {
             let message = format!(
                 "Swarm finds a volume's secrets by id alone, and {name} gives none for {keys}"

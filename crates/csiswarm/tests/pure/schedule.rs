@@ -95,6 +95,7 @@ fn diagnose(changes: &str) -> Diagnosis {
 #[case("sharing=onewriter scope=multi reader=running", "yes", "yes")]
 #[case("free zone=a beta-zone=b", "yes", "no volume-outside-topology")]
 #[case("free zone=a beta-zone=a", "yes", "yes")]
+#[case("free beta-state=Ready availability=Active", "yes", "yes")]
 #[case("free beta-bare", "yes", "yes node-lacks-plugin")]
 #[case("free beta-state=down", "yes", "no node-unavailable")]
 #[case("source=group:dbs", "no volume-in-use", "no volume-on-another-node")]
@@ -151,11 +152,19 @@ fn the_outputs_of_several_commands_may_follow_one_another() {
     assert_eq!(snapshot.diagnose(Some("x")).unwrap_err().kind(), ErrorKind::NotFound);
 }
 
-#[test]
-fn work_past_the_limit_is_refused() {
+#[rstest]
+#[case(256, 0, None)]
+#[case(257, 0, Some("256 cluster mounts"))]
+#[case(256, 40_000, Some("ten million"))]
+fn work_past_a_limit_is_refused(
+    #[case] mounts: u32,
+    #[case] nodes: u32,
+    #[case] part: Option<&str>,
+) {
     let mut swarm = swarm();
-    (0..5000).for_each(|_| change(&mut swarm, "also=db"));
-    (0..2001).for_each(|id| add(&mut swarm, "", json!({"ID": id.to_string(), "Description": {}})));
-    let snapshot = Snapshot::parse(swarm.to_string().as_bytes()).unwrap();
-    assert_eq!(snapshot.diagnose(None).unwrap_err().kind(), ErrorKind::TooLarge);
+    (1..mounts).for_each(|_| change(&mut swarm, "also=db"));
+    (0..nodes).for_each(|id| add(&mut swarm, "", json!({"ID": id.to_string(), "Description": {}})));
+    let error = Snapshot::parse(swarm.to_string().as_bytes()).unwrap().diagnose(None).err();
+    assert_eq!(error.as_ref().map(|error| error.kind()), part.map(|_| ErrorKind::TooLarge));
+    assert!(error.zip(part).is_none_or(|(error, part)| error.to_string().contains(part)));
 }
