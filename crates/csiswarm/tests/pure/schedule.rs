@@ -155,13 +155,14 @@ fn the_outputs_of_several_commands_may_follow_one_another() {
 #[rstest]
 #[case(256, 0, None)]
 #[case(257, 0, Some("256 cluster mounts"))]
-#[case(256, 40_000, Some("ten million"))]
+#[case(256, 200, Some("ten million"))]
 fn work_past_a_limit_is_refused(
     #[case] mounts: u32,
     #[case] nodes: u32,
     #[case] part: Option<&str>,
 ) {
     let mut swarm = swarm();
+    set(&mut swarm, "/3/ClusterVolume/Info/AccessibleTopology", json!(vec![json!({}); 200]));
     (1..mounts).for_each(|_| change(&mut swarm, "also=db"));
     (0..nodes).for_each(|id| add(&mut swarm, "", json!({"ID": id.to_string(), "Description": {}})));
     let error = Snapshot::parse(swarm.to_string().as_bytes()).unwrap().diagnose(None).err();
