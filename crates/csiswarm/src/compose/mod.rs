@@ -102,6 +102,7 @@ impl Compose {
             let volume = volumes::read(&mut reader, &context, (key, node), mounted.contains(key))?;
             declared.extend(volume.map(|volume| (key, volume)));
         }
+        reader.check_budget()?;
         let by_key = declared.iter().map(|(key, volume)| (*key, volume)).collect();
         let mounts = mounts::resolve(&services, &by_key, &mut reader.findings);
         Ok(Plan {

@@ -7,7 +7,7 @@ use std::collections::HashMap;
 
 use nodekit_types::{Finding, Secret, Severity};
 
-use super::yaml::{MAX_EXPANDED_BYTES, Node, malformed};
+use super::yaml::{MAX_EXPANDED_BYTES, NODE_BYTES, Node, malformed};
 use crate::text::shown;
 use crate::{Error, ErrorKind, Result};
 
@@ -16,7 +16,7 @@ const MAX_WARNINGS: usize = 32;
 
 pub(super) struct Reader<'a> {
     variables: &'a HashMap<String, Secret>,
-    /// How many more bytes variables may add.
+    /// How many more bytes variables may add. Each use of one also counts as a node.
     budget: usize,
     /// The messages of the warnings about variables.
     warned: Vec<String>,
@@ -157,15 +157,21 @@ impl<'a> Reader<'a> {
         depth: usize,
         out: &mut String,
     ) -> Result<()> {
-        let too_large = |message| Error::new(ErrorKind::TooLarge, message).at(line);
         if depth >= MAX_NESTING {
-            return Err(too_large(format!("variables are nested more than {MAX_NESTING} deep")));
+            let message = format!("variables are nested more than {MAX_NESTING} deep");
+            return Err(Error::new(ErrorKind::TooLarge, message).at(line));
         }
         let (empty_is_unset, operation) =
             modifier.strip_prefix(':').map_or((false, modifier), |rest| (true, rest));
         let value = self.variables.get(name).map(|value| value.expose().as_str());
         let value = value.filter(|value| !(empty_is_unset && value.is_empty()));
+        self.budget = self.budget.saturating_sub(NODE_BYTES + value.map_or(0, str::len));
+        self.check_budget().map_err(|error| error.at(line))?;
         let name = shown(name);
+        let mut push = |value| {
+            out.push_str(value);
+            Ok(())
+        };
         match (operation.split_at_checked(1), value) {
             (Some(("+", other)), _) => {
                 self.warn_of_syntax(line, "${NAME+value}", "use a variable of its own");
@@ -176,8 +182,8 @@ impl<'a> Reader<'a> {
                 let message = format!("the file requires the variable {name}; export it");
                 Err(Error::new(ErrorKind::NotFound, message).at(line))
             }
-            (Some(("-" | "?", _)), Some(value)) => self.spend(value, line, out),
-            (_, Some(value)) if modifier.is_empty() => self.spend(value, line, out),
+            (Some(("-" | "?", _)), Some(value)) => push(value),
+            (_, Some(value)) if modifier.is_empty() => push(value),
             (_, None) if modifier.is_empty() => {
                 let message = format!("the variable {name} is not set, so it reads as nothing");
                 let fix = format!("export {name}: stack deploy reads no .env file");
@@ -188,12 +194,12 @@ impl<'a> Reader<'a> {
         }
     }
 
-    fn spend(&mut self, value: &str, line: usize, out: &mut String) -> Result<()> {
-        self.budget = self.budget.checked_sub(value.len()).ok_or_else(|| {
-            let limit = MAX_EXPANDED_BYTES >> 20;
-            Error::new(ErrorKind::TooLarge, format!("variables add more than {limit} MiB")).at(line)
-        })?;
-        out.push_str(value);
-        Ok(())
+    /// Call it once more at the end, since [`peek`](Self::peek) may have dropped its error.
+    pub(super) fn check_budget(&self) -> Result<()> {
+        if self.budget > 0 {
+            return Ok(());
+        }
+        let message = format!("variables add more than {} MiB", MAX_EXPANDED_BYTES >> 20);
+        Err(Error::new(ErrorKind::TooLarge, message))
     }
 }

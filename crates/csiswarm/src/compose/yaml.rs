@@ -15,7 +15,7 @@ use crate::{Error, ErrorKind, Result};
 const MAX_DEPTH: usize = 64;
 /// With aliases written out, and each node counted as [`NODE_BYTES`] more than its text.
 pub(super) const MAX_EXPANDED_BYTES: usize = 32 << 20;
-const NODE_BYTES: usize = 64;
+pub(super) const NODE_BYTES: usize = 64;
 const MAX_KEY_BYTES: usize = 1024;
 
 #[derive(Clone)]
@@ -169,7 +169,12 @@ pub(super) fn parse(text: &str) -> Result<Node> {
                 let size = NODE_BYTES + items.iter().map(|item| item.size).sum::<usize>();
                 let depth = 1 + items.iter().map(|item| item.depth).max().unwrap_or(0);
                 let is_list = matches!(event, Event::SequenceEnd { .. });
+                let own = items.len() / 2;
                 let value = if is_list { Value::List(items.into()) } else { mapping(items)? };
+                if let Value::Map(map) = &value {
+                    // Merging copies entries, again at each level.
+                    expanded += NODE_BYTES * map.len().saturating_sub(own);
+                }
                 (Some(Node { line, value, size, depth }), anchor)
             }
             _ => continue,
@@ -177,7 +182,7 @@ pub(super) fn parse(text: &str) -> Result<Node> {
         if expanded > MAX_EXPANDED_BYTES {
             let limit = MAX_EXPANDED_BYTES >> 20;
             return too_large(format!(
-                "with its aliases written out, the file takes over {limit} MiB"
+                "the values, with aliases written out, take over {limit} MiB"
             ));
         }
         if open.len() + node.as_ref().map_or(0, |node| node.depth) > MAX_DEPTH {

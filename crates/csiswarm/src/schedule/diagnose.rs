@@ -12,7 +12,10 @@ use crate::text::{listed, shown};
 use crate::{Error, ErrorKind, Result};
 
 const MAX_MOUNTS: usize = 256;
+/// In steps: one for each volume, topology and segment that a mount tries on a node.
 const MAX_WORK: usize = 10_000_000;
+/// The steps that keeping the reason for one refusal counts as.
+const EXPLAINING: usize = 16;
 /// How many volumes of a group get a finding for one mount on one node.
 const MAX_EXPLAINED: usize = 16;
 /// From this release the volume filter tests each cluster mount, and not only the last mount.
@@ -115,9 +118,11 @@ impl<'a> Case<'a> {
         let (mut mounts, mut work) = (Vec::new(), 0usize);
         for mount in wanted() {
             let (places, each) = by_source.get(&mount.source).cloned().unwrap_or((Vec::new(), 1));
+            let each = each + EXPLAINING * places.len().min(MAX_EXPLAINED);
             work = work.saturating_add(each.saturating_mul(snapshot.nodes.len()));
             if work > MAX_WORK {
-                let message = "nodes times candidate volumes is past ten million; inspect fewer";
+                let message =
+                    "the diagnosis would take over ten million steps; inspect fewer nodes";
                 return Err(Error::new(ErrorKind::TooLarge, message));
             }
             mounts.push((mount, places));

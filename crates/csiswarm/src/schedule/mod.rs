@@ -85,8 +85,8 @@ impl Snapshot {
     /// Says for each node whether the volumes let one more task of a service run there.
     ///
     /// `service` is its name or id, and may be left out if the snapshot has only one. It may
-    /// have 256 cluster mounts. Nodes times candidate volumes, counting each segment of their
-    /// topologies, may be ten million.
+    /// have 256 cluster mounts. Past ten million steps, which 1,000 nodes and a group of 9,000
+    /// volumes come near, it is `TooLarge`.
     pub fn diagnose(&self, service: Option<&str>) -> Result<Diagnosis> {
         let not_found = |message: String| Err(Error::new(ErrorKind::NotFound, message));
         if self.services.is_empty() {

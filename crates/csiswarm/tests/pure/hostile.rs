@@ -60,6 +60,14 @@ fn aliases_can_make_a_file_neither_huge_nor_deep() {
 }
 
 #[test]
+fn nested_merges_count_towards_the_limit() {
+    let keys: Vec<_> = (0..1000).map(|number| format!("k{number}: 1")).collect();
+    let nest = format!("- {}*x{}\n", "{<<: ".repeat(60), "}".repeat(60));
+    let file = format!("x: &x {{{}}}\nvolumes:\n{}", keys.join(","), nest.repeat(10));
+    assert_eq!(plan(file).unwrap_err().kind(), TooLarge);
+}
+
+#[test]
 fn variables_cannot_make_a_file_huge() {
     let file = Compose::parse(volume(&format!("driver: {}", "$A".repeat(100))).as_bytes()).unwrap();
     assert_eq!(file.variables([("A", "a".repeat(1 << 20))]).plan().unwrap_err().kind(), TooLarge);
