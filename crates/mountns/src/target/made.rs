@@ -1,0 +1,65 @@
+//! Making mount points, and taking them away again if the mount fails.
+
+use std::ffi::{OsStr, OsString};
+use std::os::fd::{BorrowedFd, OwnedFd};
+
+use nodekit_types::text::printable;
+use rustix::fs::{AtFlags, FileType, Mode};
+use rustix::io::Errno;
+
+use crate::{Error, ErrorKind, Result};
+
+/// The directories and files that one call has made.
+#[derive(Default)]
+pub(crate) struct Made(Vec<(OwnedFd, OsString, AtFlags)>);
+
+impl Made {
+    /// Makes a directory or an empty file, unless something has that name already.
+    pub(crate) fn make(
+        &mut self,
+        parent: BorrowedFd<'_>,
+        name: &OsStr,
+        is_dir: bool,
+    ) -> Result<()> {
+        let kept = parent.try_clone_to_owned().map_err(Error::io)?;
+        let (made, removal) = if is_dir {
+            (rustix::fs::mkdirat(parent, name, Mode::from(0o755)), AtFlags::REMOVEDIR)
+        } else {
+            let mode = Mode::from(0o644);
+            (rustix::fs::mknodat(parent, name, FileType::RegularFile, mode, 0), AtFlags::empty())
+        };
+        let (code, why, fix) = match made {
+            Ok(()) => {
+                self.0.push((kept, name.to_owned(), removal));
+                return Ok(());
+            }
+            Err(Errno::EXIST) => return Ok(()),
+            Err(Errno::ROFS) => (
+                "parent-read-only",
+                "is read-only",
+                "make the mount point before it goes read-only",
+            ),
+            Err(Errno::OVERFLOW) => (
+                "parent-unmapped",
+                "belongs to a user namespace in which this user has no id",
+                "make the mount point from inside the container",
+            ),
+            Err(errno) => return Err(Error::os(errno)),
+        };
+        let message = format!("{} does not exist, and its parent {why}", printable(name));
+        let errno = made.err().unwrap_or(Errno::IO);
+        Err(Error::new(ErrorKind::PermissionDenied, code, message).with_errno(errno).fix(fix))
+    }
+
+    /// Keeps everything if `result` is a success, and otherwise removes it.
+    pub(crate) fn settle<T>(self, result: Result<T>) -> Result<T> {
+        result.map_err(|error| {
+            for (parent, name, removal) in self.0.iter().rev() {
+                if let Err(errno) = rustix::fs::unlinkat(parent, name, *removal) {
+                    return error.leaving(format!("the new {} ({errno})", printable(name)));
+                }
+            }
+            error
+        })
+    }
+}

@@ -1,0 +1,82 @@
+//! Where a mount goes, and resolving that to descriptors.
+
+mod made;
+mod spot;
+mod walk;
+
+use std::path::{Path, PathBuf};
+
+pub(crate) use self::made::Made;
+pub(crate) use self::spot::{Resolve, Spot};
+use crate::{Namespace, Result};
+
+/// A mount point: a plain path, one confined beneath a root, or one inside a container.
+///
+/// Any path converts to a plain target, whose symlinks are followed as `mount` follows them. Where
+/// someone else can write to a directory on the way, use [`beneath`](Self::beneath).
+#[derive(Clone, Debug)]
+pub struct Target {
+    path: PathBuf,
+    root: Option<PathBuf>,
+    namespace: Option<Namespace>,
+}
+
+impl Target {
+    /// `path` as a process whose root is `root` would see it.
+    ///
+    /// No symlink and no `..` leads outside `root`, even one that is swapped in during the call.
+    /// `root` itself is trusted.
+    pub fn beneath(root: impl Into<PathBuf>, path: impl Into<PathBuf>) -> Self {
+        Self { path: path.into(), root: Some(root.into()), namespace: None }
+    }
+
+    /// `path` inside another mount namespace, confined beneath the root of its process.
+    ///
+    /// The source of a mount is still looked up on the caller's side. Mounting there takes the
+    /// descriptor API, and the privilege of [`Namespace::run`].
+    pub fn inside(namespace: &Namespace, path: impl Into<PathBuf>) -> Self {
+        Self { namespace: Some(namespace.clone()), ..Self::beneath("/", path) }
+    }
+
+    /// The path, as it was given.
+    pub fn path(&self) -> &Path {
+        &self.path
+    }
+
+    /// The path for messages: with the root in front.
+    pub(crate) fn shown(&self) -> PathBuf {
+        match &self.root {
+            Some(root) => root.join(self.path.strip_prefix("/").unwrap_or(&self.path)),
+            None => self.path.clone(),
+        }
+    }
+
+    /// The path, if the kernel may resolve it by itself.
+    pub(crate) fn plain(&self) -> Option<&Path> {
+        self.root.is_none().then_some(&self.path)
+    }
+
+    pub(crate) fn namespace(&self) -> Option<&Namespace> {
+        self.namespace.as_ref()
+    }
+
+    /// Runs `work` in the target's namespace.
+    pub(crate) fn enter<T: Send>(&self, work: impl FnOnce() -> Result<T> + Send) -> Result<T> {
+        match &self.namespace {
+            Some(namespace) => namespace.run(work)?,
+            None => work(),
+        }
+    }
+}
+
+impl<P: AsRef<Path>> From<P> for Target {
+    fn from(path: P) -> Self {
+        Self { path: path.as_ref().to_owned(), root: None, namespace: None }
+    }
+}
+
+impl From<&Target> for Target {
+    fn from(target: &Target) -> Self {
+        target.clone()
+    }
+}

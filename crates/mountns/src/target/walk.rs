@@ -1,0 +1,75 @@
+//! Resolving a path beneath a root.
+//!
+//! Each step opens one name without following it, and `..` goes back to a descriptor that is
+//! already held, so the kernel never follows a link for us. openat2 is not used: it cannot make
+//! missing directories, or say which directory a final symlink leads into.
+
+use std::ffi::{OsStr, OsString};
+use std::os::fd::{AsFd, OwnedFd};
+use std::os::unix::ffi::OsStrExt;
+use std::path::{Component, Path};
+
+use rustix::fs::{Mode, OFlags};
+use rustix::io::Errno;
+
+use super::{Made, Resolve};
+use crate::{Error, Result, bytes};
+
+/// The kernel's own limit.
+pub(super) const MOST_LINKS: usize = 40;
+
+pub(super) const DIRECTORY: OFlags = OFlags::PATH.union(OFlags::DIRECTORY).union(OFlags::CLOEXEC);
+
+/// The names in `path`, last first.
+fn names(path: &Path) -> impl Iterator<Item = OsString> {
+    let named = |part: &Component<'_>| matches!(part, Component::Normal(_) | Component::ParentDir);
+    path.components().rev().filter(named).map(|part| part.as_os_str().to_owned())
+}
+
+/// Gives the directory that holds the last name, and that name: `.` for the root itself.
+pub(super) fn beneath(
+    root: OwnedFd,
+    path: &Path,
+    how: Resolve,
+    made: &mut Made,
+) -> Result<(OwnedFd, OsString)> {
+    if bytes::of(path).len() >= bytes::LONGEST_PATH {
+        return Err(Error::os(Errno::NAMETOOLONG));
+    }
+    let (mut here, mut above) = (root, Vec::<(OwnedFd, OsString)>::new());
+    let (mut ahead, mut links) = (Vec::from_iter(names(path)), 0);
+    while let Some(name) = ahead.pop() {
+        if name == ".." {
+            here = above.pop().map_or(here, |(parent, _)| parent);
+            continue;
+        }
+        if ahead.is_empty() && !how.follow_last {
+            return Ok((here, name));
+        }
+        if let Ok(link) = rustix::fs::readlinkat(&here, &name, Vec::new()) {
+            links += 1;
+            if links > MOST_LINKS {
+                return Err(Error::os(Errno::LOOP));
+            }
+            let link = Path::new(OsStr::from_bytes(link.as_bytes()));
+            if link.is_absolute() {
+                here = above.drain(..).next().map_or(here, |(root, _)| root);
+            }
+            ahead.extend(names(link));
+            continue;
+        }
+        if ahead.is_empty() {
+            return Ok((here, name));
+        }
+        let open = || rustix::fs::openat(&here, &name, DIRECTORY | OFlags::NOFOLLOW, Mode::empty());
+        let next = match open() {
+            Err(Errno::NOENT) if how.make_parents => {
+                made.make(here.as_fd(), &name, true)?;
+                open()
+            }
+            opened => opened,
+        };
+        above.push((std::mem::replace(&mut here, next.map_err(Error::os)?), name));
+    }
+    Ok(above.pop().unwrap_or((here, ".".into())))
+}
