@@ -148,6 +148,13 @@ impl FromIterator<Controller> for Controllers {
     }
 }
 
+/// The union.
+impl FromIterator<Controllers> for Controllers {
+    fn from_iter<I: IntoIterator<Item = Self>>(sets: I) -> Self {
+        Self(sets.into_iter().flat_map(|set| set.0).collect())
+    }
+}
+
 impl<const N: usize> From<[Controller; N]> for Controllers {
     fn from(controllers: [Controller; N]) -> Self {
         controllers.into_iter().collect()

@@ -111,6 +111,11 @@ impl Error {
 
     /// A system call's failure.
     pub(crate) fn os(action: impl fmt::Display, path: &Path, errno: Errno) -> Self {
+        Self::cannot(ErrorKind::Other, action, path).with_errno(errno)
+    }
+
+    /// Adds the errno, which also settles the kind.
+    pub(crate) fn with_errno(mut self, errno: Errno) -> Self {
         let kind = match errno {
             Errno::NOENT | Errno::NODEV | Errno::SRCH => ErrorKind::NotFound,
             Errno::ACCESS | Errno::PERM | Errno::ROFS => ErrorKind::PermissionDenied,
@@ -121,9 +126,8 @@ impl Error {
             Errno::BUSY => ErrorKind::Busy,
             _ => ErrorKind::Other,
         };
-        let mut error = Self::cannot(kind, action, path);
-        error.0.errno = Some(errno);
-        error
+        self.0.errno = Some(errno);
+        self.of_kind(kind)
     }
 
     /// A request that was refused before the kernel was asked.

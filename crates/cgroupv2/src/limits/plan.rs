@@ -7,7 +7,9 @@ use nodekit_types::Finding;
 
 use crate::{Controllers, DeviceRules};
 
-/// Which optional interface files a host has. State one, or get it from `Cgroup::host`.
+/// Which optional interface files a host has.
+///
+/// State one, or get it from [`Cgroup::host`](crate::Cgroup::host).
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Host {
     swap: bool,
@@ -84,9 +86,10 @@ impl Write {
         &self.value
     }
 
-    /// Whether the write can itself end processes, which no undoing brings back.
+    /// Whether the write can end processes, which no undoing brings back: by the OOM killer for
+    /// `memory.max`, and by `SIGBUS` for a limit on huge pages.
     pub fn can_kill(&self) -> bool {
-        self.file == "memory.max" && self.value != "max"
+        (self.file == "memory.max" || self.file.starts_with("hugetlb.")) && self.value != "max"
     }
 }
 

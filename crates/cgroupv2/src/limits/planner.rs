@@ -282,10 +282,11 @@ fn rank(write: &Write, burst_first: bool) -> u8 {
         ("cpu.idle", "0") | ("cpuset.cpus.partition", "member") => 0,
         ("cpu.max.burst", _) if burst_first => 0,
         ("cpu.idle" | "cpuset.cpus.partition" | "cpu.max.burst", _) => 2,
-        // From here on a write takes memory away, and swap must be there for it to go to.
+        // Swap must be there before a lower limit pushes memory into it.
         ("memory.swap.max", _) => 3,
         ("memory.high", _) => 4,
-        ("memory.max", _) => 5,
+        ("memory.max", _) if write.can_kill() => 6,
+        _ if write.can_kill() => 5,
         _ => 1,
     }
 }

@@ -47,7 +47,7 @@ pub enum Partition {
 /// The limits to set on a cgroup. What is not set stays as it is.
 ///
 /// Values are checked when a [`Plan`] is made, by [`plan`](Self::plan) for a stated host or by
-/// `Cgroup::plan` for a live cgroup.
+/// [`Cgroup::plan`](crate::Cgroup::plan) for a live cgroup.
 ///
 /// ```
 /// use std::time::Duration;

@@ -1,0 +1,229 @@
+//! Parents and children: opening, making and removing cgroups.
+
+use std::ffi::{OsStr, OsString};
+use std::os::unix::ffi::OsStrExt;
+use std::path::{Component, Path};
+
+use nodekit_types::Outcome;
+use nodekit_types::text::printable;
+use rustix::fs::{AtFlags, Dir, FileType, Mode};
+use rustix::io::Errno;
+
+use super::{Cgroup, DIRECTORY};
+use crate::error::quoted;
+use crate::explain::{self, Attempt};
+use crate::{Controllers, Error, ErrorKind, Result};
+
+/// Checks that `name` is one name in a directory.
+pub(crate) fn child_name(name: &OsStr) -> Result<&OsStr> {
+    let why = match name.as_bytes() {
+        b"" => "it is empty",
+        b"." | b".." => "it would lead out of the cgroup",
+        bytes if bytes.contains(&b'/') => "it holds a slash",
+        bytes if bytes.contains(&b'\n') || bytes.contains(&0) => "it holds a newline or a NUL",
+        bytes if bytes.len() > 255 => "it is longer than 255 bytes",
+        _ => return Ok(name),
+    };
+    let name = quoted(&name.to_string_lossy());
+    Err(Error::invalid(format!("{name} cannot be a name in a cgroup: {why}")))
+}
+
+/// The names in a path below a cgroup. A leading slash stands for that cgroup.
+fn names(path: &Path) -> Result<Vec<&OsStr>> {
+    let named = path.components().filter(|c| !matches!(c, Component::RootDir | Component::CurDir));
+    named.map(|component| child_name(component.as_os_str())).collect()
+}
+
+impl Cgroup {
+    fn open_one(&self, name: &OsStr) -> Result<Self> {
+        match self.open_at(name, DIRECTORY) {
+            Ok(fd) => Ok(Self::trusted(fd, self.path().join(name)).api(self.api)),
+            Err(errno) => Err(self.failure(Attempt::Open(name), errno)),
+        }
+    }
+
+    /// Opens the child `name`, and makes it first if it is not there.
+    ///
+    /// It has the controllers that this cgroup [enables](Self::enable).
+    pub fn child(&self, name: impl AsRef<OsStr>) -> Result<Self> {
+        Ok(self.ensure_child(child_name(name.as_ref())?)?.0)
+    }
+
+    /// Makes the child `name`. It is a `Conflict` if it is there already.
+    pub fn create_child(&self, name: impl AsRef<OsStr>) -> Result<Self> {
+        let name = child_name(name.as_ref())?;
+        self.mkdir(name).map_err(|errno| self.failure(Attempt::Create(name), errno))?;
+        self.open_made(name)
+    }
+
+    fn mkdir(&self, name: &OsStr) -> Result<(), Errno> {
+        rustix::fs::mkdirat(self, name, Mode::from_raw_mode(0o755))
+    }
+
+    fn open_made(&self, name: &OsStr) -> Result<Self> {
+        self.open_one(name).map_err(|error| {
+            match rustix::fs::unlinkat(self, name, AtFlags::REMOVEDIR) {
+                Ok(()) | Err(Errno::NOENT) => error,
+                Err(_) => {
+                    error.leaving([format!("{} was made", printable(&self.path().join(name)))])
+                }
+            }
+        })
+    }
+
+    pub(crate) fn ensure_child(&self, name: &OsStr) -> Result<(Self, Outcome)> {
+        match self.mkdir(name) {
+            Ok(()) => Ok((self.open_made(name)?, Outcome::Changed)),
+            Err(Errno::EXIST) => Ok((self.open_one(name)?, Outcome::Unchanged)),
+            Err(errno) => Err(self.failure(Attempt::Create(name), errno)),
+        }
+    }
+
+    /// Opens a cgroup that exists below this one, such as `a/b`. A `..` is refused.
+    pub fn open_descendant(&self, path: impl AsRef<Path>) -> Result<Self> {
+        names(path.as_ref())?.into_iter().try_fold(self.clone(), |here, name| here.open_one(name))
+    }
+
+    /// Opens the cgroup at `path` below this one, making what is missing, and enables
+    /// `controllers` in each cgroup on the way down, so that the last one has their files.
+    ///
+    /// On failure the cgroups that it made are removed. Controllers that it enabled in other
+    /// cgroups stay on, because others may by then rely on them, and the error lists those.
+    ///
+    /// ```no_run
+    /// # use cgroupv2::{Controller, Hierarchy};
+    /// let root = Hierarchy::discover()?.root()?;
+    /// let task = root.descendant("jobs/web/task-1", [Controller::Cpu, Controller::Memory])?;
+    /// # Ok::<(), cgroupv2::Error>(())
+    /// ```
+    pub fn descendant(
+        &self,
+        path: impl AsRef<Path>,
+        controllers: impl Into<Controllers>,
+    ) -> Result<Self> {
+        let (names, controllers) = (names(path.as_ref())?, controllers.into());
+        let (mut made, mut left) = (Vec::<Self>::new(), Vec::new());
+        let result = names.into_iter().try_fold(self.clone(), |here, name| {
+            if here.enable(&controllers)?.is_changed() && made.is_empty() {
+                left.push(format!("{} enables {controllers}", printable(here.path())));
+            }
+            let (child, outcome) = here.ensure_child(name)?;
+            made.extend(outcome.is_changed().then(|| child.clone()));
+            Ok(child)
+        });
+        result.map_err(|error: Error| {
+            let stuck = made.iter().rev().filter(|cgroup| cgroup.remove().is_err());
+            let stuck = stuck.map(|cgroup| format!("{} was made", printable(cgroup.path())));
+            error.leaving(stuck).leaving(left)
+        })
+    }
+
+    /// The parent, or `None` at the top of the cgroup2 mount.
+    pub fn parent(&self) -> Result<Option<Self>> {
+        let Some(path) = self.path().parent() else { return Ok(None) };
+        match self.open_at("..", DIRECTORY) {
+            Ok(fd) => Ok(Some(Self::trusted(fd, path.to_owned()).api(self.api))),
+            Err(Errno::XDEV) => Ok(None),
+            Err(errno) => Err(Error::os("open the cgroup", path, errno)),
+        }
+    }
+
+    /// This cgroup, and then each ancestor that can be opened.
+    pub(crate) fn lineage(&self) -> impl Iterator<Item = Self> + use<> {
+        std::iter::successors(Some(self.clone()), |here| here.parent().ok()?)
+    }
+
+    /// The names of the children, sorted.
+    pub fn children(&self) -> Result<Vec<OsString>> {
+        let list = || {
+            let mut names = Vec::new();
+            for entry in Dir::new(self.open_at(".", DIRECTORY)?)? {
+                let entry = entry?;
+                let name = entry.file_name().to_bytes();
+                if entry.file_type() == FileType::Directory && name != b"." && name != b".." {
+                    names.push(OsStr::from_bytes(name).to_owned());
+                }
+            }
+            Ok(names)
+        };
+        let mut names = list().map_err(|errno| self.failure(Attempt::List, errno))?;
+        if names.is_empty() && !self.exists() {
+            return Err(self.failure(Attempt::List, Errno::NOENT));
+        }
+        names.sort_unstable();
+        Ok(names)
+    }
+
+    /// Calls `visit` on each cgroup of the tree, children before their parent. It holds two
+    /// descriptors however deep the tree is, and passes over cgroups that vanish.
+    pub(crate) fn walk(&self, mut visit: impl FnMut(&Self) -> Result<()>) -> Result<()> {
+        let unless_gone =
+            |error: Error, cgroup: &Self| if cgroup.exists() { Err(error) } else { Ok(()) };
+        let children = |cgroup: &Self| {
+            if rustix::fs::fstat(cgroup).is_ok_and(|stat| stat.st_nlink == 2) {
+                return Ok(Vec::new());
+            }
+            cgroup.children().or_else(|error| unless_gone(error, cgroup).map(|()| Vec::new()))
+        };
+        let mut here = self.clone();
+        let mut pending = vec![children(self)?];
+        while let Some(names) = pending.last_mut() {
+            if let Some(name) = names.pop() {
+                match here.open_one(&name) {
+                    Ok(child) => {
+                        pending.push(children(&child)?);
+                        here = child;
+                    }
+                    Err(error) if error.kind() == ErrorKind::NotFound => {}
+                    Err(error) => return Err(error),
+                }
+                continue;
+            }
+            visit(&here).or_else(|error| unless_gone(error, &here))?;
+            pending.pop();
+            here = match pending.len() {
+                0 | 1 => self.clone(),
+                _ => here.parent()?.ok_or_else(|| here.failure(Attempt::List, Errno::XDEV))?,
+            };
+        }
+        Ok(())
+    }
+
+    fn rmdir(&self) -> Result<Outcome, Errno> {
+        let name = Path::new("..").join(self.path().file_name().ok_or(Errno::BUSY)?);
+        // The name may by now be that of a new cgroup.
+        let named = rustix::fs::statat(self, &name, AtFlags::SYMLINK_NOFOLLOW);
+        let result = match named.map(|stat| Some(stat.st_ino) == self.id().ok()) {
+            Ok(true) => rustix::fs::unlinkat(self, &name, AtFlags::REMOVEDIR),
+            Ok(false) => Err(Errno::BUSY),
+            Err(errno) => Err(errno),
+        };
+        match result {
+            Ok(()) => Ok(Outcome::Changed),
+            Err(_) if !self.exists() => Ok(Outcome::Unchanged),
+            Err(errno) => Err(errno),
+        }
+    }
+
+    /// Removes the cgroup, which must have no process and no child. Unchanged if it is gone.
+    pub fn remove(&self) -> Result<Outcome> {
+        self.rmdir().map_err(|errno| self.failure(Attempt::Remove, errno))
+    }
+
+    /// Removes the cgroup and all below it. Unchanged if it is gone.
+    ///
+    /// If there is a process anywhere in the tree, nothing is removed: [`kill`](Self::kill) first.
+    pub fn remove_tree(&self) -> Result<Outcome> {
+        let refused = |cause| Error::refused("remove", self.path(), cause);
+        match self.rmdir() {
+            Ok(outcome) => return Ok(outcome),
+            Err(_) if self.is_true_root() => return Err(refused(explain::true_root(self))),
+            Err(Errno::BUSY) if self.parent()?.is_some() && !self.is_populated()? => {}
+            Err(errno) => return Err(self.failure(Attempt::Remove, errno)),
+        }
+        let mut removed = 0;
+        let result = self.walk(|cgroup| cgroup.remove().map(|_| removed += 1));
+        let left = (removed > 0).then(|| format!("{removed} cgroups of the tree were removed"));
+        result.map(|()| Outcome::Changed).map_err(|error| error.leaving(left))
+    }
+}

@@ -1,0 +1,175 @@
+//! Why a controller cannot be had, enabled or disabled.
+
+use std::collections::BTreeMap;
+use std::fs;
+
+use nodekit_types::text::{printable, shell_word};
+use rustix::io::Errno;
+
+use super::members::{bad_type, has_processes, realtime_below};
+use crate::error::Cause;
+use crate::{Cgroup, Controllers, Rule};
+
+fn v2_name(v1_name: &str) -> &str {
+    if v1_name == "blkio" { "io" } else { v1_name }
+}
+
+/// What the kernel says of its controllers. It says it inside a container too.
+#[derive(Debug, Default)]
+pub(super) struct Kernel {
+    on_v1: Controllers,
+    disabled: Controllers,
+    /// All that the v2 hierarchy has, where that can be seen.
+    on_v2: Option<Controllers>,
+}
+
+impl Kernel {
+    /// From `/proc/self/cgroup`, `/proc/cgroups` and any `cgroup.stat`.
+    pub(super) fn parse(own: &str, cgroups: &str, stat: &str) -> Self {
+        let bound = own.lines().filter_map(|line| line.split(':').nth(1));
+        let bound = bound.flat_map(|names| names.split(','));
+        let bound = bound.filter(|name| !name.is_empty() && !name.starts_with("name="));
+        let disabled = cgroups.lines().filter_map(|line| {
+            let mut words = line.split_whitespace();
+            words.next().filter(|_| words.nth(2) == Some("0"))
+        });
+        let counted =
+            stat.lines().filter_map(|line| line.strip_prefix("nr_subsys_")?.split(' ').next());
+        Self {
+            on_v1: Controllers::from_names(bound.map(v2_name)),
+            disabled: Controllers::from_names(disabled.map(v2_name)),
+            on_v2: Some(Controllers::from_names(counted)).filter(|all| !all.is_empty()),
+        }
+    }
+
+    pub(super) fn rule_for(&self, name: &str) -> Rule {
+        if self.on_v1.has(name) {
+            Rule::ControllerOnV1
+        } else if self.disabled.has(name) || self.on_v2.as_ref().is_some_and(|all| !all.has(name)) {
+            Rule::ControllerMissing
+        } else {
+            Rule::ControllerNotDelegated
+        }
+    }
+}
+
+fn proc_file(path: &str) -> String {
+    String::from_utf8_lossy(&fs::read(path).unwrap_or_default()).into_owned()
+}
+
+/// The controllers that are bound to v1 hierarchies.
+pub(crate) fn v1_controllers() -> Controllers {
+    Kernel::parse(&proc_file("/proc/self/cgroup"), "", "").on_v1
+}
+
+/// One cause for each reason that `cgroup` lacks some of `wanted`.
+pub(crate) fn missing_controllers(cgroup: &Cgroup, wanted: &Controllers) -> Vec<Cause> {
+    let Ok(available) = cgroup.controllers() else { return Vec::new() };
+    let missing = wanted.without(&available);
+    if missing.is_empty() {
+        return Vec::new();
+    }
+    let stat = cgroup.try_read("cgroup.stat").unwrap_or_default();
+    let mut kernel =
+        Kernel::parse(&proc_file("/proc/self/cgroup"), &proc_file("/proc/cgroups"), &stat);
+    if let Some(root) = cgroup.lineage().last().filter(Cgroup::is_true_root) {
+        kernel.on_v2 = root.controllers().ok();
+    }
+    let mut groups: BTreeMap<_, (Rule, Vec<&str>)> = BTreeMap::new();
+    for name in missing.names() {
+        let rule = kernel.rule_for(name);
+        groups.entry(rule.code()).or_insert((rule, Vec::new())).1.push(name);
+    }
+    let explain = |(rule, names): (Rule, Vec<&str>)| {
+        let these = Controllers::from_names(names);
+        let cause = match rule {
+            Rule::ControllerOnV1 => Cause::new(
+                rule,
+                format!(
+                    "the host binds {these} to cgroup v1, and a controller serves one hierarchy only"
+                ),
+                "boot the host with systemd.unified_cgroup_hierarchy=1 cgroup_no_v1=all",
+            ),
+            Rule::ControllerMissing => Cause::new(
+                rule,
+                format!("the kernel was built without {these}, or booted with cgroup_disable="),
+                "drop cgroup_disable= from the kernel's command line, or use a kernel that has it",
+            ),
+            _ => not_delegated(cgroup, &these),
+        };
+        cause.at(cgroup.path()).controllers(these)
+    };
+    groups.into_values().map(explain).collect()
+}
+
+fn not_delegated(cgroup: &Cgroup, these: &Controllers) -> Cause {
+    let has_them =
+        |above: &Cgroup| above.controllers().is_ok_and(|has| these.without(&has).is_empty());
+    let lacks = format!("{} does not have {these}", printable(cgroup.path()));
+    match cgroup.lineage().skip(1).find(has_them) {
+        Some(above) => Cause::new(
+            Rule::ControllerNotDelegated,
+            format!("{lacks}, which {} does not pass on", printable(above.path())),
+            format!(
+                "echo {} > {}, and the same in each cgroup between them; \
+                 where systemd manages them, set Delegate= on the unit instead",
+                shell_word(&these.command('+')),
+                shell_word(&above.path().join("cgroup.subtree_control")),
+            ),
+        )
+        .at(above.path()),
+        None => Cause::new(
+            Rule::ControllerNotDelegated,
+            format!("{lacks}, which is not passed down from above this mount"),
+            "on the host, enable it in cgroup.subtree_control of each cgroup above the container's, \
+             or set Delegate= on the runtime's systemd unit",
+        ),
+    }
+}
+
+pub(super) fn refused_enable(cgroup: &Cgroup, wanted: &Controllers, errno: Errno) -> Option<Cause> {
+    let missing = || missing_controllers(cgroup, wanted).into_iter().next();
+    let cause = match errno {
+        Errno::BUSY => has_processes(cgroup, cgroup.processes().ok()?),
+        Errno::OPNOTSUPP => bad_type(cgroup)?,
+        // A threaded cgroup is not even offered the domain controllers.
+        Errno::NOENT if !wanted.domain().is_empty() => return bad_type(cgroup).or_else(missing),
+        Errno::NOENT => return missing(),
+        Errno::INVAL => {
+            return missing().or_else(|| realtime_below(cgroup).filter(|_| wanted.has("cpu")));
+        }
+        Errno::EXIST => clashing_grandchild(cgroup, wanted)?,
+        _ => return None,
+    };
+    Some(cause.controllers(wanted.clone()))
+}
+
+fn children(cgroup: &Cgroup) -> impl Iterator<Item = Cgroup> {
+    let names = cgroup.children().unwrap_or_default();
+    names.into_iter().filter_map(|name| cgroup.open_descendant(name).ok())
+}
+
+fn clashing_grandchild(cgroup: &Cgroup, wanted: &Controllers) -> Option<Cause> {
+    let path = children(cgroup).find_map(|child| {
+        let clashes = |name: &&std::ffi::OsString| {
+            name.to_string_lossy().split_once('.').is_some_and(|(prefix, _)| wanted.has(prefix))
+        };
+        Some(child.path().join(child.children().ok()?.iter().find(clashes)?))
+    })?;
+    let why = format!("the cgroup {} has the name of one of the new files", printable(&path));
+    Some(
+        Cause::new(Rule::NameClash, why, "make it again with an underscore before its name")
+            .at(&path),
+    )
+}
+
+pub(super) fn in_use(cgroup: &Cgroup, unwanted: &Controllers) -> Option<Cause> {
+    children(cgroup).find_map(|child| {
+        let used = unwanted.without(&unwanted.without(&child.enabled().ok()?));
+        (!used.is_empty()).then(|| {
+            let why = format!("its child {} still enables {used}", printable(child.path()));
+            let fix = "disable it from the bottom of the tree upwards";
+            Cause::new(Rule::ControllerInUse, why, fix).at(child.path()).controllers(used)
+        })
+    })
+}

@@ -1,0 +1,8 @@
+//! The life cycle of the processes in a cgroup.
+
+mod freeze;
+mod kill;
+mod spawn;
+mod wait;
+
+pub(crate) use wait::{State, timeout};

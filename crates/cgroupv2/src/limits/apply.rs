@@ -1,0 +1,219 @@
+//! Planning for a live cgroup, and carrying a plan out.
+
+use nodekit_types::Outcome;
+use rustix::fs::OFlags;
+
+use super::planner::{self, Current};
+use super::undo::inverse;
+use super::{Host, Limits, Plan, Write};
+use crate::devices::{Program, Replaced};
+use crate::error::{Cause, quoted};
+use crate::explain::Attempt;
+use crate::stats::page_sizes;
+use crate::{Cgroup, Error, Limit, Result, Rule};
+
+impl Cgroup {
+    /// Which optional files this cgroup has. Enable its controllers first: where one is off, its
+    /// files are taken to be as [`Host::new`] has them.
+    pub fn host(&self) -> Result<Host> {
+        let sizes = page_sizes(self).map_err(|errno| self.failure(Attempt::List, errno))?;
+        Ok(Host::new()
+            .swap(self.has("memory.swap.max") || !self.has("memory.max"))
+            .bfq(self.has("io.bfq.weight"))
+            .hugetlb_rsvd(sizes.iter().all(|size| self.has(&format!("hugetlb.{size}.rsvd.max")))))
+    }
+
+    fn current(&self) -> Current {
+        let mut current = Current::default();
+        let text = |file| self.try_read(file).ok();
+        let number = |file| text(file)?.parse().ok();
+        if let Some((quota, period)) = text("cpu.max").as_ref().and_then(|max| max.split_once(' '))
+        {
+            current.quota = Limit::parse(quota.as_bytes()).unwrap_or(current.quota);
+            current.period = period.parse().unwrap_or(current.period);
+            current.burst = number("cpu.max.burst").unwrap_or(current.burst);
+        }
+        current.idle = number("cpu.idle") == Some(1);
+        current.memory = number("memory.current");
+        for file in ["cpuset.cpus", "cpuset.mems"] {
+            if text(file).is_some_and(|list| !list.is_empty())
+                && self.is_populated().unwrap_or(false)
+                && let Ok(Some(parent)) = self.parent()
+                && let Ok(list) = parent.try_read(&format!("{file}.effective"))
+            {
+                current.inherited.push((file, list));
+            }
+        }
+        current
+    }
+
+    /// The writes that would take this cgroup from where it is to `limits`. It changes nothing.
+    ///
+    /// ```no_run
+    /// # use cgroupv2::{Bytes, Cgroup, Limits};
+    /// # let job = Cgroup::open("/sys/fs/cgroup/job")?;
+    /// let plan = job.plan(&Limits::new().memory_max(Bytes::mib(256)).pids_max(64))?;
+    /// print!("{plan}");
+    /// plan.apply(&job)?;
+    /// # Ok::<(), cgroupv2::Error>(())
+    /// ```
+    pub fn plan(&self, limits: &Limits) -> Result<Plan> {
+        let mut host = self.host()?;
+        if !self.controllers()?.has("io") {
+            // What is missing then is the controller, which the search for the file will say.
+            host = host.bfq(true);
+        }
+        let plan = planner::plan(limits, &host, &self.current())?;
+        match plan.writes().iter().find(|write| !self.has(write.file())) {
+            Some(write) => Err(self.failure(write.attempt(), rustix::io::Errno::NOENT)),
+            None => Ok(plan),
+        }
+    }
+
+    /// [Plans](Self::plan) and [applies](Plan::apply) `limits`.
+    pub fn apply(&self, limits: &Limits) -> Result<Outcome> {
+        self.plan(limits)?.apply(self)
+    }
+}
+
+impl Write {
+    fn attempt(&self) -> Attempt<'_> {
+        Attempt::Write(self.file(), self.value())
+    }
+}
+
+/// A step that changed something.
+enum Done<'a> {
+    Write {
+        write: &'a Write,
+        inverse: Option<String>,
+    },
+    /// `cpu.idle` resets the weight, so this is to be written back after it.
+    Weight(String),
+    Devices(&'a Program, Replaced),
+}
+
+impl Plan {
+    /// Makes the writes, in order, and attaches the device rules. Unchanged if every file reads
+    /// afterwards as it did before, and the rules are the same.
+    ///
+    /// Before the first write it makes sure that every file can be opened and that the device
+    /// program loads. If a step fails, those before it are undone, and [`Error::not_undone`] lists
+    /// any that could not be.
+    pub fn apply(&self, cgroup: &Cgroup) -> Result<Outcome> {
+        for write in self.writes() {
+            let opened = cgroup.open_at(write.file(), OFlags::WRONLY);
+            opened.map_err(|errno| cgroup.failure(write.attempt(), errno))?;
+        }
+        let program = self.devices().map(|rules| Program::load(rules, cgroup)).transpose()?;
+        let mut done = Vec::new();
+        match self.run(cgroup, program.as_ref(), &mut done) {
+            Ok(()) => Ok(Outcome::changed_if(!done.is_empty())),
+            Err(error) if !cgroup.exists() => Err(error),
+            Err(error) => {
+                Err(error.leaving(done.iter().rev().filter_map(|step| step.undo(cgroup))))
+            }
+        }
+    }
+
+    fn run<'a>(
+        &'a self,
+        cgroup: &Cgroup,
+        program: Option<&'a Program>,
+        done: &mut Vec<Done<'a>>,
+    ) -> Result<()> {
+        let (harmless, killing) = self.halves();
+        harmless.iter().try_for_each(|write| make(write, cgroup, done))?;
+        if let Some(program) = program {
+            let replaced = program.attach(cgroup)?;
+            done.extend(replaced.outcome.is_changed().then_some(Done::Devices(program, replaced)));
+        }
+        killing.iter().try_for_each(|write| make(write, cgroup, done))
+    }
+}
+
+fn make<'a>(write: &'a Write, cgroup: &Cgroup, done: &mut Vec<Done<'a>>) -> Result<()> {
+    let before = cgroup.try_read(write.file()).ok();
+    let goes_idle = write.file() == "cpu.idle" && before.as_deref() == Some("0");
+    let weight = goes_idle.then(|| cgroup.try_read("cpu.weight").ok()).flatten();
+    cgroup.write(write.file(), write.value())?;
+    let after = cgroup.try_read(write.file()).ok();
+    if before.is_none() || before != after {
+        done.extend(weight.map(Done::Weight));
+        done.push(Done::Write {
+            write,
+            inverse: before.and_then(|before| inverse(write, &before)),
+        });
+    }
+    match after.filter(|after| write.file() == "cpuset.cpus.partition" && after.contains("invalid"))
+    {
+        Some(state) => {
+            let why = format!("the kernel marked it {}", quoted(&state));
+            let fix = "give it CPUs that no sibling has, under a parent that is a partition root";
+            let cause = Cause::new(Rule::InvalidPartition, why, fix).at(cgroup.path());
+            Err(Error::refused(write.attempt(), cgroup.path(), cause))
+        }
+        None => Ok(()),
+    }
+}
+
+impl Done<'_> {
+    /// Takes the step back, or says what stays.
+    fn undo(&self, cgroup: &Cgroup) -> Option<String> {
+        let (stays, errno) = match self {
+            Self::Write { write, inverse: None } => {
+                return Some(format!("{write} (its old value is not known)"));
+            }
+            Self::Write { write, inverse: Some(value) } => {
+                (write.to_string(), cgroup.try_write(write.file(), value).err()?)
+            }
+            Self::Weight(weight) => (
+                format!("cpu.weight is no longer {weight}"),
+                cgroup.try_write("cpu.weight", weight).err()?,
+            ),
+            Self::Devices(program, replaced) => {
+                ("the new device rules".to_owned(), program.undo(cgroup, replaced).err()?)
+            }
+        };
+        Some(format!("{stays} ({})", std::io::Error::from(errno)))
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::cgroup::fake;
+    use crate::{Bytes, IdSet};
+
+    #[test]
+    fn a_plan_starts_from_the_cgroups_own_files() {
+        let (_directory, parent) = fake(&[
+            ("cpuset.cpus.effective", "0-7\n"),
+            ("job/cgroup.procs", "9\n"),
+            ("job/cgroup.events", "populated 1\nfrozen 0\n"),
+            ("job/cgroup.controllers", "cpu cpuset memory\n"),
+            ("job/cpu.max", "50000 250000\n"),
+            ("job/cpuset.cpus", "1\n"),
+            ("job/memory.max", "max\n"),
+        ]);
+        let limits = Limits::new()
+            .cpu_quota(Limit::Max)
+            .cpuset_cpus(IdSet::new())
+            .memory_swap_max(Bytes::new(0));
+        let plan = parent.open_descendant("job").unwrap().plan(&limits).unwrap();
+        assert_eq!(plan.to_string(), "cpuset.cpus: 0-7\ncpu.max: max 250000\n");
+        let codes: Vec<_> = plan.findings().iter().map(|finding| finding.code()).collect();
+        assert_eq!(codes, ["limit-left-out", "limit-parent-cpuset"]);
+    }
+
+    #[test]
+    fn what_cannot_be_undone_is_listed() {
+        let (_directory, cgroup) = fake(&[]);
+        let undo = |file, inverse: Option<&str>| {
+            let inverse = inverse.map(str::to_owned);
+            Done::Write { write: &Write::new(file, "1"), inverse }.undo(&cgroup).unwrap()
+        };
+        assert_eq!(undo("a.max", None), "a.max: 1 (its old value is not known)");
+        assert!(undo("a.max", Some("2")).starts_with("a.max: 1 (No such file"));
+    }
+}

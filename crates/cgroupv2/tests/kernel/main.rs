@@ -1,0 +1,34 @@
+//! The crate against the real kernel, where a privileged container's first process would be.
+
+mod common;
+mod controllers;
+mod delegate;
+mod devices;
+mod events;
+mod life;
+mod limits;
+mod nest;
+mod place;
+mod refusals;
+mod stats;
+mod sys;
+#[cfg(feature = "systemd")]
+mod systemd;
+
+fn main() {
+    let topics = [
+        controllers::tests(),
+        delegate::tests(),
+        devices::tests(),
+        events::tests(),
+        life::tests(),
+        limits::tests(),
+        nest::tests(),
+        place::tests(),
+        refusals::tests(),
+        stats::tests(),
+        #[cfg(feature = "systemd")]
+        systemd::tests(),
+    ];
+    testkit::main(topics.into_iter().flatten());
+}
