@@ -1,0 +1,44 @@
+//! `nodekit cgroup stats`.
+
+use std::path::Path;
+
+use anstyle::Style;
+use cgroupv2::Stats;
+use nodekit_types::text::printable;
+use serde_json::Value;
+
+use crate::output::{Output, Status};
+
+pub fn run(path: &Path, out: &mut Output) -> anyhow::Result<Status> {
+    let stats = Stats::from_directory(path)?;
+    if out.is_json() {
+        out.json(&stats);
+        return Ok(Status::Well);
+    }
+    let bold = out.style(Style::new().bold());
+    for (section, value) in serde_json::to_value(&stats)?.as_object().into_iter().flatten() {
+        let mut rows = Vec::new();
+        flatten("", value, &mut rows);
+        let width = rows.iter().map(|(key, _)| key.len()).max().unwrap_or(0).min(40);
+        out.line(format_args!("{bold}{section}{bold:#}"));
+        for (key, value) in rows {
+            out.line(format_args!("  {key:width$}  {value}"));
+        }
+    }
+    Ok(Status::Well)
+}
+
+/// A row for each value that is there, under the keys that lead to it.
+fn flatten(key: &str, value: &Value, rows: &mut Vec<(String, String)>) {
+    match value {
+        Value::Null => {}
+        Value::Object(fields) => {
+            for (name, field) in fields {
+                flatten(format!("{key} {}", printable(name)).trim_start(), field, rows);
+            }
+        }
+        Value::Array(items) => items.iter().for_each(|item| flatten(key, item, rows)),
+        Value::String(text) => rows.push((key.to_owned(), printable(text).to_string())),
+        _ => rows.push((key.to_owned(), value.to_string())),
+    }
+}
