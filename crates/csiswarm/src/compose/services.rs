@@ -7,6 +7,8 @@ use super::yaml::{Node, malformed};
 use crate::Result;
 use crate::text::shown;
 
+const MOUNT_TYPES: [&str; 7] = ["", "volume", "bind", "tmpfs", "npipe", "image", "cluster"];
+
 pub(super) struct Service<'a> {
     pub(super) name: &'a str,
     /// How many tasks run at once, or `None` for one on each node.
@@ -38,10 +40,18 @@ fn service<'a>(reader: &mut Reader<'_>, name: &'a str, node: &Node) -> Result<Se
     let not_a_list = || malformed(list.line, "a service's volumes must be a list");
     for item in list.list().ok_or_else(not_a_list)? {
         let kind = reader.field(item, "type")?;
-        let is_cluster = kind.eq_ignore_ascii_case("cluster");
+        // Docker takes one spelling, but the others show what was meant.
+        let is_cluster = ["cluster", "csi"].iter().any(|word| word.eq_ignore_ascii_case(&kind));
+        if !MOUNT_TYPES.contains(&kind.as_str()) {
+            let (name, kind) = (shown(name), shown(&kind));
+            let message = format!("stack deploy refuses the mount type {kind} of service {name}");
+            let finding = finding(Severity::Error, "unknown-mount-type", item.line, message);
+            let fix = "write type: cluster for a CSI volume, or else volume, bind or tmpfs";
+            reader.findings.push(finding.with_fix(fix).with_detail("service", name));
+        }
         service.ends_otherwise = (!is_cluster).then_some(item.line);
         service.mounts.extend(if is_cluster {
-            cluster(reader, name, item, &kind)?
+            cluster(reader, name, item)?
         } else if !item.is_map() {
             reader.peek(|reader| reader.text(item, "a mount")).and_then(|it| short(&it, item.line))
         } else if matches!(kind.as_str(), "volume" | "") {
@@ -80,7 +90,7 @@ fn long(reader: &mut Reader<'_>, item: &Node, is_cluster: bool) -> Result<Use> {
     })
 }
 
-fn cluster(reader: &mut Reader<'_>, service: &str, item: &Node, kind: &str) -> Result<Option<Use>> {
+fn cluster(reader: &mut Reader<'_>, service: &str, item: &Node) -> Result<Option<Use>> {
     let mount = long(reader, item, true)?;
     let is_known =
         |key: &&str| ["type", "source", "target", "read_only", "consistency"].contains(key);
@@ -91,8 +101,6 @@ fn cluster(reader: &mut Reader<'_>, service: &str, item: &Node, kind: &str) -> R
         ("has no target".to_owned(), "give it a path in the container".to_owned())
     } else if let Some(key) = stray.map(shown) {
         (format!("has the key {key}"), format!("remove {key}"))
-    } else if kind != "cluster" {
-        ("has capitals in its type".to_owned(), "write type: cluster".to_owned())
     } else {
         return Ok(Some(mount));
     };

@@ -177,6 +177,7 @@ fn stack_deploy_refuses_the_files_that_we_say_it_does() {
     let external = |mount| one_mount(mount, "{external: true}");
     for (file, code, complaint) in [
         (number.clone(), "size-must-be-string", "must be a string"),
+        (external("source: v").replace("cluster", "Cluster"), "unknown-mount-type", "type must be"),
         (external("source: w"), "undefined-volume", "undefined volume"),
         (external("read_only: true"), "invalid-cluster-mount", "source cannot be empty"),
         (external("source: v, volume: {nocopy: true}"), "invalid-cluster-mount", "incompatible"),

@@ -113,6 +113,8 @@ fn spec(keys: &str) -> String {
 #[case(MOUNT, "mode: global", &spec("sharing: all"), &[NEVER, "volume-oversubscribed"])]
 #[case("'v:/v:ro'", "", &spec(""), &["mount-type-not-cluster", NEVER])]
 #[case("{type: volume, source: v, target: /v}", "", &spec(""), &["mount-type-not-cluster", NEVER])]
+#[case("{type: csi, source: v, target: /v}", "", "{external: true}", &["unknown-mount-type"])]
+#[case("{type: clustre, source: v, target: /v}", "", "{external: true}", &["unknown-mount-type"])]
 #[case("{type: cluster, target: /v}", "", "", &["invalid-cluster-mount"])]
 #[case("{type: cluster, source: 'group:g', target: /v, bind: {}}", "", "", &["invalid-cluster-mount"])]
 #[case(&format!("{MOUNT}, '/a:/a'"), "", "{external: true}", &["cluster-mount-not-last"])]
