@@ -1,1 +1,54 @@
 //! Write, check, mend and apply the mounts and cgroups of an OCI runtime config.
+//!
+//! A [`Config`] is either an [`oci_spec::runtime::Spec`] or a [`Document`], which keeps a file's
+//! text. Everything here works on both.
+//!
+//! | You | Use |
+//! | --- | --- |
+//! | write a config, as a driver does | [`Config::ensure_bind`], [`Config::ensure_writable_cgroup`], [`CgroupsPath`], [`Features`] |
+//! | judge or mend one | [`Check`], [`Fix`] |
+//! | run one, as a runtime does | [`Mounts`], [`Resources`] |
+//!
+//! ```
+//! use ocispec_helpers::oci_spec::runtime::Spec;
+//! use ocispec_helpers::{BindRequest, Check, Config, Flow};
+//!
+//! let mut spec = Spec::default();
+//! let volumes = BindRequest::new("/var/lib/volumes", "/volumes", Flow::Bidirectional);
+//! for change in spec.ensure_bind(&volumes)?.list() {
+//!     println!("{change}");
+//! }
+//! assert!(Check::new().run(&spec)?.is_clean());
+//! # Ok::<(), ocispec_helpers::Error>(())
+//! ```
+#![forbid(unsafe_code)]
+
+mod cgroups_path;
+mod check;
+mod config;
+mod document;
+mod edit;
+mod error;
+mod features;
+mod json;
+mod layout;
+mod model;
+mod mounts;
+mod nesting;
+mod options;
+mod resources;
+mod spec;
+
+pub use cgroups_path::{CgroupDriver, CgroupsPath};
+pub use check::{Check, PredictedMount, Prediction, Runtime};
+pub use config::Config;
+pub use document::Document;
+pub use edit::{Change, ChangeKind, Changes, Fix};
+pub use error::{Error, ErrorKind, Result};
+pub use features::Features;
+pub use mounts::{Action, Mounts, Operation};
+pub use nodekit_types::{
+    BindRequest, Finding, Flow, Outcome, Report, Severity, UnknownFlow, Verdict,
+};
+pub use resources::{Converted, Resources, SharesFormula};
+pub use {cgroupv2, mountns, oci_spec};

@@ -1,0 +1,113 @@
+//! The model's answers, for programs.
+
+use std::path::{Path, PathBuf};
+
+use nodekit_types::Verdict;
+
+use super::options::is_fatal;
+use super::{Check, Runtime};
+use crate::layout::Layout;
+use crate::model::{Fate, Run};
+
+/// What a runtime will make of a config's mounts.
+///
+/// An answer is unknown where runc and crun differ and no runtime was chosen, or where it rests on
+/// a host whose table was not given.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Prediction {
+    fails: Verdict,
+    mounts: Vec<PredictedMount>,
+}
+
+/// What becomes of one item of `mounts`, if the container starts.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct PredictedMount {
+    destination: PathBuf,
+    covered: Verdict,
+    receives: Verdict,
+    sends: Verdict,
+    leaks: Vec<PathBuf>,
+}
+
+/// Yes or no if every run says so.
+fn agreed(runs: &[Run], holds: impl Fn(&Run) -> bool) -> Verdict {
+    match runs.iter().filter(|run| holds(run)).count() {
+        _ if runs.iter().any(|run| run.derailed || run.exhausted) => Verdict::Unknown,
+        0 => Verdict::No,
+        count if count == runs.len() => Verdict::Yes,
+        _ => Verdict::Unknown,
+    }
+}
+
+impl Prediction {
+    pub(super) fn new(check: &Check, layout: &Layout, runs: &[Run]) -> Self {
+        let is_modelled = !layout.foreign
+            && layout
+                .namespace("mount")
+                .map_or(layout.namespaces.is_empty(), |mount| !mount.joined)
+            && !(layout.namespace("user").is_some() && check.covers(Runtime::Crun));
+        let mount = |index: usize| {
+            let verdict = |holds: fn(&Fate) -> bool| agreed(runs, |run| holds(&run.fates[index]));
+            let crossing = |holds| match verdict(holds) {
+                _ if !is_modelled => Verdict::Unknown,
+                Verdict::Yes if !check.knows_host() => Verdict::Unknown,
+                verdict => verdict,
+            };
+            let leaks =
+                runs.iter().map(|run| &run.fates[index].leaks).max_by_key(|leaks| leaks.len());
+            PredictedMount {
+                destination: runs[0].fates[index].target.clone(),
+                covered: verdict(|fate| fate.covered_by.is_some()),
+                receives: crossing(|fate| fate.receives),
+                sends: crossing(|fate| fate.sends),
+                leaks: leaks.cloned().unwrap_or_default(),
+            }
+        };
+        let fails = agreed(runs, |run| {
+            let runtime = run.scenario.engine.runtime();
+            let unknown_mode = layout.mode().is_none() && !layout.root_mode.is_empty();
+            (unknown_mode && runtime == Runtime::Runc)
+                || run.fates.iter().any(|fate| fate.failure.is_some())
+                || layout.mounts.iter().any(|entry| is_fatal(entry, runtime))
+        });
+        Self { fails, mounts: (0..layout.mounts.len()).map(mount).collect() }
+    }
+
+    /// Whether a source, a mount point or a propagation word makes the runtime give up. A no does
+    /// not promise that nothing else will.
+    pub fn fails(&self) -> Verdict {
+        self.fails
+    }
+
+    /// One for each item of the config's `mounts`, in order.
+    pub fn mounts(&self) -> &[PredictedMount] {
+        &self.mounts
+    }
+}
+
+impl PredictedMount {
+    /// Its destination, with the symlinks resolved that the check could see.
+    pub fn destination(&self) -> &Path {
+        &self.destination
+    }
+
+    /// Whether another mount hides it.
+    pub fn is_covered(&self) -> Verdict {
+        self.covered
+    }
+
+    /// Whether a mount that the host later makes in the source appears at the destination.
+    pub fn receives(&self) -> Verdict {
+        self.receives
+    }
+
+    /// Whether a mount that the container later makes at the destination appears on the host.
+    pub fn sends(&self) -> Verdict {
+        self.sends
+    }
+
+    /// The mount points that making it leaves on the host. If that is unknown, the worst case.
+    pub fn leaks(&self) -> &[PathBuf] {
+        &self.leaks
+    }
+}

@@ -1,0 +1,280 @@
+//! Mending what a check finds, as far as the config or the caller says what was meant.
+
+use std::collections::HashSet;
+use std::path::{Path, PathBuf};
+
+use nodekit_types::text::{printable, shell_word};
+use nodekit_types::{Finding, Flow, Severity};
+
+use super::{ChangeKind, Changes, Draft};
+use crate::layout::{Entry, clean};
+use crate::nesting::Nesting;
+use crate::options::{Flag, Word};
+use crate::{Check, Config, Error, ErrorKind, Result, Runtime};
+
+/// Moving a mount can change where a symlink leads the next one, so ordering takes rounds.
+const MAX_ROUNDS: usize = 8;
+
+/// Mends a config, changing as little as it can. A second run changes nothing.
+///
+/// - It moves a hidden mount after the one that hides it.
+/// - It raises the root mode to what the binds' words need, and gives binds that would then leak
+///   to the host a word that stops it.
+/// - It adds a missing `rbind`, and removes options that do nothing but make a runtime fail.
+///
+/// It does not guess. A config cannot say that a bind with no word was meant to be bidirectional,
+/// so that is an input, and Nomad's directory for a CSI plugin is left hidden without it: moved
+/// alone, it would let workloads write to the node's disk in place of their volumes. Whatever is
+/// not mended is in [`Changes::remaining`].
+///
+/// ```
+/// use ocispec_helpers::{Document, Fix};
+///
+/// let mut config = Document::parse(br#"{"mounts": [
+///     {"destination": "/local/csi", "source": "/nomad/csi/node/nfs", "options": ["rbind"]},
+///     {"destination": "/local", "source": "/nomad/alloc/1/local", "options": ["rbind"]}
+/// ]}"#)?;
+/// assert!(!Fix::new().apply(&mut config)?.remaining().is_clean());
+///
+/// let changes = Fix::new().bidirectional("/local/csi").apply(&mut config)?;
+/// assert!(changes.remaining().is_clean());
+/// assert_eq!(changes.list().len(), 4);
+/// # Ok::<(), ocispec_helpers::Error>(())
+/// ```
+#[derive(Clone, Debug, Default)]
+pub struct Fix<'a> {
+    check: Check<'a>,
+    flows: Vec<(PathBuf, Flow)>,
+    writable_cgroup: bool,
+}
+
+impl<'a> Fix<'a> {
+    /// A fix that knows only what the config says.
+    pub fn new() -> Self {
+        Self::default()
+    }
+
+    /// Says that mounts made below the bind at `destination` must reach the host, and the reverse.
+    #[must_use]
+    pub fn bidirectional(self, destination: impl AsRef<Path>) -> Self {
+        self.flow(destination, Flow::Bidirectional)
+    }
+
+    /// Says which flow the bind at `destination` is meant to have, whatever its words are now.
+    #[must_use]
+    pub fn flow(mut self, destination: impl AsRef<Path>, flow: Flow) -> Self {
+        self.flows.push((clean(destination.as_ref()), flow));
+        self
+    }
+
+    /// Also does [`Config::ensure_writable_cgroup`].
+    #[must_use]
+    pub fn writable_cgroup(mut self, writable: bool) -> Self {
+        self.writable_cgroup = writable;
+        self
+    }
+
+    /// The check that judges the result. Its rootfs shows where symlinks lead, and its runtime
+    /// settles options on which runc and crun disagree.
+    #[must_use]
+    pub fn check(mut self, check: Check<'a>) -> Self {
+        self.check = check;
+        self
+    }
+
+    /// Mends `config`, or leaves it untouched and fails.
+    ///
+    /// # Errors
+    ///
+    /// `NotFound` if a destination that was named has no bind, `InvalidInput` if it was given two
+    /// flows, and `Conflict` if the config rules its flow out.
+    pub fn apply(&self, config: &mut (impl Config + ?Sized)) -> Result<Changes> {
+        let mut unstated = Vec::new();
+        let mut changes = Draft::edit(config, &self.check, |draft| {
+            if !draft.layout.foreign {
+                (0..draft.layout.mounts.len())
+                    .for_each(|at| draft.mend_options(at, self.check.runtime));
+            }
+            self.apply_intent(draft)?;
+            unstated = draft.unstated_binds();
+            if !draft.layout.foreign {
+                draft.mend_propagation();
+                draft.mend_order(&self.check);
+            }
+            Ok(())
+        })?;
+        let moved = changes.list.iter().filter(|change| change.kind == ChangeKind::Moved);
+        let moved: HashSet<&Path> = moved.filter_map(|change| change.destination()).collect();
+        unstated.retain(|destination| moved.contains(destination.as_path()));
+        changes.remaining.extend(unstated.into_iter().map(flow_not_stated));
+        Ok(changes)
+    }
+
+    fn apply_intent(&self, draft: &mut Draft) -> Result<()> {
+        for (target, flow) in &self.flows {
+            let refuse = |kind, why: &str| {
+                let message = format!("cannot make {} {flow}: {why}", printable(target));
+                Error::new(kind, message).at(target)
+            };
+            if self.flows.iter().any(|(other, given)| other == target && given != flow) {
+                return Err(refuse(ErrorKind::InvalidInput, "it was given another flow too"));
+            }
+            let mounts = &draft.layout.mounts;
+            let index = mounts.iter().rposition(|entry| entry.target() == *target);
+            let Some(index) = index.filter(|index| mounts[*index].is_bind()) else {
+                return Err(refuse(ErrorKind::NotFound, &no_such_bind(mounts)));
+            };
+            draft.raised_root(*flow).map_err(|error| error.at(target))?;
+            draft.set_flow(index, *flow, &format!("its flow is to be {flow}"));
+        }
+        if self.writable_cgroup { draft.ensure_writable_cgroup() } else { Ok(()) }
+    }
+}
+
+fn no_such_bind(mounts: &[Entry]) -> String {
+    const SHOWN: usize = 12;
+    let mut binds = mounts.iter().filter(|entry| entry.is_bind()).map(Entry::to_string);
+    let shown = binds.by_ref().take(SHOWN).collect::<Vec<_>>().join(", ");
+    match binds.count() {
+        _ if shown.is_empty() => "the config has no binds".to_owned(),
+        0 => format!("no bind has that destination; the binds are at {shown}"),
+        more => format!("no bind has that destination; the binds are at {shown} and {more} more"),
+    }
+}
+
+fn flow_not_stated(destination: PathBuf) -> Finding {
+    let message = format!(
+        "{} can be seen now, but nothing says that mounts made below it are to reach the host, so they will not",
+        printable(&destination)
+    );
+    let word = shell_word(&destination).to_string();
+    Finding::new(Severity::Info, "flow-not-stated", message)
+        .with_fix(format!("if they must, as a storage plugin's do, pass --bidirectional {word}"))
+        .with_path(destination)
+}
+
+/// Which of two contradictory words counts for nothing, if that is certain: the first or not.
+fn first_loses(first: Word, second: Word, runtime: Option<Runtime>) -> Option<bool> {
+    match (first, second) {
+        // crun refuses any such pair. Under runc, a later word cannot undo an earlier one's cut.
+        (Word::Propagation(first), Word::Propagation(second)) => {
+            let narrows = second.sharing.flow() <= first.sharing.flow();
+            (narrows && (second.recursive || !first.recursive)).then_some(true)
+        }
+        (Word::Flag { flag, set, .. }, Word::Flag { flag: other, .. }) if flag == other => {
+            // The last word wins under runc, and the setting word under crun.
+            if set { runtime.map(|runtime| runtime == Runtime::Runc) } else { Some(true) }
+        }
+        _ => None,
+    }
+}
+
+/// The option that a contradiction makes void, if there is one.
+fn void_option(options: &[String], runtime: Option<Runtime>) -> Option<usize> {
+    let words: Vec<Word> = options.iter().map(|word| Word::parse(word)).collect();
+    let mut pairs =
+        (0..words.len()).flat_map(|second| (0..second).map(move |first| (first, second)));
+    pairs.find_map(|(first, second)| {
+        let (one, other) = (words[first], words[second]);
+        let loses = one.contradicts(other).then(|| first_loses(one, other, runtime))??;
+        Some(if loses { first } else { second })
+    })
+}
+
+impl Draft {
+    fn mend_options(&mut self, index: usize, runtime: Option<Runtime>) {
+        let entry = &self.layout.mounts[index];
+        let (is_bind, has_word) = (entry.is_bind(), entry.has_bind_word());
+        if is_bind && !has_word {
+            let why = "its type alone does not make a bind";
+            self.edit_options(index, why, |options| options.insert(0, "rbind".to_owned()));
+        }
+        self.edit_options(index, "it has no effect, and runc refuses it", |options| {
+            options.retain(|word| match Word::parse(word) {
+                Word::Defaults => false,
+                // Any other unknown word may be a slip for one that matters, such as "ro".
+                Word::Data => {
+                    !is_bind || !(word.contains('=') && !word.contains(',') || word.is_empty())
+                }
+                _ => true,
+            });
+        });
+        self.edit_options(index, "another word overrules it", |options| {
+            while let Some(void) = void_option(options, runtime) {
+                options.remove(void);
+            }
+        });
+    }
+
+    /// The writable binds that have no propagation word.
+    fn unstated_binds(&self) -> Vec<PathBuf> {
+        let is_unstated = |entry: &&Entry| {
+            entry.is_bind()
+                && entry.flow().is_none()
+                && !entry.settings(Flag::ReadOnly, false).any(|set| set)
+        };
+        self.layout
+            .mounts
+            .iter()
+            .filter(is_unstated)
+            .map(|entry| entry.destination.clone())
+            .collect()
+    }
+
+    fn mend_propagation(&mut self) {
+        for flow in [Flow::Bidirectional, Flow::HostToContainer] {
+            let asks = |entry: &Entry| {
+                entry.flow() == Some(flow) && entry.modes().all(|mode| mode.sharing.flow() == flow)
+            };
+            if self.layout.mounts.iter().any(asks) {
+                // A root that cannot be raised is left for the check to report.
+                let _ = self.raise_root(flow);
+            }
+        }
+        if self.layout.binds_inherit_peers() {
+            self.seal_binds(self.inherited_flow(), |_| true);
+        }
+    }
+
+    fn mend_order(&mut self, check: &Check) {
+        for _ in 0..MAX_ROUNDS {
+            let targets = check.targets(&self.layout);
+            let stays = self.must_stay(&targets);
+            if !self.uncover(&targets, |index| stays[index]) {
+                break;
+            }
+        }
+    }
+
+    /// For each mount, whether uncovering it would do harm, or undo what was meant.
+    fn must_stay(&self, targets: &[PathBuf]) -> Vec<bool> {
+        let (mounts, root) = (&self.layout.mounts, &self.layout.root);
+        let nesting = Nesting::new(targets);
+        let is_shared: Vec<bool> =
+            mounts.iter().map(|entry| entry.flow() == Some(Flow::Bidirectional)).collect();
+        let has_word: Vec<bool> =
+            mounts.iter().map(|entry| entry.modes().next().is_some()).collect();
+        let reaches_host = self.layout.namespace("user").is_none()
+            && self.layout.mode().is_some_and(|mode| mode.sharing.flow() == Flow::Bidirectional);
+        let inner_sources =
+            mounts.iter().filter(|entry| entry.is_bind() && root.iter().next().is_some());
+        let inner_sources: Vec<PathBuf> = inner_sources
+            .filter_map(|entry| entry.source.strip_prefix(root).ok())
+            .map(clean)
+            .collect();
+        let drawn_on: HashSet<&Path> =
+            inner_sources.iter().flat_map(|source| source.ancestors()).collect();
+        let stays = |(index, entry): (usize, &Entry)| {
+            let replaces =
+                |above: usize| entry.gives_way_to(&targets[above]) && mounts[above].is_bind();
+            let carrier = nesting.above(index).find(|above| has_word[*above]);
+            let would_leak = carrier.is_some_and(|above| is_shared[above] && above > index);
+            let half_fix = entry.is_csi_directory() && !(is_shared[index] && reaches_host);
+            would_leak
+                || half_fix
+                || (entry.is_standard() && nesting.above(index).any(replaces))
+                || drawn_on.contains(targets[index].as_path())
+        };
+        mounts.iter().enumerate().map(stays).collect()
+    }
+}

@@ -1,0 +1,129 @@
+//! What a runtime says that it can do.
+
+use std::collections::BTreeSet;
+
+use nodekit_types::Verdict;
+
+use crate::json::{self, Node, Object, Source};
+use crate::{CgroupDriver, Result};
+
+/// The output of `runc features` or `crun features`.
+///
+/// A field that is absent or `null` says nothing, so each answer is yes, no or unknown. A yes means
+/// that the runtime knows the feature. The kernel may still lack it.
+///
+/// ```
+/// use ocispec_helpers::{Features, Verdict};
+///
+/// let features = Features::parse(
+///     br#"{"ociVersionMin": "1.0.0", "ociVersionMax": "1.1.0", "mountOptions": ["ro"]}"#,
+/// )?;
+/// assert_eq!(features.mount_option("ro"), Verdict::Yes);
+/// assert_eq!(features.mount_option("rro"), Verdict::No);
+/// assert_eq!(features.cgroup_v2(), Verdict::Unknown);
+/// # Ok::<(), ocispec_helpers::Error>(())
+/// ```
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Features {
+    versions: (String, String),
+    mount_options: Names,
+    hooks: Names,
+    namespaces: Names,
+    capabilities: Names,
+    cgroup_v1: Option<bool>,
+    cgroup_v2: Option<bool>,
+    systemd: Option<bool>,
+    id_mapped_mounts: Option<bool>,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+struct Names(Option<BTreeSet<String>>);
+
+impl Names {
+    fn read(object: &Object, key: &str) -> Result<Self> {
+        Ok(Self(object.optional(key, |list| list.each(Node::string))?.map(BTreeSet::from_iter)))
+    }
+
+    fn has(&self, name: &str) -> Verdict {
+        verdict(self.0.as_ref().map(|names| names.contains(name)))
+    }
+}
+
+fn verdict(stated: Option<bool>) -> Verdict {
+    stated.map_or(Verdict::Unknown, Verdict::from)
+}
+
+impl Features {
+    /// The largest output that [`parse`](Self::parse) takes: 16 MiB.
+    pub const MAX_BYTES: usize = json::MAX_BYTES;
+
+    /// Reads a runtime's output. Names that this crate does not know are kept.
+    pub fn parse(bytes: &[u8]) -> Result<Self> {
+        let source = Source::parse(bytes)?;
+        let top = source.root().object()?;
+        let linux = top.section("linux")?;
+        let cgroup = linux.section("cgroup")?;
+        let idmap = linux.section("mountExtensions")?.section("idmap")?;
+        let version = |key| top.required(key, Node::string);
+        Ok(Self {
+            versions: (version("ociVersionMin")?, version("ociVersionMax")?),
+            mount_options: Names::read(&top, "mountOptions")?,
+            hooks: Names::read(&top, "hooks")?,
+            namespaces: Names::read(&linux, "namespaces")?,
+            capabilities: Names::read(&linux, "capabilities")?,
+            cgroup_v1: cgroup.optional("v1", Node::boolean)?,
+            cgroup_v2: cgroup.optional("v2", Node::boolean)?,
+            systemd: cgroup.optional("systemd", Node::boolean)?,
+            id_mapped_mounts: idmap.optional("enabled", Node::boolean)?,
+        })
+    }
+
+    /// The oldest and the newest version of the specification that it takes.
+    pub fn oci_versions(&self) -> (&str, &str) {
+        (&self.versions.0, &self.versions.1)
+    }
+
+    /// Whether it knows this word of a mount's `options`. Filesystem data is never listed.
+    pub fn mount_option(&self, word: &str) -> Verdict {
+        match (word, self.id_mapped_mounts) {
+            // Runtimes that have these leave them out of the list.
+            ("idmap" | "ridmap", Some(enabled)) => enabled.into(),
+            _ => self.mount_options.has(word),
+        }
+    }
+
+    /// Whether it honours a mount's `uidMappings` and `gidMappings`. An old runtime skips them.
+    pub fn id_mapped_mounts(&self) -> Verdict {
+        verdict(self.id_mapped_mounts)
+    }
+
+    /// Whether it runs this kind of hook, such as `createRuntime`.
+    pub fn hook(&self, name: &str) -> Verdict {
+        self.hooks.has(name)
+    }
+
+    /// Whether it makes this type of namespace, such as `cgroup`.
+    pub fn namespace(&self, name: &str) -> Verdict {
+        self.namespaces.has(name)
+    }
+
+    /// Whether it knows this capability, such as `CAP_BPF`.
+    pub fn capability(&self, name: &str) -> Verdict {
+        self.capabilities.has(name)
+    }
+
+    /// Whether it works with cgroup v2.
+    pub fn cgroup_v2(&self) -> Verdict {
+        verdict(self.cgroup_v2)
+    }
+
+    /// Whether it has this cgroup driver.
+    pub fn cgroup_driver(&self, driver: CgroupDriver) -> Verdict {
+        match (driver, self.cgroup_v1, self.cgroup_v2) {
+            (CgroupDriver::Systemd, ..) => verdict(self.systemd),
+            (_, Some(true), _) | (_, _, Some(true)) => Verdict::Yes,
+            (_, Some(false), Some(false)) => Verdict::No,
+            _ => Verdict::Unknown,
+        }
+    }
+}

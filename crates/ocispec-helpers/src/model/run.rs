@@ -1,0 +1,396 @@
+//! A runtime's steps, from a new mount namespace to the last of the config's mounts.
+
+use std::path::{Path, PathBuf};
+
+use mountns::MountTable;
+use nodekit_types::Flow;
+
+use super::files::Content;
+use super::world::{MountId, Side, Spot, State, World};
+use crate::Runtime;
+use crate::layout::{Entry, Layout};
+use crate::nesting::Nesting;
+use crate::options::{Flag, Mode, Sharing, Word};
+
+/// Where the bundle is taken to be when that is not known. No real path has a NUL.
+const SOMEWHERE: &str = "/\0bundle";
+
+const PRIVATE: Mode = Mode { sharing: Sharing::Private, recursive: false };
+const RPRIVATE: Mode = Mode { sharing: Sharing::Private, recursive: true };
+const RSLAVE: Mode = Mode { sharing: Sharing::Slave, recursive: true };
+
+/// A runtime, as finely as the model tells them apart.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum Engine {
+    /// runc 1.1, which leaves the mount that holds the rootfs alone if it is a slave.
+    OldRunc,
+    Runc,
+    Crun,
+}
+
+impl Engine {
+    pub(crate) fn runtime(self) -> Runtime {
+        if self == Self::Crun { Runtime::Crun } else { Runtime::Runc }
+    }
+}
+
+/// One answer to each question that the config and the setting leave open.
+#[derive(Clone, Copy, Debug)]
+pub(crate) struct Scenario {
+    pub(crate) engine: Engine,
+    /// With no table: the sources are taken to lie on mounts other than the host's `/`.
+    pub(crate) off_root: bool,
+}
+
+/// What is known of the place where the runtime starts.
+#[derive(Clone, Debug, Default)]
+pub(crate) struct Setting<'a> {
+    pub(crate) table: Option<&'a MountTable>,
+    pub(crate) host_files: Option<PathBuf>,
+    pub(crate) bundle: Option<PathBuf>,
+    pub(crate) rootfs: Option<PathBuf>,
+}
+
+impl Setting<'_> {
+    /// Whether the table can be trusted to show if the rootfs is a mount of its own.
+    pub(crate) fn shows_rootfs(&self, layout: &Layout) -> bool {
+        let is_placed = layout.root.is_absolute() || self.bundle.is_some();
+        is_placed && self.table.is_some() && self.host_files.is_some() && self.rootfs.is_some()
+    }
+}
+
+/// Why the runtime gives up at a mount.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub(crate) enum Failure {
+    SourceMissing,
+    SourceUnbindable,
+    SymlinkLoop,
+    /// The mount point would have to be made in a read-only mount: this item's, or the rootfs.
+    ReadOnlyParent(Option<usize>),
+}
+
+/// What keeps a bind from its source's peers. A path is the host's mount point.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub(crate) enum Cut {
+    HostPrivate(PathBuf),
+    HostSlave(PathBuf),
+    RootMode,
+    RootfsHolder(PathBuf),
+    UserNamespace,
+}
+
+/// What becomes of one mount.
+#[derive(Clone, Debug, Default)]
+pub(crate) struct Fate {
+    /// Its destination, with symlinks resolved.
+    pub(crate) target: PathBuf,
+    pub(crate) failure: Option<Failure>,
+    /// A read-only bind in which its mount point must exist, and could not be looked for.
+    pub(crate) unseen_in: Option<usize>,
+    pub(crate) covered_by: Option<usize>,
+    /// How a bind is tied to its source, before and after its own words.
+    pub(crate) inherited: Flow,
+    pub(crate) link: Flow,
+    /// Why it has less than the flow that its words ask for.
+    pub(crate) cuts: Vec<Cut>,
+    /// A mount below the top one sends to the host.
+    pub(crate) submount_sends: bool,
+    pub(crate) has_writable_submount: bool,
+    /// The mount points that it leaves on the host, and the item that carries it there.
+    pub(crate) leaks: Vec<PathBuf>,
+    pub(crate) carrier: Option<usize>,
+    /// At the end, whether new mounts cross at its destination, from the host and to it.
+    pub(crate) receives: bool,
+    pub(crate) sends: bool,
+}
+
+/// What one scenario comes to.
+pub(crate) struct Run {
+    pub(crate) scenario: Scenario,
+    pub(crate) fates: Vec<Fate>,
+    /// Each masked or read-only path that would be mounted on the host too, and its carrier.
+    pub(crate) protected_leaks: Vec<(PathBuf, usize)>,
+    /// A mount's own copy hid it, so the runtime's next steps land on something else.
+    pub(crate) derailed: bool,
+    /// The model gave up, and only `target` and `covered_by` hold.
+    pub(crate) exhausted: bool,
+}
+
+struct Runner<'a> {
+    layout: &'a Layout,
+    scenario: Scenario,
+    world: World,
+    bundle: &'a Path,
+    /// The roots of the host, of the runtime's copy of it, and of the container.
+    host: MountId,
+    outer: MountId,
+    inner: MountId,
+    /// The host's mount that holds the rootfs, if the runtime makes its copy private.
+    rootfs_holder: Option<MountId>,
+    derailed: bool,
+}
+
+/// The mode that a runtime gives its new namespace before it mounts anything.
+fn root_mode(layout: &Layout, engine: Engine) -> Mode {
+    layout.mode().unwrap_or(if engine == Engine::Crun { RPRIVATE } else { RSLAVE })
+}
+
+impl Run {
+    pub(crate) fn new(layout: &Layout, setting: &Setting, scenario: Scenario) -> Self {
+        let mut runner = Runner::start(layout, setting, scenario);
+        let mut fates = Vec::new();
+        let mut shown = Vec::new();
+        for (index, entry) in layout.mounts.iter().enumerate() {
+            let mut fate = Fate { target: entry.target(), ..Fate::default() };
+            runner.world.cause = Some(index);
+            shown.push(
+                (!runner.world.is_exhausted()).then(|| runner.mount(entry, &mut fate)).flatten(),
+            );
+            fates.push(fate);
+        }
+        let targets: Vec<PathBuf> = fates.iter().map(|fate| fate.target.clone()).collect();
+        let nesting = Nesting::new(&targets);
+        for (index, fate) in fates.iter_mut().enumerate() {
+            fate.covered_by = nesting.hider(index);
+            if let Some(mount) = shown[index].filter(|_| !runner.world.is_exhausted()) {
+                runner.inspect(&layout.mounts[index], mount, fate);
+            }
+        }
+        let protected_leaks =
+            layout.protected.iter().filter_map(|path| runner.protected_leak(path)).collect();
+        let exhausted = runner.world.is_exhausted();
+        if exhausted {
+            for (index, (fate, target)) in fates.iter_mut().zip(targets).enumerate() {
+                *fate = Fate { target, covered_by: nesting.hider(index), ..Fate::default() };
+            }
+        }
+        Self { scenario, fates, protected_leaks, derailed: runner.derailed, exhausted }
+    }
+}
+
+impl<'a> Runner<'a> {
+    fn start(layout: &'a Layout, setting: &'a Setting, scenario: Scenario) -> Self {
+        let mut world = World::default();
+        let host = world.add_host(setting.table, setting.host_files.as_deref());
+        world.start_counting();
+        let outer = world.copy(world.root_of(host), true, Side::Container)[0];
+        if layout.namespace("user").is_some() {
+            world.set_mode(outer, RSLAVE);
+        }
+        if !scenario.off_root {
+            world.set_mode(outer, root_mode(layout, scenario.engine));
+        }
+        let bundle = setting.bundle.as_deref().unwrap_or(Path::new(SOMEWHERE));
+        let mut runner = Self {
+            layout,
+            scenario,
+            world,
+            bundle,
+            host,
+            outer,
+            inner: outer,
+            rootfs_holder: None,
+            derailed: false,
+        };
+        runner.inner = runner.mount_rootfs(setting);
+        runner
+    }
+
+    fn mount_rootfs(&mut self, setting: &Setting) -> MountId {
+        let (world, engine) = (&mut self.world, self.scenario.engine);
+        let named = Some(self.layout.root.as_path()).filter(|root| root.file_name().is_some());
+        let path = self.bundle.join(named.unwrap_or(Path::new("\0rootfs")));
+        let content = setting.rootfs.clone().map_or(Content::Unknown, Content::At);
+        let found = world.walk(self.outer, &path).filter(|walk| walk.path.parent().is_some());
+        let is_shown = named.is_some() && setting.shows_rootfs(self.layout);
+        let top = match &found {
+            Some(walk) if is_shown && walk.missing.is_empty() => {
+                let holder = walk.end.mount;
+                if engine != Engine::OldRunc || matches!(world[holder].state, State::Shared(_)) {
+                    world.set_mode(holder, PRIVATE);
+                    self.rootfs_holder = world.walk(self.host, &path).map(|walk| walk.end.mount);
+                }
+                world.copy(walk.end, true, Side::Container)[0]
+            }
+            _ => {
+                let file = world.files.filesystem(content);
+                world.new_mount(Side::Container, file, State::Private)
+            }
+        };
+        if let Some(walk) = found {
+            walk.missing.iter().for_each(|spot| world.files[spot.file].content = Content::Made);
+            world.place(top, walk.end);
+        }
+        if engine == Engine::Crun {
+            world.set_mode(top, RPRIVATE);
+        }
+        top
+    }
+
+    /// Whether the bind takes the mounts below its source along.
+    fn is_recursive(&self, entry: &Entry) -> bool {
+        // crun keeps one MS_REC for the bind and its propagation words.
+        let lent = self.scenario.engine == Engine::Crun && entry.modes().any(|mode| mode.recursive);
+        entry.is_rbind() || !entry.has_bind_word() || lent
+    }
+
+    /// Where a bind's source is in the runtime's namespace.
+    fn find_source(&mut self, entry: &Entry) -> Result<Spot, Failure> {
+        let walk = self.world.walk(self.outer, &self.bundle.join(&entry.source));
+        match walk.ok_or(Failure::SymlinkLoop)? {
+            walk if !walk.missing.is_empty() => Err(Failure::SourceMissing),
+            walk if self.world[walk.end.mount].state == State::Unbindable => {
+                Err(Failure::SourceUnbindable)
+            }
+            walk => Ok(walk.end),
+        }
+    }
+
+    fn source_on_host(&mut self, entry: &Entry) -> Option<Spot> {
+        let walk = self.world.walk(self.host, &self.bundle.join(&entry.source));
+        walk.filter(|walk| entry.is_bind() && walk.missing.is_empty()).map(|walk| walk.end)
+    }
+
+    fn make_mount_point(&mut self, entry: &Entry, fate: &mut Fate) -> Result<Spot, Failure> {
+        let walk = self.world.walk(self.inner, &entry.destination).ok_or(Failure::SymlinkLoop)?;
+        let parent = &self.world[walk.missing.first().unwrap_or(&walk.end).mount];
+        if parent.read_only || parent.filesystem_read_only {
+            if !walk.missing.is_empty() {
+                fate.failure = Some(Failure::ReadOnlyParent(parent.cause));
+            } else if self.world.files[walk.end.file].content == Content::Unknown
+                && walk.end.file != parent.root
+            {
+                fate.unseen_in = parent.cause;
+            }
+        }
+        walk.missing.iter().for_each(|spot| self.world.files[spot.file].content = Content::Made);
+        fate.target = walk.path;
+        Ok(walk.end)
+    }
+
+    /// Makes one mount, and gives it.
+    fn mount(&mut self, entry: &Entry, fate: &mut Fate) -> Option<MountId> {
+        let source = entry.is_bind().then(|| self.find_source(entry)).transpose();
+        let holder = self.source_on_host(entry).map(|spot| spot.mount);
+        let found = self.make_mount_point(entry, fate).and_then(|point| Ok((source?, point)));
+        let (source, point) = found.map_err(|failure| fate.failure = Some(failure)).ok()?;
+        let top = match source {
+            Some(source) => self.world.copy(source, self.is_recursive(entry), Side::Container)[0],
+            None => {
+                let is_empty =
+                    entry.fs_type == "tmpfs" && !entry.words().any(|word| word == Word::TmpCopyUp);
+                let file = self.world.files.filesystem(if is_empty {
+                    Content::Made
+                } else {
+                    Content::Unknown
+                });
+                self.world.new_mount(Side::Container, file, State::Private)
+            }
+        };
+        fate.carrier = self.world[point.mount].cause;
+        for copy in self.world.attach(top, point) {
+            if !self.world.is_exhausted() {
+                let path = self.world.mount_point(copy);
+                fate.leaks.push(
+                    path.strip_prefix(SOMEWHERE).map_or_else(|_| path.clone(), Path::to_owned),
+                );
+            }
+        }
+        // The runtime finds its mount again by the path.
+        self.derailed |=
+            self.world.walk(self.inner, &fate.target).is_none_or(|walk| walk.end.mount != top);
+        fate.inherited = self.link(top, holder);
+        self.apply_words(entry, top);
+        fate.link = self.link(top, holder);
+        if let (Some(holder), Some(wanted)) = (holder, entry.flow())
+            && wanted > fate.link
+        {
+            fate.cuts = self.cuts(holder, wanted);
+        }
+        for below in self.world.tree(top).into_iter().skip(1) {
+            fate.submount_sends |=
+                !self.world.receivers(self.world.root_of(below), Side::Host).is_empty();
+            fate.has_writable_submount |= !self.world[below].read_only;
+        }
+        Some(top)
+    }
+
+    fn apply_words(&mut self, entry: &Entry, top: MountId) {
+        let is_crun = self.scenario.engine == Engine::Crun;
+        let all_recursive =
+            is_crun && (entry.is_rbind() || entry.modes().any(|mode| mode.recursive));
+        for mode in entry.modes() {
+            self.world.set_mode(top, Mode { recursive: mode.recursive || all_recursive, ..mode });
+        }
+        // Only binds matter here: both runtimes make a tmpfs read-only after the last mount, as
+        // crun does every mount. A remount clears each flag that it does not name.
+        let asked = || entry.settings(Flag::ReadOnly, false);
+        let remounts =
+            entry.words().any(|word| matches!(word, Word::Flag { recursive: false, .. }));
+        if is_crun {
+            self.world[top].read_only &= asked().any(|set| set);
+        } else if entry.is_bind() && remounts {
+            self.world[top].read_only = asked().last().unwrap_or(false);
+        }
+        if let Some(read_only) =
+            entry.settings(Flag::ReadOnly, true).last().filter(|_| is_crun || entry.is_bind())
+        {
+            self.world
+                .tree(top)
+                .into_iter()
+                .for_each(|mount| self.world[mount].read_only = read_only);
+        }
+    }
+
+    /// How `mount` is tied to the host's mount `holder`.
+    fn link(&self, mount: MountId, holder: Option<MountId>) -> Flow {
+        match holder.map(|holder| (holder, self.world[holder].state)) {
+            Some((holder, _)) if self.world.sends_to(mount, holder) => Flow::Bidirectional,
+            Some((_, State::Shared(group) | State::Slave(group)))
+                if self.world.receives_from(mount, group) =>
+            {
+                Flow::HostToContainer
+            }
+            _ => Flow::None,
+        }
+    }
+
+    fn cuts(&self, holder: MountId, wanted: Flow) -> Vec<Cut> {
+        let both_ways = wanted == Flow::Bidirectional;
+        let point = || self.world.mount_point(holder);
+        let mode = root_mode(self.layout, self.scenario.engine);
+        let mode_applies = mode.recursive || (holder == self.host && !self.scenario.off_root);
+        let by_host = match self.world[holder].state {
+            State::Private | State::Unbindable => Some(Cut::HostPrivate(point())),
+            State::Slave(_) if both_ways => Some(Cut::HostSlave(point())),
+            _ => None,
+        };
+        let cuts = [
+            by_host,
+            (mode_applies && mode.sharing.flow() < wanted).then_some(Cut::RootMode),
+            (self.rootfs_holder == Some(holder)).then(|| Cut::RootfsHolder(point())),
+            (both_ways && self.layout.namespace("user").is_some()).then_some(Cut::UserNamespace),
+        ];
+        cuts.into_iter().flatten().collect()
+    }
+
+    /// Looks at a mount's destination once everything is mounted.
+    fn inspect(&mut self, entry: &Entry, mount: MountId, fate: &mut Fate) {
+        let Some(walk) = self.world.walk(self.inner, &fate.target) else { return };
+        let seen = walk.end;
+        if seen != self.world.root_of(mount) {
+            fate.covered_by = fate.covered_by.or(self.world[seen.mount].cause);
+        }
+        fate.sends = !self.world.receivers(seen, Side::Host).is_empty();
+        fate.receives = self.source_on_host(entry).is_some_and(|source| {
+            source.file == seen.file && self.world.sends_to(source.mount, seen.mount)
+        });
+    }
+
+    fn protected_leak(&mut self, path: &Path) -> Option<(PathBuf, usize)> {
+        let walk = (!self.world.is_exhausted()).then(|| self.world.walk(self.inner, path))??;
+        let leaks =
+            walk.missing.is_empty() && !self.world.receivers(walk.end, Side::Host).is_empty();
+        leaks.then_some((walk.path, self.world[walk.end.mount].cause?))
+    }
+}

@@ -1,0 +1,160 @@
+//! Making a config's mounts, as a runtime does.
+
+mod operation;
+
+use std::path::{Path, PathBuf};
+use std::time::Instant;
+
+use mountns::{FlagChange, Flags, MountStatus, Propagation, Remount, Scope, Target, Unmount};
+use nodekit_types::text::printable;
+
+pub use operation::{Action, Operation};
+
+use crate::layout::{Entry, clean};
+use crate::nesting::Nesting;
+use crate::{Config, Error, ErrorKind, Result};
+
+/// A config's mounts, checked and ready to be made beneath a rootfs.
+///
+/// Words mean what they mean to runc, the last one winning, with these differences:
+///
+/// - A bind keeps each flag of its source that no word names.
+/// - A bind with no propagation word is private, and a word covers the whole of an `rbind`.
+/// - Flags are set before a mount is attached, so a read-only bind is never writable anywhere.
+/// - The type `cgroup` is cgroup v2. With no cgroup namespace it is a bind of `/sys/fs/cgroup`.
+///
+/// Namespaces, the root mode, devices, masked paths and `pivot_root` are the caller's.
+///
+/// ```no_run
+/// use std::time::{Duration, Instant};
+/// use ocispec_helpers::{Document, Mounts};
+///
+/// let config = Document::parse(&std::fs::read("/bundle/config.json")?)?;
+/// let mounts = Mounts::new(&config, "/bundle")?;
+/// // In the container's new mount namespace:
+/// mounts.apply("/bundle/rootfs", Instant::now() + Duration::from_secs(30))?;
+/// # Ok::<(), Box<dyn std::error::Error>>(())
+/// ```
+#[derive(Clone, Debug)]
+pub struct Mounts {
+    operations: Vec<Operation>,
+    /// For each, whether a later one is mounted inside it.
+    holds_another: Vec<bool>,
+}
+
+impl Mounts {
+    /// Reads every mount of `config`, with no system call. Relative sources start from `bundle`.
+    ///
+    /// # Errors
+    ///
+    /// `Unsupported` for `tmpcopyup`, crun's own words, and id mapping of anything but a bind.
+    /// `InvalidInput` for filesystem data on a bind, or mappings that are missing.
+    pub fn new(config: &(impl Config + ?Sized), bundle: impl AsRef<Path>) -> Result<Self> {
+        let layout = config.layout()?;
+        let read = |(index, entry): (usize, &Entry)| {
+            Operation::new(entry, &layout, bundle.as_ref())
+                .map_err(|error| error.in_mount(index, &entry.destination))
+        };
+        let operations: Vec<_> =
+            layout.mounts.iter().enumerate().map(read).collect::<Result<_>>()?;
+        let targets: Vec<PathBuf> = layout.mounts.iter().map(Entry::target).collect();
+        let (nesting, mut holds_another) = (Nesting::new(&targets), vec![false; targets.len()]);
+        for index in 0..targets.len() {
+            nesting
+                .above(index)
+                .filter(|above| *above < index)
+                .for_each(|above| holds_another[above] = true);
+        }
+        Ok(Self { operations, holds_another })
+    }
+
+    /// One for each item of the config's `mounts`, in order.
+    pub fn operations(&self) -> &[Operation] {
+        &self.operations
+    }
+
+    /// Makes the mounts, and any missing mount points, in the calling thread's mount namespace.
+    ///
+    /// No symlink or `..` leads out of `rootfs`, even one that is swapped in meanwhile. `proc` and
+    /// `sysfs` are refused a destination that a symlink redirects. A read-only tmpfs stays writable
+    /// until the mount points in it are made.
+    ///
+    /// It takes `CAP_SYS_ADMIN` over the namespace, and Linux 5.12 for id mapping. `deadline` bounds
+    /// the mounting of new filesystems.
+    ///
+    /// # Errors
+    ///
+    /// If one fails, those before it are unmounted. Their mount points stay, and so does the effect
+    /// of a `remount`.
+    pub fn apply(&self, rootfs: impl AsRef<Path>, deadline: Instant) -> Result<()> {
+        let mut made = Vec::new();
+        self.mount_all(rootfs.as_ref(), deadline, &mut made).map_err(|error| undo(&made, error))
+    }
+
+    /// Notes each mount's index and status in `made`.
+    fn mount_all(
+        &self,
+        rootfs: &Path,
+        deadline: Instant,
+        made: &mut Vec<(usize, MountStatus)>,
+    ) -> Result<()> {
+        let rootfs = &rootfs.canonicalize().map_err(|error| Error::from_io(rootfs, &error))?;
+        let waits =
+            |index: usize| self.holds_another[index] && self.operations[index].is_read_only_tmpfs();
+        let place = |index: usize| Target::beneath(rootfs, self.operations[index].destination());
+        for (index, operation) in self.operations.iter().enumerate() {
+            let (target, flags) = (place(index), operation.flags(waits(index)));
+            let mut step = || {
+                match operation.action_with(flags)? {
+                    Action::Bind(bind) => bind.mount(&target)?,
+                    Action::Filesystem(filesystem) => filesystem.mount(&target, deadline)?,
+                    Action::Remount(remount) => {
+                        remount.ensure(&target)?;
+                        return operation.finish(&target);
+                    }
+                }
+                let status = MountStatus::of(&target)?;
+                let expected =
+                    rootfs.iter().chain(clean(target.path()).iter().skip(1)).collect::<PathBuf>();
+                let is_astray =
+                    operation.must_not_be_redirected() && status.mount_point() != expected;
+                made.push((index, status));
+                if is_astray {
+                    let message = "a symlink in the rootfs redirects it, which would get round its masked paths";
+                    return Err(Error::new(ErrorKind::Conflict, message));
+                }
+                operation.finish(&target)
+            };
+            step().map_err(|error| error.in_mount(index, operation.destination()))?;
+        }
+        for (index, status) in made.iter().filter(|(index, _)| waits(*index)) {
+            // One that is hidden by now cannot be reached, by us or by the container.
+            if MountStatus::of(place(*index)).is_ok_and(|top| top.id() == status.id()) {
+                let seal = Remount::new().flags(FlagChange::new().set(Flags::READ_ONLY));
+                seal.ensure(place(*index)).map_err(|error| {
+                    Error::from(error).in_mount(*index, self.operations[*index].destination())
+                })?;
+            }
+        }
+        Ok(())
+    }
+}
+
+/// Unmounts what was made, the last first, and adds to `error` what would not go.
+fn undo(made: &[(usize, MountStatus)], error: Error) -> Error {
+    for (count, (_, status)) in made.iter().enumerate().rev() {
+        let point = status.mount_point();
+        let target = Target::beneath("/", point);
+        // Were the tree still a peer of its source, the source would lose its submounts too.
+        let cut = Remount::new().propagation(Propagation::Private).recursive(true);
+        let unmount = Unmount::new().scope(Scope::Top).lazy(true);
+        let is_ours = MountStatus::of(&target).is_ok_and(|top| top.id() == status.id());
+        if !is_ours || cut.ensure(&target).and_then(|_| unmount.ensure(&target)).is_err() {
+            return error.and(format_args!(
+                "the mount at {} and the {count} before it are left",
+                printable(point)
+            ));
+        }
+    }
+    error
+}

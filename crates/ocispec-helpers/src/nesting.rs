@@ -1,0 +1,45 @@
+//! Which mounts are above which, by their destinations alone.
+
+use std::collections::HashMap;
+use std::iter::successors;
+use std::path::PathBuf;
+
+/// A tree of the destinations, in which each directory knows the last mount made on it.
+pub(crate) struct Nesting {
+    /// Each directory's parent, and its last mount.
+    directories: Vec<(Option<usize>, Option<usize>)>,
+    /// Each mount's directory.
+    places: Vec<usize>,
+}
+
+impl Nesting {
+    /// `targets` are clean absolute paths, in the order of mounting.
+    pub(crate) fn new(targets: &[PathBuf]) -> Self {
+        let mut directories = vec![(None, None)];
+        let mut children = HashMap::new();
+        let mut places = Vec::new();
+        for (index, target) in targets.iter().enumerate() {
+            let place = target.iter().skip(1).fold(0, |parent, name| {
+                *children.entry((parent, name)).or_insert_with(|| {
+                    directories.push((Some(parent), None));
+                    directories.len() - 1
+                })
+            });
+            directories[place].1 = Some(index);
+            places.push(place);
+        }
+        Self { directories, places }
+    }
+
+    /// The last mount on each directory above that of mount `index`, the nearest first.
+    pub(crate) fn above(&self, index: usize) -> impl Iterator<Item = usize> {
+        let parent = |directory: &usize| self.directories[*directory].0;
+        successors(parent(&self.places[index]), parent).filter_map(|at| self.directories[at].1)
+    }
+
+    /// The last mount that hides mount `index`, from above or from the same place.
+    pub(crate) fn hider(&self, index: usize) -> Option<usize> {
+        let same = self.directories[self.places[index]].1;
+        self.above(index).chain(same).max().filter(|last| *last > index)
+    }
+}

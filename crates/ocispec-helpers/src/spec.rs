@@ -1,0 +1,123 @@
+//! The same edits and checks, on oci-spec's typed config.
+
+use std::borrow::Cow;
+use std::path::PathBuf;
+
+use oci_spec::runtime::{Linux, LinuxIdMapping, LinuxNamespace, LinuxNamespaceType, Mount, Spec};
+
+use crate::config::Store;
+use crate::layout::{Entry, IdRange, Layout, Namespace};
+use crate::{Config, Error, ErrorKind, Result};
+
+fn ranges(mappings: &Option<Vec<LinuxIdMapping>>) -> Vec<IdRange> {
+    let range = |mapping: &LinuxIdMapping| IdRange {
+        container: mapping.container_id(),
+        host: mapping.host_id(),
+        size: mapping.size(),
+    };
+    mappings.iter().flatten().map(range).collect()
+}
+
+pub(crate) fn read_entry(mount: &Mount, origin: Option<usize>) -> Entry {
+    Entry {
+        origin,
+        destination: mount.destination().clone(),
+        fs_type: mount.typ().clone().unwrap_or_default(),
+        source: mount.source().clone().unwrap_or_default(),
+        options: mount.options().clone().unwrap_or_default(),
+        uid_map: ranges(mount.uid_mappings()),
+        gid_map: ranges(mount.gid_mappings()),
+    }
+}
+
+fn read_namespace(namespace: &LinuxNamespace) -> Namespace {
+    // `Display` gives the kernel's short names, not the config's.
+    let name = serde_json::to_value(namespace.typ()).unwrap_or_default();
+    Namespace {
+        kind: name.as_str().unwrap_or_default().to_owned(),
+        joined: namespace.path().as_ref().is_some_and(|path| !path.as_os_str().is_empty()),
+    }
+}
+
+/// `Linux::default()` would bring namespaces and masked paths with it.
+fn linux_of(spec: &mut Spec) -> &mut Linux {
+    let empty = || serde_json::from_str("{}").expect("every field of Linux is optional");
+    spec.linux_mut().get_or_insert_with(empty)
+}
+
+fn write_entry(old: Option<(&Mount, &Entry)>, new: &Entry) -> Mount {
+    let mut mount = old.map(|(mount, _)| mount.clone()).unwrap_or_else(|| {
+        let mut mount = Mount::default();
+        mount.set_destination(new.destination.clone()).set_typ(Some(new.fs_type.clone()));
+        mount
+    });
+    if old.is_none_or(|(_, old)| old.source != new.source) {
+        mount.set_source(Some(new.source.clone()));
+    }
+    if old.is_none_or(|(_, old)| old.options != new.options) {
+        mount.set_options(Some(new.options.clone()));
+    }
+    mount
+}
+
+impl Config for Spec {}
+
+impl Store for Spec {
+    fn layout(&self) -> Result<Cow<'_, Layout>> {
+        let mounts = self.mounts().iter().flatten().enumerate();
+        let mut layout = Layout {
+            root: self.root().as_ref().map(|root| root.path().clone()).unwrap_or_default(),
+            mounts: mounts.map(|(index, mount)| read_entry(mount, Some(index))).collect(),
+            ..Layout::default()
+        };
+        if let Some(linux) = self.linux() {
+            let cgroups_path = linux.cgroups_path().clone().unwrap_or_default();
+            let protected = linux.masked_paths().iter().chain(linux.readonly_paths()).flatten();
+            layout.root_mode = linux.rootfs_propagation().clone().unwrap_or_default();
+            layout.cgroups_path = cgroups_path.to_string_lossy().into_owned();
+            layout.namespaces = linux.namespaces().iter().flatten().map(read_namespace).collect();
+            layout.protected = protected.map(PathBuf::from).collect();
+            layout.uid_map = ranges(linux.uid_mappings());
+            layout.gid_map = ranges(linux.gid_mappings());
+        } else {
+            layout.foreign =
+                self.windows().is_some() || self.solaris().is_some() || self.zos().is_some();
+        }
+        layout.within_limits()?;
+        Ok(Cow::Owned(layout))
+    }
+
+    fn store(&mut self, new: &Layout) -> Result<()> {
+        let old = self.layout()?.into_owned();
+        if new.mounts != old.mounts {
+            let mounts = self.mounts().as_deref().unwrap_or_default();
+            let write = |entry: &Entry| {
+                write_entry(entry.origin.map(|index| (&mounts[index], &old.mounts[index])), entry)
+            };
+            let mounts = new.mounts.iter().map(write).collect();
+            self.set_mounts(Some(mounts));
+        }
+        if new.root_mode != old.root_mode {
+            linux_of(self).set_rootfs_propagation(Some(new.root_mode.clone()));
+        }
+        if new.cgroups_path != old.cgroups_path {
+            linux_of(self).set_cgroups_path(Some(new.cgroups_path.clone().into()));
+        }
+        // The one namespace that an edit adds.
+        if new.namespace("cgroup").is_some() && old.namespace("cgroup").is_none() {
+            let mut namespace = LinuxNamespace::default();
+            namespace.set_typ(LinuxNamespaceType::Cgroup);
+            linux_of(self).namespaces_mut().get_or_insert_default().push(namespace);
+        }
+        Ok(())
+    }
+
+    fn resources_json(&self) -> Result<Cow<'_, str>> {
+        let resources = self.linux().as_ref().and_then(|linux| linux.resources().as_ref());
+        // By way of `Value`, whose maps have a fixed order.
+        let resources = serde_json::to_value(resources).map_err(|error| {
+            Error::new(ErrorKind::InvalidInput, format!("linux.resources: {error}"))
+        })?;
+        Ok(serde_json::json!({"linux": {"resources": resources}}).to_string().into())
+    }
+}

@@ -1,0 +1,12 @@
+//! Configs under real runtimes, and on the real kernel.
+
+mod apply;
+mod common;
+mod differential;
+mod edits;
+mod runtimes;
+
+fn main() {
+    let topics = [apply::tests(), differential::tests(), edits::tests(), runtimes::tests()];
+    testkit::main(topics.into_iter().flatten());
+}

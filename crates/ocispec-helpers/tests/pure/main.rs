@@ -1,0 +1,10 @@
+//! Everything that needs no kernel.
+
+mod binds;
+mod checks;
+mod common;
+mod documents;
+mod fixes;
+mod properties;
+mod resources;
+mod values;
