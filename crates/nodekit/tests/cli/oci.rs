@@ -1,5 +1,195 @@
 //! `nodekit oci`.
 
-pub fn tests() -> Vec<testkit::Test> {
-    testkit::tests![]
+use std::path::{Path, PathBuf};
+use std::{env, fs};
+
+use serde_json::{Value, json};
+use testkit::runtime::{self, Bundle, Runtime, under_each};
+use testkit::{Need, Test, scratch, sh};
+
+use crate::run::{Run, nodekit};
+
+pub fn tests() -> Vec<Test> {
+    let named = |function| Test::name_in(module_path!(), function);
+    let mut tests = testkit::tests![
+        a_saved_table_shows_a_private_host,
+        bad_input_names_its_place,
+        resources_are_files,
+        a_rootfs_beside_the_config_is_used,
+        other_peoples_configs_come_back_unchanged: [Need::Env("NODEKIT_OCI_SAMPLES")],
+    ];
+    tests.extend(under_each(&named("the_missing_mount_is_found_and_mended"), missing_mount));
+    tests.extend(under_each(&named("stock_configs_are_clean"), stock_configs));
+    tests
+}
+
+fn oci(verb: &str, config: impl AsRef<Path>, more: &[&str]) -> Run {
+    nodekit(["oci", verb, config.as_ref().to_str().unwrap()].iter().chain(more))
+}
+
+fn save(config: impl ToString) -> &'static str {
+    fs::write("config.json", config.to_string()).unwrap();
+    "config.json"
+}
+
+fn with_binds(script: &str, binds: &[(&Path, &str)]) -> Value {
+    let mut config = runtime::config(script);
+    config["mounts"].as_array_mut().unwrap().extend(binds.iter().map(|(source, destination)| {
+        json!({"destination": destination, "type": "bind", "source": source, "options": ["rbind"]})
+    }));
+    config
+}
+
+fn mounts_below(path: &Path) -> Vec<PathBuf> {
+    let table = fs::read_to_string("/proc/self/mountinfo").unwrap();
+    let points = table.lines().map(|line| PathBuf::from(line.split(' ').nth(4).unwrap()));
+    points.filter(|point| point.starts_with(path)).collect()
+}
+
+fn missing_mount(runtime: Runtime) {
+    const VOLUME: &str = "per-alloc/7f3a/nginx/rw-file-system-multi-node-multi-writer";
+    let data = testkit::tmpfs("nomad");
+    let csi = data.join("client/csi/node/nfs");
+    let local = data.join("alloc/aa738bdf-87ba-efd0-cb76-ac653799285e/plugin/local");
+    let volume = csi.join(VOLUME);
+    fs::create_dir_all(volume.parent().unwrap()).unwrap();
+    fs::create_dir_all(&local).unwrap();
+    sh("mount --make-shared nomad");
+
+    let (plugin, workload) = (Bundle::new("plugin"), Bundle::new("workload"));
+    let faulty = with_binds("sleep 600", &[(&csi, "/local/csi"), (&local, "/local")]);
+    let config = plugin.configure(&faulty);
+    let workload_config = workload.configure(with_binds("cat /srv/index", &[(&volume, "/srv")]));
+    let publish = format!(
+        "v=/local/csi/{VOLUME}; mkdir -p $v; mount -t tmpfs volume $v; echo hello >$v/index"
+    );
+    let pid = std::process::id().to_string();
+    let host = ["--host", pid.as_str(), "--json"];
+
+    // The plugin reports success, and the workload does not start.
+    let container = plugin.start(runtime).unwrap();
+    container.sh(&publish).unwrap();
+    let complaint = workload.run(runtime).unwrap_err().to_lowercase();
+    assert!(complaint.contains("no such file or directory"), "{complaint}");
+    assert!(complaint.contains(VOLUME), "{complaint}");
+    drop(container);
+
+    assert_eq!(oci("check", workload_config, &host).exits(1).codes(), ["source-missing"]);
+    let check = oci("check", &config, &host).exits(1);
+    assert_eq!(check.codes(), ["mount-covered", "csi-bind-not-bidirectional"]);
+    let finding = &check.json()["findings"][0];
+    assert_eq!(finding["paths"], json!(["/local/csi", "/local"]));
+    assert!(finding["fix"].as_str().unwrap().contains("--bidirectional /local/csi"));
+
+    // With no word of the intent, the harmless failure is not traded for lost data.
+    let unaided = oci("fix", &config, &[]).exits(1);
+    assert_eq!(unaided.stdout, faulty.to_string());
+    assert!(unaided.stderr.contains("--bidirectional /local/csi"), "{unaided:?}");
+
+    let mended = oci("fix", &config, &["--bidirectional", "/local/csi"]).exits(0);
+    assert_eq!(mended.stderr.matches("changed: ").count(), 4, "{mended:?}");
+    plugin.configure(&mended.stdout);
+    assert_eq!(
+        oci("check", &config, &host).exits(0).json(),
+        json!({"findings": [], "unchecked": []})
+    );
+    let again = oci("fix", &config, &["--bidirectional", "/local/csi"]).exits(0);
+    assert_eq!(again.stdout, mended.stdout);
+
+    let container = plugin.start(runtime).unwrap();
+    container.sh(&publish).unwrap();
+    assert_eq!(workload.run(runtime).unwrap(), "hello\n");
+    assert_eq!(mounts_below(&data), [data.as_path(), &volume]);
+    drop(container);
+    assert_eq!(mounts_below(&data), [data.as_path(), &volume]);
+    assert_eq!(workload.run(runtime).unwrap(), "hello\n");
+}
+
+fn stock_configs(runtime: Runtime) {
+    let pid = std::process::id().to_string();
+    for flags in [&["spec"][..], &["spec", "--rootless"]] {
+        let bundle = Bundle::new(flags.concat());
+        assert!(
+            runtime.command().args(flags).current_dir(bundle.path()).status().unwrap().success()
+        );
+        let text = fs::read_to_string(bundle.path().join("config.json")).unwrap();
+        oci("check", save(&text), &[]).exits(0);
+        oci("check", bundle.path(), &["--host", &pid]).exits(0);
+        assert_eq!(oci("fix", bundle.path(), &[]).exits(0).stdout, text);
+        assert_eq!(
+            oci("resources", bundle.path(), &["--json"]).exits(0).json()["files"],
+            json!({})
+        );
+    }
+}
+
+fn a_saved_table_shows_a_private_host() {
+    let config = save(json!({
+        "root": {"path": "rootfs"},
+        "mounts": [{"destination": "/v", "source": "/srv/v", "options": ["rbind", "rshared"]}],
+        "linux": {"rootfsPropagation": "shared"},
+    }));
+    let alone = oci("check", config, &[]).exits(0);
+    assert!(
+        alone.stdout.contains("not checked: whether the host's mounts are shared"),
+        "{alone:?}"
+    );
+    fs::write("shared", "1 0 8:1 / / rw shared:1 - ext4 /dev/sda1 rw\n").unwrap();
+    oci("check", config, &["--host", "shared"]).exits(0);
+    sh("cp shared private; echo '2 1 8:2 / /srv rw - xfs /dev/sda2 rw' >>private");
+    let check = oci("check", config, &["--host", "private", "--json"]).exits(1);
+    assert_eq!(check.codes(), ["host-defeats-propagation"]);
+    assert_eq!(check.json()["findings"][0]["fix"], "mount --make-shared /srv");
+    let fix = oci("fix", config, &["--host", "private"]).exits(1);
+    assert!(fix.stderr.contains("still has faults"), "{fix:?}");
+}
+
+fn bad_input_names_its_place() {
+    for (text, expected) in [
+        ("{\n  \"mounts\": [,]\n}", "line 2 column 14"),
+        (r#"{"mounts": [{"destination": "/a", "options": ["ro", 1]}]}"#, "mounts[0].options[1]"),
+        ("", "not JSON"),
+    ] {
+        for verb in ["check", "fix", "resources"] {
+            let run = oci(verb, save(text), &[]).exits(2);
+            assert!(run.stdout.is_empty() && run.stderr.contains(expected), "{run:?}");
+        }
+    }
+    assert!(oci("check", "/dev/zero", &[]).exits(2).stderr.contains("16 MiB"));
+    let config = save(with_binds("", &[(Path::new("/srv"), "/data")]));
+    let run = oci("fix", config, &["--bidirectional", "/dta"]).exits(2);
+    assert!(run.stdout.is_empty() && run.stderr.contains("the binds are at /data"), "{run:?}");
+}
+
+fn resources_are_files() {
+    let limits = json!({"cpu": {"shares": 1024}, "memory": {"swappiness": 10}});
+    let config = save(json!({"linux": {"resources": limits}}));
+    assert!(oci("resources", config, &[]).exits(2).stderr.contains("memory.swappiness"));
+    for (formula, weight) in [("quadratic", "100"), ("linear", "39")] {
+        let flags = ["--json", "--omit-unsupported", "--shares-formula", formula];
+        let run = oci("resources", config, &flags).exits(1);
+        assert_eq!(run.json()["files"], json!({"cpu.weight": weight}));
+        assert_eq!(run.codes(), ["resource-omitted"]);
+    }
+}
+
+fn a_rootfs_beside_the_config_is_used() {
+    sh("mkdir src");
+    let source = scratch().join("src");
+    let config = save(with_binds("", &[(&source, "/var/run/x"), (&source, "/run")]));
+    oci("check", config, &[]).exits(0);
+    sh("mkdir -p rootfs/var; ln -s /run rootfs/var/run");
+    assert_eq!(oci("check", config, &["--json"]).exits(1).codes(), ["mount-covered"]);
+    assert_eq!(oci("fix", config, &[]).exits(0).json()["mounts"][3]["destination"], "/var/run/x");
+}
+
+/// The variable names a directory of sound configs from other projects.
+fn other_peoples_configs_come_back_unchanged() {
+    let entries = fs::read_dir(env::var_os("NODEKIT_OCI_SAMPLES").unwrap()).unwrap();
+    let mut files: Vec<_> = entries.map(|entry| entry.unwrap().path()).collect();
+    files.retain(|file| file.extension().is_some_and(|extension| extension == "json"));
+    assert!(!files.is_empty());
+    for file in files {
+        assert_eq!(oci("fix", &file, &[]).exits(0).stdout, fs::read_to_string(&file).unwrap());
+    }
 }

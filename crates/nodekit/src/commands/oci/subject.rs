@@ -1,0 +1,100 @@
+//! Gathering a config, and what it is to be checked against.
+
+use std::fs;
+use std::path::{Path, PathBuf};
+
+use anyhow::{Context, ensure};
+use mountns::MountTable;
+use nodekit_types::text::printable;
+use ocispec_helpers::{CgroupDriver, Check, Config, Document, Features, Runtime};
+
+use crate::input;
+
+#[derive(clap::Args)]
+pub struct Subject {
+    /// A config.json, its bundle directory, or - for standard input
+    config: PathBuf,
+    /// Where the runtime starts: a process id, or a saved mountinfo file
+    #[arg(long, value_name = "NS")]
+    host: Option<PathBuf>,
+    /// The container's root filesystem [default: the config's root.path, if it is there]
+    #[arg(long, value_name = "DIR")]
+    rootfs: Option<PathBuf>,
+    /// runc or crun [default: both]
+    #[arg(long)]
+    runtime: Option<Runtime>,
+    /// The runtime's cgroup driver: cgroupfs or systemd
+    #[arg(long, value_name = "DRIVER")]
+    cgroup_driver: Option<CgroupDriver>,
+    /// The saved output of `runc features` or `crun features`
+    #[arg(long, value_name = "FILE")]
+    features: Option<PathBuf>,
+}
+
+/// Everything that a check borrows.
+pub struct Surroundings {
+    check: Check<'static>,
+    table: Option<MountTable>,
+    features: Option<Features>,
+}
+
+/// The config, and the directory that it lies in if it is a file.
+pub fn read_config(path: &Path) -> anyhow::Result<(Document, Option<PathBuf>)> {
+    let path = if path.is_dir() { path.join("config.json") } else { path.to_owned() };
+    let config = Document::parse(&input::read(&path, Document::MAX_BYTES)?)
+        .with_context(|| printable(&path).to_string())?;
+    let file = std::path::absolute(&path).ok().filter(|file| file.is_file());
+    Ok((config, file.and_then(|file| file.parent()?.canonicalize().ok())))
+}
+
+fn read_features(path: &Path) -> anyhow::Result<Features> {
+    Features::parse(&input::read(path, Features::MAX_BYTES)?)
+        .with_context(|| printable(path).to_string())
+}
+
+/// Whether `path` is a directory with something in it. An engine leaves an empty one behind.
+fn is_filled(path: &Path) -> bool {
+    fs::read_dir(path).is_ok_and(|mut entries| entries.next().is_some())
+}
+
+impl Subject {
+    pub fn load(&self) -> anyhow::Result<(Document, Surroundings)> {
+        let (config, bundle) = read_config(&self.config)?;
+        if let Some(rootfs) = &self.rootfs {
+            ensure!(rootfs.is_dir(), "--rootfs {} is not a directory", printable(rootfs));
+        }
+        let named =
+            bundle.as_ref().zip(config.root_path()?).map(|(bundle, root)| bundle.join(root));
+        let rootfs = self.rootfs.clone().or(named.filter(|path| is_filled(path)));
+        let pid = self.host.as_ref().and_then(|host| host.to_str()?.parse::<u32>().ok());
+        let table = match (pid, &self.host) {
+            (Some(pid), _) => Some(MountTable::of_process(pid)?),
+            (None, Some(file)) => Some(
+                MountTable::parse(&input::read(file, MountTable::MAX_BYTES)?)
+                    .with_context(|| printable(file).to_string())?,
+            ),
+            (None, None) => None,
+        };
+        // A saved table may be another machine's. A bundle with its rootfs is taken to be ours.
+        let host_root = match (pid, &self.host) {
+            (Some(pid), _) => Some(PathBuf::from(format!("/proc/{pid}/root/"))),
+            (None, None) if rootfs.is_some() => Some(PathBuf::from("/")),
+            (None, _) => None,
+        };
+        let mut check = Check::new();
+        check = host_root.into_iter().filter(|root| root.is_dir()).fold(check, Check::host_root);
+        check = bundle.into_iter().fold(check, Check::bundle);
+        check = rootfs.into_iter().fold(check, Check::rootfs);
+        check = self.runtime.into_iter().fold(check, Check::runtime);
+        check = self.cgroup_driver.into_iter().fold(check, Check::cgroup_driver);
+        let features = self.features.as_deref().map(read_features).transpose()?;
+        Ok((config, Surroundings { check, table, features }))
+    }
+}
+
+impl Surroundings {
+    pub fn check(&self) -> Check<'_> {
+        let check = self.table.iter().fold(self.check.clone(), Check::host);
+        self.features.iter().fold(check, Check::features)
+    }
+}
