@@ -1,0 +1,76 @@
+//! Serving a plugin's services until it is told to stop.
+
+use std::convert::Infallible;
+use std::fmt;
+
+use tokio_stream::wrappers::UnixListenerStream;
+use tonic::body::Body;
+use tonic::codegen::{Service, http};
+use tonic::server::NamedService;
+use tonic::service::Routes;
+
+use super::work::Workers;
+use super::{Identity, NodeService, socket};
+use crate::{Driver, Endpoint, Error, Result};
+
+/// A plugin's services on its socket.
+pub struct Server {
+    routes: Routes,
+    workers: Option<Workers>,
+}
+
+impl Server {
+    /// A server of the identity service.
+    pub fn new(identity: Identity) -> Self {
+        Self { routes: Routes::new(identity), workers: None }
+    }
+
+    /// Adds the node service.
+    #[must_use]
+    pub fn node<D: Driver>(self, node: NodeService<D>) -> Self {
+        Self { workers: Some(node.workers.clone()), ..self }.service(node)
+    }
+
+    /// Adds another tonic service, such as a controller.
+    ///
+    /// # Panics
+    ///
+    /// If it has one of that name already.
+    #[must_use]
+    pub fn service<S>(self, service: S) -> Self
+    where
+        S: Service<http::Request<Body>, Response = http::Response<Body>, Error = Infallible>,
+        S: NamedService + Clone + Send + Sync + 'static,
+        S::Future: Send + 'static,
+    {
+        Self { routes: self.routes.add_service(service), ..self }
+    }
+
+    /// Serves at `endpoint` until `stop` is ready. It needs a tokio runtime with I/O and time.
+    ///
+    /// The socket has mode 0600. One that a killed plugin left is replaced, and one that is being
+    /// served is refused. On `stop` it takes no new call, lets each that has begun run to its end,
+    /// and removes the socket. It unmounts nothing, and installs no signal handler.
+    pub async fn serve(self, endpoint: &Endpoint, stop: impl Future<Output = ()>) -> Result<()> {
+        let path = endpoint.path().as_path();
+        let failed = |error: std::io::Error| Error::io("serve at", path, error);
+        let owned = path.to_owned();
+        let bound = tokio::task::spawn_blocking(move || socket::bind(&owned)).await;
+        let (listener, _file) = bound.map_err(|error| failed(error.into()))??;
+        let incoming =
+            UnixListenerStream::new(tokio::net::UnixListener::from_std(listener).map_err(failed)?);
+        let served = tonic::transport::Server::builder()
+            .serve_with_incoming_shutdown(self.routes.prepare(), incoming, stop)
+            .await;
+        if let Some(workers) = self.workers {
+            workers.drain().await;
+        }
+        served.map_err(|error| failed(std::io::Error::other(error)))
+    }
+}
+
+impl fmt::Debug for Server {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Server").finish_non_exhaustive()
+    }
+}

@@ -1,0 +1,87 @@
+//! Statistics and expansion: the calls about a volume that is already at a path.
+
+use std::path::{Path, PathBuf};
+use std::time::Instant;
+
+use nodekit_types::text::printable;
+
+use super::{Node, checked, missing};
+use crate::machine::Condition;
+use crate::{Driver, Error, ErrorKind, Expansion, Result, Stats};
+
+impl<D: Driver> Node<D> {
+    /// `NodeGetVolumeStats`: the usage and condition of the volume that is staged or published at
+    /// `volume_path`.
+    ///
+    /// A mount that is dead, that is hung for ten seconds, or that errors have made read-only is
+    /// not an error: it has a [`fault`](Stats::fault).
+    pub fn stats(
+        &self,
+        volume_id: &str,
+        volume_path: impl AsRef<Path>,
+        deadline: Instant,
+    ) -> Result<Stats> {
+        self.call("examine", volume_id, deadline, || {
+            let (path, condition) = self.find(volume_id, volume_path.as_ref(), deadline)?;
+            let stats = match condition {
+                Condition::Sound | Condition::Frozen => self.machine.stats(&path, deadline)?,
+                Condition::Dead(_) | Condition::Hung => Stats::default(),
+            };
+            Ok(Stats { fault: condition.fault(&path), ..stats })
+        })
+    }
+
+    /// `NodeExpandVolume`: has the driver take up the volume's new size, and grows its filesystem
+    /// while it is mounted. For ext4 the kernel asks `CAP_SYS_RESOURCE`.
+    ///
+    /// It gives the device's size. A share or a directory has none.
+    pub fn expand(
+        &self,
+        request: &Expansion,
+        volume_path: impl AsRef<Path>,
+        deadline: Instant,
+    ) -> Result<Option<u64>> {
+        let expand = || {
+            request.check()?;
+            let (path, condition) =
+                self.find(request.volume_id(), volume_path.as_ref(), deadline)?;
+            if let Some(fault) = condition.fault(&path) {
+                return Err(Error::from_finding(ErrorKind::Precondition, fault));
+            }
+            self.driver.expand(request, deadline)?;
+            let Some(size) = self.machine.device_size(&path)? else { return Ok(None) };
+            request.admit(size)?;
+            self.machine.grow(&path, deadline)?;
+            Ok(Some(size))
+        };
+        let result = self.call("expand", request.volume_id(), deadline, expand);
+        result.map_err(|error| error.without(&request.hidden()))
+    }
+
+    /// The volume's mount at `path`. No volume is at a path that is not valid, so CSI has that as
+    /// not found too.
+    fn find(
+        &self,
+        volume_id: &str,
+        path: &Path,
+        deadline: Instant,
+    ) -> Result<(PathBuf, Condition)> {
+        if path.as_os_str().is_empty() {
+            return Err(missing("volume_path"));
+        }
+        let not_there = || {
+            let message = format!("it is neither staged nor published at {}", printable(path));
+            Error::new(ErrorKind::NotFound, message)
+        };
+        let location = self.driver.locate(volume_id, deadline)?;
+        let path = checked("volume_path", path).map_err(|_| not_there())?;
+        let (path, _) = self.mounted(&path)?.ok_or_else(not_there)?;
+        let condition = self.machine.condition(&path, deadline)?;
+        // A dead mount cannot say whose it was.
+        if matches!(condition, Condition::Dead(_)) || self.is_volume(&path, &location)? {
+            Ok((path, condition))
+        } else {
+            Err(not_there())
+        }
+    }
+}

@@ -1,0 +1,36 @@
+//! One call at a time for each volume.
+
+use std::collections::HashSet;
+use std::sync::{Condvar, Mutex, PoisonError};
+use std::time::Instant;
+
+use crate::{Error, ErrorKind, Result};
+
+#[derive(Default)]
+pub(super) struct Locks {
+    held: Mutex<HashSet<String>>,
+    released: Condvar,
+}
+
+pub(super) struct Lock<'a>(&'a Locks, &'a str);
+
+pub(crate) fn pending() -> Error {
+    Error::new(ErrorKind::StillRunning, "an earlier call on the volume is still running")
+}
+
+impl Locks {
+    pub(super) fn take<'a>(&'a self, volume_id: &'a str, deadline: Instant) -> Result<Lock<'a>> {
+        let patience = deadline.saturating_duration_since(Instant::now());
+        let held = self.held.lock().unwrap_or_else(PoisonError::into_inner);
+        let waited = self.released.wait_timeout_while(held, patience, |h| h.contains(volume_id));
+        let (mut held, _) = waited.unwrap_or_else(PoisonError::into_inner);
+        if held.insert(volume_id.to_owned()) { Ok(Lock(self, volume_id)) } else { Err(pending()) }
+    }
+}
+
+impl Drop for Lock<'_> {
+    fn drop(&mut self) {
+        self.0.held.lock().unwrap_or_else(PoisonError::into_inner).remove(self.1);
+        self.0.released.notify_all();
+    }
+}

@@ -1,0 +1,266 @@
+//! The controller service: creating, listing, growing and deleting this node's volumes.
+
+use std::convert::Infallible;
+use std::sync::{Arc, Mutex, PoisonError};
+use std::task::{Context, Poll};
+use std::time::{Duration, Instant};
+
+use csinode::grpc::proto::{CapacityRange, Empty, Topology, VolumeCapability};
+use csinode::grpc::tonic::body::Body;
+use csinode::grpc::tonic::codegen::{Service, http};
+use csinode::grpc::tonic::server::NamedService;
+use csinode::grpc::{Answer, tonic, unary, unimplemented};
+use csinode::{AccessType, Capability, Driver, Error, ErrorKind, FsType, Location, Result};
+use nodekit_types::text::printable;
+
+use crate::messages::*;
+use crate::store::{self, Kind, Store};
+
+/// The topology key whose value is the node's id.
+pub const NODE_KEY: &str = "nodekit-csi/node";
+
+const CREATE_DELETE_VOLUME: i32 = 1;
+const LIST_VOLUMES: i32 = 3;
+const GET_CAPACITY: i32 = 4;
+const EXPAND_VOLUME: i32 = 9;
+const SINGLE_NODE_MULTI_WRITER: i32 = 13;
+
+const MIB: u64 = 1 << 20;
+
+#[derive(Clone)]
+pub struct Controller {
+    store: Store,
+    node_id: String,
+    /// Its calls are short, so they simply take turns.
+    turn: Arc<Mutex<()>>,
+}
+
+fn invalid(message: impl Into<String>) -> Error {
+    Error::new(ErrorKind::InvalidInput, message)
+}
+
+fn require(field: &str, is_there: bool) -> Result<()> {
+    if is_there { Ok(()) } else { Err(invalid(format!("{field} is missing"))) }
+}
+
+fn signed(bytes: u64) -> i64 {
+    bytes.try_into().unwrap_or(i64::MAX)
+}
+
+/// Whole MiB within the range, and at least `least`. With no range, `usual`.
+fn choose_size(range: &CapacityRange, least: u64, usual: u64) -> Result<u64> {
+    let (required, limit) = range.bounds()?;
+    let most = limit.unwrap_or(i64::MAX.unsigned_abs()) / MIB * MIB;
+    let size = required.unwrap_or(usual.min(most)).max(least).next_multiple_of(MIB);
+    if size > most {
+        let message = format!("the volume needs {size} bytes, which is past the limit");
+        return Err(Error::new(ErrorKind::OutOfRange, message));
+    }
+    Ok(size)
+}
+
+fn kind_of(parameters: &Map) -> Result<Kind> {
+    let is_ours = |key: &&String| !key.starts_with("csi.storage.k8s.io/") && *key != "kind";
+    if let Some(key) = parameters.keys().find(is_ours) {
+        return Err(invalid(format!("{key:?} is not a parameter; the only one is \"kind\"")));
+    }
+    match parameters.get("kind").map(|kind| kind.trim().to_ascii_lowercase()).as_deref() {
+        None | Some("image") => Ok(Kind::Image),
+        Some("directory") => Ok(Kind::Directory),
+        Some(other) => Err(invalid(format!("the kind {other:?} is neither image nor directory"))),
+    }
+}
+
+impl Controller {
+    pub fn new(store: Store, node_id: String) -> Self {
+        Self { store, node_id, turn: Arc::default() }
+    }
+
+    /// The smallest volume of this kind that has all these capabilities, if any has.
+    fn least_size(&self, kind: Kind, capabilities: &[VolumeCapability]) -> Result<u64> {
+        let least = |capability: &VolumeCapability| {
+            let capability = Capability::try_from(capability.clone())?;
+            let mode = capability.access_mode();
+            if mode.is_multi_node() {
+                return Err(invalid(format!("a volume lives on one node, so it cannot be {mode}")));
+            }
+            match (kind, capability.access_type()) {
+                (Kind::Directory, AccessType::Block) => Err(invalid("a directory is not a device")),
+                (Kind::Directory, _) | (_, AccessType::Block) => Ok(MIB),
+                _ => match capability.fs_type().map_or(Ok(self.store.fs_type), str::parse) {
+                    Ok(FsType::Xfs) => Ok(300 * MIB),
+                    Ok(FsType::Btrfs) => Ok(128 * MIB),
+                    Ok(_) => Ok(16 * MIB),
+                    Err(error) => Err(invalid(error.to_string())),
+                },
+            }
+        };
+        capabilities.iter().try_fold(MIB, |size, capability| Ok(size.max(least(capability)?)))
+    }
+
+    fn is_here(&self, topology: &Topology) -> bool {
+        topology.segments.get(NODE_KEY).is_none_or(|node| *node == self.node_id)
+    }
+
+    fn describe(&self, volume: store::Volume) -> Option<Volume> {
+        let mut here = Topology::default();
+        here.segments.insert(NODE_KEY.to_owned(), self.node_id.clone());
+        let capacity_bytes = signed(volume.capacity);
+        Some(Volume { capacity_bytes, volume_id: volume.id, accessible_topology: vec![here] })
+    }
+
+    fn create(&self, request: CreateVolumeRequest) -> Result<CreateVolumeResponse> {
+        require("name", !request.name.is_empty())?;
+        require("volume_capabilities", !request.volume_capabilities.is_empty())?;
+        if request.volume_content_source.is_some() {
+            return Err(invalid("this plugin makes neither clones nor snapshots"));
+        }
+        let places = request.accessibility_requirements.unwrap_or_default().requisite;
+        if !places.is_empty() && !places.iter().any(|place| self.is_here(place)) {
+            let message = format!("this controller makes volumes on {} alone", self.node_id);
+            return Err(Error::new(ErrorKind::Exhausted, message));
+        }
+        let (kind, range) =
+            (kind_of(&request.parameters)?, request.capacity_range.unwrap_or_default());
+        let least = self.least_size(kind, &request.volume_capabilities)?;
+        let (size, id) = (choose_size(&range, least, 1024 * MIB)?, store::id_of(&request.name));
+        let (required, limit) = range.bounds()?;
+        let fitting = required.unwrap_or(0).max(least)..=limit.unwrap_or(u64::MAX);
+        let volume = match self.store.find(&id)? {
+            None => self.store.create(&id, kind, size)?,
+            Some(volume) if volume.kind() == kind && fitting.contains(&volume.capacity) => volume,
+            Some(volume) => {
+                let (name, kind, size) = (printable(&request.name), volume.kind(), volume.capacity);
+                let message = format!("{name} exists already: {kind:?}, of {size} bytes");
+                return Err(Error::new(ErrorKind::Conflict, message));
+            }
+        };
+        Ok(CreateVolumeResponse { volume: self.describe(volume) })
+    }
+
+    fn delete(&self, request: DeleteVolumeRequest) -> Result<Empty> {
+        let (id, deadline) = (&request.volume_id, Instant::now() + Duration::from_secs(60));
+        require("volume_id", !id.is_empty())?;
+        if self.store.find(id)?.is_some()
+            && let Location::Attached(source) | Location::Fixed(source) =
+                self.store.locate(id, deadline)?
+        {
+            if let Some(path) = source.mount_points()?.first() {
+                let message = format!("the volume is still mounted at {}", printable(path));
+                return Err(Error::new(ErrorKind::Busy, message));
+            }
+            self.store.detach(id, deadline)?;
+        }
+        self.store.delete(id).map(|()| Empty::default())
+    }
+
+    fn validate(
+        &self,
+        request: ValidateVolumeCapabilitiesRequest,
+    ) -> Result<ValidateVolumeCapabilitiesResponse> {
+        let ValidateVolumeCapabilitiesRequest { volume_id, volume_capabilities } = request;
+        require("volume_id", !volume_id.is_empty())?;
+        require("volume_capabilities", !volume_capabilities.is_empty())?;
+        let volume = self.store.volume(&volume_id)?;
+        let message = match self.least_size(volume.kind(), &volume_capabilities) {
+            Ok(least) if least <= volume.capacity => String::new(),
+            Ok(least) => format!("that takes a volume of {least} bytes"),
+            Err(error) => error.to_string(),
+        };
+        let confirmed = message.is_empty().then_some(Confirmed { volume_capabilities });
+        Ok(ValidateVolumeCapabilitiesResponse { confirmed, message })
+    }
+
+    /// A page's token is the id that it starts from, which need not exist any more.
+    fn list(&self, request: ListVolumesRequest) -> Result<ListVolumesResponse> {
+        let token = request.starting_token;
+        if !token.is_empty() && !store::is_id(&token) {
+            // CSI asks for ABORTED here.
+            return Err(Error::new(
+                ErrorKind::StillRunning,
+                "that token is not one of this plugin's",
+            ));
+        }
+        let most = match usize::try_from(request.max_entries) {
+            Ok(0) => usize::MAX,
+            other => other.map_err(|_| invalid("max_entries is negative"))?,
+        };
+        let mut ids = self.store.ids()?.into_iter().filter(|id| *id >= token);
+        let entry = |id: String| Ok(Entry { volume: self.describe(self.store.volume(&id)?) });
+        let entries = ids.by_ref().take(most).map(entry).collect::<Result<_>>()?;
+        Ok(ListVolumesResponse { entries, next_token: ids.next().unwrap_or_default() })
+    }
+
+    fn capacity(&self, request: GetCapacityRequest) -> Result<GetCapacityResponse> {
+        let is_here = request.accessible_topology.is_none_or(|place| self.is_here(&place));
+        let bytes = if is_here { self.store.available_bytes()? } else { 0 };
+        Ok(GetCapacityResponse { available_capacity: signed(bytes) })
+    }
+
+    fn expand(
+        &self,
+        request: ControllerExpandVolumeRequest,
+    ) -> Result<ControllerExpandVolumeResponse> {
+        require("volume_id", !request.volume_id.is_empty())?;
+        require("capacity_range", request.capacity_range.is_some())?;
+        let volume = self.store.volume(&request.volume_id)?;
+        let range = request.capacity_range.unwrap_or_default();
+        let size = choose_size(&range, volume.capacity, volume.capacity)?;
+        self.store.grow(&volume, size)?;
+        let node_expansion_required = volume.kind() == Kind::Image;
+        Ok(ControllerExpandVolumeResponse { capacity_bytes: signed(size), node_expansion_required })
+    }
+
+    fn capabilities(&self, _: Empty) -> Result<ControllerGetCapabilitiesResponse> {
+        let offered = [
+            CREATE_DELETE_VOLUME,
+            LIST_VOLUMES,
+            GET_CAPACITY,
+            EXPAND_VOLUME,
+            SINGLE_NODE_MULTI_WRITER,
+        ];
+        Ok(ControllerGetCapabilitiesResponse { capabilities: offered.map(Into::into).into() })
+    }
+
+    fn answer<In: prost::Message + Default + 'static, Out: prost::Message + 'static>(
+        &self,
+        request: http::Request<Body>,
+        work: fn(&Self, In) -> Result<Out>,
+    ) -> Answer {
+        let controller = self.clone();
+        unary(request, move |request: tonic::Request<In>| async move {
+            let ended = tokio::task::spawn_blocking(move || {
+                let _turn = controller.turn.lock().unwrap_or_else(PoisonError::into_inner);
+                work(&controller, request.into_inner())
+            });
+            ended.await.map_err(|error| Error::new(ErrorKind::Other, error.to_string()))?
+        })
+    }
+}
+
+impl NamedService for Controller {
+    const NAME: &'static str = "csi.v1.Controller";
+}
+
+impl Service<http::Request<Body>> for Controller {
+    type Response = http::Response<Body>;
+    type Error = Infallible;
+    type Future = Answer;
+
+    fn poll_ready(&mut self, _: &mut Context<'_>) -> Poll<Result<(), Infallible>> {
+        Poll::Ready(Ok(()))
+    }
+
+    fn call(&mut self, request: http::Request<Body>) -> Answer {
+        match request.uri().path().rsplit('/').next().unwrap_or_default() {
+            "CreateVolume" => self.answer(request, Self::create),
+            "DeleteVolume" => self.answer(request, Self::delete),
+            "ValidateVolumeCapabilities" => self.answer(request, Self::validate),
+            "ListVolumes" => self.answer(request, Self::list),
+            "GetCapacity" => self.answer(request, Self::capacity),
+            "ControllerExpandVolume" => self.answer(request, Self::expand),
+            "ControllerGetCapabilities" => self.answer(request, Self::capabilities),
+            _ => unimplemented(),
+        }
+    }
+}

@@ -1,1 +1,0 @@
-//! A CSI plugin built on `csinode`.

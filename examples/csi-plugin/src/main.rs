@@ -1,0 +1,103 @@
+//! A CSI plugin whose volumes are image files on loop devices, or directories.
+
+mod controller;
+mod messages;
+mod node;
+mod store;
+
+use std::fmt::Display;
+use std::io::{self, Write};
+use std::path::PathBuf;
+use std::process::ExitCode;
+
+use clap::Parser;
+use clap::builder::NonEmptyStringValueParser;
+use csinode::grpc::{Identity, NodeService, Server};
+use csinode::{Endpoint, Error, ErrorKind, FsType, Host, Node, Result};
+use tokio::signal::unix::{SignalKind, signal};
+
+use crate::controller::{Controller, NODE_KEY};
+use crate::store::Store;
+
+/// A CSI plugin whose volumes are image files on loop devices, or directories.
+///
+/// It serves the identity, controller and node services until SIGTERM or SIGINT. A volume's
+/// parameter `kind` is `image`, the default, or `directory`.
+#[derive(Parser)]
+#[command(version)]
+struct Arguments {
+    /// The socket to serve, as unix:///csi/csi.sock
+    #[arg(long, env = "CSI_ENDPOINT", value_name = "unix://PATH")]
+    endpoint: Endpoint,
+    /// Where the volumes are kept
+    #[arg(long, value_name = "DIR")]
+    data_dir: PathBuf,
+    /// This node's name
+    #[arg(long, value_name = "ID", value_parser = NonEmptyStringValueParser::new())]
+    node_id: String,
+    /// What an image is formatted with unless a request says: ext3, ext4, xfs or btrfs
+    #[arg(long, value_name = "TYPE", default_value_t)]
+    fs_type: FsType,
+    /// Mount each target from the volume itself, and offer no staging
+    #[arg(long)]
+    no_staging: bool,
+    /// Who must see a published volume: `caller`, `here` for this mount namespace, a process id, or
+    /// the absolute path of a mountinfo file
+    #[arg(long, default_value = "caller", value_parser = host)]
+    host: Host,
+    /// Refuse a publish unless the host is known to see it
+    #[arg(long)]
+    refuse_unknown_reach: bool,
+}
+
+fn host(text: &str) -> Result<Host, &'static str> {
+    match text {
+        "caller" => Ok(Host::Caller),
+        "here" => Ok(Host::Here),
+        _ if text.starts_with('/') => Ok(Host::Table(text.into())),
+        _ => text.parse().map(Host::Process).map_err(|_| "give caller, here, a number or a path"),
+    }
+}
+
+/// In one write, so that lines do not mingle. A log that has gone must not stop the plugin.
+fn log(line: impl Display) {
+    let _ = io::stderr().write_all(format!("{line}\n").as_bytes());
+}
+
+async fn run(arguments: Arguments) -> Result<()> {
+    let listen = |kind| signal(kind).map_err(|e| Error::new(ErrorKind::Other, e.to_string()));
+    let (mut terminate, mut interrupt) =
+        (listen(SignalKind::terminate())?, listen(SignalKind::interrupt())?);
+    let stop = async move {
+        tokio::select! { _ = terminate.recv() => {}, _ = interrupt.recv() => {} }
+    };
+
+    let store = Store::open(&arguments.data_dir, arguments.fs_type)?;
+    let node = Node::new(store.clone())
+        .staging(!arguments.no_staging)
+        .host(arguments.host)
+        .refuse_unknown_reach(arguments.refuse_unknown_reach);
+    node.check(&[]).to_string().lines().for_each(log);
+
+    let identity = Identity::new("nodekit-csi", env!("CARGO_PKG_VERSION"))?;
+    let node = NodeService::new(node, &arguments.node_id)
+        .topology([(NODE_KEY, &arguments.node_id)])
+        .observer(|call| log(call));
+    log(format_args!("serving {}", arguments.endpoint));
+    Server::new(identity.controller(true).topology(true).online_expansion(true))
+        .node(node)
+        .service(Controller::new(store, arguments.node_id))
+        .serve(&arguments.endpoint, stop)
+        .await
+}
+
+#[tokio::main(flavor = "current_thread")]
+async fn main() -> ExitCode {
+    match run(Arguments::parse()).await {
+        Ok(()) => ExitCode::SUCCESS,
+        Err(error) => {
+            log(format_args!("nodekit-csi: {error}"));
+            ExitCode::from(2)
+        }
+    }
+}
