@@ -71,6 +71,13 @@ impl Cause {
         Self { rule, finding, processes: None, controllers: None }
     }
 
+    /// The finding, where breaking the rule does not always lead to failure.
+    pub(crate) fn warning(&self) -> Finding {
+        let warning = Finding::new(Severity::Warning, self.rule.code(), self.finding.message());
+        let warning = self.finding.fix().into_iter().fold(warning, Finding::with_fix);
+        self.finding.paths().fold(warning, Finding::with_path)
+    }
+
     pub(crate) fn at(mut self, path: &Path) -> Self {
         self.finding = self.finding.with_path(path);
         self

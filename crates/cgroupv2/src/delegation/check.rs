@@ -67,13 +67,6 @@ fn record(mut report: Report, error: &Error) -> Report {
     report
 }
 
-/// The same finding, for a cause that does not always lead to failure.
-fn as_warning(finding: &Finding) -> Finding {
-    let mut warning = Finding::new(Severity::Warning, finding.code(), finding.message());
-    warning = finding.fix().into_iter().fold(warning, Finding::with_fix);
-    finding.paths().fold(warning, Finding::with_path)
-}
-
 impl Cgroup {
     /// What would stop the caller from enabling `required` here and making a child, in the same
     /// findings that those calls would fail with. It changes nothing, and needs no privilege.
@@ -117,7 +110,7 @@ impl Cgroup {
 
         let path = printable(self.path());
         match self.systemd_owns() {
-            Verdict::Yes => report.push(as_warning(&systemd_owned(self).finding)),
+            Verdict::Yes => report.push(systemd_owned(self).warning()),
             Verdict::Unknown => {
                 report.push_unchecked(format!(
                     "whether systemd has delegated {path}: it left no mark"
@@ -129,7 +122,7 @@ impl Cgroup {
             && self.enabled().is_ok_and(|enabled| available.without(&enabled).has("cpu"))
             && let Some(cause) = explain::realtime_below(self)
         {
-            report.push(as_warning(&cause.finding));
+            report.push(cause.warning());
         }
         let finding = if available.is_empty() && required.is_empty() {
             let message = format!("{path} has no controller, so its children can have no limits");

@@ -9,3 +9,4 @@ pub mod systemd;
 
 pub use check::check;
 pub use nest::Nest;
+pub(crate) use owner::systemd_owned;

@@ -11,6 +11,7 @@ use rustix::io::Errno;
 use super::owner::systemd_owned;
 use crate::cgroup::child_name;
 use crate::explain::{self, Attempt};
+use crate::life::frozen;
 use crate::{Cgroup, CgroupType, Controllers, Error, ErrorKind, Hierarchy, Result};
 
 /// How [`Cgroup::nest`] prepares a cgroup.
@@ -97,6 +98,10 @@ impl Cgroup {
         may_enable.map_err(|errno| self.failure(Attempt::Enable(&wanted), errno))?;
 
         let (leaf, made) = self.ensure_child(&nest.leaf)?;
+        // The caller would freeze itself by moving in, and never return.
+        if !made.is_changed() && leaf.is_frozen()? && !self.is_frozen()? {
+            return refused(frozen(&leaf));
+        }
         let mut run = Run { cgroup: self, leaf, wanted: wanted.with(&enabled), moved: 0 };
         let Err(error) = run.until(deadline) else { return Ok(Outcome::Changed) };
 

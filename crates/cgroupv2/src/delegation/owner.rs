@@ -41,7 +41,7 @@ impl Cgroup {
     }
 }
 
-pub(super) fn systemd_owned(cgroup: &Cgroup) -> Cause {
+pub(crate) fn systemd_owned(cgroup: &Cgroup) -> Cause {
     let why = format!(
         "systemd manages {}, and may at any time undo what others change there",
         printable(cgroup.path())

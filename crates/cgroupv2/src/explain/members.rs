@@ -141,11 +141,17 @@ pub(super) fn cannot_be_threaded(cgroup: &Cgroup) -> Option<Cause> {
     Some(cause(why.into(), "put the threaded cgroups under a domain cgroup of their own"))
 }
 
-/// The numbered field of `/proc/ID/stat`, counting as proc(5) does.
-fn stat_field(id: u32, field: usize) -> Option<u64> {
-    let stat = fs::read(format!("/proc/{id}/stat")).ok()?;
+// Fields of `/proc/ID/stat`, counted as proc(5) does.
+pub(super) const FLAGS: usize = 9;
+pub(super) const POLICY: usize = 41;
+
+pub(super) fn field_of(stat: &[u8], field: usize) -> Option<u64> {
     let after_name = stat.rsplit(|byte| *byte == b')').next()?;
     str::from_utf8(after_name).ok()?.split_whitespace().nth(field - 3)?.parse().ok()
+}
+
+fn stat_field(id: u32, field: usize) -> Option<u64> {
+    field_of(&fs::read(format!("/proc/{id}/stat")).ok()?, field)
 }
 
 /// The realtime threads that enabling cpu in `cgroup` would put under that controller.
@@ -159,7 +165,7 @@ pub(crate) fn realtime_below(cgroup: &Cgroup) -> Option<Cause> {
 fn realtime(cgroup: &Cgroup, tasks: &[u32]) -> Option<Cause> {
     let policies =
         [libc::SCHED_FIFO, libc::SCHED_RR].map(|policy| Some(policy.unsigned_abs().into()));
-    let found = tasks.iter().copied().filter(|id| policies.contains(&stat_field(*id, 41)));
+    let found = tasks.iter().copied().filter(|id| policies.contains(&stat_field(*id, POLICY)));
     let found = Some(Processes::from_listed(found.collect())).filter(|found| !found.is_empty())?;
     let why = format!(
         "a realtime policy is in use by {found}, and a kernel with realtime group scheduling allows \
@@ -171,7 +177,7 @@ fn realtime(cgroup: &Cgroup, tasks: &[u32]) -> Option<Cause> {
 
 fn refused_as_invalid(cgroup: &Cgroup, id: u32) -> Option<Cause> {
     const PF_KTHREAD: u64 = 0x0020_0000;
-    if stat_field(id, 9)? & PF_KTHREAD != 0 {
+    if stat_field(id, FLAGS)? & PF_KTHREAD != 0 {
         let why = format!("{id} is a kernel thread that must stay where it is");
         return Some(Cause::new(Rule::KernelThread, why, "leave it out"));
     }

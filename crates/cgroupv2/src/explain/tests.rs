@@ -77,3 +77,22 @@ fn every_code_is_its_own() {
     let codes: std::collections::HashSet<_> = Rule::ALL.iter().map(|rule| rule.code()).collect();
     assert_eq!(codes.len(), Rule::ALL.len());
 }
+
+#[test]
+fn a_tasks_policy_is_found_whatever_its_name() {
+    use super::members::{FLAGS, POLICY, field_of};
+    let stat =
+        b"3089 (a) 1 b) R 3084 2966 6736 0 -1 4194560 151 0 0 0 0 0 0 0 -6 0 1 0 390523 3133440 \
+        390 18446744073709551615 94811588911104 94811588930985 140731149486640 0 0 0 0 0 0 0 0 \
+        0 17 1 5 1 0";
+    assert_eq!([FLAGS, POLICY].map(|field| field_of(stat, field)), [Some(4194560), Some(1)]);
+}
+
+#[test]
+fn a_limit_on_the_namespace_root_is_told_from_others() {
+    let (directory, below) = fake(&[]);
+    assert_eq!(below.failure(Write("pids.max", "1"), Errno::PERM).rule(), None);
+    let fd = std::fs::File::open(directory.path()).unwrap().into();
+    let top = crate::Cgroup::trusted(fd, "/".into());
+    assert_eq!(top.failure(Write("pids.max", "1"), Errno::PERM).rule(), Some(Rule::NamespaceRoot));
+}

@@ -15,7 +15,7 @@ pub(super) fn is_asked_to_freeze(cgroup: &Cgroup) -> bool {
 }
 
 /// Names the highest cgroup that keeps this one frozen.
-pub(super) fn frozen(cgroup: &Cgroup) -> Cause {
+pub(crate) fn frozen(cgroup: &Cgroup) -> Cause {
     match cgroup.lineage().filter(is_asked_to_freeze).last() {
         Some(asked) => {
             let why = format!("{} is frozen, and so is all below it", printable(asked.path()));

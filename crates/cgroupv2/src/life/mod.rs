@@ -5,4 +5,5 @@ mod kill;
 mod spawn;
 mod wait;
 
+pub(crate) use freeze::frozen;
 pub(crate) use wait::{State, timeout};

@@ -1,16 +1,17 @@
 //! Planning for a live cgroup, and carrying a plan out.
 
-use nodekit_types::Outcome;
+use nodekit_types::{Outcome, Verdict};
 use rustix::fs::OFlags;
 
 use super::planner::{self, Current};
 use super::undo::inverse;
 use super::{Host, Limits, Plan, Write};
+use crate::delegation::systemd_owned;
 use crate::devices::{Program, Replaced};
 use crate::error::{Cause, quoted};
 use crate::explain::Attempt;
 use crate::stats::page_sizes;
-use crate::{Cgroup, Error, Limit, Result, Rule};
+use crate::{Cgroup, Error, IdSet, Limit, Result, Rule};
 
 impl Cgroup {
     /// Which optional files this cgroup has. Enable its controllers first: where one is off, its
@@ -21,6 +22,16 @@ impl Cgroup {
             .swap(self.has("memory.swap.max") || !self.has("memory.max"))
             .bfq(self.has("io.bfq.weight"))
             .hugetlb_rsvd(sizes.iter().all(|size| self.has(&format!("hugetlb.{size}.rsvd.max")))))
+    }
+
+    /// The CPUs that its processes may run on: `cpuset.cpus.effective`.
+    pub fn effective_cpus(&self) -> Result<IdSet> {
+        self.read("cpuset.cpus.effective")?.parse()
+    }
+
+    /// The memory nodes that its processes may use: `cpuset.mems.effective`.
+    pub fn effective_mems(&self) -> Result<IdSet> {
+        self.read("cpuset.mems.effective")?.parse()
     }
 
     fn current(&self) -> Current {
@@ -49,6 +60,8 @@ impl Cgroup {
 
     /// The writes that would take this cgroup from where it is to `limits`. It changes nothing.
     ///
+    /// Its [findings](Plan::findings) warn if systemd manages the cgroup, and so may reset them.
+    ///
     /// ```no_run
     /// # use cgroupv2::{Bytes, Cgroup, Limits};
     /// # let job = Cgroup::open("/sys/fs/cgroup/job")?;
@@ -63,7 +76,10 @@ impl Cgroup {
             // What is missing then is the controller, which the search for the file will say.
             host = host.bfq(true);
         }
-        let plan = planner::plan(limits, &host, &self.current())?;
+        let mut plan = planner::plan(limits, &host, &self.current())?;
+        if self.systemd_owns() == Verdict::Yes {
+            plan.findings.push(systemd_owned(self).warning());
+        }
         match plan.writes().iter().find(|write| !self.has(write.file())) {
             Some(write) => Err(self.failure(write.attempt(), rustix::io::Errno::NOENT)),
             None => Ok(plan),
@@ -182,8 +198,8 @@ impl Done<'_> {
 #[cfg(test)]
 mod tests {
     use super::*;
+    use crate::Bytes;
     use crate::cgroup::fake;
-    use crate::{Bytes, IdSet};
 
     #[test]
     fn a_plan_starts_from_the_cgroups_own_files() {
@@ -196,6 +212,7 @@ mod tests {
             ("job/cpuset.cpus", "1\n"),
             ("job/memory.max", "max\n"),
         ]);
+        assert_eq!(parent.effective_cpus().unwrap().iter().count(), 8);
         let limits = Limits::new()
             .cpu_quota(Limit::Max)
             .cpuset_cpus(IdSet::new())

@@ -267,3 +267,23 @@ impl AsFd for Watcher {
         self.epoll.as_fd()
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn only_new_kills_are_reported() {
+        let (directory, cgroup) = crate::cgroup::fake(&[("memory.events", "")]);
+        let fd = cgroup.open_at("memory.events", OFlags::RDONLY).unwrap();
+        let (mut watcher, id) = (Watcher::new().unwrap(), WatchId(1));
+        watcher.watches.insert(id, Watch { fd, subject: Subject::OomKills(1), removal: None });
+        let mut events = Vec::new();
+        for (oom, kills) in [(7, 1), (7, 3), (8, 3)] {
+            let text = format!("oom {oom}\noom_kill {kills}\noom_group_kill 9\n");
+            std::fs::write(directory.path().join("memory.events"), text).unwrap();
+            watcher.refresh(id, true, false, &mut events);
+        }
+        assert_eq!(events, [(id, Event::OomKills(2))]);
+    }
+}

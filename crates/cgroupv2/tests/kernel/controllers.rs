@@ -92,14 +92,15 @@ fn burst_and_idle_go_in_an_order_that_works() {
 
 fn a_cpuset_binds_and_can_be_emptied() {
     let job = job();
-    let all: IdSet = job.read("cpuset.cpus.effective").unwrap().parse().unwrap();
+    let all = job.effective_cpus().unwrap();
+    assert!(!job.effective_mems().unwrap().is_empty());
     let first: IdSet = all.iter().take(1).collect();
     job.apply(&Limits::new().cpuset_cpus(first.clone())).unwrap();
     let status = std::fs::read_to_string(format!("/proc/{}/status", occupy(&job))).unwrap();
     assert!(status.contains(&format!("Cpus_allowed_list:\t{first}\n")));
 
     job.apply(&Limits::new().cpuset_cpus(IdSet::new())).unwrap();
-    assert_eq!(job.read("cpuset.cpus.effective").unwrap(), all.to_string());
+    assert_eq!(job.effective_cpus().unwrap(), all);
     let absent = Limits::new().cpuset_cpus([99_999].into_iter().collect());
     assert_eq!(job.apply(&absent).unwrap_err().rule(), Some(Rule::BadValue));
 }

@@ -2,6 +2,7 @@
 
 use std::ffi::CString;
 use std::fs::{self, File};
+use std::io::{Read, Write};
 use std::os::fd::AsRawFd;
 use std::os::unix::process::{CommandExt, ExitStatusExt};
 use std::process::{Command, Stdio};
@@ -20,6 +21,7 @@ pub fn tests() -> Vec<Test> {
         failing_to_join_is_not_a_missing_program: [HUGETLB],
         a_command_with_another_user_joins,
         a_freeze_that_times_out_is_taken_back: [Need::Fuse],
+        a_kill_that_times_out_is_still_running: [Need::Fuse],
         the_fallback_never_signals_process_zero,
         the_fallback_works_without_a_freezer,
         a_deep_tree_takes_few_descriptors,
@@ -100,8 +102,8 @@ fn a_frozen_ancestor_is_named(job: Cgroup) {
     assert_eq!(below.read("cgroup.freeze").unwrap(), "1");
 }
 
-fn a_freeze_that_times_out_is_taken_back() {
-    // A process that waits for a FUSE server can be killed, but not frozen.
+/// A cgroup whose process waits for a FUSE server, and so cannot be frozen, and the server's end.
+fn hung_job() -> (Cgroup, File) {
     let fuse = File::options().read(true).write(true).open("/dev/fuse").unwrap();
     let options = format!("fd={},rootmode=40000,user_id=0,group_id=0", fuse.as_raw_fd());
     fs::create_dir("hung").unwrap();
@@ -118,7 +120,31 @@ fn a_freeze_that_times_out_is_taken_back() {
     wait_until("it hangs", || {
         fs::read_to_string(format!("/proc/{pid}/stat")).unwrap().contains(") D ")
     });
+    (job, fuse)
+}
 
+fn a_kill_that_times_out_is_still_running() {
+    let (job, mut fuse) = hung_job();
+    // Once the server has taken a request, not even SIGKILL ends the wait for its answer.
+    let mut request = vec![0; 1 << 20];
+    assert!(fuse.read(&mut request).unwrap() > 16);
+    let [length, error, major, minor] = [40u32, 0, 7, 22].map(u32::to_ne_bytes);
+    let greeting = [&length, &error, &request[8..16], &major, &minor, &[0; 16]].concat();
+    fuse.write_all(&greeting).unwrap();
+    assert!(fuse.read(&mut request).unwrap() > 16);
+
+    let stuck = job.processes().unwrap();
+    for job in [job.clone(), job.clone().api(Api::Classic)] {
+        let error = job.kill(after(0.2)).unwrap_err();
+        assert_eq!((error.kind(), error.processes()), (ErrorKind::StillRunning, Some(&stuck)));
+        assert_eq!(job.read("cgroup.freeze").unwrap(), "0");
+    }
+    drop(fuse);
+    job.wait_empty(soon()).unwrap();
+}
+
+fn a_freeze_that_times_out_is_taken_back() {
+    let (job, _fuse) = hung_job();
     assert_eq!(job.freeze(after(0.1)).unwrap_err().kind(), ErrorKind::TimedOut);
     assert_eq!(job.read("cgroup.freeze").unwrap(), "0");
     job.clone().api(Api::Classic).kill(soon()).unwrap();

@@ -19,6 +19,8 @@ pub fn tests() -> Vec<Test> {
         it_outruns_processes_that_fork_and_join: [HUGETLB],
         several_can_nest_at_once: [HUGETLB],
         giving_up_counts_the_invisible: [HUGETLB, Need::PidNamespace],
+        giving_up_names_those_that_are_left: [HUGETLB],
+        a_frozen_leaf_is_refused,
         a_missing_controller_changes_nothing: [HUGETLB],
         with_no_controller_it_still_empties,
         a_threaded_child_is_not_an_accident,
@@ -118,6 +120,34 @@ fn giving_up_counts_the_invisible() {
     assert!(root.enabled().unwrap().is_empty());
 }
 
+fn giving_up_names_those_that_are_left() {
+    let root = nested();
+    let pids: Vec<_> = (0..50).map(|_| occupy(&root.child("init").unwrap())).collect();
+    let (busy, first) = (root.child("busy").unwrap(), *pids.iter().min().unwrap());
+    // With one try, it loses if the first process is back before the last has been moved.
+    testkit::wait_until("it loses the race", || {
+        busy.disable(busy.enabled().unwrap()).unwrap();
+        pids.iter().for_each(|pid| busy.add_process(*pid).unwrap());
+        let nested = thread::scope(|scope| {
+            let nesting = scope.spawn(|| busy.nest(&Nest::new("init"), testkit::after(0.0)));
+            while !nesting.is_finished() && busy.add_process(first).is_ok() {}
+            nesting.join().unwrap()
+        });
+        nested.is_err() && {
+            let error = refused(nested, Rule::HasProcesses, None);
+            assert_eq!(error.kind(), ErrorKind::TimedOut);
+            assert_eq!(error.processes().unwrap().pids(), [first]);
+            says(&error, &format!("holds 1 process ({first})"));
+            true
+        }
+    });
+}
+
+fn a_frozen_leaf_is_refused() {
+    root().child("init").unwrap().freeze(soon()).unwrap();
+    refused(root().nest(&Nest::new("init"), soon()), Rule::Frozen, None);
+}
+
 fn a_missing_controller_changes_nothing() {
     let job = root().child("job").unwrap();
     let pid = occupy(&job);
@@ -164,6 +194,9 @@ fn it_keeps_off_what_systemd_owns() {
 
     refused(root.nest(&Nest::new("init"), soon()), Rule::SystemdOwned, None);
     assert!(cgroupv2::check([]).find("cgroup-systemd-owned").is_some());
+    let gpu = Limits::new().devices(cgroupv2::DeviceRules::standard());
+    assert_eq!(plain.plan(&gpu).unwrap().findings()[0].code(), "cgroup-systemd-owned");
+    assert!(delegated.plan(&gpu).unwrap().findings().is_empty());
     root.nest(&Nest::new("init").ignore_systemd(true), soon()).unwrap();
 
     delegated.add_process(me()).unwrap();
