@@ -12,6 +12,7 @@
 //! ```
 
 mod cgroup;
+mod fuse;
 mod namespace;
 mod need;
 mod runner;
@@ -22,6 +23,7 @@ mod sys;
 mod util;
 
 pub use fastrand::Rng;
+pub use fuse::{Bindfs, DeafFuse};
 pub use namespace::Namespace;
 pub use need::Need;
 pub use runner::{Test, main};

@@ -1,6 +1,7 @@
 //! Further mount namespaces inside a test.
 
 use std::fs::File;
+use std::io::{Read, Write};
 use std::os::fd::AsFd;
 use std::process::{Child, Command, Stdio};
 
@@ -20,9 +21,13 @@ impl Namespace {
     /// Makes the copy.
     pub fn copy() -> Self {
         let mut command = Command::new("cat");
-        command.stdin(Stdio::piped()).stdout(Stdio::null()).current_dir("/");
+        command.stdin(Stdio::piped()).stdout(Stdio::piped()).current_dir("/");
         sys::unshare_before_exec(&mut command, UnshareFlags::NEWNS);
-        Self { holder: command.spawn().expect("start a namespace's holder") }
+        let mut holder = command.spawn().expect("start a namespace's holder");
+        // Once it echoes it has loaded, and the test may take its files away.
+        let (input, output) = holder.stdin.as_mut().zip(holder.stdout.take()).unwrap();
+        input.write_all(b".").and_then(|()| { output }.read_exact(&mut [0])).unwrap();
+        Self { holder }
     }
 
     /// The process that holds it.

@@ -31,6 +31,8 @@ pub enum Need {
     Fuse,
     /// The filesystem's name: the kernel has it.
     Filesystem(&'static str),
+    /// The call's name, with its number: the kernel has it.
+    Syscall(&'static str, u32),
     /// The program's name: it is on `PATH`.
     Program(&'static str),
     /// The variable's name: it is set in the environment.
@@ -52,6 +54,7 @@ impl Need {
             Self::Fuse => "fuse",
             Self::Controller(name)
             | Self::Filesystem(name)
+            | Self::Syscall(name, _)
             | Self::Program(name)
             | Self::Env(name)
             | Self::Probe(name, _) => name,
@@ -99,6 +102,9 @@ impl Need {
             Self::Filesystem(name) => {
                 let list = fs::read_to_string("/proc/filesystems").unwrap_or_default();
                 unless(list.split_whitespace().any(|word| word == name), "not in this kernel")
+            }
+            Self::Syscall(_, number) => {
+                unless(crate::sys::has_syscall(number), "not in this kernel")
             }
             Self::Program(name) => {
                 let path = env::var_os("PATH").unwrap_or_default();

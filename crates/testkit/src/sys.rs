@@ -32,3 +32,11 @@ pub(crate) fn bring_loopback_up() -> io::Result<()> {
         _ => Err(io::Error::last_os_error()),
     }
 }
+
+/// For a call that checks its flags first, as all of the newer mount calls do.
+pub(crate) fn has_syscall(number: u32) -> bool {
+    let bad: libc::c_long = -1;
+    // SAFETY: no flag word and no pointer is valid, so the call does nothing.
+    unsafe { libc::syscall(number as libc::c_long, bad, bad, bad, bad, bad) };
+    io::Error::last_os_error().raw_os_error() != Some(libc::ENOSYS)
+}
