@@ -128,6 +128,10 @@ impl FlagChange {
         self == Self::new()
     }
 
+    pub(crate) fn is_word(word: &[u8]) -> bool {
+        Self::new().with_word(word).is_some()
+    }
+
     /// Adds an option word such as `nosuid`, if it is one that names a flag.
     pub(crate) fn with_word(self, word: &[u8]) -> Option<Self> {
         let leave = |mode, to| if self.atime == Some(mode) { self.atime(to) } else { self };

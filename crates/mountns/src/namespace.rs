@@ -71,22 +71,28 @@ struct Handles {
 }
 
 impl Namespace {
+    /// Opens that of the calling thread.
+    pub fn current() -> Result<Self> {
+        Self::open("thread-self").map_err(|error| error.during("open this mount namespace"))
+    }
+
     /// Opens that of a process or a thread. It takes the same user, or `CAP_SYS_PTRACE`.
     pub fn of_process(pid: u32) -> Result<Self> {
-        let open = || {
-            // Both through one directory, so that both are of one process.
-            let process = procfs::open_with(&pid.to_string(), OFlags::PATH)?;
-            let open = |name, flags| {
-                rustix::fs::openat(&process, name, flags | OFlags::CLOEXEC, Mode::empty())
-                    .map_err(Error::os)
-            };
-            let (namespace, root) = (open("ns/mnt", OFlags::RDONLY)?, open("root", OFlags::PATH)?);
-            let id = NamespaceId(rustix::fs::fstat(&namespace).map_err(Error::os)?.st_ino);
-            Ok(Self(Arc::new(Handles { id, namespace, root })))
-        };
-        open().map_err(|error| {
+        Self::open(&pid.to_string()).map_err(|error| {
             procfs::of(pid, error).during(format_args!("open the mount namespace of process {pid}"))
         })
+    }
+
+    fn open(process: &str) -> Result<Self> {
+        // Both through one directory, so that both are of one process.
+        let process = procfs::open_with(process, OFlags::PATH)?;
+        let open = |name, flags| {
+            rustix::fs::openat(&process, name, flags | OFlags::CLOEXEC, Mode::empty())
+                .map_err(Error::os)
+        };
+        let (namespace, root) = (open("ns/mnt", OFlags::RDONLY)?, open("root", OFlags::PATH)?);
+        let id = NamespaceId(rustix::fs::fstat(&namespace).map_err(Error::os)?.st_ino);
+        Ok(Self(Arc::new(Handles { id, namespace, root })))
     }
 
     /// Lists the mount namespaces that have a process in them, each once.

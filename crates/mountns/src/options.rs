@@ -216,8 +216,8 @@ impl Options {
         self.items.iter().filter(|item| !item.raw.is_empty())
     }
 
-    pub(crate) fn without_flags(&self) -> Self {
-        let items = self.items().filter(|item| FlagChange::new().with_word(&item.raw).is_none());
+    pub(crate) fn without(&self, is_dropped: impl Fn(&[u8]) -> bool) -> Self {
+        let items = self.items().filter(|item| !is_dropped(&item.raw));
         Self { items: items.cloned().collect(), sensitive: self.sensitive }
     }
 

@@ -14,11 +14,13 @@ use crate::sys::Statmount;
 use crate::table::DELETED;
 use crate::target::{Resolve, Spot};
 use crate::{
-    Api, Atime, Device, Error, ErrorKind, Flags, Mount, MountId, MountTable, PropagationState,
-    Result, Target, bytes, node, procfs, refusal,
+    Api, Atime, Device, Error, ErrorKind, Flags, Mount, MountId, MountTable, Options,
+    PropagationState, Result, Target, bytes, node, procfs, refusal,
 };
 
 const UNIQUE_ID: StatxFlags = StatxFlags::from_bits_retain(raw::STATX_MNT_ID_UNIQUE);
+/// A kernel that has statmount's list of supported fields also has subtypes, sources and options.
+const FIELD_LIST: u32 = raw::STATMOUNT_SUPPORTED_MASK;
 
 /// Whether something is mounted at `target`, a bind within one filesystem included.
 ///
@@ -47,7 +49,7 @@ pub fn is_mount_point(target: impl Into<Target>) -> Result<bool> {
 /// assert_eq!((proc.fs_type(), proc.is_mount_point()), ("proc".as_ref(), false));
 /// # Ok::<(), mountns::Error>(())
 /// ```
-#[derive(Clone, Debug, PartialEq, Eq)]
+#[derive(Clone, Debug)]
 pub struct MountStatus {
     is_mount_point: bool,
     id: MountId,
@@ -59,6 +61,8 @@ pub struct MountStatus {
     pub(crate) attributes: Attributes,
     fs_read_only: bool,
     propagation: PropagationState,
+    /// What statmount knows it by.
+    unique_id: Option<u64>,
 }
 
 impl MountStatus {
@@ -117,6 +121,7 @@ impl MountStatus {
             attributes: mount.attributes(),
             fs_read_only: mount.raw_fs_options().split(|b| *b == b',').next() == Some(b"ro"),
             propagation: mount.propagation(),
+            unique_id: None,
         }
     }
 
@@ -146,6 +151,7 @@ impl MountStatus {
             fs_type: OsString::from_vec(fs_type),
             attributes: Attributes::from_statmount(fixed.mnt_attr),
             fs_read_only: fixed.sb_flags & raw::MS_RDONLY != 0,
+            unique_id: Some(stat.stx_mnt_id),
             propagation: PropagationState {
                 shared: fixed.mnt_peer_group as u32,
                 master: fixed.mnt_master as u32,
@@ -209,10 +215,49 @@ impl MountStatus {
         self.attributes.id_mapped
     }
 
-    /// Whether the filesystem itself is read-only, as it becomes after errors, whatever the
-    /// mount's flags say.
+    /// Whether the filesystem itself is read-only, whatever the mount's flags say. Most become so
+    /// after errors; from Linux 6.15, ext4 shows `emergency_ro` in its options instead.
     pub fn is_fs_read_only(&self) -> bool {
         self.fs_read_only
+    }
+
+    /// As [`Mount::source`]. This asks the kernel again, and before Linux 6.15 reads the table, so
+    /// call it in the mount's own namespace.
+    pub fn source(&self) -> Result<OsString> {
+        self.text(
+            raw::STATMOUNT_SB_SOURCE,
+            |fixed| fixed.sb_source,
+            |mount| bytes::of(mount.source()),
+        )
+        .map(OsString::from_vec)
+    }
+
+    /// The options of its filesystem, without those that every filesystem has, such as `rw` and
+    /// `sync`. It costs what [`source`](Self::source) does.
+    pub fn fs_options(&self) -> Result<Options> {
+        let text = self.text(
+            raw::STATMOUNT_MNT_OPTS,
+            |fixed| fixed.mnt_opts,
+            |mount| mount.raw_fs_options(),
+        )?;
+        let common = ["ro", "rw", "sync", "dirsync", "mand", "lazytime"].map(str::as_bytes);
+        Ok(Options::from_kernel(&text).without(|word| common.contains(&word)))
+    }
+
+    fn text(
+        &self,
+        field: u32,
+        offset: fn(&raw::statmount) -> u32,
+        listed: fn(Mount<'_>) -> &[u8],
+    ) -> Result<Vec<u8>> {
+        // An empty string is left out, just as one that the kernel does not know.
+        let answer = self.unique_id.and_then(|id| Statmount::of(id, field | FIELD_LIST).ok());
+        if let Some(answer) = answer.filter(|answer| answer.has(FIELD_LIST)) {
+            return Ok(answer.string(field, offset(&answer.fixed)).unwrap_or_default().to_vec());
+        }
+        let table = MountTable::current()?;
+        let mount = table.get(self.id).filter(|mount| mount.device() == self.device);
+        Ok(listed(mount.ok_or_else(|| refusal::foreign(&self.mount_point))?).to_vec())
     }
 
     /// As [`Mount::propagation`].
@@ -230,30 +275,12 @@ fn statmount(stat: &Statx, mask: u32) -> Option<Statmount> {
     unique.then(|| Statmount::of(stat.stx_mnt_id, mask).ok())?
 }
 
-/// The list of supported fields came after subtypes, sources and options.
 fn knows_subtypes(stat: &Statx) -> bool {
-    const LIST: u32 = raw::STATMOUNT_SUPPORTED_MASK;
-    statmount(stat, LIST).is_some_and(|answer| answer.has(LIST))
+    statmount(stat, FIELD_LIST).is_some_and(|answer| answer.has(FIELD_LIST))
 }
 
 /// The row of `table` for the mount of an open file.
 pub(crate) fn listed_mount<'t>(table: &'t MountTable, fd: BorrowedFd<'_>) -> Result<Mount<'t>> {
     let foreign = || refusal::foreign(&procfs::path_of(fd).unwrap_or_default());
     table.get(procfs::mount_of(fd)?).ok_or_else(foreign)
-}
-
-/// The source and the filesystem options of the mount of an open file, as mountinfo has them.
-pub(crate) fn source_and_options(fd: BorrowedFd<'_>) -> Result<(Vec<u8>, Vec<u8>)> {
-    const WANTED: u32 =
-        raw::STATMOUNT_SB_SOURCE | raw::STATMOUNT_MNT_OPTS | raw::STATMOUNT_SUPPORTED_MASK;
-    if let Some(answer) = stat_for_id(fd).and_then(|stat| statmount(&stat, WANTED))
-        && answer.has(raw::STATMOUNT_SUPPORTED_MASK)
-    {
-        let string = |field, offset| answer.string(field, offset).unwrap_or_default().to_vec();
-        let source = string(raw::STATMOUNT_SB_SOURCE, answer.fixed.sb_source);
-        return Ok((source, string(raw::STATMOUNT_MNT_OPTS, answer.fixed.mnt_opts)));
-    }
-    let table = MountTable::current()?;
-    let mount = listed_mount(&table, fd)?;
-    Ok((bytes::of(mount.source()).to_vec(), mount.raw_fs_options().to_vec()))
 }

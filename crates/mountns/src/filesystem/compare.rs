@@ -2,7 +2,7 @@
 
 use std::ffi::OsStr;
 use std::os::fd::AsFd;
-use std::os::unix::ffi::OsStrExt;
+use std::os::unix::ffi::{OsStrExt, OsStringExt};
 use std::path::PathBuf;
 
 use nodekit_types::text::printable;
@@ -10,7 +10,7 @@ use rustix::io::Errno;
 
 use super::Filesystem;
 use crate::attach::Site;
-use crate::{Api, Error, ErrorKind, Flags, MountStatus, Options, Result, bytes, mask, status};
+use crate::{Api, Error, ErrorKind, Flags, MountStatus, Options, Result, bytes, mask};
 
 pub(crate) struct Found {
     status: MountStatus,
@@ -22,9 +22,9 @@ pub(crate) struct Found {
 impl Found {
     pub(super) fn at(site: &Site) -> Result<Self> {
         let status = MountStatus::of_fd(site.fd.as_fd(), Api::Auto)?;
-        let (source, options) = status::source_and_options(site.fd.as_fd())?;
+        let (source, options) = (status.source()?.into_vec(), status.fs_options()?);
         let fd = site.fd.try_clone().map_err(Error::io)?;
-        Ok(Self { status, source, options: Options::from_kernel(&options), fd })
+        Ok(Self { status, source, options, fd })
     }
 
     pub(super) fn check_alive(&self) -> Result<()> {
@@ -104,7 +104,7 @@ impl Filesystem {
         if has.attributes != wanted {
             return Some(format!("holds that filesystem as {}, not {wanted}", has.attributes));
         }
-        if has.is_fs_read_only()
+        if (has.is_fs_read_only() || found.options.contains("emergency_ro"))
             && !wanted.flags.contains(Flags::READ_ONLY)
             && self.block_source().is_some()
             && !matches!(wanted_type, b"squashfs" | b"erofs" | b"iso9660")

@@ -16,7 +16,7 @@ use rustix::process::{Pid, Signal};
 
 use super::Filesystem;
 use crate::attach::{Ready, Site, Stage};
-use crate::{Api, Error, ErrorKind, MountStatus, Options, Result, wait};
+use crate::{Api, Error, ErrorKind, FlagChange, MountStatus, Options, Result, wait};
 
 /// Whether a program mounts a [`Filesystem`], as NFS, CIFS and FUSE need.
 ///
@@ -100,7 +100,7 @@ impl Program {
             return Err(self.failed(ErrorKind::InvalidInput, "invalid-input", how));
         }
         let words = Options::parse(filesystem.stated_flags().words())?;
-        let options = filesystem.options.without_flags().then(words);
+        let options = filesystem.options.without(FlagChange::is_word).then(words);
         if let Some(name) = options.quoted_comma() {
             let how = format!("would split the value of {} at its comma", printable(name));
             return Err(self.failed(ErrorKind::InvalidInput, "invalid-input", how));

@@ -43,7 +43,7 @@ fn is_for_the_kernel(item: &&Item) -> bool {
         b"loud",
     ];
     let name = item.name();
-    FlagChange::new().with_word(&item.raw).is_none()
+    !FlagChange::is_word(&item.raw)
         && !FSTAB_WORDS.contains(&item.raw.as_slice())
         && !name.starts_with(b"x-")
         && name != b"comment"
