@@ -22,10 +22,21 @@ struct Cli {
 }
 
 const AFTER_HELP: &str = "\
+Examples:
+  sudo nodekit doctor
+  nodekit reach /local/csi/volume --from 4242 --to 1
+  nodekit oci check config.json
+
 Exit status: 0 all is well; 1 a warning, an error finding or a \"no\"; 2 bad input or a failed operation.";
 
 #[derive(Subcommand)]
 enum Command {
+    Doctor(commands::doctor::Command),
+    Mounts(commands::mounts::Command),
+    Reach(commands::reach::Command),
+    Bind(commands::mounting::Bind),
+    Unmount(commands::mounting::Unmount),
+    Health(commands::mounting::Health),
     /// Check, prepare and read cgroup v2
     #[command(subcommand)]
     Cgroup(commands::cgroup::Command),
@@ -45,6 +56,12 @@ enum Command {
 
 fn run(command: Command, out: &mut Output) -> anyhow::Result<Status> {
     match command {
+        Command::Doctor(command) => command.run(out),
+        Command::Mounts(command) => command.run(out),
+        Command::Reach(command) => command.run(out),
+        Command::Bind(command) => command.run(out),
+        Command::Unmount(command) => command.run(out),
+        Command::Health(command) => command.run(out),
         Command::Cgroup(command) => command.run(out),
         Command::Oci(command) => command.run(out),
         Command::Csi(command) => command.run(out),

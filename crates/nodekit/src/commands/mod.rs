@@ -2,4 +2,8 @@
 
 pub mod cgroup;
 pub mod csi;
+pub mod doctor;
+pub mod mounting;
+pub mod mounts;
 pub mod oci;
+pub mod reach;

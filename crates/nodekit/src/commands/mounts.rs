@@ -1,0 +1,105 @@
+//! `nodekit mounts`.
+
+use std::fmt::Write;
+
+use anstyle::{AnsiColor, Style};
+use csipath::{Reading, Role};
+use mountns::{Flags, Mount, MountTable};
+use nodekit_types::text::printable;
+
+use crate::input::TableSource;
+use crate::output::{Output, Status};
+
+/// Deeper mounts are not indented further, so that a stack of thousands prints in linear time.
+const DEEPEST_INDENT: usize = 24;
+
+/// Show a mount table as a tree, with its propagation
+#[derive(clap::Args)]
+#[command(
+    after_help = "Examples:\n  nodekit mounts\n  nodekit mounts 4242\n  nodekit mounts bug-report.mountinfo"
+)]
+pub struct Command {
+    /// A process id, or a saved mountinfo file (- for standard input) [default: this process]
+    #[arg(value_name = "NS")]
+    namespace: Option<TableSource>,
+}
+
+#[derive(serde::Serialize)]
+struct Row<'t> {
+    #[serde(flatten)]
+    mount: Mount<'t>,
+    csi: Option<Reading>,
+}
+
+/// What the mount point says of a CSI volume. kubelet's subPath binds look the same for any volume.
+fn csi_volume(mount: Mount<'_>) -> Option<Reading> {
+    let is_volume = |reading: &Reading| {
+        matches!(reading.role(), Role::Staging | Role::Target | Role::DeviceMap)
+    };
+    csipath::parse(mount.mount_point()).into_iter().find(is_volume)
+}
+
+impl Command {
+    pub fn run(self, out: &mut Output) -> anyhow::Result<Status> {
+        let table =
+            self.namespace.map_or_else(|| Ok(MountTable::current()?), |source| source.read())?;
+        if out.is_json() {
+            out.json(
+                &table
+                    .iter()
+                    .map(|mount| Row { mount, csi: csi_volume(mount) })
+                    .collect::<Vec<_>>(),
+            );
+        } else {
+            print_tree(&table, out)?;
+        }
+        Ok(Status::Well)
+    }
+}
+
+fn print_tree(table: &MountTable, out: &mut Output) -> std::fmt::Result {
+    // From the root down to the last mount printed: each one, and how many children it has left.
+    let mut branch: Vec<(Mount<'_>, usize)> = Vec::new();
+    let mut line = String::new();
+    for mount in table.roots().flat_map(Mount::subtree) {
+        while branch.pop_if(|(above, _)| Some(*above) != mount.parent()).is_some() {}
+        line.clear();
+        if let Some(((_, left), above)) = branch.split_last_mut() {
+            *left -= 1;
+            let rails = above.iter().take(DEEPEST_INDENT);
+            line.extend(rails.map(|(_, left)| if *left > 0 { "│ " } else { "  " }));
+            line.push_str(if *left > 0 { "├─" } else { "└─" });
+        }
+        describe(mount, &mut line, out)?;
+        line.push('\n');
+        out.raw(line.as_bytes());
+        branch.push((mount, mount.children().count()));
+    }
+    Ok(())
+}
+
+fn describe(mount: Mount<'_>, line: &mut String, out: &Output) -> std::fmt::Result {
+    let state = mount.propagation();
+    let style = out.style(match (state.is_shared(), state.is_slave()) {
+        (_, true) => AnsiColor::Yellow.on_default(),
+        (true, _) => AnsiColor::Green.on_default(),
+        _ => Style::new().dimmed(),
+    });
+    let (point, fs_type) = (printable(mount.mount_point()), printable(mount.fs_type()));
+    write!(line, "{point}  {style}{state}{style:#}  {fs_type} {}", printable(mount.source()))?;
+    if mount.root().as_os_str() != "/" {
+        write!(line, "[{}]", printable(mount.root()))?;
+    }
+    if mount.flags().contains(Flags::READ_ONLY) {
+        line.push_str("  ro");
+    }
+    if let Some(cover) = mount.covered_by() {
+        let style = out.style(AnsiColor::Red.on_default());
+        write!(line, "  {style}covered by {}{style:#}", printable(cover.mount_point()))?;
+    }
+    if let Some(volume) = csi_volume(mount) {
+        let style = out.style(AnsiColor::Cyan.on_default());
+        write!(line, "  {style}({}){style:#}", printable(&volume.to_string()))?;
+    }
+    Ok(())
+}

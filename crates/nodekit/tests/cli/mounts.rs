@@ -1,0 +1,195 @@
+//! `nodekit mounts`, `reach`, `bind`, `unmount` and `health`.
+
+use std::process::{Command, Stdio};
+
+use serde_json::json;
+use testkit::{Bindfs, DeafFuse, Namespace, Need, scratch, sh, tmpfs};
+
+use crate::run::{NODEKIT, nodekit};
+
+const MOVE_MOUNT: Need = Need::Syscall("mount_setattr", libc::SYS_mount_setattr as u32);
+
+pub fn tests() -> Vec<testkit::Test> {
+    testkit::tests![
+        mounts_prints_a_tree_and_json,
+        mounts_keeps_odd_bytes_off_the_terminal,
+        bad_tables_are_named,
+        reach_answers_for_processes_and_files,
+        bind_and_unmount_converge,
+        racing_processes_make_one_mount,
+        bind_goes_into_a_container: [MOVE_MOUNT],
+        dead_and_hung_mounts_are_told_and_removed: [Need::Fuse, Need::Program("bindfs")],
+    ]
+}
+
+const TABLE: &str = "\
+20 1 8:1 / / rw shared:1 - ext4 /dev/sda1 rw
+21 20 8:1 /csi /local/csi rw shared:7 master:1 - ext4 /dev/sda1 rw
+23 20 8:1 /task /local ro - ext4 /dev/sda1 rw
+22 21 0:40 / /local/csi/v rw - tmpfs  rw
+24 20 0:41 / /k/pods/6d1f0c52/volumes/kubernetes.io~csi/pvc-1/mount rw - cifs //h/s rw,password=hunter2
+";
+
+fn mounts_prints_a_tree_and_json() {
+    std::fs::write("table", format!("\u{feff}{}", TABLE.replace('\n', "\r\n\r\n  "))).unwrap();
+    let tree = nodekit(["mounts", "table"]).exits(0).stdout;
+    let lines: Vec<_> = tree.lines().collect();
+    let expected = [
+        "/  shared:1  ext4 /dev/sda1",
+        "├─/local/csi  shared:7 master:1  ext4 /dev/sda1[/csi]  covered by /local",
+        "│ └─/local/csi/v  private  tmpfs   covered by /local",
+        "├─/local  private  ext4 /dev/sda1[/task]  ro",
+    ];
+    assert_eq!(lines[..4], expected);
+    assert!(
+        lines[4].starts_with("└─/k/pods") && lines[4].ends_with("volume pvc-1, pod 6d1f0c52)"),
+        "{tree}"
+    );
+
+    let run = nodekit(["mounts", "table", "--json"]).exits(0);
+    let json = run.json();
+    let fields = ["id", "parent", "root", "mount_point", "fs_type", "source", "shared", "master"];
+    let row = |row: usize| json!(fields.map(|field| json[row].get(field).unwrap()));
+    assert_eq!(row(1), json!([21, 20, "/csi", "/local/csi", "ext4", "/dev/sda1", 7, 1]));
+    assert_eq!(row(3), json!([22, 21, "/", "/local/csi/v", "tmpfs", "", null, null]));
+    assert_eq!(json[4]["csi"]["volume"], "pvc-1");
+    assert!(!run.stdout.contains("hunter2") && !tree.contains("hunter2"));
+    assert_eq!(sh(&format!("{NODEKIT} mounts - <table")), tree);
+}
+
+fn mounts_keeps_odd_bytes_off_the_terminal() {
+    std::fs::write("table", b"1 0 0:1 / /\xff\x1b[2J\\012 rw - t s\x07 rw\n").unwrap();
+    assert_eq!(nodekit(["mounts", "table"]).stdout, "/\\xff\\x1b[2J\\x0a  private  t s\\x07\n");
+    let json = nodekit(["mounts", "table", "--json"]).json();
+    assert_eq!(json[0]["mount_point"], "/\u{fffd}\x1b[2J\n");
+    assert_eq!(json[0]["mount_point_bytes"], json!(b"/\xff\x1b[2J\n"));
+}
+
+fn bad_tables_are_named() {
+    std::fs::write("table", format!("{TABLE}oops\n")).unwrap();
+    let cases = [
+        ("table", "table: line 6 "),
+        ("absent", "No such file"),
+        ("4194999", "no process 4194999"),
+        ("/dev/zero", "256 MiB"),
+    ];
+    for (source, cause) in cases {
+        let run = nodekit(["mounts", source, "--json"]).exits(2);
+        assert!(run.stdout.is_empty() && run.stderr.contains(cause), "{run:?}");
+    }
+}
+
+fn reach_answers_for_processes_and_files() {
+    let volume = tmpfs("csi").join("volume").display().to_string();
+    sh("mount --make-shared csi");
+    // The chain of masters from here to `last` goes through `middle`.
+    let further = || {
+        let next = Namespace::copy();
+        next.run(|| {
+            sh(&format!(
+                "cd {}; mount --make-slave csi; mount --make-shared csi",
+                scratch().display()
+            ))
+        });
+        next
+    };
+    let middle = further();
+    let last = middle.run(further);
+    let [host, middle, last] =
+        [std::process::id(), middle.pid(), last.pid()].map(|pid| pid.to_string());
+    let reach =
+        |from: &str, to: &str| nodekit(["reach", &volume, "--from", from, "--to", to, "--json"]);
+
+    let yes = reach(&host, &last).exits(0).json();
+    assert_eq!(
+        json!([yes["verdict"], yes["appears_at"], yes["cause"], yes["fix"]]),
+        json!(["yes", [volume], null, null])
+    );
+    let no = reach(&middle, &host).exits(1).json();
+    assert_eq!(
+        json!([no["verdict"], no["appears_at"], no["code"]]),
+        json!(["no", [], "mount-slave"])
+    );
+    assert!(no["cause"].as_str().unwrap().contains("slave") && no["fix"].is_string());
+
+    sh(&format!("cat /proc/{host}/mountinfo >host; cat /proc/{last}/mountinfo >last"));
+    assert_eq!(reach("host", "last").exits(1).json()["verdict"], "unknown");
+    let told =
+        nodekit(["reach", &volume, "--from", "host", "--to", "last", "--via", &middle]).exits(0);
+    assert_eq!(told.stdout, format!("yes: it appears at {volume}\n"));
+    nodekit(["reach", "relative", "--from", "host", "--to", "last"]).exits(2);
+}
+
+fn changed(arguments: &[&str]) -> bool {
+    nodekit(arguments.iter().chain(&["--json"])).exits(0).json()["changed"].as_bool().unwrap()
+}
+
+fn bind_and_unmount_converge() {
+    tmpfs("source/sub");
+    let bind = ["bind", "source", "target", "--read-only", "--recursive"];
+    assert!(changed(&bind) && !changed(&bind));
+    assert!(std::fs::write("target/sub/file", "").is_err());
+    assert!(
+        nodekit(["bind", "source", "target"]).exits(2).stderr.contains("as ro,relatime, not rw")
+    );
+    assert!(nodekit(["bind", "source", "no/parent"]).exits(2).stderr.contains("does not exist"));
+    assert!(nodekit(["unmount", "target"]).exits(2).stderr.contains("--recursive"));
+    let unmount = ["unmount", "target", "--recursive"];
+    assert!(changed(&unmount) && !changed(&unmount) && !changed(&["unmount", "absent"]));
+    assert_eq!(nodekit(["health", "source/sub"]).exits(0).stdout, "healthy\n");
+    assert_eq!(
+        nodekit(["health", "target", "--json"]).exits(1).json(),
+        json!({"state": "unmounted"})
+    );
+    for timeout in ["0", "nan", "1e99", "soon"] {
+        nodekit(["health", "target", "--timeout", timeout]).exits(2);
+    }
+}
+
+fn racing_processes_make_one_mount() {
+    sh("mkdir source");
+    let start = |_| {
+        Command::new(NODEKIT)
+            .args(["bind", "source", "target"])
+            .stdout(Stdio::piped())
+            .spawn()
+            .unwrap()
+    };
+    for _ in 0..10 {
+        let racers: Vec<_> = (0..8).map(start).collect();
+        let mut said: Vec<_> =
+            racers.into_iter().map(|racer| racer.wait_with_output().unwrap().stdout).collect();
+        said.sort();
+        assert_eq!(said[6..], [&b"target: already bound\n"[..], b"target: bound\n"]);
+        assert!(changed(&["unmount", "--top", "target"]) && !changed(&["unmount", "target"]));
+    }
+}
+
+fn bind_goes_into_a_container() {
+    let container = Namespace::copy();
+    tmpfs("source");
+    sh("echo hello >source/file");
+    let (pid, target) =
+        (container.pid().to_string(), scratch().join("target").display().to_string());
+    let bind = ["bind", "source", &target, "--into", &pid];
+    assert!(changed(&bind) && !changed(&bind));
+    assert_eq!(sh(&format!("cat /proc/{pid}/root{target}/file; find target -type f")), "hello\n");
+    assert!(changed(&["unmount", &target, "--into", &pid]));
+    nodekit(["bind", "source", "/x", "--into", "4194999"]).exits(2);
+}
+
+/// Were the probe a thread, the command could not exit, and this test would run into its limit.
+fn dead_and_hung_mounts_are_told_and_removed() {
+    drop(Bindfs::mount("share", "dead"));
+    let stopped = Bindfs::mount("share", "stopped");
+    stopped.stop();
+    let _deaf = DeafFuse::mount("deaf");
+    for (path, state) in [("dead", "broken"), ("stopped", "hung"), ("deaf", "hung")] {
+        assert_eq!(
+            nodekit(["health", path, "--timeout", "1", "--json"]).exits(1).json()["state"],
+            state
+        );
+        assert!(changed(&["unmount", path]));
+        assert_eq!(nodekit(["health", path]).exits(1).stdout, "unmounted\n");
+    }
+}
