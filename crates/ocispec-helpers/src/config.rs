@@ -10,6 +10,7 @@ use crate::layout::Layout;
 use crate::{CgroupDriver, CgroupsPath, Check, Result};
 
 /// How a form of config is read and written. It seals [`Config`].
+#[doc(hidden)]
 pub trait Store {
     fn layout(&self) -> Result<Cow<'_, Layout>>;
 
@@ -34,7 +35,8 @@ pub trait Config: Store {
     /// - Binds that this would let leak to the host get a word that stops it.
     /// - A standard filesystem at the same place goes. A bind of `/dev` also replaces `/dev/pts`,
     ///   `/dev/shm` and `/dev/mqueue`.
-    /// - A bind of the same source at the same place gets the words that it lacks.
+    /// - A bind of the same source at the same place gets the words that it lacks. Its flow, too, is
+    ///   raised and never lowered.
     ///
     /// No option stops a mount below a bidirectional bind from being made on the host too.
     /// [`Changes::remaining`] reports that.
@@ -56,7 +58,7 @@ pub trait Config: Store {
     ///
     /// # Errors
     ///
-    /// `Conflict` if something else is mounted there, the same bind is there with contrary words,
+    /// `Conflict` if something else is mounted there, the same bind is there with a wider flow or the other of `ro` and `rw`,
     /// or a user namespace or an unbindable root rules the flow out. `InvalidInput` for a
     /// destination that is relative, `/` or has `..`, or a path that JSON cannot hold.
     fn ensure_bind(&mut self, bind: &BindRequest) -> Result<Changes> {

@@ -45,7 +45,7 @@ impl Document {
     ///
     /// `Malformed` gives the line and column of broken JSON, and the path of a field that has the
     /// wrong type or is given twice. `TooLarge` is for the limits above, a path of more than 4,096
-    /// bytes, or a mount with more than 256 options.
+    /// bytes, or a mount with more than 64 options.
     pub fn parse(bytes: &[u8]) -> Result<Self> {
         let source = Source::parse(bytes)?;
         let mut layout = read_layout(&source.root().object()?)?;

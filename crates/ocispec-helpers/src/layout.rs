@@ -12,7 +12,7 @@ use crate::{Error, ErrorKind, Result};
 
 pub(crate) const MAX_MOUNTS: usize = 10_000;
 const MAX_PATH: usize = 4096;
-const MAX_OPTIONS: usize = 256;
+const MAX_OPTIONS: usize = 64;
 
 /// The mounts that runtimes and engines give every container.
 const STANDARD: [&str; 7] =

@@ -37,13 +37,13 @@ fn mismatch(entry: &Entry, bind: &BindRequest) -> Option<String> {
             .into_iter()
             .any(|deep| entry.settings(Flag::ReadOnly, deep).any(|set| set == wanted))
     };
-    Some(match entry.modes().find(|mode| mode.sharing.flow() != bind.flow()) {
+    Some(match entry.modes().find(|mode| mode.sharing.flow() > bind.flow()) {
         _ if !entry.is_bind() => format!("a mount of type {} is there", printable(&entry.fs_type)),
         _ if entry.source != bind.source() => {
             format!("{} is bound there", printable(&entry.source))
         }
         _ if entry.has_bind_word() && !entry.is_rbind() => "it is there, but not recursive".into(),
-        Some(mode) => format!("it is there with \"{mode}\", which is not {}", bind.flow()),
+        Some(mode) => format!("it is there with \"{mode}\", which lets more through"),
         None if !says(!bind.is_read_only()) => return None,
         None if bind.is_read_only() => "it is there, and writable".into(),
         None => "it is there, and read-only".into(),

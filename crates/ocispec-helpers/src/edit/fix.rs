@@ -1,8 +1,9 @@
 //! Mending what a check finds, as far as the config or the caller says what was meant.
 
-use std::collections::HashSet;
+use std::collections::{BTreeSet, HashSet};
 use std::path::{Path, PathBuf};
 
+use csipath::Directory;
 use nodekit_types::text::{printable, shell_word};
 use nodekit_types::{Finding, Flow, Severity};
 
@@ -89,7 +90,7 @@ impl<'a> Fix<'a> {
     /// `NotFound` if a destination that was named has no bind, `InvalidInput` if it was given two
     /// flows, and `Conflict` if the config rules its flow out.
     pub fn apply(&self, config: &mut (impl Config + ?Sized)) -> Result<Changes> {
-        let mut unstated = Vec::new();
+        let (mut unstated, mut was_open, mut first) = (Vec::new(), false, 0);
         let mut changes = Draft::edit(config, &self.check, |draft| {
             if !draft.layout.foreign {
                 (0..draft.layout.mounts.len())
@@ -97,15 +98,19 @@ impl<'a> Fix<'a> {
             }
             self.apply_intent(draft)?;
             unstated = draft.unstated_binds();
+            (was_open, first) = (draft.layout.binds_inherit_peers(), draft.changes.len());
             if !draft.layout.foreign {
                 draft.mend_propagation();
                 draft.mend_order(&self.check);
             }
             Ok(())
         })?;
-        let moved = changes.list.iter().filter(|change| change.kind == ChangeKind::Moved);
-        let moved: HashSet<&Path> = moved.filter_map(|change| change.destination()).collect();
-        unstated.retain(|destination| moved.contains(destination.as_path()));
+        // A bind with no word that was uncovered, or cut from the host, was taken to be private.
+        let assumed = changes.list[first..]
+            .iter()
+            .filter(|change| was_open || change.kind == ChangeKind::Moved);
+        let assumed: HashSet<&Path> = assumed.filter_map(|change| change.destination()).collect();
+        unstated.retain(|destination| assumed.contains(destination.as_path()));
         changes.remaining.extend(unstated.into_iter().map(flow_not_stated));
         Ok(changes)
     }
@@ -144,7 +149,7 @@ fn no_such_bind(mounts: &[Entry]) -> String {
 
 fn flow_not_stated(destination: PathBuf) -> Finding {
     let message = format!(
-        "{} can be seen now, but nothing says that mounts made below it are to reach the host, so they will not",
+        "nothing says that mounts made below {} are to reach the host, so they will not",
         printable(&destination)
     );
     let word = shell_word(&destination).to_string();
@@ -232,7 +237,13 @@ impl Draft {
             }
         }
         if self.layout.binds_inherit_peers() {
-            self.seal_binds(self.inherited_flow(), |_| true);
+            // A plugin that has its flow from the root mode would lose its volumes.
+            let is_a_plugins = |entry: &Entry| {
+                let is_shaped =
+                    entry.is_csi_directory() || Directory::given_to_plugin(&entry.source).is_some();
+                is_shaped && entry.flow().is_none() && !entry.is_read_only()
+            };
+            self.seal_binds(self.inherited_flow(), |entry| !is_a_plugins(entry));
         }
     }
 
@@ -258,12 +269,16 @@ impl Draft {
             && self.layout.mode().is_some_and(|mode| mode.sharing.flow() == Flow::Bidirectional);
         let inner_sources =
             mounts.iter().filter(|entry| entry.is_bind() && root.iter().next().is_some());
-        let inner_sources: Vec<PathBuf> = inner_sources
+        let inner_sources: BTreeSet<PathBuf> = inner_sources
             .filter_map(|entry| entry.source.strip_prefix(root).ok())
             .map(clean)
             .collect();
-        let drawn_on: HashSet<&Path> =
-            inner_sources.iter().flat_map(|source| source.ancestors()).collect();
+        let is_drawn_on = |target: &PathBuf| {
+            inner_sources
+                .range::<PathBuf, _>(target..)
+                .next()
+                .is_some_and(|source| source.starts_with(target))
+        };
         let stays = |(index, entry): (usize, &Entry)| {
             let replaces =
                 |above: usize| entry.gives_way_to(&targets[above]) && mounts[above].is_bind();
@@ -273,7 +288,7 @@ impl Draft {
             would_leak
                 || half_fix
                 || (entry.is_standard() && nesting.above(index).any(replaces))
-                || drawn_on.contains(targets[index].as_path())
+                || is_drawn_on(&targets[index])
         };
         mounts.iter().enumerate().map(stays).collect()
     }

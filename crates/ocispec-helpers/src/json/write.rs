@@ -21,12 +21,16 @@ fn lead(container: &str) -> &str {
 }
 
 /// Puts `new` where the parts `old` of `container` are. The gaps stay where they were.
-fn refill(container: &str, old: &[&str], new: &[String]) -> Option<String> {
+fn refill(style: &Style, container: &str, old: &[&str], new: &[String]) -> Option<String> {
     let end = |part: &str| offset(container, part) + part.len();
     let tail = &container[end(old.last()?)..];
     let gaps = old.windows(2).map(|pair| &container[end(pair[0])..offset(container, pair[1])]);
     let gaps: Vec<&str> = gaps.collect();
-    let further = gaps.last().map_or_else(|| format!(",{}", lead(container)), |gap| (*gap).into());
+    let further = match (gaps.last(), lead(container)) {
+        (Some(gap), _) => (*gap).to_owned(),
+        (None, "") if style.lines.is_some() => ", ".to_owned(),
+        (None, lead) => format!(",{lead}"),
+    };
     let mut text = container[..offset(container, old[0])].to_owned();
     for (index, part) in new.iter().enumerate() {
         if let Some(gap) = index.checked_sub(1) {
@@ -80,7 +84,7 @@ impl<'a> Style<'a> {
     ) -> String {
         let old = items(text).unwrap_or_default();
         let new = edit(&old);
-        let refilled = if new.is_empty() { None } else { refill(text, &old, &new) };
+        let refilled = if new.is_empty() { None } else { refill(self, text, &old, &new) };
         refilled.unwrap_or_else(|| self.enclose(['[', ']'], &new, depth))
     }
 
@@ -110,6 +114,6 @@ impl<'a> Style<'a> {
             .collect();
         let mut new: Vec<String> = old.iter().map(|part| (*part).to_owned()).collect();
         new.push(format!("\"{key}\"{colon}{}", edit("null")));
-        refill(text, &old, &new).unwrap_or_else(|| self.enclose(['{', '}'], &new, depth))
+        refill(self, text, &old, &new).unwrap_or_else(|| self.enclose(['{', '}'], &new, depth))
     }
 }

@@ -3,9 +3,11 @@
 //! It follows the runtime's steps on a picture of the host: the host's table if there is one, or
 //! else a host whose mounts are all shared, as systemd leaves them.
 
+mod fate;
 mod files;
 mod host;
 mod run;
 mod world;
 
-pub(crate) use run::{Cut, Engine, Failure, Fate, Run, Scenario, Setting};
+pub(crate) use fate::{Cut, Failure, Fate};
+pub(crate) use run::{Engine, Run, Scenario, Setting};

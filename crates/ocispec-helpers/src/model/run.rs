@@ -5,6 +5,7 @@ use std::path::{Path, PathBuf};
 use mountns::MountTable;
 use nodekit_types::Flow;
 
+use super::fate::{Cut, Failure, Fate};
 use super::files::Content;
 use super::world::{MountId, Side, Spot, State, World};
 use crate::Runtime;
@@ -59,58 +60,13 @@ impl Setting<'_> {
     }
 }
 
-/// Why the runtime gives up at a mount.
-#[derive(Clone, Debug, PartialEq, Eq)]
-pub(crate) enum Failure {
-    SourceMissing,
-    SourceUnbindable,
-    SymlinkLoop,
-    /// The mount point would have to be made in a read-only mount: this item's, or the rootfs.
-    ReadOnlyParent(Option<usize>),
-}
-
-/// What keeps a bind from its source's peers. A path is the host's mount point.
-#[derive(Clone, Debug, PartialEq, Eq)]
-pub(crate) enum Cut {
-    HostPrivate(PathBuf),
-    HostSlave(PathBuf),
-    RootMode,
-    RootfsHolder(PathBuf),
-    UserNamespace,
-}
-
-/// What becomes of one mount.
-#[derive(Clone, Debug, Default)]
-pub(crate) struct Fate {
-    /// Its destination, with symlinks resolved.
-    pub(crate) target: PathBuf,
-    pub(crate) failure: Option<Failure>,
-    /// A read-only bind in which its mount point must exist, and could not be looked for.
-    pub(crate) unseen_in: Option<usize>,
-    pub(crate) covered_by: Option<usize>,
-    /// How a bind is tied to its source, before and after its own words.
-    pub(crate) inherited: Flow,
-    pub(crate) link: Flow,
-    /// Why it has less than the flow that its words ask for.
-    pub(crate) cuts: Vec<Cut>,
-    /// A mount below the top one sends to the host.
-    pub(crate) submount_sends: bool,
-    pub(crate) has_writable_submount: bool,
-    /// The mount points that it leaves on the host, and the item that carries it there.
-    pub(crate) leaks: Vec<PathBuf>,
-    pub(crate) carrier: Option<usize>,
-    /// At the end, whether new mounts cross at its destination, from the host and to it.
-    pub(crate) receives: bool,
-    pub(crate) sends: bool,
-}
-
 /// What one scenario comes to.
 pub(crate) struct Run {
     pub(crate) scenario: Scenario,
     pub(crate) fates: Vec<Fate>,
     /// Each masked or read-only path that would be mounted on the host too, and its carrier.
     pub(crate) protected_leaks: Vec<(PathBuf, usize)>,
-    /// A mount's own copy hid it, so the runtime's next steps land on something else.
+    /// A mount's own copy hid it or the rootfs, so the runtime's next steps land on something else.
     pub(crate) derailed: bool,
     /// The model gave up, and only `target` and `covered_by` hold.
     pub(crate) exhausted: bool,
@@ -127,6 +83,8 @@ struct Runner<'a> {
     inner: MountId,
     /// The host's mount that holds the rootfs, if the runtime makes its copy private.
     rootfs_holder: Option<MountId>,
+    /// Where the rootfs is in the runtime's namespace.
+    rootfs_path: Option<PathBuf>,
     derailed: bool,
 }
 
@@ -190,6 +148,7 @@ impl<'a> Runner<'a> {
             outer,
             inner: outer,
             rootfs_holder: None,
+            rootfs_path: None,
             derailed: false,
         };
         runner.inner = runner.mount_rootfs(setting);
@@ -220,6 +179,7 @@ impl<'a> Runner<'a> {
         if let Some(walk) = found {
             walk.missing.iter().for_each(|spot| world.files[spot.file].content = Content::Made);
             world.place(top, walk.end);
+            self.rootfs_path = Some(walk.path);
         }
         if engine == Engine::Crun {
             world.set_mode(top, RPRIVATE);
@@ -299,6 +259,10 @@ impl<'a> Runner<'a> {
         // The runtime finds its mount again by the path.
         self.derailed |=
             self.world.walk(self.inner, &fate.target).is_none_or(|walk| walk.end.mount != top);
+        if let Some(path) = self.rootfs_path.as_ref().filter(|_| !fate.leaks.is_empty()) {
+            self.derailed |=
+                self.world.walk(self.outer, path).is_none_or(|walk| walk.end.mount != self.inner);
+        }
         fate.inherited = self.link(top, holder);
         self.apply_words(entry, top);
         fate.link = self.link(top, holder);

@@ -206,13 +206,16 @@ fn compare_mounts(
 fn try_config(runtime: Runtime, rng: &mut Rng, on_root: &Path, tally: &mut Tally) {
     testkit::tmpfs("h");
     let hosts = build_host(on_root);
-    let bundle = match rng.u8(..10) {
+    // The config lies apart from the rootfs, where no leak can cover it.
+    let bundle = Bundle::unmounted("h/config");
+    let image = match rng.u8(..10) {
         0 => Bundle::unmounted("h/second/bundle"),
         1 => Bundle::unmounted("h/slave/bundle"),
         _ => Bundle::new("h/bundle"),
     };
-    symlink("/b", bundle.rootfs().join("link")).unwrap();
-    fs::create_dir(bundle.rootfs().join("b")).unwrap();
+    let rootfs = image.rootfs();
+    symlink("/b", rootfs.join("link")).unwrap();
+    fs::create_dir(rootfs.join("b")).unwrap();
     let modes = [
         "",
         "",
@@ -229,11 +232,13 @@ fn try_config(runtime: Runtime, rng: &mut Rng, on_root: &Path, tally: &mut Tally
     ];
     let mounts: Vec<Value> =
         (1..=rng.usize(2..=6)).map(|mark| random_mount(rng, &hosts, mark)).collect();
-    let mut config = document(&config("sleep 600", pick(rng, &modes), mounts));
+    let mut config = config("sleep 600", pick(rng, &modes), mounts);
+    config["root"]["path"] = rootfs.to_str().into();
+    let mut config = document(&config);
 
     let table = MountTable::current().unwrap();
     let check = Check::new().host(&table).host_root("/").runtime(modelled(runtime));
-    let check = check.bundle(bundle.path()).rootfs(bundle.rootfs());
+    let check = check.bundle(bundle.path()).rootfs(&rootfs);
     if rng.u8(..3) == 0 {
         Fix::new().check(check.clone()).apply(&mut config).unwrap();
     }

@@ -4,9 +4,11 @@ mod apply;
 mod common;
 mod differential;
 mod edits;
+mod limits;
 mod runtimes;
 
 fn main() {
-    let topics = [apply::tests(), differential::tests(), edits::tests(), runtimes::tests()];
+    let topics =
+        [apply::tests(), differential::tests(), edits::tests(), limits::tests(), runtimes::tests()];
     testkit::main(topics.into_iter().flatten());
 }

@@ -96,6 +96,17 @@ fn each_change_is_listed() {
 }
 
 #[test]
+fn a_flow_is_raised_but_never_lowered() {
+    let mut config = document("", "/a=/s:rbind /b=/t:rbind");
+    // The first call makes /b private, which must not stand in the way of the second.
+    config.ensure_bind(&BindRequest::new("/s", "/a", Flow::Bidirectional)).unwrap();
+    config.ensure_bind(&BindRequest::new("/t", "/b", Flow::Bidirectional)).unwrap();
+    assert_eq!(config, document("shared", "/a=/s:rbind,rshared /b=/t:rbind,rshared"));
+    let lowered = config.ensure_bind(&BindRequest::new("/t", "/b", Flow::HostToContainer));
+    assert_eq!(lowered.unwrap_err().kind(), ErrorKind::Conflict);
+}
+
+#[test]
 fn a_leak_that_no_word_stops_is_reported() {
     let mut config = document("shared", "/a=/s:rbind,rshared");
     let changes = config.ensure_bind(&BindRequest::new("/t", "/a/b", Flow::None)).unwrap();
@@ -105,7 +116,6 @@ fn a_leak_that_no_word_stops_is_reported() {
 #[rstest]
 #[case("", "/a=/other:rbind", "/a", ErrorKind::Conflict)]
 #[case("", "/a=tmpfs", "/a", ErrorKind::Conflict)]
-#[case("", "/a=/s:rbind,rprivate", "/a", ErrorKind::Conflict)]
 #[case("", "/a=/s:rbind,ro", "/a", ErrorKind::Conflict)]
 #[case("", "/a=/s:bind", "/a", ErrorKind::Conflict)]
 #[case("unbindable", "", "/a", ErrorKind::Conflict)]

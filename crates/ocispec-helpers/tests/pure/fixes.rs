@@ -79,6 +79,18 @@ fn a_half_fix_is_neither_made_nor_called_whole(#[case] fix: Fix) {
 }
 
 #[test]
+fn a_plugin_that_works_by_the_root_mode_is_not_cut_off() {
+    let plugins = "/v=/n/csi/node/nfs:rbind /pods=/var/lib/kubelet/pods:rbind";
+    let mut config = document("shared", &format!("{plugins} /x=/s:rbind"));
+    let changes = Fix::new().apply(&mut config).unwrap();
+    assert_eq!(config, document("shared", &format!("{plugins} /x=/s:rbind,rprivate")));
+    assert_eq!(
+        codes(changes.remaining()),
+        "csi-bind-not-bidirectional bind-leaks bind-leaks flow-not-stated"
+    );
+}
+
+#[test]
 fn the_intent_overrides_a_word() {
     let mut config = document("rslave", "/a=/s:rprivate,rbind,rslave");
     assert!(Fix::new().bidirectional("/a/").apply(&mut config).unwrap().remaining().is_clean());

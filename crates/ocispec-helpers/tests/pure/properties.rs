@@ -52,7 +52,8 @@ proptest! {
                 continue;
             };
             prop_assert_eq!(changes.outcome().is_changed(), config != parse(&value));
-            prop_assert!(changes.remaining().find("bind-leaks").is_none(), "{}", changes.remaining());
+            let has = |code| changes.remaining().find(code).is_some();
+            prop_assert!(!has("bind-leaks") || has("csi-bind-not-bidirectional"), "{}", changes.remaining());
             let again = fix.apply(&mut config).unwrap();
             prop_assert_eq!(again.list(), &[]);
         }

@@ -1,160 +1,16 @@
-//! From `linux.resources` to the limits of a v2 cgroup.
+//! What each field of `linux.resources` means.
 
 use std::fmt::Display;
 use std::time::Duration;
 
 use cgroupv2::{
     Bytes, Device, DeviceAccess, DeviceKind, DeviceRule, DeviceRules, Host, IoRate, Limit, Limits,
-    Plan,
 };
 use nodekit_types::text::printable;
-use nodekit_types::{Finding, Severity};
 
-use crate::json::{Node, Object, Source};
-use crate::{Config, Error, ErrorKind, Result};
-
-/// How `cpu.shares` becomes `cpu.weight`.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
-#[non_exhaustive]
-pub enum SharesFormula {
-    /// The curve of runc from 1.3.2 and crun from 1.23. The default of 1024 gives the default, 100.
-    #[default]
-    Quadratic,
-    /// The straight line of older runtimes, on which 1024 gives 39.
-    Linear,
-}
-
-impl SharesFormula {
-    /// The weight for `shares`, which is first brought into cgroup v1's range of 2 to 262,144.
-    pub fn weight(self, shares: u64) -> u16 {
-        let weight = match (self, shares) {
-            (_, ..=2) => 1,
-            (_, 262_144..) => 10_000,
-            (Self::Linear, _) => 1 + (shares - 2) * 9999 / 262_142,
-            // The one point inside the range where rounding up could go either way.
-            (Self::Quadratic, 1024) => 100,
-            (Self::Quadratic, _) => {
-                let log = (shares as f64).log2();
-                10_f64.powf((log - 1.0) * (log + 126.0) / 612.0).ceil() as u64
-            }
-        };
-        weight as u16
-    }
-}
-
-/// Turns a config's `linux.resources` into cgroup v2 limits, with no system call.
-///
-/// Values mean what they mean to runc: 0 is unset, -1 is no limit, and `memory.swap` is memory plus
-/// swap. Unlike runc, it drops no request silently.
-///
-/// ```
-/// use ocispec_helpers::cgroupv2::Host;
-/// use ocispec_helpers::{Document, Resources};
-///
-/// let config = Document::parse(br#"{"linux": {"resources": {"cpu": {"shares": 1024}}}}"#)?;
-/// let converted = Resources::new().convert(&config, &Host::new())?;
-/// assert_eq!(converted.plan().files()["cpu.weight"], "100");
-/// # Ok::<(), ocispec_helpers::Error>(())
-/// ```
-#[derive(Clone, Copy, Debug)]
-pub struct Resources {
-    formula: SharesFormula,
-    omit_unsupported: bool,
-    standard_devices: bool,
-}
-
-/// The limits that a config asks for.
-#[derive(Clone, Debug)]
-pub struct Converted {
-    limits: Limits,
-    plan: Plan,
-    omissions: Vec<Finding>,
-}
-
-impl Converted {
-    /// The limits, to apply to a cgroup. On one that is in use, what the config leaves out stays.
-    pub fn limits(&self) -> &Limits {
-        &self.limits
-    }
-
-    /// The writes that they come to on a new cgroup.
-    pub fn plan(&self) -> &Plan {
-        &self.plan
-    }
-
-    /// What was left out because of [`Resources::omit_unsupported`]. Each has the detail `field`.
-    pub fn omissions(&self) -> &[Finding] {
-        &self.omissions
-    }
-}
-
-impl Default for Resources {
-    fn default() -> Self {
-        Self::new()
-    }
-}
-
-impl Resources {
-    /// A strict conversion, with the newer formula for shares.
-    pub fn new() -> Self {
-        Self { formula: SharesFormula::default(), omit_unsupported: false, standard_devices: true }
-    }
-
-    /// Chooses how `cpu.shares` becomes `cpu.weight`.
-    #[must_use]
-    pub fn shares_formula(self, formula: SharesFormula) -> Self {
-        Self { formula, ..self }
-    }
-
-    /// Lists what cgroup v2 or the host cannot express, instead of failing.
-    #[must_use]
-    pub fn omit_unsupported(self, omit_unsupported: bool) -> Self {
-        Self { omit_unsupported, ..self }
-    }
-
-    /// Whether a list of device rules is followed by rules that allow `/dev/null` and the other
-    /// devices that the specification promises every container. It is, unless turned off.
-    #[must_use]
-    pub fn standard_devices(self, standard_devices: bool) -> Self {
-        Self { standard_devices, ..self }
-    }
-
-    /// Converts the resources of `config` for a host with these interface files.
-    ///
-    /// # Errors
-    ///
-    /// `Unsupported` names every field that cgroup v2 cannot express. `InvalidInput` is for a value
-    /// that the kernel would refuse, and `Malformed` for a field of the wrong type.
-    pub fn convert(&self, config: &(impl Config + ?Sized), host: &Host) -> Result<Converted> {
-        let text = config.resources_json()?;
-        let source = Source::parse(text.as_bytes())?;
-        let resources = source.root().object()?.section("linux")?.section("resources")?;
-        let mut reader =
-            Reader { options: *self, host, limits: Limits::new(), omitted: Vec::new() };
-        reader.cpu(&resources.section("cpu")?)?;
-        reader.memory(&resources.section("memory")?)?;
-        reader.block_io(&resources.section("blockIO")?)?;
-        reader.counts(&resources)?;
-        reader.devices(&resources)?;
-        reader.others(&resources)?;
-        let Reader { limits, mut omitted, .. } = reader;
-        omitted.dedup();
-        if !self.omit_unsupported && !omitted.is_empty() {
-            let list: Vec<_> =
-                omitted.iter().map(|(field, why)| format!("{field} {why}")).collect();
-            return Err(Error::new(
-                ErrorKind::Unsupported,
-                format!("linux.resources: {}", list.join("; ")),
-            ));
-        }
-        let plan = limits.plan(host).map_err(Error::from_cgroup)?;
-        let omission = |(field, why)| {
-            let message = format!("linux.resources.{field} is left out: it {why}");
-            Finding::new(Severity::Warning, "resource-omitted", message).with_detail("field", field)
-        };
-        Ok(Converted { limits, plan, omissions: omitted.into_iter().map(omission).collect() })
-    }
-}
+use super::Resources;
+use crate::json::{Node, Object};
+use crate::{Error, ErrorKind, Result};
 
 const NOT_IN_V2: &str = "has no cgroup v2 equivalent";
 
@@ -162,8 +18,25 @@ struct Reader<'a> {
     options: Resources,
     host: &'a Host,
     limits: Limits,
-    /// Each field that cannot be honoured, and why.
-    omitted: Vec<(&'static str, &'static str)>,
+    omitted: Vec<Omitted>,
+}
+
+/// A field that cannot be honoured, and why.
+type Omitted = (&'static str, &'static str);
+
+pub(super) fn read(
+    resources: &Object,
+    options: Resources,
+    host: &Host,
+) -> Result<(Limits, Vec<Omitted>)> {
+    let mut reader = Reader { options, host, limits: Limits::new(), omitted: Vec::new() };
+    reader.cpu(&resources.section("cpu")?)?;
+    reader.memory(&resources.section("memory")?)?;
+    reader.block_io(&resources.section("blockIO")?)?;
+    reader.counts(resources)?;
+    reader.devices(resources)?;
+    reader.others(resources)?;
+    Ok((reader.limits, reader.omitted))
 }
 
 fn invalid(field: &str, why: impl Display) -> Error {
