@@ -65,6 +65,7 @@ impl Subject {
         }
         let named =
             bundle.as_ref().zip(config.root_path()?).map(|(bundle, root)| bundle.join(root));
+        let is_here = self.rootfs.is_some() || named.as_ref().is_some_and(|path| path.is_dir());
         let rootfs = self.rootfs.clone().or(named.filter(|path| is_filled(path)));
         let pid = self.host.as_ref().and_then(|host| host.to_str()?.parse::<u32>().ok());
         let table = match (pid, &self.host) {
@@ -78,7 +79,7 @@ impl Subject {
         // A saved table may be another machine's. A bundle with its rootfs is taken to be ours.
         let host_root = match (pid, &self.host) {
             (Some(pid), _) => Some(PathBuf::from(format!("/proc/{pid}/root/"))),
-            (None, None) if rootfs.is_some() => Some(PathBuf::from("/")),
+            (None, None) if is_here => Some(PathBuf::from("/")),
             (None, _) => None,
         };
         let mut check = Check::new();
