@@ -37,9 +37,13 @@ impl Nesting {
         successors(parent(&self.places[index]), parent).filter_map(|at| self.directories[at].1)
     }
 
+    /// The last mount at the same place as mount `index`, which may be itself.
+    pub(crate) fn top(&self, index: usize) -> usize {
+        self.directories[self.places[index]].1.unwrap_or(index)
+    }
+
     /// The last mount that hides mount `index`, from above or from the same place.
     pub(crate) fn hider(&self, index: usize) -> Option<usize> {
-        let same = self.directories[self.places[index]].1;
-        self.above(index).chain(same).max().filter(|last| *last > index)
+        self.above(index).chain([self.top(index)]).max().filter(|last| *last > index)
     }
 }

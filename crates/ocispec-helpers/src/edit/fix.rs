@@ -13,7 +13,7 @@ use crate::nesting::Nesting;
 use crate::options::{Flag, Word};
 use crate::{Check, Config, Error, ErrorKind, Result, Runtime};
 
-/// Moving a mount can change where a symlink leads the next one, so ordering takes rounds.
+/// One change can call for another, as when a move changes where a symlink leads.
 const MAX_ROUNDS: usize = 8;
 
 /// Mends a config, changing as little as it can. A second run changes nothing.
@@ -92,17 +92,11 @@ impl<'a> Fix<'a> {
     pub fn apply(&self, config: &mut (impl Config + ?Sized)) -> Result<Changes> {
         let (mut unstated, mut was_open, mut first) = (Vec::new(), false, 0);
         let mut changes = Draft::edit(config, &self.check, |draft| {
-            if !draft.layout.foreign {
-                (0..draft.layout.mounts.len())
-                    .for_each(|at| draft.mend_options(at, self.check.runtime));
-            }
+            draft.mend_all_options(self.check.runtime);
             self.apply_intent(draft)?;
             unstated = draft.unstated_binds();
             (was_open, first) = (draft.layout.binds_inherit_peers(), draft.changes.len());
-            if !draft.layout.foreign {
-                draft.mend_propagation();
-                draft.mend_order(&self.check);
-            }
+            draft.mend(&self.check);
             Ok(())
         })?;
         // A bind with no word that was uncovered, or cut from the host, was taken to be private.
@@ -247,13 +241,26 @@ impl Draft {
         }
     }
 
-    fn mend_order(&mut self, check: &Check) {
+    fn mend(&mut self, check: &Check) {
+        if self.layout.foreign {
+            return;
+        }
         for _ in 0..MAX_ROUNDS {
+            let before = self.changes.len();
+            self.mend_propagation();
             let targets = check.targets(&self.layout);
             let stays = self.must_stay(&targets);
-            if !self.uncover(&targets, |index| stays[index]) {
+            self.uncover(&targets, |index| stays[index]);
+            if self.changes.len() == before {
                 break;
             }
+            self.mend_all_options(check.runtime);
+        }
+    }
+
+    fn mend_all_options(&mut self, runtime: Option<Runtime>) {
+        if !self.layout.foreign {
+            (0..self.layout.mounts.len()).for_each(|index| self.mend_options(index, runtime));
         }
     }
 

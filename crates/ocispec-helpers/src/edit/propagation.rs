@@ -92,14 +92,15 @@ impl Draft {
             if !entry.is_bind() || !chosen(entry) {
                 continue;
             }
-            let last = entry.modes().next_back();
-            match last {
-                None => self.set_flow(index, flow, why),
-                Some(mode) if entry.exposes_submounts() => {
-                    let mode = Mode { recursive: true, ..mode };
-                    self.edit_options(index, why, |options| set_mode(options, mode));
-                }
-                Some(_) => {}
+            if entry.flow().is_none() {
+                self.set_flow(index, flow, why);
+            } else if entry.exposes_submounts() {
+                let is_narrow = |word: &&mut String| {
+                    Mode::parse(word).is_some_and(|mode| mode.sharing != Sharing::Shared)
+                };
+                self.edit_options(index, why, |options| {
+                    options.iter_mut().filter(is_narrow).for_each(|word| word.insert(0, 'r'));
+                });
             }
         }
     }

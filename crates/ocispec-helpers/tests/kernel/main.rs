@@ -6,9 +6,16 @@ mod differential;
 mod edits;
 mod limits;
 mod runtimes;
+mod systemd;
 
 fn main() {
-    let topics =
-        [apply::tests(), differential::tests(), edits::tests(), limits::tests(), runtimes::tests()];
+    let topics = [
+        apply::tests(),
+        differential::tests(),
+        edits::tests(),
+        limits::tests(),
+        runtimes::tests(),
+        systemd::tests(),
+    ];
     testkit::main(topics.into_iter().flatten());
 }

@@ -43,6 +43,12 @@ use crate::common::*;
     "/a/b=tmpfs /a=rootfs/a/b:rbind",
     "mount-covered"
 )]
+#[case::top_stays_top(
+    "/a/b=tmpfs /a/b=/csi/node/n:rbind /a=tmpfs",
+    "",
+    "/a/b=tmpfs /a/b=/csi/node/n:rbind /a=tmpfs",
+    "mount-covered mount-covered csi-bind-not-bidirectional"
+)]
 #[case::twice("/a=tmpfs /a=tmpfs", "", "/a=tmpfs /a=tmpfs", "mount-covered")]
 #[case::bind_word("/a=/s:ro", "", "/a=/s:rbind,ro", "")]
 #[case::inert(
@@ -88,6 +94,13 @@ fn a_plugin_that_works_by_the_root_mode_is_not_cut_off() {
         codes(changes.remaining()),
         "csi-bind-not-bidirectional bind-leaks bind-leaks flow-not-stated"
     );
+}
+
+#[test]
+fn a_change_that_calls_for_another_gets_it_in_the_same_run() {
+    let mut config = document("private", "/a=/s:rbind,rshared,slave");
+    Fix::new().apply(&mut config).unwrap();
+    assert_eq!(config, document("slave", "/a=/s:rbind,rslave"));
 }
 
 #[test]
