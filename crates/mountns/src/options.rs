@@ -227,27 +227,40 @@ impl Options {
         self.items().find(splits).map(|item| OsStr::from_bytes(item.name()))
     }
 
-    fn is_secret(&self, item: &Item) -> bool {
-        item.value.is_some() && (self.sensitive || mask::is_secret_name(item.name()))
+    /// Each option, and where its secret starts if it has one.
+    fn with_secrets(&self) -> impl Iterator<Item = (&Item, Option<usize>)> {
+        let mut after_a_password = false;
+        self.items.iter().map(move |item| {
+            if item.value.is_some() {
+                after_a_password = mask::is_secret_name(item.name());
+                return (
+                    item,
+                    (after_a_password || self.sensitive).then_some(item.name_length + 1),
+                );
+            }
+            // A bare word after a password may be the rest of it, cut off at a comma.
+            after_a_password &= !FlagChange::is_word(&item.raw);
+            (item, after_a_password.then_some(0))
+        })
     }
 
     pub(crate) fn masked(&self) -> Vec<u8> {
-        let masked = self.items.iter().map(|item| match self.is_secret(item) {
-            true => [item.name(), b"=", mask::MASK].concat(),
-            false => mask::url_password(&item.raw).into_owned(),
+        let masked = self.with_secrets().map(|(item, secret)| match secret {
+            Some(start) => [&item.raw[..start], mask::MASK].concat(),
+            None => mask::url_password(&item.raw).into_owned(),
         });
         masked.collect::<Vec<_>>().join(&b',')
     }
 
     /// Every spelling in which one of its secrets could come back in a message.
     pub(crate) fn secrets(&self) -> impl Iterator<Item = &[u8]> {
-        self.items().flat_map(|item| {
+        self.with_secrets().flat_map(|(item, secret)| {
             let value = item.value.as_deref().unwrap_or_default();
             let mut spellings = Vec::from_iter(mask::find_password(value).map(|at| &value[at]));
-            if self.is_secret(item) {
+            if let Some(start) = secret {
                 // A program that splits at commas repeats the pieces.
                 spellings.extend(value.split(|byte| *byte == b','));
-                spellings.push(&item.raw[item.name_length + 1..]);
+                spellings.push(&item.raw[start..]);
             }
             spellings
         })

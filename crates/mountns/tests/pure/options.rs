@@ -41,6 +41,7 @@ fn the_last_word_wins() {
 
 #[test]
 fn secrets_do_not_print() {
+    assert_eq!(Options::parse("pass=cut,off,ro,soft").unwrap().to_string(), "pass=***,***,ro,soft");
     let options = Options::parse("user=me,PASSWD=a,secretkey=b,url=s3://id:c@host,ro").unwrap();
     assert_eq!(options.to_string(), "user=me,PASSWD=***,secretkey=***,url=s3://id:***@host,ro");
     assert_eq!(
