@@ -8,8 +8,9 @@ use testkit::Need;
 
 fn main() {
     let built = Need::Probe("examples", || {
-        example("missing_mount")
-            .is_file()
+        ["missing_mount", "nest", "tokio"]
+            .iter()
+            .all(|name| example(name).is_file())
             .then_some(())
             .ok_or("run `cargo test` with no --test".into())
     });
@@ -17,6 +18,8 @@ fn main() {
         missing_mount_tells_its_story: [built],
         missing_mount_needs_no_root: [built, Need::Root, Need::UserNamespace],
         missing_mount_says_how_to_go_on: [built],
+        a_cancelled_call_keeps_its_lock: [built],
+        nest_runs_a_job_in_a_child_cgroup: [built, Need::Controller("hugetlb")],
     ]);
 }
 
@@ -57,4 +60,23 @@ fn missing_mount_says_how_to_go_on() {
     let text = String::from_utf8_lossy(&output.stderr);
     assert_eq!(output.status.code(), Some(2));
     assert!(text.contains("user namespaces are forbidden") && text.contains("sudo "), "{text}");
+}
+
+fn stdout_of(name: &str, arguments: &[&str]) -> String {
+    let output = Command::new(example(name)).args(arguments).output().unwrap();
+    assert!(output.status.success(), "{output:?}");
+    String::from_utf8(output.stdout).unwrap()
+}
+
+fn a_cancelled_call_keeps_its_lock() {
+    let said = stdout_of("tokio", &["/proc"]);
+    let ended: Vec<_> = said.lines().filter(|line| line.contains("has ended")).collect();
+    assert_eq!(
+        ended,
+        ["first", "second"].map(|call| format!("the {call} call has ended: Ok(Healthy)"))
+    );
+}
+
+fn nest_runs_a_job_in_a_child_cgroup() {
+    assert!(stdout_of("nest", &["grep", "^0::", "/proc/self/cgroup"]).contains("0::/job-"));
 }

@@ -91,11 +91,11 @@ impl Tables {
                 Err(error) => tables.unseen.push(format!("the namespace of {member}: {error}")),
             }
         }
-        if !list.unseen().is_empty() {
-            let count = list.unseen().len();
+        let count = list.unseen().iter().filter(|pid| **pid != host_pid).count();
+        if count > 0 {
             tables
                 .unseen
-                .push(format!("the namespaces of {count} processes of other users; run as root"));
+                .push(format!("the namespaces of {count} process(es), which take root to see"));
         }
         let limit = fs::read_to_string("/proc/sys/fs/mount-max").ok();
         tables.mount_max = limit.and_then(|limit| limit.trim().parse().ok());

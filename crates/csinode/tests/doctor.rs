@@ -1,0 +1,60 @@
+//! The doctor's rules on tables alone. The command's tests build each fault on the real kernel.
+
+use csinode::doctor::Tables;
+use mountns::MountTable;
+use nodekit_types::Severity;
+
+const TARGET: &str =
+    "pods/aa738bdf-87ba-efd0-cb76-ac653799285e/volumes/kubernetes.io~csi/web/mount";
+
+/// A table from rows of `id parent device root mount-point tags`.
+fn table(rows: &[&str]) -> MountTable {
+    let line = |row: &&str| {
+        let words: Vec<_> = row.split(' ').collect();
+        format!("{} rw {} - ext4 disk rw\n", words[..5].join(" "), words[5..].join(" "))
+    };
+    MountTable::parse(rows.iter().map(line).collect::<String>().as_bytes()).unwrap()
+}
+
+fn findings(tables: &Tables) -> Vec<(&'static str, Severity)> {
+    tables.check().findings().iter().map(|finding| (finding.code(), finding.severity())).collect()
+}
+
+#[test]
+fn a_moved_kubelet_root_is_no_leak_and_a_mirror_is() {
+    let bound = |from: &str, to: &str| {
+        findings(&Tables::new(table(&[
+            "1 0 8:1 / / shared:1",
+            &format!("2 1 8:1 {from} {to} shared:1"),
+            &format!("3 2 8:2 / {to}/{TARGET} shared:2"),
+            &format!("4 1 8:2 / {from}/{TARGET} shared:2"),
+        ])))
+    };
+    assert_eq!(bound("/data/kubelet", "/var/lib/kubelet"), []);
+    assert_eq!(bound("/var/lib/kubelet", "/mirror"), [("volume-leaked", Severity::Warning)]);
+}
+
+#[test]
+fn a_backup_agent_is_told_from_a_plugin_by_its_socket() {
+    let node = |rows: &[&str]| {
+        findings(&Tables::new(table(&["1 0 8:1 / / shared:1"])).container("c", table(rows)))
+    };
+    let rows = [
+        "10 9 0:9 / /",
+        "11 10 8:1 /var/lib/kubelet/pods /pods master:1",
+        "12 10 8:1 /var/lib/kubelet/plugins/nfs /csi",
+    ];
+    assert_eq!(node(&rows[..2]), [("mount-slave", Severity::Info)]);
+    assert_eq!(node(&rows), [("mount-slave", Severity::Error)]);
+}
+
+#[test]
+fn a_table_near_the_limit() {
+    let rows: Vec<_> = (2..=100).map(|id| format!("{id} 1 0:{id} / /{id}")).collect();
+    let rows: Vec<_> = rows.iter().map(String::as_str).chain(["1 0 8:1 / /"]).collect();
+    let with = |limit| findings(&Tables::new(table(&rows)).mount_max(limit));
+    assert_eq!(with(126), []);
+    assert_eq!(with(125), [("mount-limit", Severity::Warning)]);
+    assert_eq!(with(100), [("mount-limit", Severity::Error)]);
+    assert!(Tables::new(table(&rows)).check().unchecked()[0].contains("fs.mount-max"));
+}
