@@ -118,12 +118,14 @@ impl Mounts {
                     rootfs.iter().chain(clean(target.path()).iter().skip(1)).collect::<PathBuf>();
                 let is_astray =
                     operation.must_not_be_redirected() && status.mount_point() != expected;
+                // A recursive change reads the whole table, so it is made only where it is needed.
+                let is_done = operation.sets_own_mode() && !status.propagation().is_shared();
                 made.push((index, status));
                 if is_astray {
                     let message = "a symlink in the rootfs redirects it, which would get round its masked paths";
                     return Err(Error::new(ErrorKind::Conflict, message));
                 }
-                operation.finish(&target)
+                if is_done { Ok(()) } else { operation.finish(&target) }
             };
             step().map_err(|error| error.in_mount(index, operation.destination()))?;
         }

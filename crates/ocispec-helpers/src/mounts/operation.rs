@@ -221,10 +221,15 @@ impl Operation {
     /// The change to make after [`action`](Self::action), for propagation that it cannot set.
     pub fn afterwards(&self) -> Option<Remount> {
         let last = *self.modes.last()?;
-        let is_set = matches!(self.kind, Kind::Bind { .. }) && self.modes.len() == 1;
         // Under a shared parent, attaching makes any mount shared.
-        let stays = is_set && matches!(last.sharing, Sharing::Shared | Sharing::Unbindable);
+        let stays =
+            self.sets_own_mode() && matches!(last.sharing, Sharing::Shared | Sharing::Unbindable);
         (!stays).then(|| Remount::new().propagation(propagation(last)).recursive(last.recursive))
+    }
+
+    /// Whether the action alone gives the whole tree its propagation, unless its parent is shared.
+    pub(super) fn sets_own_mode(&self) -> bool {
+        matches!(self.kind, Kind::Bind { .. }) && self.modes.len() == 1
     }
 
     pub(super) fn finish(&self, target: &Target) -> Result<()> {

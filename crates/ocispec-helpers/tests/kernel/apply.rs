@@ -75,13 +75,16 @@ fn words_become_propagation() {
     let group = MountStatus::of(shared_tmpfs("src")).unwrap().propagation().peer_group();
     let words = ["nosuid", "rprivate", "rslave", "rshared", "runbindable", "rprivate,rshared"];
     let binds = words.map(|word| bind("src", &format!("/{word}"), &format!("rbind,{word}")));
-    apply(binds.into_iter().chain([tmpfs("/t", "shared")])).unwrap();
+    apply(
+        binds.into_iter().chain([tmpfs("/t", "shared"), bind("src", "/t/inner", "rbind,rprivate")]),
+    )
+    .unwrap();
     let [none, private, slave, shared, unbindable, anew] =
         words.map(|word| status(word).propagation());
     assert!(none.is_private() && private.is_private() && unbindable.is_unbindable());
     assert_eq!((slave.master(), shared.peer_group()), (group, group));
     assert!(anew.is_shared() && anew.peer_group() != group && !anew.is_slave());
-    assert!(status("t").propagation().is_shared());
+    assert!(status("t").propagation().is_shared() && status("t/inner").propagation().is_private());
 }
 
 fn symlinks_lead_nowhere_outside() {

@@ -7,7 +7,7 @@ use std::fs;
 use std::os::unix::fs::{MetadataExt, symlink};
 use std::path::{Path, PathBuf};
 
-use ocispec_helpers::mountns::MountTable;
+use ocispec_helpers::mountns::{Device, MountTable};
 use ocispec_helpers::{Check, Fix, Flow, Prediction, Report, Verdict};
 use rustix::fs::{AtFlags, CWD, StatVfsMountFlags, StatxAttributes, StatxFlags, statvfs, statx};
 use rustix::mount::{MountFlags, MountPropagationFlags, UnmountFlags};
@@ -95,15 +95,21 @@ fn random_mount(rng: &mut Rng, hosts: &[PathBuf], mark: usize) -> Value {
     bind(source, &destination, &options.join(","))
 }
 
-/// Whether the mount on top at `destination` has this mount's marks.
-fn is_on_top(mount: &Value) -> bool {
+/// Whether the mount on top at `destination` is this one: it has its marks, and is no copy.
+fn is_on_top(mount: &Value, table: &MountTable) -> bool {
     let destination = mount["destination"].as_str().unwrap();
-    let Ok(status) = statx(CWD, destination, AtFlags::empty(), StatxFlags::empty()) else {
+    let Ok(status) = statx(CWD, destination, AtFlags::empty(), StatxFlags::MNT_ID) else {
         return false;
     };
     let (flags, options) =
         (statvfs(destination).unwrap().f_flag, mount["options"].as_array().unwrap());
-    status.stx_attributes.contains(StatxAttributes::MOUNT_ROOT)
+    // A bind gets its marks after it is copied. A tmpfs is told by being the first of its device.
+    let first = table
+        .iter()
+        .find(|it| it.device() == Device::new(status.stx_dev_major, status.stx_dev_minor));
+    let is_first = first.is_some_and(|first| u64::from(first.id().get()) == status.stx_mnt_id);
+    (is_first || mount["type"] == "bind")
+        && status.stx_attributes.contains(StatxAttributes::MOUNT_ROOT)
         && MARKS
             .iter()
             .all(|(word, flag)| flags.contains(*flag) == options.contains(&(*word).into()))
@@ -170,9 +176,10 @@ fn compare_mounts(
         })
     };
     let is_plain = prediction.mounts().iter().all(|mount| mount.leaks().is_empty());
+    let table = MountTable::of_process(container.pid()).unwrap();
     // Probing makes directories, so what needs none is looked at first.
     let covered: Vec<bool> =
-        mounts().map(|(_, (mount, _))| !container.enter(|| is_on_top(mount))).collect();
+        mounts().map(|(_, (mount, _))| !container.enter(|| is_on_top(mount, &table))).collect();
     let received: Vec<bool> = mounts()
         .map(|(index, (mount, _))| receives(container, mount, &format!("in{index}")))
         .collect();
