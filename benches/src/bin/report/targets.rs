@@ -1,0 +1,134 @@
+//! The comparisons, and what each is to reach.
+
+use std::fmt;
+
+use nodekit_benches::results::Measure::{self, *};
+use nodekit_benches::results::Suite;
+
+use self::Target::{AtMost, Faster};
+
+#[derive(Clone, Copy, Debug)]
+pub enum Target {
+    /// The other side takes at least this many times what nodekit does.
+    Faster(f64),
+    /// nodekit takes at most this many times what the other side does.
+    AtMost(f64),
+}
+
+impl Target {
+    pub fn ratio(self, ours: f64, theirs: f64) -> f64 {
+        match self {
+            Faster(_) => theirs / ours,
+            AtMost(_) => ours / theirs,
+        }
+    }
+
+    /// How many times better than the target `ratio` is: under 1 for a miss.
+    pub fn margin(self, ratio: f64) -> f64 {
+        match self {
+            Faster(least) => ratio / least,
+            AtMost(most) => most / ratio,
+        }
+    }
+
+    pub fn describe(self, ratio: f64) -> String {
+        let ratio = crate::three_digits(ratio);
+        match self {
+            Faster(_) => format!("{ratio}× faster"),
+            AtMost(_) => format!("{ratio}× as much"),
+        }
+    }
+}
+
+impl fmt::Display for Target {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Faster(least) => write!(f, "≥ {least}"),
+            AtMost(most) => write!(f, "≤ {most}"),
+        }
+    }
+}
+
+/// Some work of nodekit's, and the things that it is held against.
+pub struct Work {
+    pub suite: Suite,
+    pub name: &'static str,
+    pub measure: Measure,
+    pub beside: &'static [(&'static str, Measure, Target)],
+}
+
+pub const WORKS: &[Work] = &[
+    Work {
+        suite: Suite::Tables,
+        name: "parse and index 10,000 lines",
+        measure: Parse,
+        beside: &[
+            ("moby/sys", ParseMoby, Faster(5.0)),
+            ("libmount", ParseLibmount, Faster(12.0)),
+            ("procfs", ParseProcfs, Faster(12.0)),
+        ],
+    },
+    Work {
+        suite: Suite::Tables,
+        name: "100,000 lines, fresh process",
+        measure: FreshLarge,
+        beside: &[("10,000 lines", FreshSmall, AtMost(12.0))],
+    },
+    Work {
+        suite: Suite::Tables,
+        name: "100,000 lines, peak memory",
+        measure: PeakBytes,
+        beside: &[("the text", TextBytes, AtMost(2.0))],
+    },
+    Work {
+        suite: Suite::Tree,
+        name: "nodekit mounts, 10,000 lines",
+        measure: Tree,
+        beside: &[("findmnt -F", TreeFindmnt, Faster(200.0))],
+    },
+    Work {
+        suite: Suite::Mounts,
+        name: "a path's mount among 10,000",
+        measure: Holder,
+        beside: &[("libmount", HolderLibmount, Faster(4_000.0))],
+    },
+    Work {
+        suite: Suite::Mounts,
+        name: "publish and unpublish among 100",
+        measure: Publish,
+        beside: &[
+            ("mount, umount", PublishCommands, Faster(50.0)),
+            ("bare calls", PublishBare, AtMost(2.5)),
+        ],
+    },
+    Work {
+        suite: Suite::Mounts,
+        name: "publish and unpublish among 10,000",
+        measure: PublishCrowded,
+        beside: &[("among 100", Publish, AtMost(1.2))],
+    },
+    Work {
+        suite: Suite::Sampling,
+        name: "sample 1,000 cgroups, files kept",
+        measure: SampleKept,
+        beside: &[("cgroupfs", SampleCgroupfs, Faster(2.7))],
+    },
+    Work {
+        suite: Suite::Sampling,
+        name: "sample 1,000 cgroups, none kept",
+        measure: SampleUnkept,
+        beside: &[("cgroupfs", SampleCgroupfs, Faster(1.0))],
+    },
+    Work {
+        suite: Suite::Jobs,
+        name: "create, start, kill, remove",
+        measure: Job,
+        beside: &[("libcgroups", JobLibcgroups, Faster(10.0))],
+    },
+    Work {
+        suite: Suite::Doctor,
+        name: "doctor, 10,000 mounts, 200 containers",
+        measure: Doctor,
+        beside: &[("reading the tables", DoctorReading, AtMost(2.0))],
+    },
+];

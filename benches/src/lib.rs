@@ -1,0 +1,28 @@
+//! What the benchmark programs share: a made-up node, the work that is measured, and the results.
+
+pub mod live;
+pub mod node;
+pub mod results;
+pub mod work;
+
+use std::env;
+use std::path::PathBuf;
+
+fn from_env(variable: &str) -> PathBuf {
+    env::var_os(variable).unwrap_or_else(|| panic!("{variable} is not set: use benches/run")).into()
+}
+
+/// The directory for this run's results and for the peers' drivers.
+pub fn run_directory() -> PathBuf {
+    from_env("NODEKIT_BENCH_DIR")
+}
+
+/// The `nodekit` command, built for release.
+pub fn nodekit() -> PathBuf {
+    from_env("NODEKIT")
+}
+
+/// Another of this package's programs.
+pub fn sibling(name: &str) -> PathBuf {
+    env::current_exe().unwrap().with_file_name(name)
+}

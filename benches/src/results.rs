@@ -1,0 +1,72 @@
+//! What is measured, and the file that carries the results from each suite to the report.
+
+use std::fs::{self, File};
+use std::io::Write;
+
+use serde::{Deserialize, Serialize};
+
+/// Measurements that share a set-up. Each runs as one testkit test.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Suite {
+    Tables,
+    Tree,
+    Mounts,
+    Sampling,
+    Jobs,
+    Doctor,
+}
+
+impl Suite {
+    pub fn name(self) -> String {
+        format!("{self:?}").to_lowercase()
+    }
+}
+
+/// One thing that is measured, in seconds unless it says bytes.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub enum Measure {
+    Parse,
+    ParseMoby,
+    ParseLibmount,
+    ParseProcfs,
+    FreshSmall,
+    FreshLarge,
+    PeakBytes,
+    TextBytes,
+    Tree,
+    TreeFindmnt,
+    Holder,
+    HolderLibmount,
+    Publish,
+    PublishCommands,
+    PublishBare,
+    PublishCrowded,
+    SampleKept,
+    SampleUnkept,
+    SampleCgroupfs,
+    Job,
+    JobLibcgroups,
+    Doctor,
+    DoctorReading,
+}
+
+/// Some values of a measure, or the reason why it could not be taken.
+#[derive(Debug, Serialize, Deserialize)]
+pub struct Record {
+    pub measure: Measure,
+    pub values: Result<Vec<f64>, String>,
+}
+
+const FILE: &str = "results.jsonl";
+
+pub fn record(measure: Measure, values: Result<Vec<f64>, String>) {
+    let line = serde_json::to_string(&Record { measure, values }).unwrap() + "\n";
+    let file = File::options().append(true).create(true).open(crate::run_directory().join(FILE));
+    file.unwrap().write_all(line.as_bytes()).unwrap();
+}
+
+/// All that this run has recorded.
+pub fn records() -> Vec<Record> {
+    let text = fs::read_to_string(crate::run_directory().join(FILE)).unwrap_or_default();
+    text.lines().map(|line| serde_json::from_str(line).unwrap()).collect()
+}

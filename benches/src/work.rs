@@ -1,0 +1,88 @@
+//! nodekit's side of each comparison, which is both timed and counted. Each checks its answer.
+
+use std::hint::black_box;
+use std::path::{Path, PathBuf};
+use std::process::Command;
+
+use cgroupv2::{Cgroup, Resource, Sampler, Sources};
+use csinode::doctor::Tables;
+use mountns::{Bind, MountStatus, MountTable, Unmount};
+use testkit::after;
+
+use crate::live;
+
+/// Reads and indexes a saved table, and visits every mount by way of the tree.
+pub fn read_table(path: &Path, lines: usize) {
+    let table = MountTable::from_file(path).unwrap();
+    let visited = table.roots().flat_map(mountns::Mount::subtree).inspect(|mount| {
+        black_box((mount.id(), mount.device(), mount.root(), mount.mount_point()));
+        black_box((mount.propagation(), mount.fs_type(), mount.source()));
+    });
+    assert_eq!(visited.count(), lines);
+    assert_eq!(table.holding("/run/absent").unwrap().mount_point(), "/run");
+}
+
+/// Finds the mount that holds `path`, which is at `mount_point`.
+pub fn find_holder(path: &Path, mount_point: &Path) {
+    let status = MountStatus::of(path).unwrap();
+    assert_eq!(status.mount_point().as_os_str(), mount_point.as_os_str());
+    black_box(status.propagation());
+}
+
+/// A staged volume, and an empty directory to publish it on.
+pub struct Volume {
+    pub staging: PathBuf,
+    pub target: PathBuf,
+}
+
+impl Volume {
+    pub fn stage() -> Self {
+        let staging = live::directory("plugins/kubernetes.io/csi/pv/data/globalmount");
+        let target = live::directory("pods/web/volumes/kubernetes.io~csi/data/mount");
+        Self { staging: testkit::tmpfs(staging), target }
+    }
+
+    pub fn publish_and_unpublish(&self) {
+        let published = Bind::new(&self.staging).read_only(true).ensure(&self.target).unwrap();
+        let unpublished = Unmount::new().ensure(&self.target).unwrap();
+        assert!(published.is_changed() && unpublished.is_changed());
+    }
+}
+
+/// A sampler of `cpu.stat` and the pressure files that keeps up to `descriptors` open.
+pub fn sampler(descriptors: usize) -> Sampler {
+    Sampler::new(Sources::CPU | Sources::PRESSURE).descriptors(descriptors)
+}
+
+pub fn sample(sampler: &mut Sampler, cgroups: &[Cgroup]) {
+    for cgroup in cgroups {
+        let stats = sampler.sample(cgroup).unwrap();
+        assert!(stats.cpu().and_then(|cpu| cpu.usage()).is_some());
+        assert!(stats.pressure(Resource::Io).is_some());
+    }
+}
+
+/// A process that runs until it is killed.
+pub fn sleeper() -> Command {
+    let mut command = Command::new("/bin/sleep");
+    command.arg("600");
+    command
+}
+
+/// Creates a cgroup, starts a process in it, kills it and removes the cgroup.
+pub fn run_job(root: &Cgroup) {
+    let job = root.create_child("job").unwrap();
+    let mut child = job.spawn(sleeper()).unwrap();
+    job.kill(after(30.0)).unwrap();
+    assert!(job.remove().unwrap().is_changed());
+    assert!(!child.wait().unwrap().success());
+}
+
+/// All that `nodekit doctor` does about the mounts of a [`live::busy_node`].
+pub fn check_node() -> Tables {
+    let tables = Tables::gather(1).unwrap();
+    let mut report = tables.check();
+    report.merge(tables.check_volumes(after(60.0)));
+    assert!(report.is_clean(), "{report}");
+    tables
+}
