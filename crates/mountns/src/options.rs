@@ -53,7 +53,7 @@ fn undouble_commas(value: &[u8]) -> Vec<u8> {
     value.iter().copied().filter(keep).collect()
 }
 
-/// The length of the first option in `text`. `None` if a quote in it is never closed.
+/// The length of the first option in `text`. `None` if it would run on into a further one.
 fn first_length(text: &[u8]) -> Option<usize> {
     let name = &text[..memchr::memchr2(b'=', b',', text).unwrap_or(text.len())];
     let has_value = text.get(name.len()) == Some(&b'=');
@@ -65,6 +65,7 @@ fn first_length(text: &[u8]) -> Option<usize> {
             [b',', b',', ..] if doubled => 2,
             [] | [b',', ..] => return Some(at),
             [b'\\', _, ..] if backslashes => 2,
+            [b'\\'] if backslashes => return None,
             // A quote counts only where it opens the value: elsewhere it is part of a password.
             [b'"', ..] if at == name.len() + 1 => memchr::memchr(b'"', &text[at + 1..])? + 2,
             _ => 1,
@@ -111,7 +112,8 @@ impl Options {
         }
         let (options, open_quote) = Self::split(text, <[u8]>::to_vec);
         let with_nul = || options.items.iter().position(|item| item.raw.contains(&0));
-        let fault = open_quote.map(|place| (place, "opens a quote that it does not close"));
+        let fault =
+            open_quote.map(|place| (place, "opens a quote or an escape and does not close it"));
         match fault.or_else(|| Some((with_nul()?, "holds a NUL byte"))) {
             None => Ok(options),
             Some((place, fault)) => {
@@ -145,7 +147,7 @@ impl Options {
     ///
     /// It fails if the name is empty or has a comma or `=`, if either has a NUL byte, or if the
     /// value needs quotes and has a double quote of its own.
-    pub fn with(mut self, name: &str, value: impl AsRef<OsStr>) -> Result<Self> {
+    pub fn with(self, name: &str, value: impl AsRef<OsStr>) -> Result<Self> {
         let value = bytes::of(&value);
         let written =
             |quote: &[u8], value: &[u8]| [name.as_bytes(), b"=", quote, value, quote].concat();
@@ -164,8 +166,7 @@ impl Options {
             let message = format!("the mount option {name:?} cannot be written with that value");
             return Err(Error::new(ErrorKind::InvalidInput, "malformed-options", message));
         };
-        self.items.push(Item::new(&raw, <[u8]>::to_vec));
-        Ok(self)
+        Ok(self.then(Self { items: vec![Item::new(&raw, <[u8]>::to_vec)], sensitive: false }))
     }
 
     /// Adds the options of `later` after these.

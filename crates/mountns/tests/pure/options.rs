@@ -24,12 +24,19 @@ fn splits_where_the_filesystem_would(#[case] text: &str, #[case] expected: &[&st
 
 #[rstest]
 #[case(r#"ro,password="hunter2,x"#, ErrorKind::Malformed)]
+#[case(r"lowerdir=hunter2\", ErrorKind::Malformed)]
 #[case("ro,password=hunter2\0", ErrorKind::Malformed)]
 #[case(&"hunter2,".repeat(200_000), ErrorKind::TooLarge)]
 fn bad_text_is_refused_and_not_quoted(#[case] text: &str, #[case] kind: ErrorKind) {
     let error = Options::parse(text).unwrap_err();
     assert_eq!(error.kind(), kind);
     assert!(!format!("{error} {error:?}").contains("hunter2"));
+}
+
+#[test]
+fn an_added_option_is_not_swallowed_by_a_password() {
+    let options = Options::parse("password=a,").unwrap().with("size", "1").unwrap();
+    assert_eq!(options.expose(), "password=a,size=1");
 }
 
 #[test]
@@ -57,7 +64,7 @@ proptest! {
     fn what_parses_prints_the_same(text in r#"([a,="\\ é]|password=|lowerdir=|context="){0,16}"#) {
         match Options::parse(&text) {
             Ok(options) => prop_assert_eq!(options.expose(), text.as_str()),
-            Err(_) => prop_assert!(text.contains("=\"")),
+            Err(_) => prop_assert!(text.contains("=\"") || text.ends_with('\\')),
         }
     }
 
