@@ -7,7 +7,7 @@ use std::path::{Path, PathBuf};
 use std::str::FromStr;
 use std::time::{Duration, Instant};
 
-use anyhow::Context;
+use anyhow::{Context, ensure};
 use mountns::MountTable;
 use nodekit_types::text::printable;
 
@@ -50,13 +50,17 @@ impl TableSource {
     }
 
     pub fn read(&self) -> anyhow::Result<MountTable> {
-        Ok(match self {
-            Self::Process(pid) => MountTable::of_process(*pid)?,
-            Self::Saved(path) if path == Path::new("-") => {
-                MountTable::parse(&read(path, MountTable::MAX_BYTES)?)?
-            }
-            Self::Saved(path) => MountTable::from_file(path)?,
-        })
+        let path = match self {
+            Self::Process(pid) => return Ok(MountTable::of_process(*pid)?),
+            Self::Saved(path) => path,
+        };
+        let table = if path == Path::new("-") {
+            MountTable::parse(&read(path, MountTable::MAX_BYTES)?)?
+        } else {
+            MountTable::from_file(path)?
+        };
+        ensure!(!table.is_empty(), "{} lists no mounts; was its process gone?", printable(path));
+        Ok(table)
     }
 }
 

@@ -175,9 +175,11 @@ pub(super) fn entries(text: &mut [u8]) -> Result<Vec<Entry>> {
     // A guess from the usual length of a line, which saves a pass to count them.
     let mut entries = Vec::with_capacity(text.len() / 400 + 16);
     let mut start = if text.starts_with("\u{feff}".as_bytes()) { 3 } else { 0 };
+    // A path may hold a carriage return, but the kernel never writes a table without a line feed.
+    let line_end = if memchr(b'\n', text).is_some() { b'\n' } else { b'\r' };
     for line_number in 1usize.. {
         let Some(rest) = text.get(start..) else { break };
-        let line = &rest[..memchr(b'\n', rest).unwrap_or(rest.len())];
+        let line = &rest[..memchr(line_end, rest).unwrap_or(rest.len())];
         let offset = start + line.len() - line.trim_ascii_start().len();
         let length = line.trim_ascii().len();
         start += line.len() + 1;

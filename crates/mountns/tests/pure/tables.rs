@@ -56,6 +56,7 @@ fn every_field_is_read() {
 
 #[rstest]
 #[case::crlf(CLEAN.replace('\n', "\r\n"))]
+#[case::cr(CLEAN.replace('\n', "\r"))]
 #[case::bom(format!("\u{feff}{CLEAN}"))]
 #[case::blank_lines(format!("\n \r\n{}", CLEAN.replace('\n', "\n\n")))]
 #[case::indented(format!("    {}", CLEAN.replace('\n', "\n\t")))]
@@ -193,7 +194,7 @@ proptest! {
             _ => vec![*byte],
         };
         let field: Vec<u8> = name.iter().flat_map(escape).collect();
-        let line = [b"1 0 0:1 /", &field[..], b" /", &field, b" rw - t ", &field, b" rw"].concat();
+        let line = [b"1 0 0:1 /", &field[..], b" /", &field, b" rw - t ", &field, b" rw\n"].concat();
         let table = MountTable::parse(&line).unwrap();
         let mount = table.iter().next().unwrap();
         prop_assert_eq!(&mount.root().as_os_str().as_bytes()[1..], &name[..]);

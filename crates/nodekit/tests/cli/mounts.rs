@@ -70,6 +70,7 @@ fn bad_tables_are_named() {
     let cases = [
         ("table", "table: line 6 "),
         ("absent", "No such file"),
+        ("/dev/null", "lists no mounts"),
         ("4194999", "no process 4194999"),
         ("/dev/zero", "256 MiB"),
     ];
