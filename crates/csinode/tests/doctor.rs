@@ -58,3 +58,30 @@ fn a_table_near_the_limit() {
     assert_eq!(with(100), [("mount-limit", Severity::Error)]);
     assert!(Tables::new(table(&rows)).check().unchecked()[0].contains("fs.mount-max"));
 }
+
+#[test]
+fn a_directory_that_came_along_is_told_from_one_bound_on_itself() {
+    let host = ["1 0 8:1 / /", "2 1 8:1 /k/kubelet /k/kubelet shared:1"];
+    let node = |rows: &[&str]| findings(&Tables::new(table(&host)).container("c", table(rows)));
+    let rows = [
+        "10 9 8:1 / /",
+        "11 10 8:1 /k/kubelet /k/kubelet master:1",
+        "12 11 8:1 /k/kubelet /k/kubelet",
+    ];
+    assert_eq!(node(&rows[..2]), []);
+    assert_eq!(node(&rows), [("mount-private", Severity::Warning)]);
+}
+
+#[test]
+fn a_swarm_plugin_is_recognised() {
+    let bind = format!(
+        "11 10 8:1 /var/lib/docker/plugins/{}/propagated-mount /data/published",
+        "a".repeat(64)
+    );
+    let node = |tags| {
+        let plugin = table(&["10 9 0:9 / /", &format!("{bind} {tags}")]);
+        findings(&Tables::new(table(&["1 0 8:1 / / shared:1"])).container("c", plugin))
+    };
+    assert_eq!(node("shared:1"), []);
+    assert_eq!(node("master:1"), [("mount-slave", Severity::Error)]);
+}

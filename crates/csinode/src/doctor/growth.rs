@@ -7,7 +7,7 @@ use mountns::{Mount, MountTable};
 use nodekit_types::text::printable;
 use nodekit_types::{Finding, Severity};
 
-use super::host::{Host, spot_of};
+use super::host::{Host, is_stacked, spot_of};
 use super::wording;
 
 /// Systems stack two mounts on purpose, as on `/dev/shm`. A volume is never meant to have two.
@@ -17,12 +17,6 @@ const COPIES: usize = 8;
 
 pub(super) fn check(host: &Host<'_>) -> Vec<Finding> {
     [stacks(host), multiplying(host)].into_iter().flatten().collect()
-}
-
-fn is_stacked(mount: Mount<'_>) -> bool {
-    mount
-        .parent()
-        .is_some_and(|parent| parent.mount_point().as_os_str() == mount.mount_point().as_os_str())
 }
 
 fn stacks(host: &Host<'_>) -> Option<Finding> {

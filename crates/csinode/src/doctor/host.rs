@@ -33,6 +33,13 @@ pub(super) fn spot_of(mount: Mount<'_>) -> Option<Spot> {
     Some((parent.device(), parent.path_in_filesystem(mount.mount_point())?))
 }
 
+/// Whether `mount` lies directly on top of another.
+pub(super) fn is_stacked(mount: Mount<'_>) -> bool {
+    mount
+        .parent()
+        .is_some_and(|parent| parent.mount_point().as_os_str() == mount.mount_point().as_os_str())
+}
+
 pub(super) struct Host<'t> {
     pub(super) table: &'t MountTable,
     volumes: &'t [Volume],

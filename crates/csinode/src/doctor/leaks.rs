@@ -8,7 +8,7 @@ use mountns::{Mount, MountId};
 use nodekit_types::text::printable;
 use nodekit_types::{Finding, Severity};
 
-use super::host::{Host, spot_of};
+use super::host::{Host, is_stacked, spot_of};
 use super::wording::{self, Named};
 
 /// The directory at or above `path` whose deletion would go on into a volume mounted there.
@@ -73,8 +73,10 @@ fn find_copies<'t>(
     // Where a directory is mounted twice, both paths can look right. The one that the other was
     // bound from is taken for the volume's home.
     let mut widest_first: Vec<_> = volumes.iter().filter(|_| mounts.len() > 1).collect();
-    widest_first
-        .sort_by_key(|(mount, _)| mount.parent().map(|parent| parent.root().as_os_str().len()));
+    widest_first.sort_by_key(|(mount, _)| {
+        let width = mount.parent().map(|parent| parent.root().as_os_str().len());
+        (width, mount.mount_point().as_os_str().len())
+    });
     let (mut homes, mut moved) = (HashMap::new(), HashSet::new());
     for volume in widest_first {
         homes.entry(spot_of(volume.0)).or_insert(volume);
@@ -84,7 +86,7 @@ fn find_copies<'t>(
         let (carrier, (volume, reading)) = match (homes.get(&spot_of(*copy)), copy.parent()) {
             (Some((home, _)), _) if home.mount_point() == copy.mount_point() => continue,
             // The layers of a stack have one spot wherever the stack is.
-            (Some(_), Some(parent)) if parent.mount_point() == copy.mount_point() => continue,
+            (Some(_), _) if is_stacked(*copy) => continue,
             (Some(home), Some(parent))
                 if is_narrower(parent, home.0.parent())
                     || doomed(parent.mount_point()).is_some() =>

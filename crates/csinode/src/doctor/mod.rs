@@ -7,7 +7,7 @@
 //! let mut report = tables.check();
 //! report.merge(tables.check_volumes(Instant::now() + Duration::from_secs(5)));
 //! print!("{report}");
-//! # Ok::<(), std::io::Error>(())
+//! # Ok::<(), csinode::Error>(())
 //! ```
 
 mod files;
@@ -21,13 +21,13 @@ mod wording;
 
 use std::sync::OnceLock;
 use std::time::Instant;
-use std::{fmt, fs, io};
+use std::{fmt, fs};
 
 use mountns::{ErrorKind, MountStatus, MountTable, Namespace, NamespaceId};
 use nodekit_types::Report;
-use nodekit_types::text::printable;
 
 use self::host::{Host, Volume};
+use crate::Result;
 
 /// A mount namespace other than the host's.
 #[derive(Clone, Debug)]
@@ -73,10 +73,9 @@ impl Tables {
     ///
     /// Seeing the namespaces of other users takes `CAP_SYS_PTRACE`. Those that cannot be seen are
     /// listed in the report as unchecked.
-    pub fn gather(host_pid: u32) -> io::Result<Self> {
-        let mut tables = Self::new(MountTable::of_process(host_pid).map_err(io::Error::other)?);
-        let (host_id, list) =
-            (NamespaceId::of_process(host_pid).ok(), Namespace::list().map_err(io::Error::other)?);
+    pub fn gather(host_pid: u32) -> Result<Self> {
+        let mut tables = Self::new(MountTable::of_process(host_pid)?);
+        let (host_id, list) = (NamespaceId::of_process(host_pid).ok(), Namespace::list()?);
         for member in list.iter().filter(|member| Some(member.namespace()) != host_id) {
             // A mount's id is unique on the node, so a table that shares one is the host's own.
             let is_host = |table: &MountTable| {
@@ -158,8 +157,4 @@ impl fmt::Display for Tables {
             "{mounts} mounts on the host, {volumes} of them for CSI, and {others} other namespaces"
         )
     }
-}
-
-fn failed(action: &str, path: &std::path::Path, error: io::Error) -> io::Error {
-    io::Error::new(error.kind(), format!("cannot {action} {}: {error}", printable(path)))
 }

@@ -9,18 +9,15 @@ use nodekit_types::text::printable;
 use nodekit_types::{Finding, Report, Severity, Verdict};
 
 use super::Container;
-use super::host::{Host, spot_of};
+use super::host::{Host, is_stacked, spot_of};
 
 /// A container's binds of directories in which plugins mount volumes.
 pub(super) fn binds<'t>(host: &Host<'t>, container: &'t Container) -> Vec<(Mount<'t>, Directory)> {
     // A service with a copy of the host's tree, or a monitor with a bind of `/`, has the directory
     // only because it came along.
     let came_along = |mount: Mount<'t>| {
-        let spot = spot_of(mount);
-        host.showing(mount.device(), mount.root()).iter().any(|ours| spot_of(*ours) == spot)
-            && mount
-                .parent()
-                .is_some_and(|parent| !host.showing(parent.device(), parent.root()).is_empty())
+        let place = |mount| (spot_of(mount), is_stacked(mount));
+        host.showing(mount.device(), mount.root()).iter().any(|ours| place(*ours) == place(mount))
     };
     let is_rebound = |mount: Mount<'t>| {
         mount

@@ -5,22 +5,24 @@ use std::path::Path;
 use std::{fs, io};
 
 use mountns::MountTable;
+use nodekit_types::text::printable;
 
-use super::{Tables, failed};
+use super::Tables;
+use crate::{Error, Result};
 
 const HOST: &str = "host.mountinfo";
 
-fn read_if_there(path: &Path) -> io::Result<String> {
+fn read_if_there(path: &Path) -> Result<String> {
     match fs::read_to_string(path) {
         Err(error) if error.kind() == io::ErrorKind::NotFound => Ok(String::new()),
-        text => Ok(text.map_err(|error| failed("read", path, error))?.replace('\u{feff}', "")),
+        text => Ok(text.map_err(|error| Error::io("read", path, error))?.replace('\u{feff}', "")),
     }
 }
 
 impl Tables {
     /// Writes the tables to a new directory, with secrets in options and sources masked. Paths and
     /// the names of servers stay. Each file is a plain mountinfo table.
-    pub fn save(&self, directory: impl AsRef<Path>) -> io::Result<()> {
+    pub fn save(&self, directory: impl AsRef<Path>) -> Result<()> {
         let directory = directory.as_ref();
         let mut files = vec![(HOST.to_owned(), self.host.to_masked_bytes())];
         for (number, container) in (1..).zip(&self.containers) {
@@ -40,22 +42,22 @@ impl Tables {
             (!self.unseen.is_empty()).then(|| ("unseen".to_owned(), self.unseen.join("\n").into())),
         );
 
-        fs::create_dir(directory).map_err(|error| failed("make", directory, error))?;
+        fs::create_dir(directory).map_err(|error| Error::io("make", directory, error))?;
         let written =
             files.iter().try_for_each(|(name, text)| fs::write(directory.join(name), text));
         written.map_err(|error| {
             files.iter().for_each(|(name, _)| drop(fs::remove_file(directory.join(name))));
             let _ = fs::remove_dir(directory);
-            failed("write to", directory, error)
+            Error::io("write to", directory, error)
         })
     }
 
     /// Reads what [`save`](Self::save) wrote, or a directory put together in the same way.
-    pub fn load(directory: impl AsRef<Path>) -> io::Result<Self> {
+    pub fn from_directory(directory: impl AsRef<Path>) -> Result<Self> {
         let directory = directory.as_ref();
         let listed = fs::read_dir(directory)
             .and_then(|entries| entries.map(|entry| Ok(entry?.path())).collect());
-        let mut paths: Vec<_> = listed.map_err(|error| failed("read", directory, error))?;
+        let mut paths: Vec<_> = listed.map_err(|error| Error::io("read", directory, error))?;
         paths.retain(|path| {
             path.extension().is_some_and(|ending| ending.eq_ignore_ascii_case("mountinfo"))
         });
@@ -65,11 +67,13 @@ impl Tables {
             .position(|path| path.file_name().is_some_and(|name| name.eq_ignore_ascii_case(HOST)));
         let host = host.map_or_else(|| directory.join(HOST), |place| paths.remove(place));
 
-        let read = |path| MountTable::from_file(path).map_err(io::Error::other);
+        let read = MountTable::from_file;
         let mut tables = Self::new(read(&host)?);
+        if tables.host.is_empty() {
+            return Err(Error::invalid(format!("{} lists no mounts", printable(&host))));
+        }
         for path in &paths {
-            let name =
-                nodekit_types::text::printable(path.file_stem().unwrap_or_default()).to_string();
+            let name = printable(path.file_stem().unwrap_or_default()).to_string();
             tables = tables.container(name, read(path)?);
         }
         tables.mount_max = read_if_there(&directory.join("mount-max"))?.trim().parse().ok();

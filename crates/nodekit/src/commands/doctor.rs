@@ -37,7 +37,8 @@ fn is_in_a_container() -> bool {
 impl Command {
     pub fn run(self, out: &mut Output) -> anyhow::Result<Status> {
         let deadline = self.timeout.deadline();
-        let tables = self.from.as_ref().map_or_else(|| Tables::gather(self.host), Tables::load)?;
+        let tables =
+            self.from.as_ref().map_or_else(|| Tables::gather(self.host), Tables::from_directory)?;
         if let Some(directory) = &self.save {
             tables.save(directory)?;
             eprintln!("nodekit: the tables are in {}", printable(directory));
