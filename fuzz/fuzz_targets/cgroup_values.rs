@@ -5,9 +5,7 @@
 use std::fmt::{Debug, Display};
 use std::str::FromStr;
 
-use cgroupv2::{
-    Controllers, Device, DeviceAccess, DeviceRule, Error, Host, IdSet, Limits, PageSize,
-};
+use cgroupv2::{Controllers, DeviceAccess, DeviceRule, Error, Host, IdSet, Limits, PageSize};
 
 fn is_printable(text: impl Display) -> bool {
     !text.to_string().contains(char::is_control)
@@ -26,7 +24,6 @@ fn raw<'a>(keys: impl IntoIterator<Item = (&'a str, impl Into<String>)>) -> Limi
 
 libfuzzer_sys::fuzz_target!(|text: &str| {
     reads_back::<Controllers>(text);
-    reads_back::<Device>(text);
     reads_back::<DeviceAccess>(text);
     reads_back::<DeviceRule>(text);
     reads_back::<IdSet>(text);

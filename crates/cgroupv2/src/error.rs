@@ -86,7 +86,7 @@ impl Cause {
     pub(crate) fn processes(mut self, processes: Processes) -> Self {
         let pids: Vec<_> = processes.pids().iter().map(u32::to_string).collect();
         self.finding = (self.finding.with_detail("pids", pids.join(",")))
-            .with_detail("invisible", processes.invisible());
+            .with_detail("unseen", processes.unseen());
         self.processes = Some(processes);
         self
     }

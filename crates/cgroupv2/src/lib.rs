@@ -62,12 +62,12 @@ pub use devices::{DeviceAccess, DeviceKind, DeviceRule, DeviceRules};
 pub use error::{Error, ErrorKind, Result};
 pub use hierarchy::{Hierarchy, Layout};
 pub use limits::{Host, IoRate, Limits, Partition, Plan, Write};
-pub use nodekit_types::{Finding, Outcome, Report, Severity, Verdict};
+pub use nodekit_types::{Device, Finding, Outcome, Report, Severity, Verdict};
 pub use processes::Processes;
 pub use rule::Rule;
 pub use stats::{
     Counters, CpuStats, HugetlbStats, IoDeviceStats, IoStats, MemoryStats, PidsStats, Pressure,
     Resource, Sampler, Sources, Stall, Stats,
 };
-pub use value::{Bytes, Device, IdSet, Limit, PageSize};
+pub use value::{Bytes, IdSet, Limit, PageSize};
 pub use watch::{Event, Trigger, WatchId, Watcher};

@@ -10,7 +10,7 @@ use std::fmt;
 #[cfg_attr(feature = "serde", derive(serde::Serialize))]
 pub struct Processes {
     pids: Vec<u32>,
-    invisible: usize,
+    unseen: usize,
 }
 
 impl Processes {
@@ -20,13 +20,13 @@ impl Processes {
     }
 
     /// How many more are in other PID namespaces.
-    pub fn invisible(&self) -> usize {
-        self.invisible
+    pub fn unseen(&self) -> usize {
+        self.unseen
     }
 
     /// How many there are, visible or not.
     pub fn len(&self) -> usize {
-        self.pids.len() + self.invisible
+        self.pids.len() + self.unseen
     }
 
     /// True if there is none, visible or not.
@@ -38,10 +38,10 @@ impl Processes {
     pub(crate) fn from_listed(mut pids: Vec<u32>) -> Self {
         let listed = pids.len();
         pids.retain(|pid| *pid != 0);
-        let invisible = listed - pids.len();
+        let unseen = listed - pids.len();
         pids.sort_unstable();
         pids.dedup();
-        Self { pids, invisible }
+        Self { pids, unseen }
     }
 
     pub(crate) fn contains(&self, pid: u32) -> bool {
@@ -57,9 +57,9 @@ impl fmt::Display for Processes {
         if self.pids.len() > NAMED {
             parts.push(format!("and {} more", self.pids.len() - NAMED));
         }
-        if self.invisible > 0 {
+        if self.unseen > 0 {
             let and = if parts.is_empty() { "" } else { "and " };
-            parts.push(format!("{and}{} in another PID namespace", self.invisible));
+            parts.push(format!("{and}{} in another PID namespace", self.unseen));
         }
         match self.len() {
             0 => f.write_str("no process"),
@@ -76,7 +76,7 @@ mod tests {
     #[test]
     fn zeros_are_counted_and_never_listed() {
         let processes = Processes::from_listed(vec![7, 0, 1, 7, 0]);
-        assert_eq!((processes.pids(), processes.invisible()), (&[1, 7][..], 2));
+        assert_eq!((processes.pids(), processes.unseen()), (&[1, 7][..], 2));
         assert_eq!(processes.to_string(), "4 processes (1, 7, and 2 in another PID namespace)");
     }
 }

@@ -56,8 +56,7 @@ struct Inner {
     path: Option<PathBuf>,
     errno: Option<Errno>,
     finding: Option<Finding>,
-    /// What a failure left behind and could not undo.
-    left: Option<String>,
+    not_undone: Vec<String>,
 }
 
 impl Error {
@@ -81,9 +80,14 @@ impl Error {
         self.0.finding.as_ref()
     }
 
+    /// Each change that the failed call leaves behind, in words. Empty if it left none.
+    pub fn not_undone(&self) -> &[String] {
+        &self.0.not_undone
+    }
+
     fn bare(kind: ErrorKind) -> Self {
-        let (operation, path, errno, finding, left) = Default::default();
-        Self(Box::new(Inner { kind, operation, path, errno, finding, left }))
+        let (operation, path, errno, finding, not_undone) = Default::default();
+        Self(Box::new(Inner { kind, operation, path, errno, finding, not_undone }))
     }
 
     pub(crate) fn new(kind: ErrorKind, code: &'static str, message: impl Into<String>) -> Self {
@@ -152,14 +156,14 @@ impl Error {
     }
 
     pub(crate) fn leaving(mut self, what: impl Into<String>) -> Self {
-        self.0.left = Some(what.into());
+        self.0.not_undone.push(what.into());
         self
     }
 }
 
 impl fmt::Display for Error {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let Inner { operation, path, errno, finding, left, .. } = &*self.0;
+        let Inner { operation, path, errno, finding, not_undone, .. } = &*self.0;
         operation.iter().try_for_each(|operation| write!(f, "cannot {operation}: "))?;
         match (finding, errno) {
             (Some(finding), None) => f.write_str(finding.message())?,
@@ -171,7 +175,7 @@ impl fmt::Display for Error {
                 errno.iter().try_for_each(|errno| write!(f, "{errno}"))?;
             }
         }
-        left.iter().try_for_each(|left| write!(f, ". Left behind: {left}"))?;
+        not_undone.iter().try_for_each(|left| write!(f, ". Not undone: {left}"))?;
         finding.iter().flat_map(Finding::fix).try_for_each(|fix| write!(f, ". Fix: {fix}"))
     }
 }

@@ -1,4 +1,4 @@
-//! The numbers by which the kernel names mounts, peer groups and devices.
+//! The numbers by which the kernel names mounts and peer groups.
 
 use std::fmt;
 
@@ -38,39 +38,4 @@ number! {
 number! {
     /// A peer group's id, which means the same in every namespace.
     PeerGroup
-}
-
-/// The device number of a filesystem, or of a device node. It prints as `major:minor`.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
-pub struct Device {
-    major: u32,
-    minor: u32,
-}
-
-impl Device {
-    /// The device with these numbers.
-    pub fn new(major: u32, minor: u32) -> Self {
-        Self { major, minor }
-    }
-
-    /// The device with this `st_dev` or `st_rdev`.
-    pub fn from_raw(dev: u64) -> Self {
-        Self::new(rustix::fs::major(dev), rustix::fs::minor(dev))
-    }
-
-    /// The major number, 0 for a filesystem with no block device of its own.
-    pub fn major(self) -> u32 {
-        self.major
-    }
-
-    /// The minor number.
-    pub fn minor(self) -> u32 {
-        self.minor
-    }
-}
-
-impl fmt::Display for Device {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(f, "{}:{}", self.major, self.minor)
-    }
 }

@@ -5,11 +5,13 @@
 
 mod answer;
 mod bind;
+mod device;
 mod finding;
 mod secret;
 pub mod text;
 
 pub use answer::{Outcome, Verdict};
 pub use bind::{BindRequest, Flow, UnknownFlow};
+pub use device::Device;
 pub use finding::{Finding, Report, Severity};
 pub use secret::Secret;

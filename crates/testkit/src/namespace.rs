@@ -37,15 +37,19 @@ impl Namespace {
 
     /// Runs `work` on a thread inside it, with `/` as the working directory.
     pub fn run<T: Send>(&self, work: impl FnOnce() -> T + Send) -> T {
-        let namespace = File::open(format!("/proc/{}/ns/mnt", self.pid())).unwrap();
-        let inside = || {
-            sys::unshare(UnshareFlags::FS).unwrap();
-            move_into_link_name_space(namespace.as_fd(), Some(LinkNameSpaceType::Mount)).unwrap();
-            work()
-        };
-        std::thread::scope(|scope| scope.spawn(inside).join())
-            .unwrap_or_else(|panic| std::panic::resume_unwind(panic))
+        enter(self.pid(), work)
     }
+}
+
+pub(crate) fn enter<T: Send>(pid: u32, work: impl FnOnce() -> T + Send) -> T {
+    let namespace = File::open(format!("/proc/{pid}/ns/mnt")).unwrap();
+    let inside = || {
+        sys::unshare(UnshareFlags::FS).unwrap();
+        move_into_link_name_space(namespace.as_fd(), Some(LinkNameSpaceType::Mount)).unwrap();
+        work()
+    };
+    std::thread::scope(|scope| scope.spawn(inside).join())
+        .unwrap_or_else(|panic| std::panic::resume_unwind(panic))
 }
 
 impl Drop for Namespace {

@@ -4,16 +4,14 @@
 //! with the needs of [`Runtime::needs`]: anywhere else they would meet the machine's own cgroups.
 
 use std::fs::{self, File};
-use std::os::fd::AsFd;
 use std::path::{Path, PathBuf};
 use std::process::{Command, Stdio};
 use std::sync::atomic::{AtomicU32, Ordering};
 use std::{env, fmt};
 
-use rustix::thread::{LinkNameSpaceType, UnshareFlags, move_into_link_name_space};
 use serde_json::{Value, json};
 
-use crate::{Need, Test, sandbox, sys};
+use crate::{Need, Test, sandbox};
 
 /// An OCI runtime.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -216,14 +214,7 @@ impl Container {
 
     /// Runs `work` on a thread in its mount namespace.
     pub fn enter<T: Send>(&self, work: impl FnOnce() -> T + Send) -> T {
-        let namespace = File::open(format!("/proc/{}/ns/mnt", self.pid)).unwrap();
-        let inside = || {
-            sys::unshare(UnshareFlags::FS).unwrap();
-            move_into_link_name_space(namespace.as_fd(), Some(LinkNameSpaceType::Mount)).unwrap();
-            work()
-        };
-        std::thread::scope(|scope| scope.spawn(inside).join())
-            .unwrap_or_else(|panic| std::panic::resume_unwind(panic))
+        crate::namespace::enter(self.pid, work)
     }
 }
 

@@ -95,8 +95,8 @@ impl Cgroup {
                 Ok(processes) if processes.is_empty() => {}
                 Ok(processes) => {
                     causes.push(explain::has_processes(self, processes.clone()));
-                    if processes.invisible() > 0 {
-                        causes.push(explain::invisible(self, processes));
+                    if processes.unseen() > 0 {
+                        causes.push(explain::unseen(self, processes));
                     }
                 }
                 Err(error) => report = record(report, &error),

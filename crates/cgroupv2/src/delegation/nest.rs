@@ -196,9 +196,9 @@ impl Run<'_> {
 
     fn gave_up(&self) -> Result<Error> {
         let left = self.cgroup.processes()?;
-        let cause = match left.invisible() {
+        let cause = match left.unseen() {
             0 => explain::kept_arriving(self.cgroup, left),
-            _ => explain::invisible(self.cgroup, left),
+            _ => explain::unseen(self.cgroup, left),
         };
         let error =
             Error::refused(ACTION, self.cgroup.path(), cause.controllers(self.wanted.clone()));

@@ -34,7 +34,7 @@ pub(crate) fn kept_arriving(cgroup: &Cgroup, left: Processes) -> Cause {
     Cause::new(Rule::HasProcesses, why, fix).at(cgroup.path()).processes(left)
 }
 
-pub(crate) fn invisible(cgroup: &Cgroup, processes: Processes) -> Cause {
+pub(crate) fn unseen(cgroup: &Cgroup, processes: Processes) -> Cause {
     let why = format!(
         "{} holds {processes}, and one outside this PID namespace can be neither moved nor \
          signalled from here",

@@ -11,7 +11,7 @@ use std::fmt;
 
 pub(crate) use controllers::{missing_controllers, v1_controllers};
 pub(crate) use members::{
-    bad_type, has_processes, invisible, kept_arriving, not_empty, realtime_below, still_dying,
+    bad_type, has_processes, kept_arriving, not_empty, realtime_below, still_dying, unseen,
 };
 use nodekit_types::text::printable;
 use rustix::fs::{AtFlags, FileType};

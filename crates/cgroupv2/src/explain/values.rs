@@ -63,7 +63,9 @@ pub(super) fn refused_value(
             "under nsdelegate, the limits of a cgroup namespace's root are set from outside it",
             "set them on a child cgroup, or from the host",
         ),
-        (Some("io"), Errno::NODEV) => not_a_disk(value.split(' ').next()?.parse().ok()?),
+        (Some("io"), Errno::NODEV) => {
+            not_a_disk(crate::value::device(value.split(' ').next()?.as_bytes())?)
+        }
         (Some("io"), Errno::OPNOTSUPP) => Cause::new(
             Rule::NotADisk,
             "the disk does not use the scheduler or the cost model that this weight is for",

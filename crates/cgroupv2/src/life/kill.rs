@@ -63,8 +63,8 @@ impl Cgroup {
         if self.cgroup_type()? == CgroupType::Threaded {
             return Err(self.failure(Attempt::Write("cgroup.kill", "1"), Errno::OPNOTSUPP));
         }
-        if seen.invisible() > 0 {
-            return Err(Error::refused(ACTION, self.path(), explain::invisible(self, seen)));
+        if seen.unseen() > 0 {
+            return Err(Error::refused(ACTION, self.path(), explain::unseen(self, seen)));
         }
         // Frozen processes neither fork nor exit, so the list is whole and no id in it is reused.
         let froze = !is_asked_to_freeze(self) && self.try_write(FREEZE, "1").is_ok();

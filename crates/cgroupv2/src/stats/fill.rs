@@ -5,7 +5,7 @@ use std::collections::BTreeSet;
 use super::text::{first_word, lines, words};
 use super::{Counters, HugetlbStats, IoStats, Pressure, Resource, Stats};
 use crate::value::{number, split_once};
-use crate::{Bytes, Device, Limit, PageSize, Result};
+use crate::{Bytes, Limit, PageSize, Result};
 
 bitflags::bitflags! {
     /// Which files a [`Sampler`](super::Sampler) reads.
@@ -114,14 +114,14 @@ impl IoStats {
         for line in lines(text.unwrap_or_default()) {
             // Some kernels forget the newline after an idle disk, as in `7:7 7:6 8:0 rbytes=1`.
             let (mut word, mut rest) = first_word(line);
-            let Some(mut device) = Device::parse(word) else {
+            let Some(mut device) = crate::value::device(word) else {
                 skip(line);
                 continue;
             };
             loop {
                 let counters = rest;
                 (word, rest) = first_word(rest);
-                let next = Device::parse(word);
+                let next = crate::value::device(word);
                 if self.len == self.devices.len() {
                     self.devices.push(Default::default());
                 }

@@ -5,6 +5,8 @@ mod id_set;
 use std::fmt;
 use std::str::FromStr;
 
+use nodekit_types::Device;
+
 pub use id_set::IdSet;
 
 use crate::error::quoted;
@@ -105,49 +107,10 @@ impl fmt::Display for Bytes {
     }
 }
 
-/// A device's number, written `MAJOR:MINOR`.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash)]
-pub struct Device {
-    major: u32,
-    minor: u32,
-}
-
-impl Device {
-    /// The device with these numbers.
-    pub const fn new(major: u32, minor: u32) -> Self {
-        Self { major, minor }
-    }
-
-    /// The driver's number.
-    pub const fn major(self) -> u32 {
-        self.major
-    }
-
-    /// The number within the driver.
-    pub const fn minor(self) -> u32 {
-        self.minor
-    }
-
-    pub(crate) fn parse(word: &[u8]) -> Option<Self> {
-        let (major, minor) = split_once(word, b':')?;
-        Some(Self::new(number(major)?.try_into().ok()?, number(minor)?.try_into().ok()?))
-    }
-}
-
-impl fmt::Display for Device {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(f, "{}:{}", self.major, self.minor)
-    }
-}
-
-impl FromStr for Device {
-    type Err = Error;
-
-    fn from_str(text: &str) -> Result<Self> {
-        Self::parse(text.trim().as_bytes()).ok_or_else(|| {
-            Error::invalid(format!("{} is not a device number, such as 8:0", quoted(text)))
-        })
-    }
+/// Reads `MAJOR:MINOR`.
+pub(crate) fn device(word: &[u8]) -> Option<Device> {
+    let (major, minor) = split_once(word, b':')?;
+    Some(Device::new(number(major)?.try_into().ok()?, number(minor)?.try_into().ok()?))
 }
 
 /// The size of a huge page, written as in the names of the `hugetlb.*` files.
@@ -212,7 +175,7 @@ macro_rules! serialize_as_text {
 }
 
 #[cfg(feature = "serde")]
-serialize_as_text!(Device, PageSize, IdSet, crate::Controller, crate::DeviceRule);
+serialize_as_text!(PageSize, IdSet, crate::Controller, crate::DeviceRule);
 
 /// Decimal digits, and nothing else.
 pub(crate) fn number(word: &[u8]) -> Option<u64> {

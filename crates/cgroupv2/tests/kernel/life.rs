@@ -191,7 +191,7 @@ fn the_fallback_never_signals_process_zero() {
         let error =
             refused(job.clone().api(Api::Classic).kill(soon()), Rule::InvisibleProcesses, None);
         assert_eq!(
-            (error.kind(), error.processes().unwrap().invisible()),
+            (error.kind(), error.processes().unwrap().unseen()),
             (ErrorKind::Unsupported, 1)
         );
         assert!(job.is_populated().unwrap() && !job.is_frozen().unwrap());

@@ -109,13 +109,13 @@ fn giving_up_counts_the_invisible() {
     // The process that made this PID namespace is in the root too.
     let root = root();
     let predicted = cgroupv2::check([]);
-    assert_eq!(predicted.find("process-invisible").unwrap().detail("invisible"), Some("1"));
+    assert_eq!(predicted.find("process-invisible").unwrap().detail("unseen"), Some("1"));
 
     let error =
         refused(root.nest(&Nest::new("init"), testkit::after(0.2)), Rule::InvisibleProcesses, None);
     assert_eq!(error.kind(), ErrorKind::TimedOut);
     let left = error.processes().unwrap();
-    assert_eq!((left.pids(), left.invisible()), (&[][..], 1));
+    assert_eq!((left.pids(), left.unseen()), (&[][..], 1));
     assert_eq!(error.not_undone(), ["processes were moved into /sys/fs/cgroup/init"]);
     assert!(root.enabled().unwrap().is_empty());
 }

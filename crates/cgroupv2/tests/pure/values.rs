@@ -76,7 +76,6 @@ proptest! {
     fn a_refusal_is_one_printable_line(text in r"[0-9a-z:,\-\n\x1b é]{0,12}") {
         let errors = [
             text.parse::<IdSet>().err(),
-            text.parse::<Device>().err(),
             text.parse::<PageSize>().err(),
             text.parse::<DeviceRule>().err(),
             text.parse::<Controllers>().err(),

@@ -310,7 +310,7 @@ impl serde::Serialize for Mount<'_> {
         map.serialize_entry("master", &self.propagation().master())?;
         map.serialize_entry("propagate_from", &self.propagate_from())?;
         map.serialize_entry("unbindable", &self.propagation().is_unbindable())?;
-        map.serialize_entry("device", &format_args!("{}", self.device()))?;
+        map.serialize_entry("device", &self.device())?;
         map.serialize_entry("flags", &String::from_utf8_lossy(self.text(self.entry().attributes)))?;
         map.serialize_entry("covered_by", &self.covered_by().map(Mount::id))?;
         map.end()

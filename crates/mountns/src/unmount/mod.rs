@@ -149,7 +149,7 @@ impl Unmount {
 fn after(removed: usize, error: Error) -> Error {
     match removed {
         0 => error,
-        _ => error.leaving(format!("that mount; {removed} others were unmounted")),
+        _ => error.leaving(format!("the unmounting of {removed} other mount(s)")),
     }
 }
 

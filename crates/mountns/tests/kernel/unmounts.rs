@@ -105,6 +105,10 @@ fn busy_names_the_process_and_lazy_goes_ahead(_: Api) {
     let error = refused(Unmount::new().ensure("volume"), ErrorKind::Busy, "mount-busy");
     let expected = format!("cat (pid {}) works in {}", user.id(), volume.display());
     assert!(error.to_string().contains(&expected), "{error}");
+    assert!(error.not_undone().is_empty());
+    tmpfs("volume");
+    let partly = refused(Unmount::new().ensure("volume"), ErrorKind::Busy, "mount-busy");
+    assert_eq!(partly.not_undone(), ["the unmounting of 1 other mount(s)"]);
     assert_eq!(mounts(), ["volume"]);
     assert_eq!(Unmount::new().lazy(true).ensure("volume").unwrap(), Outcome::Changed);
     assert!(mounts().is_empty());
