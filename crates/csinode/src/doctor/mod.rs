@@ -24,7 +24,7 @@ use std::time::Instant;
 use std::{fmt, fs};
 
 use mountns::{ErrorKind, MountStatus, MountTable, Namespace, NamespaceId};
-use nodekit_types::Report;
+use nodekit_types::{Finding, Report, Severity};
 
 use self::host::{Host, Volume};
 use crate::Result;
@@ -45,6 +45,7 @@ pub struct Tables {
     /// What leads from the caller's root to the host's, if the tables are this machine's.
     host_root: Option<String>,
     unseen: Vec<String>,
+    lacked_privilege: bool,
     volumes: OnceLock<Vec<Volume>>,
 }
 
@@ -52,7 +53,7 @@ impl Tables {
     /// A node of which only the host's table is known so far.
     pub fn new(host: MountTable) -> Self {
         let (containers, mount_max, host_root, unseen, volumes) = Default::default();
-        Self { host, containers, mount_max, host_root, unseen, volumes }
+        Self { host, containers, mount_max, host_root, unseen, lacked_privilege: false, volumes }
     }
 
     /// Adds another namespace's table, under the name that findings are to use for it.
@@ -72,7 +73,7 @@ impl Tables {
     /// the host's.
     ///
     /// Seeing the namespaces of other users takes `CAP_SYS_PTRACE`. Those that cannot be seen are
-    /// listed in the report as unchecked.
+    /// listed in the report as unchecked, with a warning.
     pub fn gather(host_pid: u32) -> Result<Self> {
         let mut tables = Self::new(MountTable::of_process(host_pid)?);
         let (host_id, list) = (NamespaceId::of_process(host_pid).ok(), Namespace::list()?);
@@ -91,6 +92,7 @@ impl Tables {
             }
         }
         let count = list.unseen().iter().filter(|pid| **pid != host_pid).count();
+        tables.lacked_privilege = count > 0;
         if count > 0 {
             tables
                 .unseen
@@ -122,6 +124,12 @@ impl Tables {
                 ));
             }
             None => report.push_unchecked("the number of mounts, since fs.mount-max is not known"),
+        }
+        if self.lacked_privilege {
+            let message =
+                "some mount namespaces are hidden from this user, and a plugin may be in one";
+            let finding = Finding::new(Severity::Warning, "node-not-seen", message);
+            report.push(finding.with_fix("run it as root, with CAP_SYS_PTRACE"));
         }
         self.unseen.iter().for_each(|what| report.push_unchecked(what));
         report

@@ -20,6 +20,7 @@ pub fn tests() -> Vec<Test> {
     ];
     tests.extend(each_way![
         tmpfs_is_ensured,
+        quotes_are_not_part_of_a_value,
         overlay_layers_may_have_any_name: [OVERLAY],
         a_long_value_goes_through_mount: [OVERLAY],
         bad_requests_leave_nothing,
@@ -63,6 +64,12 @@ fn tmpfs_is_ensured(api: Api) {
     });
     wanted.mount("m", after(60.0)).unwrap();
     assert_eq!(host.run(mounts), ["m", "m"]);
+}
+
+/// fsconfig takes a value as it is, so the quotes that an SELinux context is written in must go.
+fn quotes_are_not_part_of_a_value(api: Api) {
+    ensure(&Filesystem::tmpfs().options(options(r#"size="1m""#)).api(api), "m").unwrap();
+    assert_eq!(MountStatus::of("m").unwrap().fs_options().unwrap().get("size").unwrap(), "1024k");
 }
 
 fn layers(names: impl Iterator<Item = String>) -> Vec<std::path::PathBuf> {

@@ -297,7 +297,9 @@ fn what_cannot_be_seen_is_listed(layout: Layout) {
     let _plugin = layout.plugin("slave", [(layout.volumes, ""), (layout.above, "")]);
     fs::copy(NODEKIT, "nodekit").unwrap();
     let output = std::process::Command::new("./nodekit").arg("doctor").uid(65534).output().unwrap();
+    assert_eq!(output.status.code(), Some(1));
     let said = String::from_utf8(output.stdout).unwrap();
+    assert!(said.contains("warning[node-not-seen]"), "{said}");
     assert!(
         said.contains("not checked: the namespaces of 1 process(es)")
             && !said.contains("No faults:"),
