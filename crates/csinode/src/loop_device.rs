@@ -63,14 +63,21 @@ struct Open {
 }
 
 impl Open {
-    /// `None` if it is free, or on its way to being so.
+    /// `None` if it is free or on its way to being so, or if its file can no longer be examined.
+    /// That is then not the file which the caller has just examined, and one dead server must not
+    /// stop the search for every other volume.
     fn at(path: &Path) -> Result<Option<Self>> {
-        let opened = File::open(path).and_then(|file| Ok((sys::loop_status(file.as_fd())?, file)));
-        match opened {
-            Ok((status, file)) => Ok(Some(Self { path: path.to_owned(), file, status })),
-            Err(error) if Errno::from_io_error(&error) == Some(Errno::NXIO) => Ok(None),
-            Err(error) if error.kind() == io::ErrorKind::NotFound => Ok(None),
-            Err(error) => Err(Error::io("examine", path, error)),
+        let file = match File::open(path) {
+            Err(error) if Errno::from_io_error(&error) == Some(Errno::NXIO) => return Ok(None),
+            Err(error) if error.kind() == io::ErrorKind::NotFound => return Ok(None),
+            other => other.map_err(|error| Error::io("examine", path, error))?,
+        };
+        match sys::loop_status(file.as_fd()) {
+            Ok(status) => Ok(Some(Self { path: path.to_owned(), file, status })),
+            Err(errno @ (Errno::PERM | Errno::NOMEM | Errno::INTR)) => {
+                Err(Error::io("examine", path, errno))
+            }
+            Err(_) => Ok(None),
         }
     }
 
@@ -182,7 +189,16 @@ impl LoopDevice {
         let flushed = open.file.sync_all();
         sys::loop_clear(open.file.as_fd()).map_err(|e| Error::io("detach", &self.path, e))?;
         drop(open);
-        let is_gone = || Ok(Open::with(&self.path, self.backing)?.is_none().then_some(()));
+        // Between the last close and letting go of its file, it answers as a free device does, and
+        // only `/sys` shows the difference.
+        let in_sysfs = Path::new("/sys/block").join(self.path.file_name().unwrap_or_default());
+        let is_gone = || {
+            let is_gone = match Open::at(&self.path)? {
+                Some(open) => Backing::of_loop(&open.status) != self.backing,
+                None => !in_sysfs.join("loop").exists(),
+            };
+            Ok(is_gone.then_some(()))
+        };
         if wait::until(wait::at_most(5, deadline), is_gone)?.is_none() {
             return Err(in_use(&self.path, deadline));
         }

@@ -89,7 +89,7 @@ impl Controller {
                 (Kind::Directory, _) | (_, AccessType::Block) => Ok(MIB),
                 _ => match capability.fs_type().map_or(Ok(self.store.fs_type), str::parse) {
                     Ok(FsType::Xfs) => Ok(300 * MIB),
-                    Ok(FsType::Btrfs) => Ok(128 * MIB),
+                    Ok(FsType::Btrfs) => Ok(256 * MIB),
                     Ok(_) => Ok(16 * MIB),
                     Err(error) => Err(invalid(error.to_string())),
                 },

@@ -25,7 +25,7 @@ pub enum FsType {
     Ext4,
     /// XFS, with xfsprogs. It needs a device of 300 MiB.
     Xfs,
-    /// Btrfs, with btrfs-progs. It needs a device of 109 MiB.
+    /// Btrfs, with btrfs-progs. It needs a device of 109 MiB, and grows to no less than 256.
     Btrfs,
 }
 
@@ -142,6 +142,11 @@ impl Locked<'_> {
                 fs_type.program("resize2fs")?.args([&self.path]).never_killed()
             }
             (FsType::Xfs, Some(path)) => fs_type.program("xfs_growfs")?.args(["-d"]).args([path]),
+            (FsType::Btrfs, Some(_)) if self.size < 256 << 20 => {
+                let message =
+                    "btrfs cannot be resized to less than 256 MiB; expand the volume further";
+                return Err(Error::new(ErrorKind::OutOfRange, message));
+            }
             (FsType::Btrfs, Some(path)) => {
                 let size = format!("{}:max", u64::from_le_bytes(self.read(BTRFS_DEVICE_ITEM)?));
                 fs_type.program("btrfs")?.args(["filesystem", "resize", &size]).args([path])

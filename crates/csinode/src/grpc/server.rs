@@ -2,7 +2,10 @@
 
 use std::convert::Infallible;
 use std::fmt;
+use std::pin::pin;
+use std::time::Duration;
 
+use tokio::sync::oneshot;
 use tokio_stream::wrappers::UnixListenerStream;
 use tonic::body::Body;
 use tonic::codegen::{Service, http};
@@ -12,6 +15,9 @@ use tonic::service::Routes;
 use super::work::Workers;
 use super::{Identity, NodeService, socket};
 use crate::{Driver, Endpoint, Error, Result};
+
+/// How long connections have to finish once the node's work has ended.
+const LAST_ANSWERS: Duration = Duration::from_secs(2);
 
 /// A plugin's services on its socket.
 pub struct Server {
@@ -49,8 +55,9 @@ impl Server {
     /// Serves at `endpoint` until `stop` is ready. It needs a tokio runtime with I/O and time.
     ///
     /// The socket has mode 0600. One that a killed plugin left is replaced, and one that is being
-    /// served is refused. On `stop` it takes no new call, lets each that has begun run to its end,
-    /// and removes the socket. It unmounts nothing, and installs no signal handler.
+    /// served is refused. On `stop` it takes no new call, lets each node call that has begun run to
+    /// its end, gives the connections two more seconds, and removes the socket. It unmounts nothing,
+    /// and installs no signal handler.
     pub async fn serve(self, endpoint: &Endpoint, stop: impl Future<Output = ()>) -> Result<()> {
         let path = endpoint.path().as_path();
         let failed = |error: std::io::Error| Error::io("serve at", path, error);
@@ -59,12 +66,26 @@ impl Server {
         let (listener, _file) = bound.map_err(|error| failed(error.into()))??;
         let incoming =
             UnixListenerStream::new(tokio::net::UnixListener::from_std(listener).map_err(failed)?);
-        let served = tonic::transport::Server::builder()
-            .serve_with_incoming_shutdown(self.routes.prepare(), incoming, stop)
-            .await;
-        if let Some(workers) = self.workers {
-            workers.drain().await;
-        }
+        let (begin_shutdown, shutdown) = oneshot::channel::<()>();
+        let server = tonic::transport::Server::builder();
+        let mut served =
+            pin!(server.serve_with_incoming_shutdown(self.routes.prepare(), incoming, async {
+                let _ = shutdown.await;
+            }));
+        let close = async || {
+            if let Some(workers) = &self.workers {
+                workers.close().await;
+            }
+        };
+        let stopped = async {
+            stop.await;
+            drop(begin_shutdown);
+            close().await;
+            // tonic would wait for ever for a client that has stopped reading.
+            tokio::time::sleep(LAST_ANSWERS).await;
+        };
+        let served = tokio::select! { served = &mut served => served, () = stopped => Ok(()) };
+        close().await;
         served.map_err(|error| failed(std::io::Error::other(error)))
     }
 }

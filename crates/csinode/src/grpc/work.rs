@@ -76,14 +76,14 @@ pub(super) struct Workers {
     /// The node has locks of its own, but a call that waits for those can neither be cancelled nor
     /// keep its place. Here it can, and it holds no thread.
     queues: Arc<Mutex<HashMap<String, Weak<Queue<()>>>>>,
-    /// Each piece of work holds it for reading.
-    running: Arc<RwLock<()>>,
+    /// Whether the server has stopped. Each piece of work holds it for reading.
+    is_closed: Arc<RwLock<bool>>,
 }
 
 impl Workers {
     pub(super) fn new() -> Self {
-        let (queues, running) = Default::default();
-        Self { time_limit: Duration::from_secs(600), observer: Arc::new(|_| ()), queues, running }
+        let (queues, is_closed) = Default::default();
+        Self { time_limit: Duration::from_secs(600), observer: Arc::new(|_| ()), queues, is_closed }
     }
 
     fn queue(&self, volume_id: &str) -> Arc<Queue<()>> {
@@ -108,7 +108,10 @@ impl Workers {
     ) -> Result<T> {
         let (started, limit, observer) = (Instant::now(), self.time_limit, self.observer.clone());
         let turn = tokio::time::timeout(limit, self.queue(&volume_id).lock_owned()).await;
-        let running = self.running.clone().read_owned().await;
+        let running = self.is_closed.clone().read_owned().await;
+        if *running {
+            return Err(Error::new(ErrorKind::Unavailable, "the plugin is stopping"));
+        }
         let ended = tokio::task::spawn_blocking(move || {
             let (volume_id, path, _running) = (volume_id.as_str(), path.as_str(), running);
             let ended = match &turn {
@@ -123,8 +126,8 @@ impl Workers {
         ended.await.unwrap_or_else(|_| Err(Error::new(ErrorKind::Other, "the plugin panicked")))
     }
 
-    /// Waits for all work to end, also that of cancelled calls.
-    pub(super) async fn drain(&self) {
-        drop(self.running.write().await);
+    /// Lets no more work begin, and waits for all to end, also that of cancelled calls.
+    pub(super) async fn close(&self) {
+        *self.is_closed.write().await = true;
     }
 }

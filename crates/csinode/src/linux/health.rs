@@ -3,7 +3,7 @@
 use std::path::Path;
 use std::sync::mpsc;
 use std::time::Instant;
-use std::{fs, io, thread};
+use std::{io, thread};
 
 use mountns::{Flags, Health, MountStatus};
 use rustix::io::Errno;
@@ -24,13 +24,11 @@ fn is_local(status: &MountStatus) -> bool {
 /// ext4 answers questions as usual after it has been stopped, and only its options tell.
 fn ext_condition(status: &MountStatus) -> Option<Condition> {
     let is_ext = status.fs_type().as_encoded_bytes().starts_with(b"ext");
-    let name = is_ext.then(|| block::name(status.device()).ok())??;
-    let options = fs::read_to_string(Path::new("/proc/fs/ext4").join(name).join("options")).ok()?;
-    options.lines().rev().find_map(|option| match option {
-        "shutdown" => Some(Condition::Dead("its filesystem has been shut down".to_owned())),
-        "emergency_ro" => Some(Condition::Frozen),
-        _ => None,
-    })
+    let options = is_ext.then(|| status.fs_options().ok())??;
+    match options.contains("shutdown") {
+        true => Some(Condition::Dead("its filesystem has been shut down".to_owned())),
+        false => options.contains("emergency_ro").then_some(Condition::Frozen),
+    }
 }
 
 pub(super) fn condition(path: &Path, deadline: Instant) -> Result<Condition> {

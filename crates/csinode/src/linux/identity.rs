@@ -1,6 +1,7 @@
 //! Which source a mount is of, and where a source is mounted.
 
 use std::collections::HashSet;
+use std::ffi::OsStr;
 use std::path::{Path, PathBuf};
 
 use mountns::{Device, Flags, Mount, MountStatus, MountTable};
@@ -37,18 +38,16 @@ pub(super) fn device_at(path: &Path) -> Result<Option<Device>> {
     }
     let status = MountStatus::of(path)?;
     if status.fs_type() == "btrfs" {
-        let table = MountTable::current()?;
         // A subvolume is whole too, and then its options name it.
-        let is_whole =
-            |it: &Mount<'_>| it.fs_options().get("subvol") == Some(it.root().as_os_str());
-        return Ok(table.get(status.id()).filter(is_whole).and_then(device_under));
+        let is_whole = status.fs_options()?.get("subvol") == Some(status.root().as_os_str());
+        return Ok(block::number_at(Path::new(&status.source()?)).filter(|_| is_whole));
     }
     Ok(Some(status.device()).filter(|device| device.major() != 0 && status.root() == "/"))
 }
 
-fn is_share(mount: Mount<'_>, share: &Share) -> bool {
+fn is_share(device: Device, source: &OsStr, share: &Share) -> bool {
     // As paths, so that `server:/export/` is `server:/export`.
-    mount.device().major() == 0 && Path::new(mount.source()) == Path::new(share.source.expose())
+    device.major() == 0 && Path::new(source) == Path::new(share.source.expose())
 }
 
 pub(super) fn holds(path: &Path, source: &Source) -> Result<bool> {
@@ -63,8 +62,8 @@ pub(super) fn holds(path: &Path, source: &Source) -> Result<bool> {
             file(path).is_some_and(|it| Some(it) == file(directory))
         }
         Source::Share(share) => {
-            let id = MountStatus::of(path)?.id();
-            MountTable::current()?.get(id).is_some_and(|mount| is_share(mount, share))
+            let status = MountStatus::of(path)?;
+            is_share(status.device(), &status.source()?, share)
         }
     })
 }
@@ -100,7 +99,9 @@ pub(crate) fn mount_points(source: &Source, except: Option<&Path>) -> Result<Vec
     let mut mounts = match source {
         Source::Device(disk) => mounts_of_device(&table, disk)?,
         Source::Directory(directory) => mounts_of_directory(&table, directory),
-        Source::Share(share) => table.iter().filter(|mount| is_share(*mount, share)).collect(),
+        Source::Share(share) => {
+            table.iter().filter(|it| is_share(it.device(), it.source(), share)).collect()
+        }
     };
     if let Some(except) = except.map(MountStatus::of).transpose()?.and_then(|it| table.get(it.id()))
     {

@@ -7,7 +7,7 @@ use nodekit_types::text::printable;
 
 use super::{Node, checked, missing};
 use crate::machine::Condition;
-use crate::{Driver, Error, ErrorKind, Expansion, Result, Stats};
+use crate::{Driver, Error, ErrorKind, Expansion, Location, Result, Source, Stats};
 
 impl<D: Driver> Node<D> {
     /// `NodeGetVolumeStats`: the usage and condition of the volume that is staged or published at
@@ -22,7 +22,7 @@ impl<D: Driver> Node<D> {
         deadline: Instant,
     ) -> Result<Stats> {
         self.call("examine", volume_id, deadline, || {
-            let (path, condition) = self.find(volume_id, volume_path.as_ref(), deadline)?;
+            let (path, condition, _) = self.find(volume_id, volume_path.as_ref(), deadline)?;
             let stats = match condition {
                 Condition::Sound | Condition::Frozen => self.machine.stats(&path, deadline)?,
                 Condition::Dead(_) | Condition::Hung => Stats::default(),
@@ -43,13 +43,21 @@ impl<D: Driver> Node<D> {
     ) -> Result<Option<u64>> {
         let expand = || {
             request.check()?;
-            let (path, condition) =
+            let (path, condition, location) =
                 self.find(request.volume_id(), volume_path.as_ref(), deadline)?;
             if let Some(fault) = condition.fault(&path) {
                 return Err(Error::from_finding(ErrorKind::Precondition, fault));
             }
             self.driver.expand(request, deadline)?;
+            // A directory can be a whole filesystem or subvolume of the host's, which is not ours to grow.
+            if location.source().is_some_and(|source| !matches!(source, Source::Device(_))) {
+                return Ok(None);
+            }
             let Some(size) = self.machine.device_size(&path)? else { return Ok(None) };
+            if location == Location::Unknown {
+                let message = "a device is grown only if the driver's `locate` names it";
+                return Err(Error::new(ErrorKind::Unsupported, message));
+            }
             request.admit(size)?;
             self.machine.grow(&path, deadline)?;
             Ok(Some(size))
@@ -65,7 +73,7 @@ impl<D: Driver> Node<D> {
         volume_id: &str,
         path: &Path,
         deadline: Instant,
-    ) -> Result<(PathBuf, Condition)> {
+    ) -> Result<(PathBuf, Condition, Location)> {
         if path.as_os_str().is_empty() {
             return Err(missing("volume_path"));
         }
@@ -79,7 +87,7 @@ impl<D: Driver> Node<D> {
         let condition = self.machine.condition(&path, deadline)?;
         // A dead mount cannot say whose it was.
         if matches!(condition, Condition::Dead(_)) || self.is_volume(&path, &location)? {
-            Ok((path, condition))
+            Ok((path, condition, location))
         } else {
             Err(not_there())
         }

@@ -1,0 +1,93 @@
+//! Loop devices.
+
+use std::collections::HashSet;
+use std::fs::{self, File};
+use std::thread;
+
+use csinode::{ErrorKind, LoopDevice, Outcome};
+use testkit::{Test, after, sh};
+
+use crate::rig::*;
+use crate::sweep::{Sweep, attached};
+
+pub fn tests() -> Vec<Test> {
+    on_loops(testkit::tests![
+        racers_get_one_device_for_each_file,
+        a_device_is_found_by_inode_whoever_attached_it,
+        a_stale_handle_never_detaches_another_file,
+        a_held_device_names_its_holder_and_can_be_kept,
+        a_missing_node_is_made,
+        what_cannot_be_attached_is_refused,
+    ])
+}
+
+fn racers_get_one_device_for_each_file() {
+    let _sweep = Sweep;
+    let files: Vec<_> = (0..8).map(|number| image(&number.to_string(), 1)).collect();
+    let devices: Vec<_> = thread::scope(|scope| {
+        let racers = files
+            .iter()
+            .cycle()
+            .take(32)
+            .map(|file| scope.spawn(move || LoopDevice::ensure(file, soon())));
+        racers.collect::<Vec<_>>().into_iter().map(|racer| racer.join().unwrap().unwrap()).collect()
+    });
+    assert!(devices.chunks(8).all(|round| round == &devices[..8]));
+    assert_eq!(devices.iter().map(LoopDevice::path).collect::<HashSet<_>>().len(), 8);
+    assert_eq!(attached().len(), 8);
+}
+
+fn a_device_is_found_by_inode_whoever_attached_it() {
+    let (_sweep, file) = (Sweep, image("v", 1));
+    assert_eq!(LoopDevice::find(&file).unwrap(), None);
+    let path = sh("losetup --find --show v.img");
+    fs::hard_link(&file, "other name").unwrap();
+    let device = LoopDevice::ensure("other name", soon()).unwrap();
+    assert_eq!(device.path(), path.trim());
+    image("v", 3);
+    device.refresh_size().unwrap();
+    assert_eq!(sh(&format!("blockdev --getsize64 {path}")), format!("{}\n", 3 * MIB));
+}
+
+fn a_stale_handle_never_detaches_another_file() {
+    let _sweep = Sweep;
+    let old = LoopDevice::ensure(image("old", 1), soon()).unwrap();
+    assert_eq!(old.detach(soon()).unwrap(), Outcome::Changed);
+    // It most likely takes the same number.
+    let new = LoopDevice::ensure(image("new", 1), soon()).unwrap();
+    assert_eq!(old.detach(soon()).unwrap(), Outcome::Unchanged);
+    assert_eq!(LoopDevice::find(image_of("new")).unwrap(), Some(new));
+}
+
+fn a_held_device_names_its_holder_and_can_be_kept() {
+    let (_sweep, file) = (Sweep, image("v", 1));
+    let device = LoopDevice::ensure(&file, soon()).unwrap();
+    let held = File::open(device.path()).unwrap();
+    let error = refused(device.detach(soon()), ErrorKind::Busy, "device-busy");
+    assert!(error.to_string().contains(&format!("pid {}", std::process::id())), "{error}");
+    assert_eq!(LoopDevice::ensure(&file, soon()).unwrap(), device);
+    drop(held);
+    assert_eq!(LoopDevice::find(&file).unwrap(), Some(device));
+}
+
+/// As in a container whose `/dev` was copied when it started.
+fn a_missing_node_is_made() {
+    let _sweep = Sweep;
+    sh(
+        "mkdir dev; mount -t tmpfs dev dev; cp -a /dev/null /dev/loop-control dev; mount --bind dev /dev",
+    );
+    let device = LoopDevice::ensure(image("v", 1), soon()).unwrap();
+    assert_eq!(fs::read(device.path()).unwrap().len() as u64, MIB);
+    device.detach(soon()).unwrap();
+}
+
+fn what_cannot_be_attached_is_refused() {
+    let _sweep = Sweep;
+    sh("mkfifo fifo; touch empty");
+    for path in ["fifo", "empty", "."] {
+        refused(LoopDevice::ensure(path, after(5.0)), ErrorKind::InvalidInput, "");
+    }
+    image("v", 1);
+    sh("losetup --find --read-only v.img");
+    refused(LoopDevice::ensure("v.img", soon()), ErrorKind::Busy, "device-busy");
+}

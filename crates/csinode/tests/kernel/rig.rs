@@ -1,0 +1,149 @@
+//! A driver and the small things that these tests share.
+
+use std::fmt::Debug;
+use std::fs::{self, File};
+use std::path::PathBuf;
+use std::time::Instant;
+
+use csinode::*;
+use testkit::{Need, Test, scratch};
+
+pub const MIB: u64 = 1 << 20;
+
+pub fn soon() -> Instant {
+    testkit::after(120.0)
+}
+
+/// The volume `ID` is the image `ID.img`, or else the directory `ID.dir`.
+pub struct Local;
+
+impl Driver for Local {
+    fn attach(&self, request: &Request, deadline: Instant) -> Result<Source> {
+        match self.locate(request.volume_id(), deadline)? {
+            Location::Fixed(source) => Ok(source),
+            _ => Ok(Source::device(
+                LoopDevice::ensure(image_of(request.volume_id()), deadline)?.path(),
+            )),
+        }
+    }
+
+    fn locate(&self, id: &str, _: Instant) -> Result<Location> {
+        let directory = at(&format!("{id}.dir"));
+        if directory.exists() {
+            return Ok(Location::Fixed(Source::Directory(directory)));
+        }
+        if !image_of(id).exists() {
+            return Err(Error::new(ErrorKind::NotFound, "no such volume"));
+        }
+        let device = LoopDevice::find(image_of(id))?;
+        Ok(device.map_or(Location::Detached, |it| Location::Attached(Source::device(it.path()))))
+    }
+
+    fn detach(&self, id: &str, deadline: Instant) -> Result<()> {
+        LoopDevice::find(image_of(id))?.unwrap().detach(deadline).map(drop)
+    }
+
+    fn expand(&self, request: &Expansion, _: Instant) -> Result<()> {
+        let image = Some(image_of(request.volume_id())).filter(|image| image.exists());
+        image.map_or(Ok(()), |image| LoopDevice::find(image)?.unwrap().refresh_size())
+    }
+}
+
+/// Every volume is this source.
+pub struct Always(pub Source);
+
+impl Driver for Always {
+    fn attach(&self, _: &Request, _: Instant) -> Result<Source> {
+        Ok(self.0.clone())
+    }
+}
+
+pub fn node() -> Node<Local> {
+    Node::new(Local).host(Host::Here)
+}
+
+pub fn at(name: &str) -> PathBuf {
+    scratch().join(name)
+}
+
+pub fn directory(name: &str) -> PathBuf {
+    fs::create_dir_all(at(name)).unwrap();
+    at(name)
+}
+
+pub fn image_of(id: &str) -> PathBuf {
+    at(&format!("{id}.img"))
+}
+
+/// Makes a volume's image, or changes its size.
+pub fn image(id: &str, mib: u64) -> PathBuf {
+    let file = File::options().write(true).create(true).truncate(false).open(image_of(id));
+    file.unwrap().set_len(mib * MIB).unwrap();
+    image_of(id)
+}
+
+pub fn writer(id: &str) -> Request {
+    Request::new(id, Capability::mount(AccessMode::SingleNodeWriter)).staging_path(at("s"))
+}
+
+pub fn reader(id: &str) -> Request {
+    Request::new(id, Capability::mount(AccessMode::SingleNodeReaderOnly)).staging_path(at("s"))
+}
+
+pub fn with(id: &str, options: MountVolume) -> Request {
+    let capability = Capability::new(AccessType::Mount, AccessMode::SingleNodeWriter, options);
+    Request::new(id, capability.unwrap()).staging_path(at("s"))
+}
+
+pub fn of_type(id: &str, fs_type: &str) -> Request {
+    with(id, MountVolume::new().fs_type(fs_type))
+}
+
+pub fn is_mounted(name: &str) -> bool {
+    mountns::is_mount_point(at(name)).unwrap()
+}
+
+/// The error of a call that must fail with this kind and finding.
+#[track_caller]
+pub fn refused<T: Debug>(result: Result<T>, kind: ErrorKind, code: &str) -> Error {
+    let error = result.unwrap_err();
+    assert_eq!((error.kind(), error.finding().map_or("", Finding::code)), (kind, code), "{error}");
+    error
+}
+
+#[track_caller]
+pub fn codes(done: Result<Done>) -> Vec<&'static str> {
+    done.unwrap().report().findings().iter().map(Finding::code).collect()
+}
+
+/// Makes a call that must change something, then repeats it.
+#[track_caller]
+pub fn twice(call: impl Fn() -> Result<Done>) {
+    assert_eq!(call().unwrap().outcome(), Outcome::Changed);
+    assert_eq!(call().unwrap().outcome(), Outcome::Unchanged);
+}
+
+/// These tests, each needing loop devices and the tools of ext4.
+pub fn on_loops(tests: Vec<Test>) -> Vec<Test> {
+    let needs = [Need::Loop, Need::Program("blkid"), Need::Program("mkfs.ext4")];
+    tests.into_iter().map(|test| needs.into_iter().fold(test, Test::needs)).collect()
+}
+
+/// The test `body` for each filesystem.
+pub fn for_each_type(name: &str, body: fn(&'static str)) -> Vec<Test> {
+    let test = |(fs_type, mkfs)| {
+        let test = Test::new(format!("{name}::{fs_type}"), move || body(fs_type));
+        test.needs(Need::Filesystem(fs_type)).needs(Need::Program(mkfs))
+    };
+    on_loops([("ext4", "mkfs.ext4"), ("xfs", "mkfs.xfs"), ("btrfs", "mkfs.btrfs")].map(test).into())
+}
+
+/// Puts a script in place of a tool, in this namespace, and keeps the tool in `real`.
+pub fn stand_in(tool: &str, script: &str) {
+    let path = testkit::sh(&format!("command -v {tool}"));
+    let path = fs::canonicalize(path.trim()).unwrap();
+    fs::copy(&path, directory("real").join(tool)).unwrap();
+    fs::write(at("script"), format!("#!/bin/sh\ncd {}\n{script}\n", scratch().display())).unwrap();
+    testkit::sh("chmod +x script");
+    mountns::Bind::new(at("script")).ensure(&path).unwrap();
+}

@@ -1,0 +1,121 @@
+//! Whether the host sees a publish. The test's own namespace is the host's.
+
+use std::fs;
+
+use csinode::*;
+use mountns::{Propagation, Remount};
+use testkit::{Namespace, Test};
+
+use crate::rig::*;
+
+pub fn tests() -> Vec<Test> {
+    testkit::tests![
+        a_read_only_publish_is_read_only_on_the_host,
+        the_callers_own_namespace_needs_no_sharing,
+        a_mount_that_is_shared_with_no_one_is_refused,
+        a_route_that_worked_is_checked_again,
+        without_the_host_private_is_no_and_shared_is_unknown,
+        staging_need_not_reach_the_host,
+    ]
+}
+
+/// A plugin's namespace, whose `csi` is a peer of the host's.
+fn plugin() -> Namespace {
+    directory("v.dir");
+    mountns::ensure_shared(testkit::tmpfs("csi")).unwrap();
+    Namespace::copy()
+}
+
+fn make(propagation: Propagation) {
+    Remount::new().propagation(propagation).ensure(at("csi")).unwrap();
+}
+
+fn unstaged(host: Host) -> Node<Local> {
+    Node::new(Local).staging(false).host(host)
+}
+
+fn hosts() -> [Host; 3] {
+    let pid = std::process::id();
+    [Host::Caller, Host::Process(pid), Host::Table(format!("/proc/{pid}/mountinfo").into())]
+}
+
+fn called() -> Request {
+    writer("v").caller(std::process::id())
+}
+
+fn a_read_only_publish_is_read_only_on_the_host() {
+    let plugin = plugin();
+    std::os::unix::fs::symlink("csi", "link").unwrap();
+    for node in hosts().map(unstaged) {
+        for _ in 0..2 {
+            let done = plugin.run(|| node.publish(&called().read_only(true), at("link/t"), soon()));
+            assert_eq!(codes(done), [""; 0]);
+        }
+        assert_eq!(
+            fs::write("csi/t/x", "").unwrap_err().kind(),
+            std::io::ErrorKind::ReadOnlyFilesystem
+        );
+        plugin.run(|| node.unpublish("v", at("link/t"), soon())).unwrap();
+        assert!(!at("csi/t").exists());
+    }
+}
+
+fn the_callers_own_namespace_needs_no_sharing() {
+    directory("v.dir");
+    for node in hosts().map(unstaged) {
+        assert_eq!(
+            codes(node.refuse_unknown_reach(true).publish(&called(), at("t"), soon())),
+            [""; 0]
+        );
+    }
+}
+
+fn a_mount_that_is_shared_with_no_one_is_refused() {
+    let plugin = plugin();
+    plugin.run(|| [Propagation::Slave, Propagation::Shared].map(make));
+    for node in hosts().map(unstaged) {
+        let published = plugin.run(|| node.publish(&called(), at("csi/t"), soon()));
+        refused(published, ErrorKind::Precondition, "mount-slave");
+        assert!(!at("csi/t").exists());
+    }
+    let report = plugin.run(|| unstaged(Host::Process(std::process::id())).check(&[&at("csi")]));
+    assert!(report.find("mount-slave").is_some(), "{report}");
+}
+
+fn a_route_that_worked_is_checked_again() {
+    let (plugin, node) = (plugin(), unstaged(Host::Caller));
+    let publish = |name: &str| plugin.run(|| node.publish(&called(), at(name), soon()));
+    directory("csi/covered");
+    for name in ["csi/a", "csi/b"] {
+        publish(name).unwrap();
+        assert!(is_mounted(name));
+    }
+    make(Propagation::Slave);
+    testkit::tmpfs("csi/covered");
+    refused(publish("csi/covered/t"), ErrorKind::Precondition, "mount-covered");
+    publish("csi/c").unwrap();
+    make(Propagation::Private);
+    refused(publish("csi/d"), ErrorKind::Precondition, "mount-private");
+}
+
+fn without_the_host_private_is_no_and_shared_is_unknown() {
+    let _plugin = plugin();
+    for host in [Host::Caller, Host::Table(at("missing"))] {
+        let node = unstaged(host);
+        refused(
+            node.publish(&writer("v"), at("t"), soon()),
+            ErrorKind::Precondition,
+            "mount-private",
+        );
+        assert_eq!(codes(node.publish(&writer("v"), at("csi/t"), soon())), ["reach-unknown"]);
+        let published = node.refuse_unknown_reach(true).publish(&writer("v"), at("csi/u"), soon());
+        refused(published, ErrorKind::Precondition, "reach-unknown");
+    }
+}
+
+fn staging_need_not_reach_the_host() {
+    let (plugin, node, staging) = (plugin(), Node::new(Local), directory("s"));
+    plugin.run(|| node.stage(&called(), &staging, soon())).unwrap();
+    plugin.run(|| node.publish(&called(), at("csi/t"), soon())).unwrap();
+    assert!(is_mounted("csi/t") && !is_mounted("s"));
+}

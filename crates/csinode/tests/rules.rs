@@ -1,0 +1,216 @@
+//! The node's rules on a simulated machine, as a driver's author would test them: with no root.
+
+use std::collections::HashSet;
+use std::sync::{Arc, Barrier, Mutex};
+use std::thread;
+use std::time::Instant;
+
+use csinode::*;
+use rstest::rstest;
+use testkit::{Rng, after, count_from_env};
+
+/// A storage array whose volumes `a` and `b` are attached as devices.
+#[derive(Clone, Default)]
+struct Array {
+    attached: Arc<Mutex<HashSet<String>>>,
+    /// `attach` waits at it twice.
+    gate: Option<Arc<Barrier>>,
+    is_strict: bool,
+}
+
+fn device(id: &str) -> Source {
+    Source::device(format!("/dev/{id}"))
+}
+
+impl Driver for Array {
+    fn attach(&self, request: &Request, deadline: Instant) -> Result<Source> {
+        self.locate(request.volume_id(), deadline)?;
+        if let Some(password) = request.secret("password") {
+            let message = format!("the array refuses {}", password.expose());
+            return Err(Error::new(ErrorKind::Unauthenticated, message));
+        }
+        self.gate.iter().chain(&self.gate).for_each(|gate| _ = gate.wait());
+        self.attached.lock().unwrap().insert(request.volume_id().to_owned());
+        Ok(device(request.volume_id()))
+    }
+
+    fn locate(&self, id: &str, _: Instant) -> Result<Location> {
+        match id {
+            _ if self.attached.lock().unwrap().contains(id) => Ok(Location::Attached(device(id))),
+            "a" | "b" => Ok(Location::Detached),
+            _ => Err(Error::new(ErrorKind::NotFound, "no such volume")),
+        }
+    }
+
+    fn detach(&self, id: &str, _: Instant) -> Result<()> {
+        assert!(self.attached.lock().unwrap().remove(id));
+        Ok(())
+    }
+
+    fn allows_several_targets(&self, mode: AccessMode) -> bool {
+        !self.is_strict || mode.allows_several_targets()
+    }
+}
+
+fn soon() -> Instant {
+    after(60.0)
+}
+
+fn request(id: &str) -> Request {
+    Request::new(id, Capability::mount(AccessMode::SingleNodeWriter)).staging_path("/s")
+}
+
+fn code<T: std::fmt::Debug>(result: Result<T>) -> i32 {
+    result.unwrap_err().kind().grpc_code()
+}
+
+const INVALID_ARGUMENT: i32 = 3;
+const NOT_FOUND: i32 = 5;
+const ALREADY_EXISTS: i32 = 6;
+const FAILED_PRECONDITION: i32 = 9;
+const ABORTED: i32 = 10;
+const OUT_OF_RANGE: i32 = 11;
+
+#[rstest]
+#[case("", "/t")]
+#[case("a", "")]
+#[case("a", "relative")]
+#[case("a", "/")]
+#[case("a", "/x/../t")]
+#[case("a", "/t\0")]
+#[case(&"a".repeat(4097), "/t")]
+fn bad_fields_are_invalid_arguments(#[case] id: &str, #[case] path: &str) {
+    let node = Simulator::new().node(Array::default());
+    assert_eq!(code(node.stage(&request(id), path, soon())), INVALID_ARGUMENT);
+    assert_eq!(code(node.publish(&request(id), path, soon())), INVALID_ARGUMENT);
+    assert_eq!(code(node.unpublish(id, path, soon())), INVALID_ARGUMENT);
+    assert_eq!(code(node.unstage(id, path, soon())), INVALID_ARGUMENT);
+}
+
+#[test]
+fn each_refusal_has_the_code_of_the_specification() {
+    let machine = Simulator::new();
+    let node = machine.node(Array::default());
+    assert_eq!(code(node.stage(&request("c"), "/s", soon())), NOT_FOUND);
+    assert_eq!(code(node.publish(&request("a"), "/t", soon())), FAILED_PRECONDITION);
+    node.stage(&request("a"), "/s", soon()).unwrap();
+    assert_eq!(
+        code(node.publish(&request("a").staging_path(""), "/t", soon())),
+        FAILED_PRECONDITION
+    );
+    assert_eq!(code(node.publish(&request("a"), "/s/t", soon())), INVALID_ARGUMENT);
+    node.publish(&request("a"), "/t", soon()).unwrap();
+    assert_eq!(code(node.publish(&request("a").read_only(true), "/t", soon())), ALREADY_EXISTS);
+    for (id, path) in [("a", "some/path"), ("a", "/elsewhere"), ("b", "/t"), ("c", "/t")] {
+        assert_eq!(code(node.stats(id, path, soon())), NOT_FOUND);
+        assert_eq!(code(node.expand(&Expansion::new(id), path, soon())), NOT_FOUND);
+    }
+    assert_eq!(code(node.stats("a", "", soon())), INVALID_ARGUMENT);
+
+    let expand = |least, most| {
+        node.expand(&Expansion::new("a").required_bytes(least).limit_bytes(most), "/t", soon())
+    };
+    machine.set_device_size("/dev/a", 100);
+    assert_eq!(expand(100, 100).unwrap(), Some(100));
+    assert_eq!(
+        [expand(101, 200), expand(1, 99), expand(2, 1)].map(code),
+        [OUT_OF_RANGE, OUT_OF_RANGE, INVALID_ARGUMENT]
+    );
+}
+
+#[rstest]
+fn a_second_target_is_the_authors_choice(#[values(false, true)] is_strict: bool) {
+    let node = Simulator::new().node(Array { is_strict, ..Array::default() });
+    // Nomad's second staging path is not a target.
+    let second = "/local/csi/staging/a/ro-file-system-single-node-writer";
+    ["/s", second]
+        .into_iter()
+        .for_each(|path| drop(node.stage(&request("a"), path, soon()).unwrap()));
+    node.publish(&request("a"), "/t", soon()).unwrap();
+    assert_eq!(node.publish(&request("a"), "/u", soon()).is_err(), is_strict);
+}
+
+#[rstest]
+#[case(ErrorKind::Other, false)]
+#[case(ErrorKind::StillRunning, true)]
+fn a_failed_mount_detaches_unless_it_may_yet_succeed(#[case] kind: ErrorKind, #[case] stays: bool) {
+    let (machine, array) = (Simulator::new(), Array::default());
+    machine.fail_next_mount(kind);
+    assert_eq!(
+        machine.node(array.clone()).stage(&request("a"), "/s", soon()).unwrap_err().kind(),
+        kind
+    );
+    assert_eq!(array.attached.lock().unwrap().contains("a"), stays);
+    machine.node(array.clone()).unstage("a", "/s", soon()).unwrap();
+    assert!(array.attached.lock().unwrap().is_empty());
+}
+
+#[test]
+fn a_secret_that_the_driver_repeats_is_hidden() {
+    let request = request("a").secrets([("password", "hunter2")]);
+    let error = Simulator::new().node(Array::default()).stage(&request, "/s", soon()).unwrap_err();
+    assert_eq!(error.to_string(), "cannot stage volume a: the array refuses ***");
+    assert_eq!(error.kind().grpc_code(), 16);
+}
+
+#[test]
+fn one_volume_takes_turns_and_two_run_together() {
+    let gate = Arc::new(Barrier::new(3));
+    let node = Simulator::new().node(Array { gate: Some(gate.clone()), ..Array::default() });
+    thread::scope(|scope| {
+        scope.spawn(|| node.stage(&request("a"), "/s", soon()).unwrap());
+        scope.spawn(|| node.stage(&request("b"), "/other", soon()).unwrap());
+        gate.wait();
+        let impatient = node.unstage("a", "/s", after(0.05));
+        let patient = scope.spawn(|| node.unstage("a", "/s", soon()));
+        gate.wait();
+        assert_eq!(code(impatient), ABORTED);
+        assert_eq!(patient.join().unwrap().unwrap().outcome(), Outcome::Changed);
+    });
+}
+
+#[rstest]
+fn a_volume_is_attached_exactly_while_it_is_mounted(#[values(false, true)] staging: bool) {
+    let (machine, array, mut rng) = (Simulator::new(), Array::default(), Rng::with_seed(5));
+    for _ in 0..count_from_env("NODEKIT_CASES", 5000) {
+        let node = machine.node(array.clone()).staging(staging);
+        let (id, number) = (["a", "b"][rng.usize(..2)], rng.usize(..2));
+        let (staged, target) = (format!("/s{number}"), format!("/t{number}"));
+        let mode = AccessMode::SingleNodeWriter;
+        let capability =
+            if rng.u8(..4) == 0 { Capability::block(mode) } else { Capability::mount(mode) };
+        let request = Request::new(id, capability).staging_path(&staged);
+        let others = |path: &&std::path::PathBuf| machine.source_at(path) != Some(device(id));
+        let theirs: Vec<_> = machine.mounts().iter().filter(others).cloned().collect();
+        match rng.u8(..9) {
+            0 | 1 => drop(node.stage(&request, &staged, soon())),
+            2 | 3 => drop(node.publish(&request.read_only(rng.bool()), &target, soon())),
+            4 | 5 => drop(node.unpublish(id, &target, soon()).unwrap()),
+            6 | 7 if staging => {
+                // An orchestrator unpublishes first.
+                node.unpublish(id, &target, soon()).unwrap();
+                node.unstage(id, &staged, soon()).unwrap();
+            }
+            _ => machine.fail_next_mount(ErrorKind::Other),
+        }
+        assert!(theirs.iter().all(|path| machine.source_at(path).is_some()));
+        for id in ["a", "b"] {
+            let is_mounted =
+                machine.mounts().iter().any(|it| machine.source_at(it) == Some(device(id)));
+            assert_eq!(array.attached.lock().unwrap().contains(id), is_mounted);
+        }
+    }
+}
+
+#[test]
+fn a_dead_mount_is_abnormal_and_is_replaced() {
+    let machine = Simulator::new();
+    let node = machine.node(Array::default()).staging(false);
+    node.publish(&request("a").read_only(true), "/t", soon()).unwrap();
+    machine.kill(&device("a"));
+    assert!(node.stats("a", "/t", soon()).unwrap().fault().is_some() && machine.is_read_only("/t"));
+    node.publish(&request("a"), "/t", soon()).unwrap();
+    assert!(
+        node.stats("a", "/t", soon()).unwrap().fault().is_none() && !machine.is_read_only("/t")
+    );
+}

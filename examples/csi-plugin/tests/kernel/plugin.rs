@@ -1,0 +1,63 @@
+//! Starting and stopping the plugin.
+
+use std::fs::{self, File};
+use std::os::unix::net::UnixStream;
+use std::path::{Path, PathBuf};
+use std::process::{Child, Command, ExitStatus, Stdio};
+
+use rustix::process::{Pid, Signal, kill_process};
+use testkit::{scratch, wait_until};
+
+use crate::client::Client;
+
+pub const PROGRAM: &str = env!("CARGO_BIN_EXE_nodekit-csi");
+
+pub fn socket() -> PathBuf {
+    scratch().join("csi.sock")
+}
+
+pub fn log() -> String {
+    fs::read_to_string(scratch().join("plugin.log")).unwrap()
+}
+
+pub fn wait_for(socket: &Path) -> Client {
+    wait_until("the plugin listens", || UnixStream::connect(socket).is_ok());
+    Client::new(socket)
+}
+
+pub fn command(more: &[&str]) -> Command {
+    let mut command = Command::new(PROGRAM);
+    command.arg("--endpoint").arg(format!("unix://{}", socket().display()));
+    command.args(["--data-dir", "data", "--node-id", "n1"]).args(more).stdin(Stdio::null());
+    command
+}
+
+/// A running plugin, which is killed when dropped.
+pub struct Plugin(Child);
+
+impl Plugin {
+    pub fn start(more: &[&str]) -> Self {
+        let log = File::options().create(true).append(true).open(scratch().join("plugin.log"));
+        let plugin = Self(command(more).stderr(log.unwrap()).spawn().unwrap());
+        // A socket that a killed plugin's child still holds takes connections, and answers none.
+        let client = Client::new(socket());
+        wait_until("the plugin answers", || client.probe().is_ok());
+        plugin
+    }
+
+    pub fn pid(&self) -> Pid {
+        Pid::from_child(&self.0)
+    }
+
+    pub fn terminate(mut self) -> ExitStatus {
+        kill_process(self.pid(), Signal::TERM).unwrap();
+        self.0.wait().unwrap()
+    }
+}
+
+impl Drop for Plugin {
+    fn drop(&mut self) {
+        let _ = self.0.kill();
+        let _ = self.0.wait();
+    }
+}

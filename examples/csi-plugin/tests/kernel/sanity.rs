@@ -1,0 +1,46 @@
+//! The conformance suite csi-sanity, where `NODEKIT_CSI_SANITY` names its program.
+
+use std::process::Command;
+use std::{env, fs};
+
+use testkit::{Need, Test, scratch};
+
+use crate::plugin::{self, Plugin};
+use crate::sweep::{Sweep, attached};
+
+const PROGRAM: &str = "NODEKIT_CSI_SANITY";
+
+pub fn tests() -> Vec<Test> {
+    let cases: [(&str, &str, &str, &[&str]); 6] = [
+        ("ext4", "mount", "image", &[]),
+        ("xfs", "mount", "image", &["--fs-type", "xfs"]),
+        ("btrfs", "mount", "image", &["--fs-type", "btrfs"]),
+        ("block", "block", "image", &[]),
+        ("directory", "mount", "directory", &[]),
+        ("no_staging", "mount", "image", &["--no-staging"]),
+    ];
+    let test = |(name, access, kind, more)| {
+        let test = Test::new(format!("sanity::{name}"), move || passes(access, kind, more));
+        test.needs(Need::Env(PROGRAM)).needs(Need::Loop)
+    };
+    cases.map(test).into()
+}
+
+fn passes(access_type: &str, kind: &str, more: &[&str]) {
+    let (_sweep, _plugin) = (Sweep, Plugin::start(more));
+    fs::write("parameters.yaml", format!("kind: {kind}\n")).unwrap();
+    let mut command = Command::new(env::var_os(PROGRAM).unwrap());
+    command.args(["--ginkgo.no-color", "--csi.testvolumeparameters", "parameters.yaml"]);
+    command
+        .args(["--csi.testvolumeaccesstype", access_type])
+        .arg("--csi.endpoint")
+        .arg(plugin::socket());
+    command.arg("--csi.mountdir").arg(scratch().join("targets"));
+    let output = command.arg("--csi.stagingdir").arg(scratch().join("staging")).output().unwrap();
+    let said = String::from_utf8_lossy(&output.stdout);
+    let summary = said.lines().find(|line| line.starts_with("SUCCESS!"));
+    println!("{}", summary.unwrap_or(&said));
+    assert!(output.status.success() && summary.is_some_and(|it| !it.contains("-- 0 Passed")));
+    assert_eq!(attached(), [""; 0]);
+    assert_eq!(fs::read_dir("data").unwrap().count(), 0);
+}

@@ -1,0 +1,95 @@
+//! The process, its socket and its log.
+
+use std::fs;
+use std::os::unix::fs::PermissionsExt;
+
+use csinode::grpc::proto::*;
+use testkit::{Test, scratch};
+use tonic::Code;
+
+use crate::client::{Client, Kind, message};
+use crate::plugin::{self, Plugin};
+
+const DIRECTORY: Kind = Kind("directory");
+
+pub fn tests() -> Vec<Test> {
+    testkit::tests![
+        the_socket_is_private_and_goes_with_the_plugin,
+        a_served_socket_and_a_file_are_refused,
+        volumes_stay_published_across_a_restart,
+        secrets_reach_neither_the_log_nor_the_client,
+        bad_arguments_are_named,
+    ]
+}
+
+fn the_socket_is_private_and_goes_with_the_plugin() {
+    let plugin = Plugin::start(&[]);
+    assert_eq!(fs::metadata(plugin::socket()).unwrap().permissions().mode() & 0o777, 0o600);
+    // A client that has stopped reading must not hold up the end.
+    let idle = Client::new(plugin::socket());
+    idle.probe().unwrap();
+    assert!(plugin.terminate().success());
+    assert!(!plugin::socket().exists());
+}
+
+fn complaint(more: &[&str]) -> String {
+    let output = plugin::command(more).output().unwrap();
+    assert_eq!(output.status.code(), Some(2));
+    String::from_utf8(output.stderr).unwrap()
+}
+
+fn a_served_socket_and_a_file_are_refused() {
+    let first = Plugin::start(&[]);
+    assert!(complaint(&[]).contains("is served by another process"));
+    Client::new(plugin::socket()).probe().unwrap();
+    first.terminate();
+    fs::write(plugin::socket(), "precious").unwrap();
+    assert!(complaint(&[]).contains("is not a socket"));
+    assert_eq!(fs::read(plugin::socket()).unwrap(), b"precious");
+}
+
+fn volumes_stay_published_across_a_restart() {
+    let (plugin, client) = (Plugin::start(&["--no-staging"]), Client::new(plugin::socket()));
+    let (id, target) =
+        (client.create(DIRECTORY.request("v")).unwrap().volume_id, scratch().join("t"));
+    assert_eq!(client.stage(&id, DIRECTORY, &scratch()).unwrap_err().code(), Code::Unimplemented);
+    client.publish(&id, DIRECTORY, "".as_ref(), &target, false).unwrap();
+    assert!(plugin.terminate().success());
+    fs::write(target.join("file"), "kept").unwrap();
+
+    let _plugin = Plugin::start(&["--no-staging"]);
+    client.publish(&id, DIRECTORY, "".as_ref(), &target, false).unwrap();
+    let other = client.publish(&id, DIRECTORY, "".as_ref(), &target, true);
+    assert_eq!(other.unwrap_err().code(), Code::AlreadyExists);
+    assert_eq!(client.delete(&id).unwrap_err().code(), Code::FailedPrecondition);
+    client.unpublish(&id, &target).unwrap();
+    assert_eq!(fs::read(format!("data/{id}/files/file")).unwrap(), b"kept");
+}
+
+fn secrets_reach_neither_the_log_nor_the_client() {
+    let (_plugin, client) = (Plugin::start(&[]), Client::new(plugin::socket()));
+    let id = client.create(DIRECTORY.request("v")).unwrap().volume_id;
+    fs::create_dir("s").unwrap();
+    let stage = |flag: &str| {
+        let mut capability = DIRECTORY.capability();
+        capability.mount.as_mut().unwrap().mount_flags = vec![flag.to_owned()];
+        let request = message!(NodeStageVolumeRequest {
+            volume_id: &id,
+            staging_target_path: scratch().join("s").to_str().unwrap(),
+            volume_capability: capability,
+            secrets: [("key".to_owned(), "hunter2".to_owned())],
+        });
+        assert!(!format!("{request:?}").contains("hunter2"));
+        client.call::<Empty>("Node/NodeStageVolume", request)
+    };
+    let refusal = stage("auth=\"hunter2").unwrap_err();
+    assert_eq!(refusal.code(), Code::InvalidArgument);
+    stage("auth=hunter2").unwrap();
+    let said = plugin::log() + refusal.message();
+    assert!(said.contains("mount-flags-ignored") && !said.contains("hunter2"), "{said}");
+}
+
+fn bad_arguments_are_named() {
+    assert!(complaint(&["--fs-type", "zfs"]).contains("ext4, xfs and btrfs"));
+    assert!(complaint(&["--host", "nearby"]).contains("caller, here"));
+}
