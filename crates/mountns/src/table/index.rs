@@ -24,8 +24,23 @@ pub(super) struct Index {
     by_id: HashTable<u32>,
     /// By parent and mount point. Mounts with no parent in the table are under [`NONE`].
     by_place: HashTable<u32>,
+    /// Whether any mount point has each length. Most prefixes of a path need no hashing then.
+    /// It ends at the longest path that can be walked, or hashing every prefix would be quadratic.
+    has_length: Vec<bool>,
     pub(super) links: Vec<Links>,
     pub(super) first_root: u32,
+}
+
+fn lengths(text: &[u8], entries: &[Entry]) -> Vec<bool> {
+    let mut has_length = Vec::with_capacity(256);
+    let lengths = entries.iter().map(|entry| entry.mount_point.of(text).len());
+    for length in lengths.filter(|length| *length <= bytes::LONGEST_PATH) {
+        if length >= has_length.len() {
+            has_length.resize(length + 1, false);
+        }
+        has_length[length] = true;
+    }
+    has_length
 }
 
 impl Index {
@@ -34,6 +49,7 @@ impl Index {
             hasher: RandomState::default(),
             by_id: HashTable::with_capacity(entries.len()),
             by_place: HashTable::with_capacity(entries.len()),
+            has_length: lengths(text, entries),
             links: Vec::with_capacity(entries.len()),
             first_root: NONE,
         };
@@ -102,14 +118,14 @@ impl Index {
         self.by_id.find(self.hasher.hash_one(id), |row| entries[*row as usize].id == id).copied()
     }
 
+    #[inline]
     pub(super) fn by_place(
         &self,
         (text, entries): (&[u8], &[Entry]),
         parent: u32,
         mount_point: &[u8],
     ) -> Option<u32> {
-        // No path this long can be walked, and hashing each of its prefixes would be quadratic.
-        if mount_point.len() > bytes::LONGEST_PATH {
+        if self.has_length.get(mount_point.len()) != Some(&true) {
             return None;
         }
         let same = |row: &u32| {

@@ -28,16 +28,19 @@ pub struct Mount<'t> {
 /// Its fields.
 impl<'t> Mount<'t> {
     /// Its id.
+    #[inline]
     pub fn id(self) -> MountId {
         self.entry().id
     }
 
     /// The id of the mount that it is attached to, which the table may not list.
+    #[inline]
     pub fn parent_id(self) -> MountId {
         self.entry().parent_id
     }
 
     /// Its filesystem's device number. With [`root`](Self::root), this says what is mounted.
+    #[inline]
     pub fn device(self) -> Device {
         self.entry().device
     }
@@ -46,6 +49,7 @@ impl<'t> Mount<'t> {
     ///
     /// It ends in `//deleted` if [`is_deleted`](Self::is_deleted), and for a namespace's file it
     /// is a name such as `net:[4026531840]`.
+    #[inline]
     pub fn root(self) -> &'t Path {
         bytes::to_path(self.text(self.entry().root))
     }
@@ -56,6 +60,7 @@ impl<'t> Mount<'t> {
     }
 
     /// Where it is attached, from the root of the process whose table this is.
+    #[inline]
     pub fn mount_point(self) -> &'t Path {
         bytes::to_path(self.point())
     }
@@ -76,6 +81,7 @@ impl<'t> Mount<'t> {
     }
 
     /// Its peer group and its master.
+    #[inline]
     pub fn propagation(self) -> PropagationState {
         self.entry().propagation
     }
@@ -93,11 +99,13 @@ impl<'t> Mount<'t> {
     }
 
     /// Its filesystem's type, with any subtype: `ext4`, `fuse.sshfs`.
+    #[inline]
     pub fn fs_type(self) -> &'t OsStr {
         OsStr::from_bytes(self.text(self.entry().fs_type))
     }
 
     /// What its filesystem gives as the source. It is free text, and may be empty.
+    #[inline]
     pub fn source(self) -> &'t OsStr {
         OsStr::from_bytes(self.text(self.entry().source))
     }
@@ -111,11 +119,13 @@ impl<'t> Mount<'t> {
 /// Its relations.
 impl<'t> Mount<'t> {
     /// The mount that it is attached to. For a stacked mount that is the one that it covers.
+    #[inline]
     pub fn parent(self) -> Option<Self> {
         self.table.row(self.links().parent)
     }
 
     /// The mounts attached to it, in table order.
+    #[inline]
     pub fn children(self) -> impl Iterator<Item = Self> {
         self.table.siblings_from(self.links().first_child)
     }
@@ -220,6 +230,7 @@ impl<'t> Mount<'t> {
         self.row as usize
     }
 
+    #[inline]
     pub(crate) fn point(self) -> &'t [u8] {
         self.text(self.entry().mount_point)
     }
@@ -232,14 +243,17 @@ impl<'t> Mount<'t> {
         self.text(self.entry().fs_options)
     }
 
+    #[inline]
     pub(super) fn links(self) -> Links {
         self.table.index.links[self.index()]
     }
 
+    #[inline]
     fn entry(self) -> &'t Entry {
         &self.table.entries[self.index()]
     }
 
+    #[inline]
     fn text(self, span: Span) -> &'t [u8] {
         span.of(&self.table.text)
     }

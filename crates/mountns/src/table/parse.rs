@@ -12,6 +12,7 @@ pub(super) struct Span {
 }
 
 impl Span {
+    #[inline]
     pub(super) fn of(self, text: &[u8]) -> &[u8] {
         &text[self.start as usize..self.end as usize]
     }
@@ -38,121 +39,123 @@ type Fault = &'static str;
 
 /// The unread part of one line.
 struct Line<'a> {
-    text: &'a mut [u8],
-    /// Where the line starts in the table.
-    offset: usize,
-    at: usize,
+    rest: &'a [u8],
+    /// Where the line ends in the table.
+    end: usize,
 }
 
 fn number(digits: &[u8]) -> Option<u32> {
-    let (value, length) = leading_number(digits)?;
-    (length == digits.len()).then_some(value)
+    leading_number(digits).and_then(|(value, rest)| rest.is_empty().then_some(value))
 }
 
-#[inline]
-fn leading_number(text: &[u8]) -> Option<(u32, usize)> {
-    let (mut value, mut length) = (0u64, 0);
-    while let Some(digit @ b'0'..=b'9') = text.get(length).filter(|_| length < 11) {
-        value = value * 10 + u64::from(digit - b'0');
-        length += 1;
+/// The number that `text` starts with, and what follows it.
+#[inline(always)]
+fn leading_number(text: &[u8]) -> Option<(u32, &[u8])> {
+    let (mut value, mut rest) = (0u64, text);
+    while let [digit @ b'0'..=b'9', after @ ..] = rest {
+        value = value.wrapping_mul(10).wrapping_add(u64::from(digit - b'0'));
+        rest = after;
     }
-    Some((u32::try_from(value).ok().filter(|_| length > 0)?, length))
+    let has_not_wrapped = (1..=11).contains(&(text.len() - rest.len()));
+    Some((u32::try_from(value).ok().filter(|_| has_not_wrapped)?, rest))
 }
 
-impl Line<'_> {
-    fn rest(&self) -> &[u8] {
-        &self.text[self.at..]
+/// The first space, for a field too short to repay a call of `memchr`. It tries 8 bytes at a time.
+#[inline(always)]
+fn near_space(text: &[u8]) -> Option<usize> {
+    const ONES: u64 = u64::from_le_bytes([1; 8]);
+    let mut at = 0;
+    while let Some(bytes) = text[at..].first_chunk() {
+        // Spaces become zeroes, and the first zero is the first byte that borrows.
+        let word = u64::from_le_bytes(*bytes) ^ (ONES * u64::from(b' '));
+        let spaces = word.wrapping_sub(ONES) & !word & (ONES << 7);
+        if spaces != 0 {
+            return Some(at + spaces.trailing_zeros() as usize / 8);
+        }
+        at += 8;
     }
+    text[at..].iter().position(|byte| *byte == b' ').map(|more| at + more)
+}
 
-    fn span(&self, start: usize, end: usize) -> Span {
-        Span { start: (self.offset + start) as u32, end: (self.offset + end) as u32 }
+impl<'a> Line<'a> {
+    #[inline(always)]
+    fn at(&self) -> u32 {
+        (self.end - self.rest.len()) as u32
     }
 
     /// The kernel writes one space. People who align columns write more.
-    #[inline]
+    #[inline(always)]
     fn skip_spaces(&mut self) {
-        while self.text.get(self.at) == Some(&b' ') {
-            self.at += 1;
+        while let [b' ', rest @ ..] = self.rest {
+            self.rest = rest;
         }
     }
 
-    #[inline]
+    #[inline(always)]
     fn number_then(&mut self, separator: u8) -> Option<u32> {
         self.skip_spaces();
-        let (value, length) = leading_number(self.rest())?;
-        (*self.rest().get(length)? == separator).then(|| self.at += length + 1)?;
+        let (value, rest) = leading_number(self.rest)?;
+        self.rest = rest.strip_prefix(&[separator])?;
         Some(value)
     }
 
-    /// The text up to the next space, as it is.
-    #[inline]
-    fn word(&mut self) -> Option<(usize, usize)> {
+    /// The text up to the space at `length`. It may be empty.
+    #[inline(always)]
+    fn take(&mut self, length: usize) -> (Span, &'a [u8]) {
+        let (start, field) = (self.at(), &self.rest[..length]);
+        self.rest = &self.rest[length + 1..];
+        (Span { start, end: start + length as u32 }, field)
+    }
+
+    #[inline(always)]
+    fn word(&mut self) -> Option<(Span, &'a [u8])> {
         self.skip_spaces();
-        let start = self.at;
-        let end = start + self.rest().iter().position(|byte| *byte == b' ')?;
-        self.at = end + 1;
-        Some((start, end))
+        Some(self.take(near_space(self.rest)?))
     }
 
-    /// The text up to the next space, decoded. It may be empty.
-    #[inline]
-    fn field(&mut self) -> Option<Span> {
-        let start = self.at;
-        let mut end = start + memchr2(b' ', b'\\', self.rest())?;
-        self.at = end + 1;
-        if self.text[end] == b'\\' {
-            self.at += memchr(b' ', self.rest())? + 1;
-            end += bytes::unescape(&mut self.text[end..self.at - 1]);
-        }
-        Some(self.span(start, end))
-    }
-
-    #[inline]
-    fn entry(&mut self) -> Result<Entry, Fault> {
+    /// The line's fields, with their escapes still in them.
+    #[inline(always)]
+    fn entry(mut self) -> Result<Entry, Fault> {
         const SHORT: Fault = "it ends too soon";
         let id = self.number_then(b' ').ok_or("it does not start with a mount id")?;
         let parent_id = self.number_then(b' ').ok_or("its second field is not a parent's id")?;
         let device = self.number_then(b':').zip(self.number_then(b' '));
         let (major, minor) = device.ok_or("its third field is not major:minor")?;
+        let (root, _) = self.word().ok_or(SHORT)?;
         self.skip_spaces();
-        let root = self.field().ok_or(SHORT)?;
-        self.skip_spaces();
-        if !self.rest().starts_with(b"/") {
+        if !self.rest.starts_with(b"/") {
             return Err("its fifth field is not an absolute mount point");
         }
-        let mount_point = self.field().ok_or(SHORT)?;
-        let (start, end) = self.word().ok_or(SHORT)?;
-        if !matches!(self.text[start..end], [b'r', b'o' | b'w'] | [b'r', b'o' | b'w', b',', ..]) {
+        let (mount_point, _) = self.take(memchr(b' ', self.rest).ok_or(SHORT)?);
+        let (attributes, [b'r', b'o' | b'w'] | [b'r', b'o' | b'w', b',', ..]) =
+            self.word().ok_or(SHORT)?
+        else {
             return Err("its sixth field does not start with ro or rw");
-        }
-        let attributes = self.span(start, end);
+        };
 
         let (mut propagation, mut propagate_from) = (PropagationState::default(), 0);
         self.skip_spaces();
-        let (tags_start, mut tags_end) = (self.at, self.at);
+        let mut tags = Span { start: self.at(), end: self.at() };
         loop {
-            let (start, end) = self.word().ok_or("it has no ` - ` before the filesystem type")?;
+            let (span, tag) = self.word().ok_or("it has no ` - ` before the filesystem type")?;
             let group = |digits| number(digits).ok_or("a peer group in it is not a number");
-            match &self.text[start..end] {
-                b"-" => break,
-                b"unbindable" => propagation.unbindable = true,
-                tag => {
-                    if let Some(digits) = tag.strip_prefix(b"shared:") {
-                        propagation.shared = group(digits)?;
-                    } else if let Some(digits) = tag.strip_prefix(b"master:") {
-                        propagation.master = group(digits)?;
-                    } else if let Some(digits) = tag.strip_prefix(b"propagate_from:") {
-                        propagate_from = group(digits)?;
-                    }
-                }
+            if tag == b"-" {
+                break;
+            } else if let Some(digits) = tag.strip_prefix(b"shared:") {
+                propagation.shared = group(digits)?;
+            } else if let Some(digits) = tag.strip_prefix(b"master:") {
+                propagation.master = group(digits)?;
+            } else if let Some(digits) = tag.strip_prefix(b"propagate_from:") {
+                propagate_from = group(digits)?;
+            } else if tag == b"unbindable" {
+                propagation.unbindable = true;
             }
-            tags_end = end;
+            tags.end = span.end;
         }
 
-        self.skip_spaces();
-        let fs_type = self.field().ok_or(SHORT)?;
+        let (fs_type, _) = self.word().ok_or(SHORT)?;
         // Two spaces here are an empty source, so none is skipped.
-        let source = self.field().ok_or(SHORT)?;
+        let (source, _) = self.take(near_space(self.rest).ok_or(SHORT)?);
         self.skip_spaces();
         Ok(Entry {
             id: MountId(id),
@@ -161,13 +164,36 @@ impl Line<'_> {
             root,
             mount_point,
             attributes,
-            tags: self.span(tags_start, tags_end),
+            tags,
             fs_type,
             source,
-            fs_options: self.span(self.at, self.text.len()),
+            fs_options: Span { start: self.at(), end: self.end as u32 },
             propagation,
             propagate_from,
         })
+    }
+}
+
+impl Entry {
+    #[cold]
+    fn unescape(&mut self, text: &mut [u8]) {
+        for span in [&mut self.root, &mut self.mount_point, &mut self.fs_type, &mut self.source] {
+            let field = &mut text[span.start as usize..span.end as usize];
+            if let Some(plain) = memchr(b'\\', field) {
+                span.end = span.start + (plain + bytes::unescape(&mut field[plain..])) as u32;
+            }
+        }
+    }
+}
+
+/// The first line of `text`, and whether it has a backslash.
+#[inline(always)]
+fn first_line(text: &[u8], line_end: u8) -> (&[u8], bool) {
+    match memchr2(line_end, b'\\', text) {
+        Some(at) if text[at] == b'\\' => {
+            (&text[..memchr(line_end, &text[at..]).map_or(text.len(), |more| at + more)], true)
+        }
+        end => (&text[..end.unwrap_or(text.len())], false),
     }
 }
 
@@ -178,14 +204,18 @@ pub(super) fn entries(text: &mut [u8]) -> Result<Vec<Entry>> {
     // A path may hold a carriage return, but the kernel never writes a table without a line feed.
     let line_end = if memchr(b'\n', text).is_some() { b'\n' } else { b'\r' };
     for line_number in 1usize.. {
-        let Some(rest) = text.get(start..) else { break };
-        let line = &rest[..memchr(line_end, rest).unwrap_or(rest.len())];
-        let offset = start + line.len() - line.trim_ascii_start().len();
-        let length = line.trim_ascii().len();
-        start += line.len() + 1;
-        if length > 0 {
-            let mut line = Line { text: &mut text[offset..offset + length], offset, at: 0 };
+        let Some((whole, has_escapes)) = text.get(start..).map(|rest| first_line(rest, line_end))
+        else {
+            break;
+        };
+        let trimmed = whole.trim_ascii_end();
+        let line = Line { rest: trimmed.trim_ascii_start(), end: start + trimmed.len() };
+        start += whole.len() + 1;
+        if !line.rest.is_empty() {
             entries.push(line.entry().map_err(|fault| malformed(line_number, fault))?);
+            if let Some(entry) = entries.last_mut().filter(|_| has_escapes) {
+                entry.unescape(text);
+            }
         }
     }
     Ok(entries)
