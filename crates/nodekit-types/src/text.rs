@@ -13,6 +13,11 @@ fn write_escaped(f: &mut fmt::Formatter<'_>, text: &OsStr) -> fmt::Result {
     let hex = |f: &mut fmt::Formatter<'_>, bytes: &[u8]| {
         bytes.iter().try_for_each(|byte| write!(f, "\\x{byte:02x}"))
     };
+    // Nearly all text is plain ASCII. With no early exit, many bytes are tested at a time.
+    let is_plain = |plain, byte: &u8| plain & (b' '..=b'~').contains(byte);
+    if let Some(text) = text.to_str().filter(|text| text.as_bytes().iter().fold(true, is_plain)) {
+        return f.write_str(text);
+    }
     for chunk in text.as_encoded_bytes().utf8_chunks() {
         let mut rest = chunk.valid();
         while let Some((at, c)) = rest.char_indices().find(|(_, c)| is_active(*c)) {
