@@ -1,5 +1,6 @@
 //! Recognising an orchestrator's directories from a host path alone.
 
+use std::ffi::OsStr;
 use std::fmt;
 use std::path::Path;
 
@@ -66,6 +67,10 @@ impl Directory {
     /// in it, as those of the usual distributions do.
     pub fn given_to_plugin(path: impl AsRef<Path>) -> Option<Self> {
         use DirectoryKind::*;
+        // Every shape has one of these near its end. Other paths are not split.
+        let is_landmark =
+            |name: &OsStr| ["csi", "plugins", "pods", "kubelet"].iter().any(|it| name == *it);
+        path.as_ref().iter().rev().take(3).any(is_landmark).then_some(())?;
         let split = Split::new(path.as_ref())?;
         let is_root = |name: &str| name.split(['-', '_', '.']).any(|word| word == "kubelet");
         let (kind, owner) = match split.text[..] {

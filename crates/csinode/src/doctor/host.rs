@@ -1,7 +1,7 @@
 //! The host's table, as the rules ask about it.
 
-use std::collections::HashMap;
 use std::ffi::OsStr;
+use std::ops::Range;
 use std::path::{Path, PathBuf};
 
 use csipath::{Directory, Reading, Role, Side};
@@ -40,19 +40,46 @@ pub(super) fn is_stacked(mount: Mount<'_>) -> bool {
         .is_some_and(|parent| parent.mount_point().as_os_str() == mount.mount_point().as_os_str())
 }
 
+/// What a mount shows.
+fn source_of(mount: Mount<'_>) -> (Device, &OsStr) {
+    (mount.device(), mount.root().as_os_str())
+}
+
+/// The places in `sorted` that have `key`.
+fn with_key<T, K: Ord>(sorted: &[T], key: K, key_of: impl Fn(&T) -> K) -> Range<usize> {
+    let first = sorted.partition_point(|item| key_of(item) < key);
+    match sorted.get(first) {
+        Some(item) if key_of(item) == key => {
+            first..first + sorted[first..].partition_point(|item| key_of(item) == key)
+        }
+        _ => first..first,
+    }
+}
+
 pub(super) struct Host<'t> {
     pub(super) table: &'t MountTable,
     volumes: &'t [Volume],
-    by_source: HashMap<(Device, &'t OsStr), Vec<Mount<'t>>>,
+    /// Sorted by device, then by root, then in table order.
+    by_source: Vec<Mount<'t>>,
+    /// The device of each of those, to search without visiting the table.
+    devices: Vec<Device>,
+}
+
+/// Those of one filesystem's mounts that show exactly the directory `root`.
+fn showing<'a, 't>(mounts: &'a [Mount<'t>], root: &'t Path) -> &'a [Mount<'t>] {
+    &mounts[with_key(mounts, root.as_os_str(), |mount| mount.root().as_os_str())]
 }
 
 impl<'t> Host<'t> {
     pub(super) fn new(table: &'t MountTable, volumes: &'t [Volume]) -> Self {
-        let mut by_source: HashMap<_, Vec<_>> = HashMap::with_capacity(table.len());
-        for mount in table.iter() {
-            by_source.entry((mount.device(), mount.root().as_os_str())).or_default().push(mount);
-        }
-        Self { table, volumes, by_source }
+        let mut by_source: Vec<_> = table.iter().collect();
+        by_source.sort_by_cached_key(|mount| source_of(*mount));
+        let devices = by_source.iter().map(|mount| mount.device()).collect();
+        Self { table, volumes, by_source, devices }
+    }
+
+    fn on_device(&self, device: Device) -> &[Mount<'t>] {
+        &self.by_source[with_key(&self.devices, device, |device| *device)]
     }
 
     pub(super) fn volumes(&self) -> impl Iterator<Item = (Mount<'t>, &'t Reading)> {
@@ -61,28 +88,27 @@ impl<'t> Host<'t> {
 
     /// The host's mounts, grouped by what they show.
     pub(super) fn sources(&self) -> impl Iterator<Item = &[Mount<'t>]> {
-        self.by_source.values().map(Vec::as_slice)
+        self.by_source.chunk_by(|one, next| source_of(*one) == source_of(*next))
     }
 
     /// The host's mounts of exactly this directory.
     pub(super) fn showing(&self, device: Device, root: &'t Path) -> &[Mount<'t>] {
-        self.by_source.get(&(device, root.as_os_str())).map_or(&[], Vec::as_slice)
+        showing(self.on_device(device), root)
     }
 
     /// The paths on the host that lead to what `mount` shows. A source can be mounted thousands of
     /// times, so only the first few mounts of each are tried.
     pub(super) fn paths_to(&self, mount: Mount<'t>) -> impl Iterator<Item = PathBuf> {
-        let above = mount
-            .root()
-            .ancestors()
-            .flat_map(move |root| self.showing(mount.device(), root).iter().take(8));
+        let mounts = self.on_device(mount.device());
+        let above =
+            mount.root().ancestors().flat_map(move |root| showing(mounts, root).iter().take(8));
         above.filter_map(move |ours| ours.path_to(mount.root()))
     }
 
     /// The directory for a plugin's volumes that `mount` is a bind of.
     pub(super) fn plugin_directory(&self, mount: Mount<'t>) -> Option<Directory> {
         self.paths_to(mount)
-            .filter(|path| Directory::deleted_above(path).is_none())
-            .find_map(Directory::given_to_plugin)
+            .filter_map(Directory::given_to_plugin)
+            .find(|directory| Directory::deleted_above(directory.path()).is_none())
     }
 }

@@ -38,13 +38,19 @@ fn is_narrower(mount: Mount<'_>, other: Option<Mount<'_>>) -> bool {
     other.is_some_and(|other| mount.root().starts_with(other.root()))
 }
 
+/// Whether `mounts` is a whole filesystem's one mount, to which no other path can lead.
+fn is_only_mount(mounts: &[Mount<'_>]) -> bool {
+    matches!(mounts, [only] if only.root().as_os_str() == "/")
+}
+
 /// The volumes that show below each mount that should not be there.
 type Leaks<'t> = BTreeMap<MountId, (Mount<'t>, Vec<Named<'t>>)>;
 
 pub(super) fn check(host: &Host<'_>) -> Vec<Finding> {
     let mut leaks = Leaks::new();
     // A plugin's whole directory under a doomed one is a leak before its first volume.
-    for mount in host.table.iter().filter(|mount| doomed(mount.mount_point()).is_some()) {
+    let binds = host.sources().filter(|mounts| !is_only_mount(mounts)).flatten().copied();
+    for mount in binds.filter(|mount| doomed(mount.mount_point()).is_some()) {
         if host.plugin_directory(mount).is_some() {
             leaks.insert(mount.id(), (mount, Vec::new()));
         }
