@@ -12,6 +12,7 @@ pub fn tests() -> Vec<Test> {
     let mut tests = testkit::tests![
         dead_mounts_are_replaced_and_removed: [Need::Fuse, Need::Program("bindfs")],
         a_hung_mount_is_reported_and_kept: [Need::Fuse, Need::Program("bindfs")],
+        a_share_whose_server_died_is_published_again: [Need::Fuse, Need::Program("bindfs"), Need::PidNamespace],
         a_deleted_directory_is_unpublished,
         a_live_mount_in_use_is_never_detached_lazily,
     ];
@@ -55,6 +56,23 @@ fn dead_mounts_are_replaced_and_removed() {
     drop(server);
     twice(|| node.unpublish("v", at("t"), soon()));
     twice(|| node.unstage("v", at("s"), soon()));
+}
+
+/// A mount program and no staging, as with NFS.
+fn a_share_whose_server_died_is_published_again() {
+    let script = r#"bindfs -f "$@" & echo $! >pid; until mountpoint -q "$2"; do sleep 0.01; done"#;
+    fs::write("mount.sh", format!("#!/bin/sh\n{script}\n")).unwrap();
+    sh("chmod +x mount.sh; mkdir real; echo data >real/file");
+    let share =
+        Share::new("fuse", at("real").to_str().unwrap()).helper(Helper::Program(at("mount.sh")));
+    let node = Node::new(Always(Source::Share(share))).host(Host::Here).staging(false);
+    let request = writer("v").read_only(true);
+    twice(|| node.publish(&request, at("t"), soon()));
+    sh("kill -KILL $(cat pid)");
+    testkit::wait_until("it is dead", || fault(&node, "t", 120.0) == Some("mount-dead"));
+    assert_eq!(codes(node.publish(&request, at("t"), soon())), ["dead-mount-removed"]);
+    assert!(fs::read("t/file").unwrap() == b"data\n" && fs::write("t/file", "").is_err());
+    twice(|| node.unpublish("v", at("t"), soon()));
 }
 
 fn a_hung_mount_is_reported_and_kept() {

@@ -4,9 +4,14 @@ use std::fs;
 
 use csinode::*;
 use mountns::{Propagation, Remount};
-use testkit::{Namespace, Test};
+use testkit::{Namespace, Need, Test};
 
 use crate::rig::*;
+
+const COUNTS_READS: Need = Need::Probe("statmount-and-io", || {
+    mountns::MountStatus::with_api("/", mountns::Api::Descriptor).map_err(|it| it.to_string())?;
+    fs::metadata("/proc/self/io").map(drop).map_err(|error| error.to_string())
+});
 
 pub fn tests() -> Vec<Test> {
     testkit::tests![
@@ -16,6 +21,7 @@ pub fn tests() -> Vec<Test> {
         a_route_that_worked_is_checked_again,
         without_the_host_private_is_no_and_shared_is_unknown,
         staging_need_not_reach_the_host,
+        a_publish_reads_no_table_once_the_route_is_known: [COUNTS_READS],
     ]
 }
 
@@ -118,4 +124,28 @@ fn staging_need_not_reach_the_host() {
     plugin.run(|| node.stage(&called(), &staging, soon())).unwrap();
     plugin.run(|| node.publish(&called(), at("csi/t"), soon())).unwrap();
     assert!(is_mounted("csi/t") && !is_mounted("s"));
+}
+
+fn a_publish_reads_no_table_once_the_route_is_known() {
+    (0..500).for_each(|number| drop(testkit::tmpfs(format!("unrelated/{number}"))));
+    let (plugin, node, staging) = (plugin(), Node::new(Local), directory("csi/s"));
+    let bytes_read = || -> u64 {
+        fs::read_to_string("/proc/self/io")
+            .unwrap()
+            .split_whitespace()
+            .nth(1)
+            .unwrap()
+            .parse()
+            .unwrap()
+    };
+    let start = bytes_read();
+    plugin.run(|| node.stage(&called(), &staging, soon())).unwrap();
+    let staged = bytes_read();
+    plugin.run(|| {
+        node.publish(&called().staging_path(&staging), at("csi/t"), soon()).unwrap();
+        node.stats("v", at("csi/t"), soon()).unwrap();
+        node.unpublish("v", at("csi/t"), soon()).unwrap();
+    });
+    let (first, later) = (staged - start, bytes_read() - staged);
+    assert!(first > 50_000 && later < 5_000, "{first} bytes, then {later}");
 }

@@ -91,7 +91,7 @@ fn pages_go_on_after_a_deletion() {
     let create = |name| {
         let request = CreateVolumeRequest {
             capacity_range: Some(at_least(1)),
-            ..Kind("block").request(name)
+            ..Kind("directory").request(name)
         };
         client.create(request).unwrap().volume_id
     };
