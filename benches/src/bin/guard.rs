@@ -37,7 +37,7 @@ const CASES: &[Case] = &[
             let table = saved_table(10_000);
             counted(|| work::read_table(&table, 10_000));
         },
-        allocations: 10,
+        allocations: 8,
         system_calls: 20,
     },
     Case {
@@ -58,22 +58,22 @@ const CASES: &[Case] = &[
             live::fill(1_000);
             counted(|| volume.publish_and_unpublish());
         },
-        allocations: 20,
-        system_calls: 30,
+        allocations: 14,
+        system_calls: 24,
     },
     Case {
         name: "sample_kept",
         needs: &[Need::Container, live::SAMPLING],
         body: || sample(500),
         allocations: 0,
-        system_calls: 500,
+        system_calls: 400,
     },
     Case {
         name: "sample_unkept",
         needs: &[Need::Container, live::SAMPLING],
         body: || sample(0),
         allocations: 0,
-        system_calls: 1_500,
+        system_calls: 1_200,
     },
     Case {
         name: "doctor",
@@ -82,8 +82,8 @@ const CASES: &[Case] = &[
             let _containers = live::busy_node();
             counted(|| drop(work::check_node()));
         },
-        allocations: 1_000_000,
-        system_calls: 100_000,
+        allocations: 75_000,
+        system_calls: 8_000,
     },
 ];
 
@@ -139,13 +139,13 @@ fn table_instructions() {
     for lines in [10_000, 100_000] {
         let mut command = Command::new(sibling("read-table"));
         let count = instructions(command.arg(saved_table(lines)).arg(lines.to_string()));
-        hold(&format!("table of {lines}"), "instructions a line", count / lines as u64, 2_500);
+        hold(&format!("table of {lines}"), "instructions a line", count / lines as u64, 2_000);
     }
 }
 
 fn tree_instructions() {
     let count = instructions(Command::new(nodekit()).arg("mounts").arg(saved_table(10_000)));
-    hold("tree", "instructions a line", count / 10_000, 20_000);
+    hold("tree", "instructions a line", count / 10_000, 9_500);
 }
 
 fn main() {
