@@ -31,10 +31,17 @@ struct Row<'t> {
     csi: Option<Reading>,
 }
 
-/// What the mount point says of a CSI volume. kubelet's subPath binds look the same for any volume.
-fn csi_volume(mount: Mount<'_>) -> Option<Reading> {
-    let is_volume = |reading: &Reading| {
-        matches!(reading.role(), Role::Staging | Role::Target | Role::DeviceMap)
+/// What the mount point says of a CSI volume.
+fn csi_volume(table: &MountTable, mount: Mount<'_>) -> Option<Reading> {
+    // kubelet's subPath binds look the same for any volume, so there must be a CSI target too.
+    let target_of = |sub_path: &Reading| {
+        let layout = csipath::kubelet::Layout::new(sub_path.root()?, "any").ok()?;
+        table.mounted_at(layout.target(sub_path.workload()?, sub_path.volume()?).ok()?.as_path())
+    };
+    let is_volume = |reading: &Reading| match reading.role() {
+        Role::Staging | Role::Target | Role::DeviceMap => true,
+        Role::SubPath => target_of(reading).is_some(),
+        _ => false,
     };
     csipath::parse(mount.mount_point()).into_iter().find(is_volume)
 }
@@ -44,12 +51,8 @@ impl Command {
         let table =
             self.namespace.map_or_else(|| Ok(MountTable::current()?), |source| source.read())?;
         if out.is_json() {
-            out.json(
-                &table
-                    .iter()
-                    .map(|mount| Row { mount, csi: csi_volume(mount) })
-                    .collect::<Vec<_>>(),
-            );
+            let row = |mount| Row { mount, csi: csi_volume(&table, mount) };
+            out.json(&table.iter().map(row).collect::<Vec<_>>());
         } else {
             print_tree(&table, out)?;
         }
@@ -70,7 +73,7 @@ fn print_tree(table: &MountTable, out: &mut Output) -> std::fmt::Result {
             line.extend(rails.map(|(_, left)| if *left > 0 { "│ " } else { "  " }));
             line.push_str(if *left > 0 { "├─" } else { "└─" });
         }
-        describe(mount, &mut line, out)?;
+        describe(table, mount, &mut line, out)?;
         line.push('\n');
         out.raw(line.as_bytes());
         branch.push((mount, mount.children().count()));
@@ -78,7 +81,12 @@ fn print_tree(table: &MountTable, out: &mut Output) -> std::fmt::Result {
     Ok(())
 }
 
-fn describe(mount: Mount<'_>, line: &mut String, out: &Output) -> std::fmt::Result {
+fn describe(
+    table: &MountTable,
+    mount: Mount<'_>,
+    line: &mut String,
+    out: &Output,
+) -> std::fmt::Result {
     let state = mount.propagation();
     let style = out.style(match (state.is_shared(), state.is_slave()) {
         (_, true) => AnsiColor::Yellow.on_default(),
@@ -97,7 +105,7 @@ fn describe(mount: Mount<'_>, line: &mut String, out: &Output) -> std::fmt::Resu
         let style = out.style(AnsiColor::Red.on_default());
         write!(line, "  {style}covered by {}{style:#}", printable(cover.mount_point()))?;
     }
-    if let Some(volume) = csi_volume(mount) {
+    if let Some(volume) = csi_volume(table, mount) {
         let style = out.style(AnsiColor::Cyan.on_default());
         write!(line, "  {style}({}){style:#}", printable(&volume.to_string()))?;
     }

@@ -28,6 +28,8 @@ const TABLE: &str = "\
 23 20 8:1 /task /local ro - ext4 /dev/sda1 rw
 22 21 0:40 / /local/csi/v rw - tmpfs  rw
 24 20 0:41 / /k/pods/6d1f0c52/volumes/kubernetes.io~csi/pvc-1/mount rw - cifs //h/s rw,password=hunter2
+25 20 0:41 /a /k/pods/6d1f0c52/volume-subpaths/pvc-1/app/0 rw - cifs //h/s rw
+26 20 8:1 /c /k/pods/6d1f0c52/volume-subpaths/settings/app/1 rw - ext4 /dev/sda1 rw
 ";
 
 fn mounts_prints_a_tree_and_json() {
@@ -42,7 +44,7 @@ fn mounts_prints_a_tree_and_json() {
     ];
     assert_eq!(lines[..4], expected);
     assert!(
-        lines[4].starts_with("└─/k/pods") && lines[4].ends_with("volume pvc-1, pod 6d1f0c52)"),
+        lines[4].starts_with("├─/k/pods") && lines[4].ends_with("volume pvc-1, pod 6d1f0c52)"),
         "{tree}"
     );
 
@@ -52,7 +54,10 @@ fn mounts_prints_a_tree_and_json() {
     let row = |row: usize| json!(fields.map(|field| json[row].get(field).unwrap()));
     assert_eq!(row(1), json!([21, 20, "/csi", "/local/csi", "ext4", "/dev/sda1", 7, 1]));
     assert_eq!(row(3), json!([22, 21, "/", "/local/csi/v", "tmpfs", "", null, null]));
-    assert_eq!(json[4]["csi"]["volume"], "pvc-1");
+    assert_eq!(
+        json!([4, 5, 6].map(|row| &json[row]["csi"]["volume"])),
+        json!(["pvc-1", "pvc-1", null])
+    );
     assert!(!run.stdout.contains("hunter2") && !tree.contains("hunter2"));
     assert_eq!(sh(&format!("{NODEKIT} mounts - <table")), tree);
 }
@@ -68,7 +73,7 @@ fn mounts_keeps_odd_bytes_off_the_terminal() {
 fn bad_tables_are_named() {
     std::fs::write("table", format!("{TABLE}oops\n")).unwrap();
     let cases = [
-        ("table", "table: line 6 "),
+        ("table", "table: line 8 "),
         ("absent", "No such file"),
         ("/dev/null", "lists no mounts"),
         ("4194999", "no process 4194999"),
