@@ -31,25 +31,19 @@ pub(super) struct Index {
     pub(super) first_root: u32,
 }
 
-fn lengths(text: &[u8], entries: &[Entry]) -> Vec<bool> {
-    let mut has_length = Vec::with_capacity(256);
-    let lengths = entries.iter().map(|entry| entry.mount_point.of(text).len());
-    for length in lengths.filter(|length| *length <= bytes::LONGEST_PATH) {
-        if length >= has_length.len() {
-            has_length.resize(length + 1, false);
-        }
-        has_length[length] = true;
-    }
-    has_length
+/// The hash that an [`Entry`] keeps of its mount point.
+#[inline]
+pub(super) fn hash_point(hasher: &RandomState, mount_point: &[u8]) -> u32 {
+    hasher.hash_one(mount_point) as u32
 }
 
 impl Index {
-    pub(super) fn new(text: &[u8], entries: &[Entry]) -> Self {
+    pub(super) fn new(text: &[u8], entries: &[Entry], hasher: RandomState) -> Self {
         let mut index = Self {
-            hasher: RandomState::default(),
+            hasher,
             by_id: HashTable::with_capacity(entries.len()),
             by_place: HashTable::with_capacity(entries.len()),
-            has_length: lengths(text, entries),
+            has_length: Vec::with_capacity(256),
             links: Vec::with_capacity(entries.len()),
             first_root: NONE,
         };
@@ -107,10 +101,19 @@ impl Index {
             let place = |row: &u32| {
                 (self.links[*row as usize].parent, entries[*row as usize].mount_point.of(text))
             };
-            let hash = |row: &u32| self.hasher.hash_one(place(row));
+            let hash = |row: &u32| {
+                let row = *row as usize;
+                self.hasher.hash_one((self.links[row].parent, entries[row].point_hash))
+            };
             self.by_place
                 .entry(hash(&row), |other| place(other) == place(&row), hash)
                 .or_insert(row);
+            if let length @ ..=bytes::LONGEST_PATH = place(&row).1.len() {
+                if length >= self.has_length.len() {
+                    self.has_length.resize(length + 1, false);
+                }
+                self.has_length[length] = true;
+            }
         }
     }
 
@@ -132,6 +135,7 @@ impl Index {
             self.links[*row as usize].parent == parent
                 && entries[*row as usize].mount_point.of(text) == mount_point
         };
-        self.by_place.find(self.hasher.hash_one((parent, mount_point)), same).copied()
+        let hash = self.hasher.hash_one((parent, hash_point(&self.hasher, mount_point)));
+        self.by_place.find(hash, same).copied()
     }
 }

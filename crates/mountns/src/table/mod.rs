@@ -10,6 +10,7 @@ use std::path::Path;
 use std::sync::OnceLock;
 use std::{fmt, iter};
 
+use foldhash::fast::RandomState;
 use rustix::io::Errno;
 
 use self::index::{Index, NONE};
@@ -99,8 +100,9 @@ impl MountTable {
     }
 
     fn from_vec(mut text: Vec<u8>) -> Result<Self> {
-        let entries = parse::entries(&mut text)?;
-        let index = Index::new(&text, &entries);
+        let hasher = RandomState::default();
+        let entries = parse::entries(&mut text, |point| index::hash_point(&hasher, point))?;
+        let index = Index::new(&text, &entries, hasher);
         let (covers, by_group, by_device) = Default::default();
         Ok(Self { text, entries, index, covers, by_group, by_device })
     }
@@ -183,6 +185,7 @@ impl MountTable {
         rows.map(|(_, row)| Mount { table: self, row: *row })
     }
 
+    #[inline]
     fn row(&self, row: u32) -> Option<Mount<'_>> {
         (row != NONE).then_some(Mount { table: self, row })
     }

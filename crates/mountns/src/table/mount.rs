@@ -132,13 +132,17 @@ impl<'t> Mount<'t> {
 
     /// This mount and all that descend from it, each before its children.
     pub fn subtree(self) -> impl Iterator<Item = Self> {
-        iter::successors(Some(self), move |last| {
-            last.children().next().or_else(|| {
-                let inside = iter::successors(Some(*last), |mount| mount.parent());
-                let mut inside = inside.take_while(|mount| *mount != self);
-                inside.find_map(|mount| self.table.row(mount.links().next_sibling))
-            })
-        })
+        iter::successors(Some(self), move |last| last.next_within(self))
+    }
+
+    /// What follows it in the subtree of `top`.
+    #[inline]
+    fn next_within(mut self, top: Self) -> Option<Self> {
+        let mut next = self.links().first_child;
+        while next == NONE && self.row != top.row {
+            (next, self.row) = (self.links().next_sibling, self.links().parent);
+        }
+        self.table.row(next)
     }
 
     /// The mount that hides this one, so that no path leads into it.

@@ -32,6 +32,8 @@ pub(super) struct Entry {
     pub(super) fs_options: Span,
     pub(super) propagation: PropagationState,
     pub(super) propagate_from: u32,
+    /// The mount point's hash, taken for the index while the line is in the processor's cache.
+    pub(super) point_hash: u32,
 }
 
 /// What is wrong with a line. It never quotes the line, whose options may hold a password.
@@ -170,6 +172,7 @@ impl<'a> Line<'a> {
             fs_options: Span { start: self.at(), end: self.end as u32 },
             propagation,
             propagate_from,
+            point_hash: 0,
         })
     }
 }
@@ -197,7 +200,7 @@ fn first_line(text: &[u8], line_end: u8) -> (&[u8], bool) {
     }
 }
 
-pub(super) fn entries(text: &mut [u8]) -> Result<Vec<Entry>> {
+pub(super) fn entries(text: &mut [u8], hash: impl Fn(&[u8]) -> u32) -> Result<Vec<Entry>> {
     // A guess from the usual length of a line, which saves a pass to count them.
     let mut entries = Vec::with_capacity(text.len() / 400 + 16);
     let mut start = if text.starts_with("\u{feff}".as_bytes()) { 3 } else { 0 };
@@ -213,8 +216,11 @@ pub(super) fn entries(text: &mut [u8]) -> Result<Vec<Entry>> {
         start += whole.len() + 1;
         if !line.rest.is_empty() {
             entries.push(line.entry().map_err(|fault| malformed(line_number, fault))?);
-            if let Some(entry) = entries.last_mut().filter(|_| has_escapes) {
-                entry.unescape(text);
+            if let Some(entry) = entries.last_mut() {
+                if has_escapes {
+                    entry.unescape(text);
+                }
+                entry.point_hash = hash(entry.mount_point.of(text));
             }
         }
     }
