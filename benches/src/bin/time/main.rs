@@ -10,16 +10,17 @@ use nodekit_benches::live::SAMPLING;
 use nodekit_benches::results::Suite;
 use testkit::{Need, Test};
 
+fn suite(suite: Suite, body: fn(), needs: &[Need]) -> Test {
+    needs.iter().copied().fold(Test::new(suite.name(), body), Test::needs)
+}
+
 fn main() {
-    let suites: [(Suite, fn(), &[Need]); 6] = [
-        (Suite::Tables, tables::parse, &[]),
-        (Suite::Tree, tables::tree, &[Need::Program("findmnt")]),
-        (Suite::Mounts, mounts::one_volume, &[mounts::MOUNT_SETATTR, Need::Program("mount")]),
-        (Suite::Sampling, cgroups::sampling, &[Need::Container, SAMPLING]),
-        (Suite::Jobs, cgroups::jobs, &[Need::Container]),
-        (Suite::Doctor, mounts::doctor, &[Need::PidNamespace]),
-    ];
-    testkit::main(suites.map(|(suite, body, needs)| {
-        needs.iter().copied().fold(Test::new(suite.name(), body), Test::needs)
-    }));
+    testkit::main([
+        suite(Suite::Tables, tables::parse, &[]),
+        suite(Suite::Tree, tables::tree, &[Need::Program("findmnt")]),
+        suite(Suite::Mounts, mounts::one_volume, &[mounts::MOUNT_SETATTR, Need::Program("mount")]),
+        suite(Suite::Sampling, cgroups::sampling, &[Need::Container, SAMPLING]),
+        suite(Suite::Jobs, cgroups::jobs, &[Need::Container]),
+        suite(Suite::Doctor, mounts::doctor, &[Need::PidNamespace]),
+    ]);
 }
