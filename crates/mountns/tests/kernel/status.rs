@@ -23,7 +23,7 @@ fn agrees_with_the_table(api: Api) {
     tmpfs_each(&["covered/inner", "covered", "stack", "stack"]);
     sh("mkdir -p covered/inner dir/sub same slave; mount --make-shared stack; mount --bind dir same
         mount --bind stack slave; mount --make-slave slave; mount --make-shared slave
-        mount -o remount,ro,nosuid,strictatime,size=1m covered");
+        mount --options-mode ignore -o remount,ro,nosuid,strictatime,size=1m covered");
     let table = MountTable::current().unwrap();
     let cases = [
         ("covered/inner", false),

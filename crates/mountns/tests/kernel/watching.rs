@@ -28,7 +28,7 @@ fn the_descriptor_wakes_and_the_changes_are_listed() {
     let steps: [(&str, &[&str]); 5] = [
         ("mount -t tmpfs first a", &["+a"]),
         ("mount -o remount,bind,ro a", &["a>a"]),
-        ("mount --move a b", &["a>b"]),
+        ("mount --no-mtab --move a b", &["a>b"]),
         // The second mount is likely to get the id of the first.
         ("umount b; mount -t tmpfs second c", &["-b", "+c"]),
         ("umount c", &["-c"]),
