@@ -12,7 +12,7 @@ use nodekit_types::text::printable;
 
 use self::groups::{Audience, Groups};
 pub use self::reach::{Cause, Reach};
-use crate::{Error, ErrorKind, Mount, MountTable, Result, bytes};
+use crate::{Error, ErrorKind, Mount, MountTable, Result, Verdict, bytes};
 
 /// The tables of several namespaces, joined by their peer groups.
 ///
@@ -29,7 +29,7 @@ use crate::{Error, ErrorKind, Mount, MountTable, Result, bytes};
 /// let plugin = MountTable::parse(b"90 80 8:1 /srv/csi /csi rw shared:1 - ext4 /dev/sda1 rw")?;
 /// let prediction = Topology::new([&host, &plugin]).mount(&plugin, "/csi/volume")?;
 /// assert_eq!(prediction.mount_count(), 2);
-/// assert_eq!(prediction.places_in(&host).next().unwrap().path(), "/srv/csi/volume");
+/// assert_eq!(prediction.places_in(&host).next().unwrap().path().as_os_str(), "/srv/csi/volume");
 /// # Ok::<(), mountns::Error>(())
 /// ```
 #[derive(Debug)]
@@ -43,7 +43,7 @@ pub struct Topology<'t> {
 pub struct Place<'t> {
     mount: Mount<'t>,
     path: PathBuf,
-    visible: bool,
+    visible: Verdict,
 }
 
 impl<'t> Place<'t> {
@@ -57,8 +57,9 @@ impl<'t> Place<'t> {
         &self.path
     }
 
-    /// Whether that path leads to it, with no other mount on top or in the way.
-    pub fn is_visible(&self) -> bool {
+    /// Whether that path leads to it, with no other mount on top or in the way. It is unknown if
+    /// a copy at one of the uncertain places would be in the way.
+    pub fn visible(&self) -> Verdict {
         self.visible
     }
 }
@@ -168,18 +169,24 @@ impl<'t> Topology<'t> {
         let Audience { sure, unsure } = self.audience(parent);
         let spot = parent.path_in_filesystem(path);
         let place = |mount: Mount<'t>| {
-            Some(Place { mount, path: mount.path_to(spot.as_ref()?)?, visible: true })
+            Some(Place { mount, path: mount.path_to(spot.as_ref()?)?, visible: Verdict::Yes })
         };
-        let own = Place { mount: parent, path: path.to_owned(), visible: true };
+        let own = Place { mount: parent, path: path.to_owned(), visible: Verdict::Yes };
         let mut places: Vec<_> =
             [own].into_iter().chain(sure.into_iter().flat_map(place)).collect();
         let mut uncertain: Vec<_> = unsure.into_iter().flat_map(place).collect();
 
         let mut buried = Buried::under(&places);
+        let mut perhaps_buried = Buried::under(&uncertain);
         for place in places.iter_mut().chain(&mut uncertain) {
-            place.visible = place.mount.covered_by().is_none()
-                && place.mount.child_toward(bytes::of(&place.path)).is_none()
-                && !buried.holds(place.mount);
+            if place.mount.covered_by().is_some()
+                || place.mount.child_toward(bytes::of(&place.path)).is_some()
+                || buried.holds(place.mount)
+            {
+                place.visible = Verdict::No;
+            } else if perhaps_buried.holds(place.mount) {
+                place.visible = Verdict::Unknown;
+            }
         }
         Prediction { places, uncertain, mounts_per_place: 1 }
     }

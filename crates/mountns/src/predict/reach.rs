@@ -71,7 +71,7 @@ impl Reach {
         self.verdict
     }
 
-    /// The paths in the receiver that would lead into the new mount.
+    /// The paths in the receiver that are sure to lead into the new mount.
     pub fn appears_at(&self) -> impl ExactSizeIterator<Item = &Path> {
         self.appears_at.iter().map(PathBuf::as_path)
     }
@@ -191,13 +191,17 @@ impl<'t> Topology<'t> {
             return Reach::unknown(message, "give the receiver's whole table", &path);
         }
         let prediction = self.copies_seen_by(holder, &path, receiver);
-        let visible = prediction.places_in(receiver).filter(|place| place.visible);
+        let visible = prediction.places_in(receiver).filter(|place| place.visible == Verdict::Yes);
         let mut appears_at: Vec<_> = visible.map(|place| place.path.clone()).collect();
         if !appears_at.is_empty() {
             appears_at.sort_unstable();
             return Reach::yes(appears_at);
         }
-        let mut doubtful = prediction.uncertain.iter().filter(|place| place.visible);
+        // An uncertain copy that would bury a sure one may be hidden itself.
+        let in_doubt =
+            prediction.places_in(receiver).any(|place| place.visible == Verdict::Unknown);
+        let mut doubtful =
+            prediction.uncertain.iter().filter(|place| in_doubt || place.visible != Verdict::No);
         if let Some(place) = doubtful.find(|place| std::ptr::eq(place.mount.table(), receiver)) {
             let message = format!(
                 "the receiver's {} gets its mounts by way of a namespace whose table was not \

@@ -53,7 +53,7 @@ impl<'t> Topology<'t> {
             let place = |mount: &Mount<'t>| Place {
                 mount: *mount,
                 path: mount.mount_point().to_owned(),
-                visible: mount.covered_by().is_none(),
+                visible: mount.covered_by().is_none().into(),
             };
             mounts.filter(|mount| listed.insert(**mount)).map(place).collect()
         };

@@ -37,6 +37,7 @@ struct Seen {
 
 struct World {
     namespaces: Vec<Namespace>,
+    seed: u64,
     rng: Rng,
     history: Vec<(usize, Step)>,
 }
@@ -73,8 +74,8 @@ impl World {
         }
     }
 
-    fn advance(&mut self, seen: &mut Seen) {
-        let (before, here) = (self.tables(), self.rng.usize(..self.namespaces.len()));
+    fn advance(&mut self, before: Vec<MountTable>, seen: &mut Seen) {
+        let here = self.rng.usize(..self.namespaces.len());
         let step = self.step(&before[here]);
         self.history.push((here, step));
         let (topology, table) = (Topology::new(&before), &before[here]);
@@ -163,7 +164,11 @@ impl World {
             });
             let places = prediction.places_in(old);
             assert_eq!(
-                BTreeSet::from_iter(places.map(|p| (p.mount().id(), p.path(), p.is_visible()))),
+                BTreeSet::from_iter(places.map(|p| (
+                    p.mount().id(),
+                    p.path(),
+                    p.visible() == Verdict::Yes
+                ))),
                 actual
             );
 
@@ -213,16 +218,18 @@ impl World {
 impl Drop for World {
     fn drop(&mut self) {
         if std::thread::panicking() {
-            eprintln!("history: {:#?}\ntables: {:#?}", self.history, self.tables());
+            eprintln!("seed {}: {:?}\n{:#?}", self.seed, self.history, self.tables());
         }
     }
 }
 
 fn predictions_match_the_kernel() {
     let mut seen = Seen::default();
-    for seed in 0..count_from_env("NODEKIT_SEQUENCES", 300) {
+    let first_seed = count_from_env("NODEKIT_SEED", 0);
+    for seed in first_seed..first_seed + count_from_env("NODEKIT_SEQUENCES", 300) {
         let mut world = World {
             namespaces: vec![Namespace::copy()],
+            seed,
             rng: Rng::with_seed(seed),
             history: vec![],
         };
@@ -237,10 +244,11 @@ fn predictions_match_the_kernel() {
             world.namespaces.push(next);
         }
         for _ in 0..20 {
-            if world.tables().iter().map(MountTable::len).sum::<usize>() > 600 {
+            let tables = world.tables();
+            if tables.iter().map(MountTable::len).sum::<usize>() > 600 {
                 break;
             }
-            world.advance(&mut seen);
+            world.advance(tables, &mut seen);
         }
     }
     println!("{seen:?}");

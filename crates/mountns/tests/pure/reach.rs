@@ -35,7 +35,7 @@ fn the_mount_at_fault_and_the_fix(#[case] binds: &[&str], #[case] cause: Cause, 
     let reach = plugin(binds).reach(VOLUME, &host());
     assert_eq!((reach.verdict(), reach.cause()), (Verdict::No, Some(cause)), "{reach}");
     let finding = reach.finding().unwrap();
-    assert_eq!(finding.paths().next().unwrap(), "/local/csi");
+    assert_eq!(finding.paths().next().unwrap().as_os_str(), "/local/csi");
     assert!(finding.fix().unwrap().contains(fix), "{reach}");
 }
 
@@ -47,7 +47,7 @@ fn the_mount_at_fault_and_the_fix(#[case] binds: &[&str], #[case] cause: Cause, 
 fn the_receiver_can_be_at_fault(#[case] rows: &[&str], #[case] cause: Cause, #[case] mount: &str) {
     let reach = plugin(&["51 50 /csi /local/csi shared:1"]).reach(VOLUME, &table(rows));
     assert_eq!(reach.cause(), Some(cause), "{reach}");
-    assert_eq!(reach.finding().unwrap().paths().next().unwrap(), mount);
+    assert_eq!(reach.finding().unwrap().paths().next().unwrap().as_os_str(), mount);
 }
 
 #[test]
@@ -90,4 +90,11 @@ fn one_table_says_no_or_unknown() {
     assert_eq!(alone(&["51 50 /csi /local/csi master:1"]).cause(), Some(Cause::Slave));
     assert_eq!(alone(&["51 50 /csi /local/csi shared:7 master:1"]).verdict(), Verdict::Unknown);
     assert_eq!(table(&["2 1 / /proc"]).reach(VOLUME, &host()).verdict(), Verdict::Unknown);
+}
+
+#[test]
+fn a_copy_that_an_uncertain_one_would_bury_is_not_promised() {
+    let nested = table(&["80 79 / / master:7", "81 80 / /a/b master:1"]);
+    assert_eq!(host().reach("/a", &nested).verdict(), Verdict::Unknown);
+    assert_eq!(host().reach("/c", &nested).to_string(), "yes: it appears at /a/b/c");
 }
