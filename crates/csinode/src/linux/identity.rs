@@ -42,7 +42,8 @@ pub(super) fn device_at(path: &Path) -> Result<Option<Device>> {
         let is_whole = status.fs_options()?.get("subvol") == Some(status.root().as_os_str());
         return Ok(block::number_at(Path::new(&status.source()?)).filter(|_| is_whole));
     }
-    Ok(Some(status.device()).filter(|device| device.major() != 0 && status.root() == "/"))
+    Ok(Some(status.device())
+        .filter(|device| device.major() != 0 && status.root() == Path::new("/")))
 }
 
 fn is_share(device: Device, source: &OsStr, share: &Share) -> bool {
@@ -74,7 +75,7 @@ fn mounts_of_device<'t>(table: &'t MountTable, disk: &Disk) -> Result<Vec<Mount<
     for mount in table.iter() {
         // Only its node tells which device a bind is of. One within /dev is no workload's.
         let may_be_node = (mount.fs_type() == "devtmpfs" || mount.fs_type() == "tmpfs")
-            && mount.root() != "/"
+            && mount.root() != Path::new("/")
             && (!mount.mount_point().starts_with("/dev")
                 || mount.mount_point().starts_with("/dev/shm"))
             && mount.mount_point() != disk.path();

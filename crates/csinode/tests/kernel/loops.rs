@@ -43,7 +43,7 @@ fn a_device_is_found_by_inode_whoever_attached_it() {
     let path = sh("losetup --find --show v.img");
     fs::hard_link(&file, "other name").unwrap();
     let device = LoopDevice::ensure("other name", soon()).unwrap();
-    assert_eq!(device.path(), path.trim());
+    assert_eq!(device.path().as_os_str(), path.trim());
     image("v", 3);
     device.refresh_size().unwrap();
     assert_eq!(sh(&format!("blockdev --getsize64 {path}")), format!("{}\n", 3 * MIB));

@@ -137,7 +137,7 @@ impl Filesystem {
         let has = &found.status;
         match self.block_source() {
             Some(device) if has.device().major() != 0 => {
-                has.device() == device && has.root() == "/"
+                has.device() == device && has.root().as_os_str() == "/"
             }
             Some(device) => Self::block_device(&found.source) == Some(device),
             // Compared as paths, so that `server:/export/` is `server:/export`.

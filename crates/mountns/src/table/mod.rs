@@ -33,7 +33,7 @@ use crate::{Device, Error, ErrorKind, MountId, PeerGroup, Result, bytes, procfs}
 /// )?;
 /// // The longest prefix is /local/csi, but /local was mounted over it.
 /// let holder = table.holding("/local/csi/volume").unwrap();
-/// assert_eq!(holder.mount_point(), "/local");
+/// assert_eq!(holder.mount_point().as_os_str(), "/local");
 /// # Ok::<(), mountns::Error>(())
 /// ```
 #[derive(Clone)]

@@ -139,7 +139,7 @@ fn paths_follow_the_parent_tree() {
 fn excerpts_cycles_and_repeated_ids_still_give_a_tree() {
     let table = tree(&[(1, 2, "/a"), (2, 1, "/a/b"), (3, 9, "/c"), (3, 9, "/c/d"), (4, 3, "/c/e")]);
     assert_eq!(table.roots().flat_map(Mount::subtree).count(), table.len());
-    assert_eq!(table.holding("/c/d/x").unwrap().mount_point(), "/c/d");
+    assert_eq!(table.holding("/c/d/x").unwrap().mount_point().as_os_str(), "/c/d");
     assert_eq!(table.holding("/elsewhere"), None);
 }
 
