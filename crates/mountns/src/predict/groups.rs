@@ -75,38 +75,34 @@ impl<'t> Groups<'t> {
     pub(super) fn audience(&self, origin: PeerGroup) -> Audience<'t> {
         let mut seen = HashSet::default();
         let sure = self.flood(vec![origin], &mut seen);
-        let mut unsure = Vec::new();
-        if !self.hidden.is_empty() {
-            let (above, whole) = self.upstream(origin);
-            let device = sure.first().map(|mount| mount.device());
-            let may_receive = |id: &PeerGroup| {
-                !above.contains(id) && self.may_lie_above(origin, (&above, whole), *id)
-            };
-            unsure =
-                self.flood(self.hidden.iter().copied().filter(may_receive).collect(), &mut seen);
-            // Propagation never leaves a filesystem.
-            unsure.retain(|mount| Some(mount.device()) == device);
-        }
+        let mut unsure = self.flood(self.perhaps_below(origin), &mut seen);
+        // Propagation never leaves a filesystem.
+        let device = sure.first().map(|mount| mount.device());
+        unsure.retain(|mount| Some(mount.device()) == device);
         Audience { sure, unsure }
     }
 
-    /// Whether `origin` can be in the unseen part of the chain of masters above `hidden`.
+    /// The hidden groups whose unseen chain of masters may pass through `origin`.
     ///
-    /// The kernel tags a slave with the nearest group up its chain that its own table shows.
-    fn may_lie_above(
-        &self,
-        origin: PeerGroup,
-        (above, whole): (&HashSet<PeerGroup>, bool),
-        hidden: PeerGroup,
-    ) -> bool {
-        let rules_out = |(table, nearest): &(&MountTable, Option<PeerGroup>)| {
+    /// The kernel tags a slave with the nearest group up its chain that its own table shows, which
+    /// rules many out.
+    fn perhaps_below(&self, origin: PeerGroup) -> Vec<PeerGroup> {
+        if self.hidden.is_empty() {
+            return Vec::new();
+        }
+        let (above, whole) = self.upstream(origin);
+        let mut shows_one_above = HashMap::default();
+        let mut rules_out = |(table, nearest): &(&MountTable, Option<PeerGroup>)| {
             shows(table, origin)
                 || match nearest {
-                    None => above.iter().any(|group| shows(table, *group)),
+                    None => *shows_one_above
+                        .entry(std::ptr::from_ref(*table))
+                        .or_insert_with(|| above.iter().any(|group| shows(table, *group))),
                     Some(nearest) => whole && !above.contains(nearest),
                 }
         };
-        !self.groups[&hidden].nearest.iter().any(rules_out)
+        let hidden = self.hidden.iter().copied().filter(|id| !above.contains(id));
+        hidden.filter(|id| !self.groups[id].nearest.iter().any(&mut rules_out)).collect()
     }
 
     fn flood(&self, mut next: Vec<PeerGroup>, seen: &mut HashSet<PeerGroup>) -> Vec<Mount<'t>> {

@@ -98,3 +98,15 @@ fn a_copy_that_an_uncertain_one_would_bury_is_not_promised() {
     assert_eq!(host().reach("/a", &nested).verdict(), Verdict::Unknown);
     assert_eq!(host().reach("/c", &nested).to_string(), "yes: it appears at /a/b/c");
 }
+
+/// Comparing each hidden group with each link of the chain would take billions of steps.
+#[test]
+fn a_long_chain_against_many_hidden_groups() {
+    let rows = |row: fn(u32) -> String| {
+        let rows: Vec<_> = (2..50_000).map(row).collect();
+        table(&rows.iter().map(String::as_str).collect::<Vec<_>>())
+    };
+    let chain = rows(|id| format!("{id} 1 / /{id} shared:{id} master:{}", id - 1));
+    let hidden = rows(|id| format!("{0} 1 / /{id} master:{0}", id + 100_000));
+    assert_eq!(chain.reach("/49999/volume", &hidden).verdict(), Verdict::Unknown);
+}
