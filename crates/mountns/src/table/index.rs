@@ -1,15 +1,13 @@
 //! The parent tree of a table, and finding a mount by its id or by where it is attached.
 
-use std::hash::BuildHasher;
+use std::hash::{BuildHasher, Hasher};
 
 use foldhash::fast::RandomState;
-use hashbrown::HashTable;
 
+use super::NONE;
+use super::chains::Chains;
 use super::parse::Entry;
 use crate::{MountId, bytes};
-
-/// In place of a row number: there is no such mount.
-pub(super) const NONE: u32 = u32::MAX;
 
 #[derive(Clone, Copy, Debug)]
 pub(super) struct Links {
@@ -21,9 +19,9 @@ pub(super) struct Links {
 #[derive(Clone, Debug)]
 pub(super) struct Index {
     hasher: RandomState,
-    by_id: HashTable<u32>,
+    by_id: Chains,
     /// By parent and mount point. Mounts with no parent in the table are under [`NONE`].
-    by_place: HashTable<u32>,
+    by_place: Chains,
     /// Whether any mount point has each length. Most prefixes of a path need no hashing then.
     /// It ends at the longest path that can be walked, or hashing every prefix would be quadratic.
     has_length: Vec<bool>,
@@ -34,31 +32,32 @@ pub(super) struct Index {
 /// The hash that an [`Entry`] keeps of its mount point.
 #[inline]
 pub(super) fn hash_point(hasher: &RandomState, mount_point: &[u8]) -> u32 {
-    hasher.hash_one(mount_point) as u32
+    let mut hasher = hasher.build_hasher();
+    hasher.write(mount_point);
+    hasher.finish() as u32
 }
 
 impl Index {
-    pub(super) fn new(text: &[u8], entries: &[Entry], hasher: RandomState) -> Self {
+    pub(super) fn new(entries: &[Entry], hasher: RandomState) -> Self {
         let mut index = Self {
             hasher,
-            by_id: HashTable::with_capacity(entries.len()),
-            by_place: HashTable::with_capacity(entries.len()),
-            has_length: Vec::with_capacity(256),
+            by_id: Chains::for_rows(entries.len()),
+            by_place: Chains::for_rows(entries.len()),
+            has_length: vec![false; bytes::LONGEST_PATH + 1],
             links: Vec::with_capacity(entries.len()),
             first_root: NONE,
         };
         index.add_ids(entries);
         index.add_parents(entries);
-        index.add_children(text, entries);
+        index.add_children();
+        index.add_places(entries);
         index
     }
 
     /// An edited table may repeat an id. The first line has it, as for findmnt.
     fn add_ids(&mut self, entries: &[Entry]) {
-        let hash = |row: &u32| self.hasher.hash_one(entries[*row as usize].id);
-        for (row, entry) in (0..).zip(entries) {
-            let same = |other: &u32| entries[*other as usize].id == entry.id;
-            self.by_id.entry(hash(&row), same, hash).or_insert(row);
+        for (row, entry) in entries.iter().enumerate().rev() {
+            self.by_id.add(self.hasher.hash_one(entry.id), row as u32);
         }
     }
 
@@ -89,36 +88,30 @@ impl Index {
         }
     }
 
-    /// It goes backwards, so that lists end up in table order and the later of two mounts on one
-    /// spot is the one found.
-    fn add_children(&mut self, text: &[u8], entries: &[Entry]) {
-        for row in (0..entries.len() as u32).rev() {
-            let first = match self.links[row as usize].parent {
+    /// It goes backwards, so that lists end up in table order.
+    fn add_children(&mut self) {
+        for row in (0..self.links.len()).rev() {
+            let first = match self.links[row].parent {
                 NONE => &mut self.first_root,
                 parent => &mut self.links[parent as usize].first_child,
             };
-            self.links[row as usize].next_sibling = std::mem::replace(first, row);
-            let place = |row: &u32| {
-                (self.links[*row as usize].parent, entries[*row as usize].mount_point.of(text))
-            };
-            let hash = |row: &u32| {
-                let row = *row as usize;
-                self.hasher.hash_one((self.links[row].parent, entries[row].point_hash))
-            };
-            self.by_place
-                .entry(hash(&row), |other| place(other) == place(&row), hash)
-                .or_insert(row);
-            if let length @ ..=bytes::LONGEST_PATH = place(&row).1.len() {
-                if length >= self.has_length.len() {
-                    self.has_length.resize(length + 1, false);
-                }
-                self.has_length[length] = true;
+            self.links[row].next_sibling = std::mem::replace(first, row as u32);
+        }
+    }
+
+    /// The later of two mounts on one spot is the one found.
+    fn add_places(&mut self, entries: &[Entry]) {
+        for (row, (entry, links)) in (0..).zip(entries.iter().zip(&self.links)) {
+            self.by_place.add(self.hasher.hash_one((links.parent, entry.point_hash)), row);
+            if let Some(is_there) = self.has_length.get_mut(entry.mount_point.len()) {
+                *is_there = true;
             }
         }
     }
 
+    #[inline]
     pub(super) fn by_id(&self, entries: &[Entry], id: MountId) -> Option<u32> {
-        self.by_id.find(self.hasher.hash_one(id), |row| entries[*row as usize].id == id).copied()
+        self.by_id.find(self.hasher.hash_one(id), |row| entries[row].id == id)
     }
 
     #[inline]
@@ -131,11 +124,10 @@ impl Index {
         if self.has_length.get(mount_point.len()) != Some(&true) {
             return None;
         }
-        let same = |row: &u32| {
-            self.links[*row as usize].parent == parent
-                && entries[*row as usize].mount_point.of(text) == mount_point
-        };
-        let hash = self.hasher.hash_one((parent, hash_point(&self.hasher, mount_point)));
-        self.by_place.find(hash, same).copied()
+        let point_hash = hash_point(&self.hasher, mount_point);
+        self.by_place.find(self.hasher.hash_one((parent, point_hash)), |row| {
+            (entries[row].point_hash, self.links[row].parent) == (point_hash, parent)
+                && entries[row].mount_point.of(text) == mount_point
+        })
     }
 }

@@ -1,5 +1,6 @@
 //! Mount tables.
 
+mod chains;
 mod index;
 mod mount;
 mod parse;
@@ -13,11 +14,14 @@ use std::{fmt, iter};
 use foldhash::fast::RandomState;
 use rustix::io::Errno;
 
-use self::index::{Index, NONE};
+use self::index::Index;
 pub(crate) use self::mount::DELETED;
 pub use self::mount::Mount;
 use self::parse::Entry;
 use crate::{Device, Error, ErrorKind, MountId, PeerGroup, Result, bytes, procfs};
+
+/// In place of a row number: there is no such mount.
+const NONE: u32 = u32::MAX;
 
 /// A snapshot of the mounts that one process sees, indexed by id, by parent and by path.
 ///
@@ -102,7 +106,7 @@ impl MountTable {
     fn from_vec(mut text: Vec<u8>) -> Result<Self> {
         let hasher = RandomState::default();
         let entries = parse::entries(&mut text, |point| index::hash_point(&hasher, point))?;
-        let index = Index::new(&text, &entries, hasher);
+        let index = Index::new(&entries, hasher);
         let (covers, by_group, by_device) = Default::default();
         Ok(Self { text, entries, index, covers, by_group, by_device })
     }

@@ -8,9 +8,9 @@ use std::{fmt, iter};
 
 use nodekit_types::text::printable;
 
-use super::MountTable;
-use super::index::{Links, NONE};
+use super::index::Links;
 use super::parse::{Entry, Span};
+use super::{MountTable, NONE};
 use crate::flags::Attributes;
 use crate::propagation::group;
 use crate::{Atime, Device, Flags, MountId, Options, PeerGroup, PropagationState, bytes, mask};

@@ -13,6 +13,11 @@ pub(super) struct Span {
 
 impl Span {
     #[inline]
+    pub(super) fn len(self) -> usize {
+        (self.end - self.start) as usize
+    }
+
+    #[inline]
     pub(super) fn of(self, text: &[u8]) -> &[u8] {
         &text[self.start as usize..self.end as usize]
     }
@@ -39,15 +44,13 @@ pub(super) struct Entry {
 /// What is wrong with a line. It never quotes the line, whose options may hold a password.
 type Fault = &'static str;
 
+const NO_DASH: Fault = "it has no ` - ` before the filesystem type";
+
 /// The unread part of one line.
 struct Line<'a> {
     rest: &'a [u8],
     /// Where the line ends in the table.
     end: usize,
-}
-
-fn number(digits: &[u8]) -> Option<u32> {
-    leading_number(digits).and_then(|(value, rest)| rest.is_empty().then_some(value))
 }
 
 /// The number that `text` starts with, and what follows it.
@@ -93,12 +96,24 @@ impl<'a> Line<'a> {
         }
     }
 
+    /// Whether it goes on with `start`, which is then passed.
+    #[inline(always)]
+    fn skip<const N: usize>(&mut self, start: &[u8; N]) -> bool {
+        self.rest.strip_prefix(start).map(|rest| self.rest = rest).is_some()
+    }
+
     #[inline(always)]
     fn number_then(&mut self, separator: u8) -> Option<u32> {
-        self.skip_spaces();
         let (value, rest) = leading_number(self.rest)?;
         self.rest = rest.strip_prefix(&[separator])?;
         Some(value)
+    }
+
+    #[inline(always)]
+    fn group(&mut self) -> Result<u32, Fault> {
+        self.number_then(b' ').ok_or_else(|| {
+            if self.rest.contains(&b' ') { "a peer group in it is not a number" } else { NO_DASH }
+        })
     }
 
     /// The text up to the space at `length`. It may be empty.
@@ -120,7 +135,9 @@ impl<'a> Line<'a> {
     fn entry(mut self) -> Result<Entry, Fault> {
         const SHORT: Fault = "it ends too soon";
         let id = self.number_then(b' ').ok_or("it does not start with a mount id")?;
+        self.skip_spaces();
         let parent_id = self.number_then(b' ').ok_or("its second field is not a parent's id")?;
+        self.skip_spaces();
         let device = self.number_then(b':').zip(self.number_then(b' '));
         let (major, minor) = device.ok_or("its third field is not major:minor")?;
         let (root, _) = self.word().ok_or(SHORT)?;
@@ -138,21 +155,19 @@ impl<'a> Line<'a> {
         let (mut propagation, mut propagate_from) = (PropagationState::default(), 0);
         self.skip_spaces();
         let mut tags = Span { start: self.at(), end: self.at() };
-        loop {
-            let (span, tag) = self.word().ok_or("it has no ` - ` before the filesystem type")?;
-            let group = |digits| number(digits).ok_or("a peer group in it is not a number");
-            if tag == b"-" {
-                break;
-            } else if let Some(digits) = tag.strip_prefix(b"shared:") {
-                propagation.shared = group(digits)?;
-            } else if let Some(digits) = tag.strip_prefix(b"master:") {
-                propagation.master = group(digits)?;
-            } else if let Some(digits) = tag.strip_prefix(b"propagate_from:") {
-                propagate_from = group(digits)?;
-            } else if tag == b"unbindable" {
-                propagation.unbindable = true;
+        while !self.skip(b"- ") {
+            if self.skip(b"shared:") {
+                propagation.shared = self.group()?;
+            } else if self.skip(b"master:") {
+                propagation.master = self.group()?;
+            } else if self.skip(b"propagate_from:") {
+                propagate_from = self.group()?;
+            } else {
+                let (_, tag) = self.word().ok_or(NO_DASH)?;
+                propagation.unbindable |= tag == b"unbindable";
             }
-            tags.end = span.end;
+            tags.end = self.at() - 1;
+            self.skip_spaces();
         }
 
         let (fs_type, _) = self.word().ok_or(SHORT)?;

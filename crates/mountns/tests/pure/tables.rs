@@ -76,6 +76,7 @@ fn a_pasted_table_reads_the_same(#[case] text: String) {
 #[case("1 1 0:1 / /a b rw - t t rw", "ro or rw")]
 #[case("1 1 0:1 / / rw shared:x - t t rw", "peer group")]
 #[case("1 1 0:1 / / rw shared:1 cifs //s rw,password=hunter2", "` - `")]
+#[case("1 1 0:1 / / rw shared:1", "` - `")]
 #[case("1 1 0:1 / / rw - t", "too soon")]
 fn a_malformed_line_is_named_and_not_quoted(#[case] line: &str, #[case] cause: &str) {
     let error = MountTable::parse(format!("{CLEAN}\n{line}\n").as_bytes()).unwrap_err();
