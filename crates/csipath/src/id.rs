@@ -42,7 +42,9 @@ pub(crate) const SWARM_VOLUME: Shape = Shape {
 pub(crate) const SOCKET: Shape = Shape { fits: is_socket, rule: "one name that ends in .sock" };
 
 pub(crate) fn is_name(id: &str) -> bool {
-    !matches!(id, "" | "." | "..") && id.len() <= NAME_MAX && !id.contains(['/', '\0'])
+    !matches!(id, "" | "." | "..")
+        && id.len() <= NAME_MAX
+        && memchr::memchr2(b'/', 0, id.as_bytes()).is_none()
 }
 
 pub(crate) fn is_namespace(id: &str) -> bool {

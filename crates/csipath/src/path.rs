@@ -26,11 +26,14 @@ fn from_bytes(bytes: Vec<u8>) -> PathBuf {
 
 /// The names in a path. `Path::components` would follow the rules of the platform we run on.
 pub(crate) fn names(path: &Path) -> impl Iterator<Item = &[u8]> {
-    bytes(path).split(|byte| *byte == b'/').filter(|name| !matches!(name, [] | [b'.']))
+    let (path, mut start) = (bytes(path), 0);
+    let ends = memchr::memchr_iter(b'/', path).chain([path.len()]);
+    ends.map(move |end| &path[std::mem::replace(&mut start, end + 1)..end])
+        .filter(|name| !matches!(name, [] | [b'.']))
 }
 
 pub(crate) fn absolute<'a>(names: impl IntoIterator<Item = &'a [u8]>) -> PathBuf {
-    let mut path = Vec::with_capacity(128);
+    let mut path = Vec::with_capacity(192);
     for name in names {
         path.push(b'/');
         path.extend_from_slice(name);
@@ -83,7 +86,8 @@ pub(crate) struct Split<'a> {
 impl<'a> Split<'a> {
     pub(crate) fn new(path: &'a Path) -> Option<Self> {
         validate(path).ok()?;
-        let raw: Vec<_> = names(path).collect();
+        let mut raw = Vec::with_capacity(16);
+        raw.extend(names(path));
         let text = raw.iter().map(|name| str::from_utf8(name).unwrap_or_default()).collect();
         Some(Self { raw, text })
     }

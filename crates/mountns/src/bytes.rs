@@ -83,11 +83,3 @@ pub(crate) fn join(base: &[u8], rest: &[u8]) -> PathBuf {
     let base = if base == b"/" && !rest.is_empty() { b"" } else { base };
     OsString::from_vec([base, rest].concat()).into()
 }
-
-/// `path` and its ancestors that are at least `shortest` bytes long, the shortest first.
-pub(crate) fn prefixes(path: &[u8], shortest: usize) -> impl DoubleEndedIterator<Item = &[u8]> {
-    let from = shortest.max(2).min(path.len());
-    let inner = memchr::memchr_iter(b'/', &path[from..]).map(move |at| &path[..from + at]);
-    let root = (shortest <= 1 && path.len() > 1).then(|| &path[..1]);
-    root.into_iter().chain(inner).chain((path.len() >= shortest).then_some(path))
-}

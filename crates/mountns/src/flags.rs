@@ -177,11 +177,13 @@ pub(crate) struct Attributes {
 
 impl Attributes {
     pub(crate) fn from_field(field: &[u8]) -> Self {
-        let words = || field.split(|byte| *byte == b',');
         // The kernel prints no word for strictatime.
-        let strict = FlagChange::new().atime(Atime::Strict);
-        let change = words().fold(strict, |change, word| change.with_word(word).unwrap_or(change));
-        Self { id_mapped: words().any(|word| word == b"idmapped"), ..Self::default().after(change) }
+        let (mut change, mut id_mapped) = (FlagChange::new().atime(Atime::Strict), false);
+        for word in field.split(|byte| *byte == b',') {
+            change = change.with_word(word).unwrap_or(change);
+            id_mapped |= word == b"idmapped";
+        }
+        Self { id_mapped, ..Self::default().after(change) }
     }
 
     pub(crate) fn from_statmount(bits: u64) -> Self {

@@ -8,14 +8,19 @@ fn is_active(c: char) -> bool {
     c.is_control() || matches!(c, '\u{202a}'..='\u{202e}' | '\u{2066}'..='\u{2069}')
 }
 
+/// Whether `text` is all printable ASCII, which [`printable`] leaves as it is.
+#[inline]
+pub fn is_plain(text: &[u8]) -> bool {
+    // With no early exit, many bytes are tested at a time.
+    text.iter().fold(true, |plain, byte| plain & (b' '..=b'~').contains(byte))
+}
+
 /// Writes `text`, with `\xNN` for each byte that is not UTF-8 or belongs to an active character.
 fn write_escaped(f: &mut fmt::Formatter<'_>, text: &OsStr) -> fmt::Result {
     let hex = |f: &mut fmt::Formatter<'_>, bytes: &[u8]| {
         bytes.iter().try_for_each(|byte| write!(f, "\\x{byte:02x}"))
     };
-    // Nearly all text is plain ASCII. With no early exit, many bytes are tested at a time.
-    let is_plain = |plain, byte: &u8| plain & (b' '..=b'~').contains(byte);
-    if let Some(text) = text.to_str().filter(|text| text.as_bytes().iter().fold(true, is_plain)) {
+    if let Some(text) = text.to_str().filter(|text| is_plain(text.as_bytes())) {
         return f.write_str(text);
     }
     for chunk in text.as_encoded_bytes().utf8_chunks() {
@@ -52,9 +57,9 @@ struct ShellWord<'a>(&'a OsStr);
 
 impl Display for ShellWord<'_> {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let is_plain = |c: char| c.is_ascii_alphanumeric() || "/._-+:,@%=".contains(c);
+        let is_bare = |c: char| c.is_ascii_alphanumeric() || "/._-+:,@%=".contains(c);
         match self.0.to_str() {
-            Some(text) if !text.is_empty() && text.chars().all(is_plain) => f.write_str(text),
+            Some(text) if !text.is_empty() && text.chars().all(is_bare) => f.write_str(text),
             Some(text) if !text.contains(is_active) => {
                 write!(f, "'{}'", text.replace('\'', r"'\''"))
             }
@@ -63,7 +68,7 @@ impl Display for ShellWord<'_> {
                 f.write_str("$'")?;
                 for byte in self.0.as_encoded_bytes() {
                     match char::from(*byte) {
-                        c if is_plain(c) => f.write_char(c)?,
+                        c if is_bare(c) => f.write_char(c)?,
                         _ => write!(f, "\\{byte:03o}")?,
                     }
                 }

@@ -1,12 +1,13 @@
 //! Standard output, for people or as JSON, and the exit status.
 
+use std::ffi::OsStr;
 use std::fmt::Display;
 use std::io::{self, BufWriter, StdoutLock, Write};
 use std::process::ExitCode;
 
 use anstream::{AutoStream, ColorChoice};
 use anstyle::{AnsiColor, Style};
-use nodekit_types::text::printable;
+use nodekit_types::text::{is_plain, printable};
 use nodekit_types::{Finding, Report, Severity};
 use serde::Serialize;
 
@@ -25,9 +26,11 @@ impl Status {
     }
 }
 
+type Stdout = BufWriter<StdoutLock<'static>>;
+
 /// Buffered standard output. A write that fails is reported once, by [`Output::finish`].
 pub struct Output {
-    stdout: BufWriter<StdoutLock<'static>>,
+    stdout: Stdout,
     json: bool,
     colour: bool,
     failure: Option<io::Error>,
@@ -45,20 +48,35 @@ impl Output {
         self.json
     }
 
-    fn write(&mut self, write: impl FnOnce(&mut dyn Write) -> io::Result<()>) {
-        if self.failure.is_none() {
-            self.failure = write(&mut self.stdout).err();
+    #[inline]
+    fn write(&mut self, write: impl FnOnce(&mut Stdout) -> io::Result<()>) -> &mut Self {
+        if self.failure.is_none()
+            && let Err(error) = write(&mut self.stdout)
+        {
+            self.failure = Some(error);
         }
-    }
-
-    /// `style`, or no style where colour is off. Use it as `{style}text{style:#}`.
-    pub fn style(&self, style: Style) -> Style {
-        if self.colour { style } else { Style::new() }
+        self
     }
 
     /// Writes bytes as they are.
-    pub fn raw(&mut self, bytes: &[u8]) {
-        self.write(|out| out.write_all(bytes));
+    pub fn raw(&mut self, bytes: impl AsRef<[u8]>) -> &mut Self {
+        self.write(|out| out.write_all(bytes.as_ref()))
+    }
+
+    /// Writes users' text as [`printable`] shows it.
+    pub fn text(&mut self, text: impl AsRef<OsStr>) -> &mut Self {
+        match text.as_ref().as_encoded_bytes() {
+            bytes if is_plain(bytes) => self.raw(bytes),
+            _ => self.write(|out| write!(out, "{}", printable(&text))),
+        }
+    }
+
+    /// Writes `value` in `style`, where colour is on.
+    pub fn styled(&mut self, style: Style, value: impl Display) -> &mut Self {
+        match self.colour {
+            true => self.write(|out| write!(out, "{style}{value}{style:#}")),
+            false => self.write(|out| write!(out, "{value}")),
+        }
     }
 
     /// Writes a line. Users' text in it must have gone through [`printable`].
@@ -78,12 +96,8 @@ impl Output {
             Severity::Warning => AnsiColor::Yellow,
             Severity::Info => AnsiColor::Cyan,
         };
-        let style = self.style(colour.on_default().bold());
-        let (severity, code) = (finding.severity(), finding.code());
-        self.line(format_args!(
-            "{style}{severity}[{code}]{style:#}: {}",
-            printable(finding.message())
-        ));
+        let label = format!("{}[{}]", finding.severity(), finding.code());
+        self.styled(colour.on_default().bold(), label).raw(": ").text(finding.message()).raw("\n");
         for (number, line) in finding.fix().unwrap_or_default().lines().enumerate() {
             let label = if number == 0 { "fix:" } else { "" };
             self.line(format_args!("  {label:4} {}", printable(line)));

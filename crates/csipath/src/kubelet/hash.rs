@@ -21,11 +21,8 @@ impl HandleHash {
         if !id::is_hex(name, 64) {
             return None;
         }
-        let mut bytes = [0; 32];
-        for (place, byte) in bytes.iter_mut().enumerate() {
-            *byte = u8::from_str_radix(&name[2 * place..][..2], 16).ok()?;
-        }
-        Some(Self(bytes))
+        let half = |digits| u128::from_str_radix(digits, 16).ok().map(u128::to_be_bytes);
+        [half(&name[..32])?, half(&name[32..])?].as_flattened().try_into().ok().map(Self)
     }
 }
 
@@ -40,7 +37,8 @@ impl FromStr for HandleHash {
 
 impl fmt::Display for HandleHash {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        self.0.iter().try_for_each(|byte| write!(f, "{byte:02x}"))
+        let (halves, _) = self.0.as_chunks();
+        halves.iter().try_for_each(|half| write!(f, "{:032x}", u128::from_be_bytes(*half)))
     }
 }
 

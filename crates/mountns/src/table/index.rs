@@ -22,9 +22,9 @@ pub(super) struct Index {
     by_id: Chains,
     /// By parent and mount point. Mounts with no parent in the table are under [`NONE`].
     by_place: Chains,
-    /// Whether any mount point has each length. Most prefixes of a path need no hashing then.
+    /// The lengths that mount points have, in order. Most prefixes of a path need no hashing then.
     /// It ends at the longest path that can be walked, or hashing every prefix would be quadratic.
-    has_length: Vec<bool>,
+    lengths: Vec<usize>,
     pub(super) links: Vec<Links>,
     pub(super) first_root: u32,
 }
@@ -43,7 +43,7 @@ impl Index {
             hasher,
             by_id: Chains::for_rows(entries.len()),
             by_place: Chains::for_rows(entries.len()),
-            has_length: vec![false; bytes::LONGEST_PATH + 1],
+            lengths: Vec::with_capacity(64),
             links: Vec::with_capacity(entries.len()),
             first_root: NONE,
         };
@@ -101,12 +101,30 @@ impl Index {
 
     /// The later of two mounts on one spot is the one found.
     fn add_places(&mut self, entries: &[Entry]) {
+        let mut is_listed = [false; bytes::LONGEST_PATH + 1];
         for (row, (entry, links)) in (0..).zip(entries.iter().zip(&self.links)) {
             self.by_place.add(self.hasher.hash_one((links.parent, entry.point_hash)), row);
-            if let Some(is_there) = self.has_length.get_mut(entry.mount_point.len()) {
-                *is_there = true;
+            if let Some(is_listed @ false) = is_listed.get_mut(entry.mount_point.len()) {
+                *is_listed = true;
+                self.lengths.push(entry.mount_point.len());
             }
         }
+        self.lengths.sort_unstable();
+    }
+
+    /// Of `path` and its ancestors of `shortest` bytes or more, those that are as long as some
+    /// mount point. The shortest comes first.
+    #[inline]
+    pub(super) fn candidates<'p>(
+        &self,
+        path: &'p [u8],
+        shortest: usize,
+    ) -> impl DoubleEndedIterator<Item = &'p [u8]> {
+        let fitting = &self.lengths[..self.lengths.partition_point(|length| *length <= path.len())];
+        let ends_a_name =
+            |length: &&usize| **length == 1 || matches!(path.get(**length), None | Some(b'/'));
+        let long_enough = &fitting[fitting.partition_point(|length| *length < shortest)..];
+        long_enough.iter().filter(ends_a_name).map(|length| &path[..*length])
     }
 
     #[inline]
@@ -121,7 +139,7 @@ impl Index {
         parent: u32,
         mount_point: &[u8],
     ) -> Option<u32> {
-        if self.has_length.get(mount_point.len()) != Some(&true) {
+        if mount_point.len() > bytes::LONGEST_PATH {
             return None;
         }
         let point_hash = hash_point(&self.hasher, mount_point);

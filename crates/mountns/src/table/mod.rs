@@ -45,8 +45,8 @@ pub struct MountTable {
     text: Vec<u8>,
     entries: Vec<Entry>,
     index: Index,
-    /// For each row, the row that covers it.
-    covers: OnceLock<Vec<u32>>,
+    /// For each row that has been asked about as a parent, the row that cuts the way to it.
+    cuts: OnceLock<Vec<OnceLock<u32>>>,
     by_group: OnceLock<Vec<(PeerGroup, u32)>>,
     by_device: OnceLock<Vec<(Device, u32)>>,
 }
@@ -107,8 +107,8 @@ impl MountTable {
         let hasher = RandomState::default();
         let entries = parse::entries(&mut text, |point| index::hash_point(&hasher, point))?;
         let index = Index::new(&entries, hasher);
-        let (covers, by_group, by_device) = Default::default();
-        Ok(Self { text, entries, index, covers, by_group, by_device })
+        let (cuts, by_group, by_device) = Default::default();
+        Ok(Self { text, entries, index, cuts, by_group, by_device })
     }
 
     /// The table as mountinfo text that is fit for a bug report: secrets in options and passwords
@@ -149,7 +149,8 @@ impl MountTable {
     /// `None` for a relative path, or where the table has no mount above it, as in a chroot.
     pub fn holding(&self, path: impl AsRef<Path>) -> Option<Mount<'_>> {
         let path = bytes::clean(path.as_ref())?;
-        let mut holder = bytes::prefixes(&path, 0).rev().find_map(|at| self.attached(NONE, at))?;
+        let mut holder =
+            self.index.candidates(&path, 0).rev().find_map(|at| self.attached(NONE, at))?;
         while let Some(child) = holder.child_toward(&path) {
             holder = child;
         }
@@ -200,30 +201,6 @@ impl MountTable {
 
     fn attached(&self, parent: u32, mount_point: &[u8]) -> Option<Mount<'_>> {
         self.row(self.index.by_place((&self.text, &self.entries), parent, mount_point)?)
-    }
-
-    /// Works out for every mount at once what covers it, so that deep stacks stay linear.
-    fn covers(&self) -> &[u32] {
-        self.covers.get_or_init(|| {
-            // First what cuts the way to each mount, then what lies on top of it.
-            let mut covers = vec![NONE; self.len()];
-            for mount in self.roots().flat_map(Mount::subtree) {
-                if let Some(parent) = mount.parent() {
-                    let first = parent.child_toward(mount.point()).filter(|first| *first != mount);
-                    covers[mount.index()] = match covers[parent.index()] {
-                        NONE if mount.point() == b"/" => parent.row,
-                        NONE => first.map_or(NONE, |sibling| sibling.row),
-                        inherited => inherited,
-                    };
-                }
-            }
-            for mount in self.iter().filter(|mount| mount.point() != b"/") {
-                if let (NONE, Some(top)) = (covers[mount.index()], mount.overmount()) {
-                    covers[mount.index()] = top.row;
-                }
-            }
-            covers
-        })
     }
 }
 

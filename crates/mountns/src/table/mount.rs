@@ -4,6 +4,7 @@ use std::ffi::OsStr;
 use std::io::Write;
 use std::os::unix::ffi::OsStrExt;
 use std::path::{Path, PathBuf};
+use std::sync::OnceLock;
 use std::{fmt, iter};
 
 use nodekit_types::text::printable;
@@ -147,7 +148,31 @@ impl<'t> Mount<'t> {
 
     /// The mount that hides this one, so that no path leads into it.
     pub fn covered_by(self) -> Option<Self> {
-        self.table.row(self.table.covers()[self.index()])
+        let on_top = || self.overmount().filter(|_| self.point() != b"/");
+        self.parent().and_then(Self::cut_by).or_else(|| self.cut_within_parent()).or_else(on_top)
+    }
+
+    /// What a lookup of its mount point meets in its parent instead of it.
+    fn cut_within_parent(self) -> Option<Self> {
+        let parent = self.parent()?;
+        match self.point() {
+            b"/" => Some(parent),
+            point => parent.child_toward(point).filter(|first| *first != self),
+        }
+    }
+
+    /// What cuts the way to it or to an ancestor. Answers are kept, so deep stacks stay linear.
+    fn cut_by(self) -> Option<Self> {
+        let cuts = self.table.cuts.get_or_init(|| vec![OnceLock::new(); self.table.len()]);
+        let known = |mount: Self| cuts[mount.index()].get().map(|row| self.table.row(*row));
+        let upwards = iter::successors(Some(self), |mount| mount.parent());
+        let unknown: Vec<_> = upwards.take_while(|mount| known(*mount).is_none()).collect();
+        for mount in unknown.into_iter().rev() {
+            let cut =
+                mount.parent().and_then(known).flatten().or_else(|| mount.cut_within_parent());
+            cuts[mount.index()].get_or_init(|| cut.map_or(NONE, |cut| cut.row));
+        }
+        known(self).flatten()
     }
 
     /// The other members of its peer group that are in this table.
@@ -220,7 +245,8 @@ impl<'t> Mount<'t> {
         if self.links().first_child == NONE {
             return None;
         }
-        bytes::prefixes(path, self.point().len().max(2)).find_map(|at| self.child_at(at))
+        let shortest = self.point().len().max(2);
+        self.table.index.candidates(path, shortest).find_map(|at| self.child_at(at))
     }
 }
 

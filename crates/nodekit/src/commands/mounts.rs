@@ -1,7 +1,5 @@
 //! `nodekit mounts`.
 
-use std::fmt::Write;
-
 use anstyle::{AnsiColor, Style};
 use csipath::{Reading, Role};
 use mountns::{Flags, Mount, MountTable};
@@ -54,60 +52,50 @@ impl Command {
             let row = |mount| Row { mount, csi: csi_volume(&table, mount) };
             out.json(&table.iter().map(row).collect::<Vec<_>>());
         } else {
-            print_tree(&table, out)?;
+            print_tree(&table, out);
         }
         Ok(Status::Well)
     }
 }
 
-fn print_tree(table: &MountTable, out: &mut Output) -> std::fmt::Result {
+fn print_tree(table: &MountTable, out: &mut Output) {
     // From the root down to the last mount printed: each one, and how many children it has left.
     let mut branch: Vec<(Mount<'_>, usize)> = Vec::new();
-    let mut line = String::new();
     for mount in table.roots().flat_map(Mount::subtree) {
         while branch.pop_if(|(above, _)| Some(*above) != mount.parent()).is_some() {}
-        line.clear();
         if let Some(((_, left), above)) = branch.split_last_mut() {
             *left -= 1;
-            let rails = above.iter().take(DEEPEST_INDENT);
-            line.extend(rails.map(|(_, left)| if *left > 0 { "│ " } else { "  " }));
-            line.push_str(if *left > 0 { "├─" } else { "└─" });
+            for (_, left) in above.iter().take(DEEPEST_INDENT) {
+                out.raw(if *left > 0 { "│ " } else { "  " });
+            }
+            out.raw(if *left > 0 { "├─" } else { "└─" });
         }
-        describe(table, mount, &mut line, out)?;
-        line.push('\n');
-        out.raw(line.as_bytes());
+        print_mount(table, mount, out);
         branch.push((mount, mount.children().count()));
     }
-    Ok(())
 }
 
-fn describe(
-    table: &MountTable,
-    mount: Mount<'_>,
-    line: &mut String,
-    out: &Output,
-) -> std::fmt::Result {
+fn print_mount(table: &MountTable, mount: Mount<'_>, out: &mut Output) {
     let state = mount.propagation();
-    let style = out.style(match (state.is_shared(), state.is_slave()) {
+    let style = match (state.is_shared(), state.is_slave()) {
         (_, true) => AnsiColor::Yellow.on_default(),
         (true, _) => AnsiColor::Green.on_default(),
         _ => Style::new().dimmed(),
-    });
-    let (point, fs_type) = (printable(mount.mount_point()), printable(mount.fs_type()));
-    write!(line, "{point}  {style}{state}{style:#}  {fs_type} {}", printable(mount.source()))?;
+    };
+    out.text(mount.mount_point()).raw("  ").styled(style, state);
+    out.raw("  ").text(mount.fs_type()).raw(" ").text(mount.source());
     if mount.root().as_os_str() != "/" {
-        write!(line, "[{}]", printable(mount.root()))?;
+        out.raw("[").text(mount.root()).raw("]");
     }
     if mount.flags().contains(Flags::READ_ONLY) {
-        line.push_str("  ro");
+        out.raw("  ro");
     }
     if let Some(cover) = mount.covered_by() {
-        let style = out.style(AnsiColor::Red.on_default());
-        write!(line, "  {style}covered by {}{style:#}", printable(cover.mount_point()))?;
+        let (style, cover) = (AnsiColor::Red.on_default(), printable(cover.mount_point()));
+        out.raw("  ").styled(style, format_args!("covered by {cover}"));
     }
     if let Some(volume) = csi_volume(table, mount) {
-        let style = out.style(AnsiColor::Cyan.on_default());
-        write!(line, "  {style}({}){style:#}", printable(&volume.to_string()))?;
+        out.raw("  ").styled(AnsiColor::Cyan.on_default(), format_args!("({volume})"));
     }
-    Ok(())
+    out.raw("\n");
 }

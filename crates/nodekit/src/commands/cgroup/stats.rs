@@ -15,12 +15,11 @@ pub fn run(path: &Path, out: &mut Output) -> anyhow::Result<Status> {
         out.json(&stats);
         return Ok(Status::Well);
     }
-    let bold = out.style(Style::new().bold());
     for (section, value) in serde_json::to_value(&stats)?.as_object().into_iter().flatten() {
         let mut rows = Vec::new();
         flatten("", value, &mut rows);
         let width = rows.iter().map(|(key, _)| key.len()).max().unwrap_or(0).min(40);
-        out.line(format_args!("{bold}{section}{bold:#}"));
+        out.styled(Style::new().bold(), section).raw("\n");
         for (key, value) in rows {
             out.line(format_args!("  {key:width$}  {value}"));
         }
