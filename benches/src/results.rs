@@ -29,12 +29,14 @@ pub enum Measure {
     ParseMoby,
     ParseLibmount,
     ParseProcfs,
+    ParseFloor,
     FreshSmall,
     FreshLarge,
     PeakBytes,
     TextBytes,
     Tree,
     TreeFindmnt,
+    TreeFloor,
     Holder,
     HolderLibmount,
     Publish,
@@ -44,13 +46,15 @@ pub enum Measure {
     SampleKept,
     SampleUnkept,
     SampleCgroupfs,
+    SampleBare,
     Job,
     JobLibcgroups,
+    JobBare,
     Doctor,
     DoctorReading,
 }
 
-/// Some values of a measure, or the reason why it could not be taken.
+/// One round's values of a measure, or the reason why it could not be taken.
 #[derive(Debug, Serialize, Deserialize)]
 pub struct Record {
     pub measure: Measure,

@@ -11,9 +11,13 @@ use nodekit_benches::run_directory;
 use crate::targets::{Target, WORKS};
 
 #[derive(Clone, Copy)]
-struct Summary {
+struct Comparison {
+    ours: f64,
+    theirs: f64,
+    /// The median, the least and the greatest of the rounds' ratios.
+    ratio: f64,
     least: f64,
-    median: f64,
+    greatest: f64,
 }
 
 struct Row {
@@ -21,8 +25,8 @@ struct Row {
     beside: &'static str,
     target: Target,
     measure: Measure,
-    /// nodekit's and the other side's, or why the row was skipped.
-    sides: Result<(Summary, Summary), String>,
+    /// The error is why the row was skipped.
+    comparison: Result<Comparison, String>,
 }
 
 fn three_digits(value: f64) -> String {
@@ -48,22 +52,35 @@ fn excuse(suite: Suite) -> String {
     reason.unwrap_or("its suite did not run").to_owned()
 }
 
-fn summary(records: &[Record], suite: Suite, measure: Measure) -> Result<Summary, String> {
-    let mut values = Vec::new();
-    for record in records.iter().filter(|record| record.measure == measure) {
-        values.extend(record.values.clone()?);
-    }
+fn median(values: &mut [f64]) -> f64 {
     values.sort_by(f64::total_cmp);
-    let least = *values.first().ok_or_else(|| excuse(suite))?;
-    Ok(Summary { least, median: values[values.len() / 2] })
+    (values[(values.len() - 1) / 2] + values[values.len() / 2]) / 2.0
+}
+
+/// The median of each round, in the order in which they ran.
+fn rounds(records: &[Record], suite: Suite, measure: Measure) -> Result<Vec<f64>, String> {
+    let records = records.iter().filter(|record| record.measure == measure);
+    let medians = records.map(|record| Ok(median(&mut record.values.clone()?)));
+    let medians = medians.collect::<Result<Vec<_>, String>>()?;
+    if medians.is_empty() { Err(excuse(suite)) } else { Ok(medians) }
+}
+
+/// Holds each of our rounds against the other side's next to it, when the machine was most alike.
+fn compare(mut ours: Vec<f64>, mut theirs: Vec<f64>, target: Target) -> Comparison {
+    let pairs = ours.iter().zip(&theirs);
+    let mut ratios: Vec<_> = pairs.map(|(ours, theirs)| target.ratio(*ours, *theirs)).collect();
+    let ratio = median(&mut ratios);
+    let (least, greatest) = (ratios[0], ratios[ratios.len() - 1]);
+    Comparison { ours: median(&mut ours), theirs: median(&mut theirs), ratio, least, greatest }
 }
 
 fn rows(records: &[Record]) -> Vec<Row> {
     let rows = WORKS.iter().flat_map(|work| {
         work.beside.iter().map(|&(beside, theirs, target)| {
-            let summary = |measure| summary(records, work.suite, measure);
-            let sides = summary(work.measure).and_then(|ours| Ok((ours, summary(theirs)?)));
-            Row { work: work.name, beside, target, measure: work.measure, sides }
+            let rounds = |measure| rounds(records, work.suite, measure);
+            let comparison =
+                rounds(work.measure).and_then(|ours| Ok(compare(ours, rounds(theirs)?, target)));
+            Row { work: work.name, beside, target, measure: work.measure, comparison }
         })
     });
     rows.collect()
@@ -72,25 +89,27 @@ fn rows(records: &[Record]) -> Vec<Row> {
 impl Row {
     fn cells(&self) -> [String; 8] {
         let (work, beside, target) = (self.work.into(), self.beside.into(), self.target);
-        let [ours, theirs, medians, minimums, verdict] = match &self.sides {
+        let [ours, theirs, ratio, range, verdict] = match &self.comparison {
             Err(reason) => ["", "", "", "", &format!("skipped: {reason}")].map(String::from),
-            Ok((ours, theirs)) => {
-                let ratio = target.ratio(ours.median, theirs.median);
-                [
-                    amount(self.measure, ours.median),
-                    amount(self.measure, theirs.median),
-                    target.describe(ratio),
-                    three_digits(target.ratio(ours.least, theirs.least)),
-                    if target.margin(ratio) >= 1.0 { "met" } else { "MISSED" }.into(),
-                ]
-            }
+            Ok(found) => [
+                amount(self.measure, found.ours),
+                amount(self.measure, found.theirs),
+                target.describe(found.ratio),
+                format!("{} to {}", three_digits(found.least), three_digits(found.greatest)),
+                match target.margin(found.ratio) {
+                    None => "floor",
+                    Some(1.0..) => "met",
+                    Some(_) => "MISSED",
+                }
+                .into(),
+            ],
         };
-        [work, ours, beside, theirs, medians, minimums, target.to_string(), verdict]
+        [work, ours, beside, theirs, ratio, range, target.to_string(), verdict]
     }
 }
 
 fn print_table(rows: &[Row]) {
-    let head = ["work", "nodekit", "beside", "its figure", "ratio", "by minimums", "target", ""];
+    let head = ["work", "nodekit", "beside", "its figure", "ratio", "rounds", "target", ""];
     let mut lines = vec![head.map(String::from), ["---"; 8].map(String::from)];
     lines.extend(rows.iter().map(Row::cells));
     let width = |column: usize| lines.iter().map(|line| line[column].chars().count()).max();

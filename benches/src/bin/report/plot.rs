@@ -1,6 +1,7 @@
 //! A bar for each comparison, as long as its lead over its target, on a logarithmic scale.
 
 use crate::Row;
+use crate::targets::Target;
 
 const WIDTH: f64 = 900.0;
 const TOP: f64 = 50.0;
@@ -21,11 +22,11 @@ fn text(x: f64, y: f64, anchor: &str, text: &str) -> String {
 fn bar(row: &Row, y: f64) -> Vec<String> {
     let baseline = y + 13.0;
     let label = text(LABELS_END, baseline, "end", &format!("{} / {}", row.work, row.beside));
-    let Ok((ours, theirs)) = row.sides else {
+    let ratio = row.comparison.as_ref().ok().map(|found| found.ratio);
+    let Some((ratio, margin)) = ratio.zip(ratio.and_then(|ratio| row.target.margin(ratio))) else {
         return vec![label, text(TARGET + 6.0, baseline, "start", "skipped")];
     };
-    let ratio = row.target.ratio(ours.median, theirs.median);
-    let end = x_of(row.target.margin(ratio));
+    let end = x_of(margin);
     let (x, width) = (end.min(TARGET), (end - TARGET).abs().max(1.0));
     let colour = if end >= TARGET { "#2b7bba" } else { "#d9542b" };
     let figure = format!("{} ({})", row.target.describe(ratio), row.target);
@@ -37,6 +38,7 @@ fn bar(row: &Row, y: f64) -> Vec<String> {
 }
 
 pub fn svg(rows: &[Row]) -> String {
+    let rows: Vec<_> = rows.iter().filter(|row| !matches!(row.target, Target::Floor)).collect();
     let y_of = |row: usize| TOP + ROW_HEIGHT * row as f64;
     let height = y_of(rows.len()) + 6.0;
     let mut parts = vec![

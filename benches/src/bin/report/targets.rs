@@ -5,7 +5,7 @@ use std::fmt;
 use nodekit_benches::results::Measure::{self, *};
 use nodekit_benches::results::Suite;
 
-use self::Target::{AtMost, Faster};
+use self::Target::{AtMost, Faster, Floor};
 
 #[derive(Clone, Copy, Debug)]
 pub enum Target {
@@ -13,21 +13,24 @@ pub enum Target {
     Faster(f64),
     /// nodekit takes at most this many times what the other side does.
     AtMost(f64),
+    /// No target: the other side is the least that the work can cost.
+    Floor,
 }
 
 impl Target {
     pub fn ratio(self, ours: f64, theirs: f64) -> f64 {
         match self {
             Faster(_) => theirs / ours,
-            AtMost(_) => ours / theirs,
+            AtMost(_) | Floor => ours / theirs,
         }
     }
 
     /// How many times better than the target `ratio` is: under 1 for a miss.
-    pub fn margin(self, ratio: f64) -> f64 {
+    pub fn margin(self, ratio: f64) -> Option<f64> {
         match self {
-            Faster(least) => ratio / least,
-            AtMost(most) => most / ratio,
+            Faster(least) => Some(ratio / least),
+            AtMost(most) => Some(most / ratio),
+            Floor => None,
         }
     }
 
@@ -35,7 +38,7 @@ impl Target {
         let ratio = crate::three_digits(ratio);
         match self {
             Faster(_) => format!("{ratio}× faster"),
-            AtMost(_) => format!("{ratio}× as much"),
+            AtMost(_) | Floor => format!("{ratio}× as much"),
         }
     }
 }
@@ -45,6 +48,7 @@ impl fmt::Display for Target {
         match self {
             Faster(least) => write!(f, "≥ {least}"),
             AtMost(most) => write!(f, "≤ {most}"),
+            Floor => Ok(()),
         }
     }
 }
@@ -66,6 +70,7 @@ pub const WORKS: &[Work] = &[
             ("moby/sys", ParseMoby, Faster(5.0)),
             ("libmount", ParseLibmount, Faster(12.0)),
             ("procfs", ParseProcfs, Faster(12.0)),
+            ("a bare scan", ParseFloor, Floor),
         ],
     },
     Work {
@@ -84,7 +89,7 @@ pub const WORKS: &[Work] = &[
         suite: Suite::Tree,
         name: "nodekit mounts, 10,000 lines",
         measure: Tree,
-        beside: &[("findmnt -F", TreeFindmnt, Faster(200.0))],
+        beside: &[("findmnt -F", TreeFindmnt, Faster(200.0)), ("a bare copy", TreeFloor, Floor)],
     },
     Work {
         suite: Suite::Mounts,
@@ -111,7 +116,7 @@ pub const WORKS: &[Work] = &[
         suite: Suite::Sampling,
         name: "sample 1,000 cgroups, files kept",
         measure: SampleKept,
-        beside: &[("cgroupfs", SampleCgroupfs, Faster(2.7))],
+        beside: &[("cgroupfs", SampleCgroupfs, Faster(2.7)), ("bare calls", SampleBare, Floor)],
     },
     Work {
         suite: Suite::Sampling,
@@ -123,7 +128,7 @@ pub const WORKS: &[Work] = &[
         suite: Suite::Jobs,
         name: "create, start, kill, remove",
         measure: Job,
-        beside: &[("libcgroups", JobLibcgroups, Faster(10.0))],
+        beside: &[("libcgroups", JobLibcgroups, Faster(10.0)), ("bare calls", JobBare, Floor)],
     },
     Work {
         suite: Suite::Doctor,

@@ -12,7 +12,7 @@ pub fn is_quick() -> bool {
 
 /// The turns that the sides of a comparison take.
 pub fn rounds() -> Range<u32> {
-    0..if is_quick() { 2 } else { 8 }
+    0..if is_quick() { 3 } else { 15 }
 }
 
 pub fn elapsed(work: impl FnOnce()) -> Duration {
@@ -29,7 +29,7 @@ pub fn time(measure: Measure, mut work: impl FnMut()) {
 /// One round of work that times itself. The time of every call is kept, and not only criterion's
 /// mean of a batch, so that slow and fast work are summed up alike.
 pub fn time_by(measure: Measure, mut work: impl FnMut() -> Duration) {
-    let length = Duration::from_millis(if is_quick() { 200 } else { 400 });
+    let length = Duration::from_millis(if is_quick() { 130 } else { 200 });
     let mut criterion = Criterion::default()
         .without_plots()
         .sample_size(10)

@@ -29,16 +29,20 @@ pub fn parse() {
     let mut drivers = [(Measure::ParseMoby, "moby"), (Measure::ParseLibmount, "libmount")]
         .map(|(measure, name)| Driver::start(measure, name, &[&table], LINES));
     for _ in rounds() {
-        time(Measure::Parse, || work::read_table(&table, LINES));
         drivers.iter_mut().flatten().for_each(Driver::time);
+        time(Measure::Parse, || work::read_table(&table, LINES));
         time(Measure::ParseProcfs, || {
             assert_eq!(MountInfos::from_file(&table).unwrap().0.len(), LINES);
+        });
+        time(Measure::ParseFloor, || {
+            let text = fs::read(&table).unwrap();
+            assert!(memchr::memchr2_iter(b' ', b'\n', &text).count() >= 10 * LINES);
         });
         time_by(Measure::FreshSmall, || read_afresh(&table, LINES).0);
         time_by(Measure::FreshLarge, || read_afresh(&large, 10 * LINES).0);
         record(Measure::PeakBytes, Ok(vec![read_afresh(&large, 10 * LINES).1]));
+        record(Measure::TextBytes, Ok(vec![large.metadata().unwrap().len() as f64]));
     }
-    record(Measure::TextBytes, Ok(vec![large.metadata().unwrap().len() as f64]));
 }
 
 /// Runs a command that prints a line or more for each mount into a file.
@@ -52,6 +56,9 @@ fn print_tree(command: &mut Command) -> Duration {
 pub fn tree() {
     let table = saved_table(LINES);
     for round in rounds() {
+        // One block holds the whole table, as it does for any program that sorts it into a tree.
+        let copy = ["bs=16M", "status=none", &format!("if={}", table.display())].map(String::from);
+        time_by(Measure::TreeFloor, || print_tree(Command::new("dd").args(&copy)));
         time_by(Measure::Tree, || print_tree(Command::new(nodekit()).arg("mounts").arg(&table)));
         // It takes seconds, so criterion's ten samples would take minutes.
         if round == 0 || !is_quick() {
