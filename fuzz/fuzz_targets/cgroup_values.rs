@@ -5,7 +5,7 @@
 use std::fmt::{Debug, Display};
 use std::str::FromStr;
 
-use cgroupv2::{Controllers, DeviceAccess, DeviceRule, Error, Host, IdSet, Limits, PageSize};
+use cgroupv2::{Controllers, DeviceAccess, DeviceRule, Error, IdSet, Kernel, Limits, PageSize};
 
 fn is_printable(text: impl Display) -> bool {
     !text.to_string().contains(char::is_control)
@@ -29,7 +29,7 @@ libfuzzer_sys::fuzz_target!(|text: &str| {
     reads_back::<IdSet>(text);
     reads_back::<PageSize>(text);
 
-    let host = Host::new().bfq(true);
+    let host = Kernel::new().bfq(true);
     match raw(text.split(';').filter_map(|key| key.split_once('='))).plan(&host) {
         Ok(plan) => {
             let writes = plan.writes();

@@ -4,7 +4,7 @@
 
 use std::path::Component;
 
-use ocispec_helpers::cgroupv2::Host;
+use ocispec_helpers::cgroupv2::Kernel;
 use ocispec_helpers::{
     CgroupDriver, CgroupsPath, Config, Document, ErrorKind, Features, Resources, Verdict,
 };
@@ -25,7 +25,7 @@ libfuzzer_sys::fuzz_target!(|bytes: &[u8]| {
         assert!(stated == Verdict::Unknown || stated == features.mount_option("ridmap"));
     }
     let Ok(config) = Document::parse(bytes) else { return };
-    for host in [Host::new(), Host::new().swap(false).bfq(true)] {
+    for host in [Kernel::new(), Kernel::new().swap(false).bfq(true)] {
         let lenient = Resources::new().omit_unsupported(true).convert(&config, &host);
         match (Resources::new().convert(&config, &host), lenient) {
             (Ok(strict), lenient) => {
@@ -35,7 +35,10 @@ libfuzzer_sys::fuzz_target!(|bytes: &[u8]| {
                 assert!(strict.plan().writes().iter().all(|it| is_plain(it.file(), it.value())));
             }
             (Err(error), Ok(lenient)) => {
-                assert!(error.kind() == ErrorKind::Unsupported && !lenient.omissions().is_empty());
+                assert!(
+                    error.kind() == ErrorKind::Unsupported
+                        && lenient.report().find("resource-omitted").is_some()
+                );
             }
             (Err(_), Err(_)) => {}
         }

@@ -38,7 +38,7 @@ impl Controller {
     };
 
     /// The kernel's name for it.
-    pub fn name(self) -> &'static str {
+    pub fn as_str(self) -> &'static str {
         match self {
             Self::Cpu => "cpu",
             Self::Cpuset => "cpuset",
@@ -55,7 +55,7 @@ impl Controller {
 
 impl fmt::Display for Controller {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.pad(self.name())
+        f.pad(self.as_str())
     }
 }
 
@@ -65,7 +65,7 @@ impl FromStr for Controller {
 
     fn from_str(text: &str) -> Result<Self> {
         let name = text.trim();
-        Self::ALL.into_iter().find(|known| known.name().eq_ignore_ascii_case(name)).ok_or_else(
+        Self::ALL.into_iter().find(|known| known.as_str().eq_ignore_ascii_case(name)).ok_or_else(
             || {
                 let hint = match name.to_ascii_lowercase().as_str() {
                     "blkio" => "cgroup v2 calls it io".to_owned(),
@@ -100,7 +100,7 @@ impl Controllers {
 
     /// Whether `controller` is in it.
     pub fn contains(&self, controller: Controller) -> bool {
-        self.has(controller.name())
+        self.has(controller.as_str())
     }
 
     /// True if there is none.
@@ -144,7 +144,7 @@ impl Controllers {
 
 impl FromIterator<Controller> for Controllers {
     fn from_iter<I: IntoIterator<Item = Controller>>(controllers: I) -> Self {
-        Self::from_names(controllers.into_iter().map(Controller::name))
+        Self::from_names(controllers.into_iter().map(Controller::as_str))
     }
 }
 

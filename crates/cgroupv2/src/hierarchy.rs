@@ -33,7 +33,7 @@ pub enum Layout {
 
 impl Layout {
     /// The layout in the caller's mount namespace. Needs `/proc`, and no privilege.
-    pub fn detect() -> Result<Self> {
+    pub fn discover() -> Result<Self> {
         Ok(survey()?.0)
     }
 }
@@ -203,7 +203,7 @@ impl Hierarchy {
         while let Some((path, level)) = pending.pop() {
             match self.top.open_descendant(&path) {
                 Ok(cgroup) if level < depth => {
-                    let names = cgroup.children().unwrap_or_default();
+                    let names = cgroup.child_names().unwrap_or_default();
                     pending.extend(names.iter().map(|name| (path.join(name), level + 1)));
                 }
                 Ok(cgroup) if holds_caller(&cgroup) => return Ok(cgroup),

@@ -36,6 +36,7 @@
 //!
 //! - `serde`: `Serialize` for statistics, plans and findings.
 //! - `systemd`: the `systemd` module, which gets a delegated scope over D-Bus.
+#![cfg(target_os = "linux")]
 
 mod cgroup;
 mod controller;
@@ -61,7 +62,7 @@ pub use delegation::{Nest, check};
 pub use devices::{DeviceAccess, DeviceKind, DeviceRule, DeviceRules};
 pub use error::{Error, ErrorKind, Result};
 pub use hierarchy::{Hierarchy, Layout};
-pub use limits::{Host, IoRate, Limits, Partition, Plan, Write};
+pub use limits::{IoRate, Kernel, Limits, Partition, Plan, Write};
 pub use nodekit_types::{Device, Finding, Outcome, Report, Severity, Verdict};
 pub use processes::Processes;
 pub use rule::Rule;

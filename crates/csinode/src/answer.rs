@@ -25,7 +25,7 @@ impl Done {
         self.outcome
     }
 
-    /// Doubts and repairs, such as `reach-unknown` and `dead-mount-removed`.
+    /// Doubts and repairs, such as `reach-unknown` and `broken-mount-removed`.
     pub fn report(&self) -> &Report {
         &self.report
     }
@@ -67,7 +67,7 @@ impl Usage {
 pub struct Stats {
     pub(crate) bytes: Option<Usage>,
     pub(crate) inodes: Option<Usage>,
-    pub(crate) fault: Option<Finding>,
+    pub(crate) finding: Option<Finding>,
 }
 
 impl Stats {
@@ -82,7 +82,7 @@ impl Stats {
     }
 
     /// What makes its condition abnormal, if anything does.
-    pub fn fault(&self) -> Option<&Finding> {
-        self.fault.as_ref()
+    pub fn finding(&self) -> Option<&Finding> {
+        self.finding.as_ref()
     }
 }

@@ -1,8 +1,10 @@
+use std::ffi::OsString;
+use std::os::unix::ffi::{OsStrExt, OsStringExt};
 use std::path::{Path, PathBuf};
 use std::{fmt, io};
 
 use nodekit_types::text::printable;
-use nodekit_types::{Finding, Severity};
+use nodekit_types::{Finding, Severity, shared};
 
 /// The result of a call in this crate, and of a [`Driver`](crate::Driver)'s.
 pub type Result<T, E = Error> = std::result::Result<T, E>;
@@ -82,13 +84,15 @@ struct Inner {
     errno: Option<i32>,
     path: Option<PathBuf>,
     finding: Option<Finding>,
+    not_undone: Vec<String>,
 }
 
 impl Error {
     /// An error of a driver's own. Users see the message.
     pub fn new(kind: ErrorKind, message: impl Into<String>) -> Self {
         let story = message.into();
-        Self(Box::new(Inner { kind, story, errno: None, path: None, finding: None }))
+        let (errno, path, finding, not_undone) = Default::default();
+        Self(Box::new(Inner { kind, story, errno, path, finding, not_undone }))
     }
 
     /// A failed system call, which reads "cannot `verb` `path`: `cause`".
@@ -126,6 +130,11 @@ impl Error {
     /// The rule that was broken and the fix, with a stable code.
     pub fn finding(&self) -> Option<&Finding> {
         self.0.finding.as_ref()
+    }
+
+    /// Each change that the failed call leaves behind, in words. Empty if it left none.
+    pub fn not_undone(&self) -> &[String] {
+        &self.0.not_undone
     }
 
     pub(crate) fn invalid(message: impl Into<String>) -> Self {
@@ -166,17 +175,30 @@ impl Error {
         self
     }
 
+    /// Says that `what` stays, because undoing it failed with `cause`.
+    pub(crate) fn leaving(mut self, what: String, cause: impl fmt::Display) -> Self {
+        self = self.and(format_args!("Not undone: {what} ({cause})"));
+        self.0.not_undone.push(what);
+        self
+    }
+
     /// Replaces each of `secrets` wherever someone else's message has repeated it.
     pub(crate) fn without(mut self, secrets: &[String]) -> Self {
-        let hide = |text: &str| secrets.iter().fold(text.to_owned(), |t, s| t.replace(s, "***"));
+        let scrub = |text: &[u8]| shared::scrub(text, secrets.iter().map(String::as_bytes));
+        let hide = |text: &str| String::from_utf8_lossy(&scrub(text.as_bytes())).into_owned();
+        let hide_path =
+            |path: &Path| PathBuf::from(OsString::from_vec(scrub(path.as_os_str().as_bytes())));
         self.0.story = hide(&self.0.story);
+        self.0.path = self.0.path.as_deref().map(hide_path);
+        self.0.not_undone.iter_mut().for_each(|what| *what = hide(what));
         self.0.finding = self.0.finding.take().map(|old| {
-            if secrets.iter().all(|secret| !old.to_string().contains(secret)) {
+            let text = old.to_string();
+            if hide(&text) == text && old.paths().all(|path| hide_path(path) == path) {
                 return old;
             }
             let new = Finding::new(old.severity(), old.code(), hide(old.message()));
             let new = old.fix().map(hide).into_iter().fold(new, Finding::with_fix);
-            old.paths().fold(new, Finding::with_path)
+            old.paths().map(hide_path).fold(new, Finding::with_path)
         });
         self
     }
@@ -202,7 +224,8 @@ impl From<mountns::Error> for Error {
         };
         let (path, finding) = (cause.path().map(Path::to_owned), cause.finding().cloned());
         let (story, errno) = (cause.to_string(), cause.errno());
-        Self(Box::new(Inner { kind, story, errno, path, finding }))
+        let not_undone = cause.not_undone().to_vec();
+        Self(Box::new(Inner { kind, story, errno, path, finding, not_undone }))
     }
 }
 
@@ -212,8 +235,10 @@ impl From<csipath::Error> for Error {
             csipath::ErrorKind::TooLarge => ErrorKind::TooLarge,
             _ => ErrorKind::InvalidInput,
         };
-        let (path, finding) = (cause.path().map(Path::to_owned), cause.finding().cloned());
-        Self(Box::new(Inner { kind, story: cause.to_string(), errno: None, path, finding }))
+        let mut error = Self::new(kind, cause.to_string());
+        error.0.path = cause.path().map(Path::to_owned);
+        error.0.finding = cause.finding().cloned();
+        error
     }
 }
 

@@ -60,6 +60,7 @@ pub use error::{Error, ErrorKind, Result};
 pub use loop_device::LoopDevice;
 pub use mountns::{Helper, Options};
 pub use node::{Host, Node};
-pub use nodekit_types::{Finding, Outcome, Report, Secret, Severity};
+pub use nodekit_types::{Finding, Outcome, Report, Secret, Severity, text};
 pub use request::{Expansion, Request};
 pub use simulator::Simulator;
+pub use {csipath, mountns};

@@ -127,7 +127,7 @@ fn node(in_sysfs: &Path) -> Result<Option<PathBuf>> {
 /// use csinode::LoopDevice;
 ///
 /// let deadline = Instant::now() + Duration::from_secs(10);
-/// let device = LoopDevice::ensure("/srv/db.img", deadline)?;
+/// let device = LoopDevice::attach("/srv/db.img", deadline)?;
 /// assert_eq!(LoopDevice::find("/srv/db.img")?.as_ref(), Some(&device));
 /// device.detach(deadline)?;
 /// # Ok::<(), csinode::Error>(())
@@ -142,7 +142,7 @@ impl LoopDevice {
     /// The writable device of `file`, which is attached if there is none.
     ///
     /// Threads and processes that race get the same device: each takes a `flock` on the file.
-    pub fn ensure(file: impl AsRef<Path>, deadline: Instant) -> Result<Self> {
+    pub fn attach(file: impl AsRef<Path>, deadline: Instant) -> Result<Self> {
         let path = file.as_ref();
         let metadata = fs::metadata(path).map_err(|error| Error::io("attach", path, error))?;
         if !metadata.is_file() || metadata.len() < 512 {
@@ -155,7 +155,7 @@ impl LoopDevice {
         let opened = File::options().read(true).write(true).open(path);
         let opened = opened.and_then(|file| Ok((Backing::of_file(&file.metadata()?), file)));
         let (backing, file) = opened.map_err(|error| Error::io("attach", path, error))?;
-        Self::attach(&file, backing, 0, path.as_os_str().as_bytes(), deadline)
+        Self::attach_file(&file, backing, 0, path.as_os_str().as_bytes(), deadline)
     }
 
     /// The device of `file`, if it has one.
@@ -209,9 +209,9 @@ impl LoopDevice {
 
     /// The read-only view of a device, which is attached if there is none. The caller holds the
     /// device's lock.
-    pub(crate) fn ensure_view(device: &Path, deadline: Instant) -> Result<Self> {
+    pub(crate) fn attach_view(device: &Path, deadline: Instant) -> Result<Self> {
         let backing = Backing::ViewOf(block::number(device)?);
-        Self::attach(&block::open(device)?, backing, READ_ONLY, VIEW, deadline)
+        Self::attach_file(&block::open(device)?, backing, READ_ONLY, VIEW, deadline)
     }
 
     pub(crate) fn find_view(device: Device) -> Result<Option<Self>> {
@@ -236,7 +236,7 @@ impl LoopDevice {
         Ok(Open::find(backing)?.map(|open| Self { path: open.path, backing }))
     }
 
-    fn attach(
+    fn attach_file(
         file: &File,
         backing: Backing,
         flags: u32,

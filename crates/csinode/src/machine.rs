@@ -43,7 +43,7 @@ impl Condition {
                 "read the kernel's log, stop the volume's workloads, and stage it again",
             ),
             Self::Dead(why) => (
-                "mount-dead",
+                "mount-broken",
                 format!("is dead: {why}"),
                 "bring the storage back, then stage and publish the volume again",
             ),

@@ -18,13 +18,16 @@ fn collect(pairs: impl IntoIterator<Item = (impl Into<String>, impl Into<String>
 /// kubelet puts a pod's tokens in the volume context under this key.
 const TOKENS: &str = "csi.storage.k8s.io/serviceAccount.tokens";
 
-/// The texts worth hiding in a message, the longest first so that none is left in part. A shorter
-/// one than these would turn up by chance, and hiding it would give it away.
-fn worth_hiding(texts: impl IntoIterator<Item = impl Into<String>>) -> Vec<String> {
-    let mut texts: Vec<String> = texts.into_iter().map(Into::into).collect();
-    texts.retain(|text| text.len() >= 4);
-    texts.sort_by_key(|text| std::cmp::Reverse(text.len()));
-    texts
+/// The texts worth hiding in a message. Each line counts alone too, because a secret often has a
+/// newline that its user trims or that a message escapes. A shorter text than these would turn up
+/// by chance, and hiding it would give it away.
+fn worth_hiding(texts: impl IntoIterator<Item = impl AsRef<str>>) -> Vec<String> {
+    let mut pieces = Vec::new();
+    for text in texts {
+        let lines_and_whole = text.as_ref().lines().chain([text.as_ref()]).map(str::trim);
+        pieces.extend(lines_and_whole.filter(|piece| piece.len() >= 4).map(str::to_owned));
+    }
+    pieces
 }
 
 /// A request to stage or publish a volume.
@@ -233,6 +236,11 @@ impl Expansion {
     /// The least size that will do, if one was given.
     pub fn at_least(&self) -> Option<u64> {
         self.required_bytes
+    }
+
+    /// The greatest size that will do, if one was given.
+    pub fn at_most(&self) -> Option<u64> {
+        self.limit_bytes
     }
 
     /// One of the secrets.

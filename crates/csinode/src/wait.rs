@@ -9,22 +9,12 @@ use rustix::io::Errno;
 
 use crate::{Error, ErrorKind, Result};
 
-/// Calls `attempt`, ever less often, until it gives something or the deadline has passed.
+/// Calls `attempt`, ever less often, until it gives something, fails, or the deadline has passed.
 pub(crate) fn until<T>(
     deadline: Instant,
     mut attempt: impl FnMut() -> Result<Option<T>>,
 ) -> Result<Option<T>> {
-    let started = Instant::now();
-    loop {
-        let answer = attempt()?;
-        let left = deadline.saturating_duration_since(Instant::now());
-        if answer.is_some() || left.is_zero() {
-            return Ok(answer);
-        }
-        let pause =
-            (started.elapsed() / 4).clamp(Duration::from_millis(1), Duration::from_millis(50));
-        std::thread::sleep(pause.min(left));
-    }
+    nodekit_types::shared::until(deadline, || attempt().transpose()).transpose()
 }
 
 /// `deadline`, or `seconds` from now if that is sooner.

@@ -26,7 +26,7 @@ impl Driver for Array {
     fn attach(&self, request: &Request, deadline: Instant) -> Result<Source> {
         self.locate(request.volume_id(), deadline)?;
         if let Some(password) = request.secret("password") {
-            let message = format!("the array refuses {}", password.expose());
+            let message = format!("the array refuses {}", password.expose().trim());
             return Err(Error::new(ErrorKind::Unauthenticated, message));
         }
         self.gate.iter().chain(&self.gate).for_each(|gate| _ = gate.wait());
@@ -147,10 +147,15 @@ fn a_failed_mount_detaches_unless_it_may_yet_succeed(#[case] kind: ErrorKind, #[
 
 #[test]
 fn a_secret_that_the_driver_repeats_is_hidden() {
-    let request = request("a").secrets([("password", "hunter2")]);
-    let error = Simulator::new().node(Array::default()).stage(&request, "/s", soon()).unwrap_err();
-    assert_eq!(error.to_string(), "cannot stage volume a: the array refuses ***");
-    assert_eq!(error.kind().grpc_code(), 16);
+    // The driver trims it. The last overlaps the other secret.
+    for password in ["hunter2", "hunter2\n", " hunter2\r\n", "hunter2\nline two", "the-token"] {
+        let request = request("a").secrets([("password", password), ("other", "refuses the-t")]);
+        let node = Simulator::new().node(Array::default());
+        let error = node.stage(&request, "/s", soon()).unwrap_err();
+        let hidden = if password == "the-token" { "***" } else { "refuses ***" };
+        assert_eq!(error.to_string(), format!("cannot stage volume a: the array {hidden}"));
+        assert_eq!(error.kind().grpc_code(), 16);
+    }
 }
 
 #[test]
@@ -208,9 +213,11 @@ fn a_dead_mount_is_abnormal_and_is_replaced() {
     let node = machine.node(Array::default()).staging(false);
     node.publish(&request("a").read_only(true), "/t", soon()).unwrap();
     machine.kill(&device("a"));
-    assert!(node.stats("a", "/t", soon()).unwrap().fault().is_some() && machine.is_read_only("/t"));
+    assert!(
+        node.stats("a", "/t", soon()).unwrap().finding().is_some() && machine.is_read_only("/t")
+    );
     node.publish(&request("a"), "/t", soon()).unwrap();
     assert!(
-        node.stats("a", "/t", soon()).unwrap().fault().is_none() && !machine.is_read_only("/t")
+        node.stats("a", "/t", soon()).unwrap().finding().is_none() && !machine.is_read_only("/t")
     );
 }

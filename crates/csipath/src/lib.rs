@@ -47,7 +47,9 @@ pub use capability::{Capability, MountVolume};
 pub use directory::{Directory, DirectoryKind};
 pub use endpoint::Endpoint;
 pub use error::{Error, ErrorKind, Result};
-pub use nodekit_types::{BindRequest, Finding, Flow, Report, Secret, Severity, Verdict};
+pub use nodekit_types::{
+    BindRequest, Finding, Flow, Report, Secret, Severity, UnknownFlow, Verdict,
+};
 pub use path::{HostPath, PluginPath};
 pub use reading::{Orchestrator, Reading, Role, Side, parse};
 pub use version::Version;

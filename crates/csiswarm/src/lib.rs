@@ -40,6 +40,7 @@ mod text;
 mod volume;
 
 pub use compose::{Compose, Plan};
+pub use csipath;
 pub use csipath::swarm::{Scope, Sharing};
 pub use csipath::{AccessMode, AccessType, Capability};
 pub use error::{Error, ErrorKind, Result};

@@ -12,8 +12,8 @@ use rustix::fs::{FileType, OFlags};
 use crate::node::Node;
 use crate::target::{Resolve, Spot};
 use crate::{
-    Device, ErrorKind, Member, Mount, MountTable, Namespace, NamespaceId, Result, Target, Topology,
-    procfs, refusal,
+    Device, ErrorKind, Member, Mount, MountTable, Namespace, NamespaceId, Predictor, Result,
+    Target, procfs, refusal,
 };
 
 /// How a process holds something.
@@ -105,8 +105,8 @@ impl Holders {
     pub(crate) fn of_listed(mount: Mount<'_>, deadline: Instant) -> Result<Self> {
         let (here, others) = (NamespaceId::current()?, tables()?);
         let others = others.iter().filter(|(member, _)| member.namespace() != here);
-        let topology = Topology::new(others.map(|(_, table)| table).chain([mount.table()]));
-        let removal = topology.removal_of(mount);
+        let predictor = Predictor::new(others.map(|(_, table)| table).chain([mount.table()]));
+        let removal = predictor.removal_of(mount);
         let going: HashSet<_> = removal.places().iter().map(|place| place.mount().id()).collect();
         let mut holders = Self::default();
         let is_held = |fd: BorrowedFd<'_>| procfs::mount_of(fd).is_ok_and(|id| going.contains(&id));

@@ -4,7 +4,7 @@
 //! | --- | --- |
 //! | read a table, live or from a bug report | [`MountTable`], [`Watcher`] |
 //! | ask about one path | [`is_mount_point`], [`MountStatus`], [`Health`], [`Holders`] |
-//! | learn where a mount will show up, or why not | [`MountTable::reach`], [`Topology`] |
+//! | learn where a mount will show up, or why not | [`MountTable::reach`], [`Predictor`] |
 //! | mount | [`Bind`], [`Filesystem`] |
 //! | change and remove mounts | [`Remount`], [`ensure_shared`], [`Unmount`] |
 //! | work in a rootfs or a running container | [`Target`], [`Namespace`] |
@@ -69,11 +69,11 @@ pub use ids::{MountId, PeerGroup};
 pub use namespace::{Member, Namespace, NamespaceId, Namespaces};
 pub use nodekit_types::{Device, Finding, Outcome, Severity, Verdict};
 pub use options::Options;
-pub use predict::{Cause, Place, Prediction, Reach, Topology};
+pub use predict::{Cause, Place, Prediction, Predictor, Reach};
 pub use propagation::{Propagation, PropagationState};
 pub use remount::{Remount, ensure_shared};
 pub use status::{MountStatus, is_mount_point};
 pub use table::{Mount, MountTable};
 pub use target::Target;
-pub use unmount::{Scope, Unmount};
+pub use unmount::Unmount;
 pub use watch::{Change, Watcher};

@@ -4,8 +4,7 @@ use std::borrow::Cow;
 use std::ops::Range;
 
 use memchr::memmem;
-
-pub(crate) const MASK: &[u8] = b"***";
+pub(crate) use nodekit_types::shared::{MASK, scrub};
 
 /// Whether an option with this name holds a secret, going by the names that filesystems use.
 pub(crate) fn is_secret_name(name: &[u8]) -> bool {
@@ -27,23 +26,4 @@ pub(crate) fn url_password(text: &[u8]) -> Cow<'_, [u8]> {
         Some(range) => [&text[..range.start], MASK, &text[range.end..]].concat().into(),
         None => text.into(),
     }
-}
-
-/// `text` with every occurrence of any of `secrets` masked, overlapping ones too.
-pub(crate) fn scrub<'a>(text: &[u8], secrets: impl Iterator<Item = &'a [u8]>) -> Vec<u8> {
-    let mut hidden = vec![false; text.len()];
-    for secret in secrets.filter(|secret| !secret.is_empty()) {
-        for start in memmem::find_iter(text, secret) {
-            hidden[start..start + secret.len()].fill(true);
-        }
-    }
-    let mut scrubbed = Vec::with_capacity(text.len());
-    for (at, byte) in text.iter().enumerate() {
-        match (hidden[at], at > 0 && hidden[at - 1]) {
-            (false, _) => scrubbed.push(*byte),
-            (true, false) => scrubbed.extend(MASK),
-            (true, true) => {}
-        }
-    }
-    scrubbed
 }

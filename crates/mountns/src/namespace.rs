@@ -217,8 +217,13 @@ impl Namespaces {
         self.members.iter()
     }
 
-    /// The processes whose namespace the caller may not see.
-    pub fn unseen(&self) -> &[u32] {
+    /// How many processes are in a namespace that the caller may not see.
+    pub fn unseen(&self) -> usize {
+        self.unseen.len()
+    }
+
+    /// The ids of the [`unseen`](Self::unseen) processes.
+    pub fn unseen_pids(&self) -> &[u32] {
         &self.unseen
     }
 }

@@ -39,7 +39,7 @@ fn at<T>(name: &str, call: impl FnOnce(BorrowedFd<'_>, &str) -> Result<T, Errno>
     };
     result.map_err(|errno| match errno {
         Errno::NOENT if name.starts_with("thread-self/") && !Path::new("/proc/self").exists() => {
-            Error::new(ErrorKind::Unsupported, "no-proc", "/proc does not show this process")
+            Error::new(ErrorKind::Unsupported, "proc-missing", "/proc does not show this process")
                 .fix("mount -t proc proc /proc")
         }
         _ => Error::os(errno).at(path),
@@ -73,7 +73,7 @@ pub(crate) fn numbers_in(name: &str) -> Result<Vec<u32>> {
 }
 
 pub(crate) fn no_process(pid: u32) -> Error {
-    Error::new(ErrorKind::NotFound, "no-process", format!("no process {pid} is running"))
+    Error::new(ErrorKind::NotFound, "process-missing", format!("no process {pid} is running"))
 }
 
 /// Explains an error from a file of process `pid`.

@@ -115,7 +115,7 @@ impl serde::Serialize for Finding {
         map.serialize_entry("severity", &self.severity)?;
         map.serialize_entry("message", &self.message)?;
         map.serialize_entry("fix", &self.fix)?;
-        crate::text::serialize_paths(&mut map, "paths", &self.paths)?;
+        crate::shared::serialize_paths(&mut map, "paths", &self.paths)?;
         map.serialize_entry("details", &details)?;
         map.end()
     }

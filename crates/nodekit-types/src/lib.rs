@@ -8,6 +8,8 @@ mod bind;
 mod device;
 mod finding;
 mod secret;
+#[doc(hidden)]
+pub mod shared;
 pub mod text;
 
 pub use answer::{Outcome, Verdict};

@@ -1,18 +1,13 @@
-//! Writing users' text into messages, commands and JSON so that it stays text.
+//! Writing users' text into messages and commands so that it stays text.
 
 use std::ffi::OsStr;
 use std::fmt::{self, Display, Write};
 
+use crate::shared::is_plain;
+
 /// Characters that a terminal acts on: controls, and those that reorder a line.
 fn is_active(c: char) -> bool {
     c.is_control() || matches!(c, '\u{202a}'..='\u{202e}' | '\u{2066}'..='\u{2069}')
-}
-
-/// Whether `text` is all printable ASCII, which [`printable`] leaves as it is.
-#[inline]
-pub fn is_plain(text: &[u8]) -> bool {
-    // With no early exit, many bytes are tested at a time.
-    text.iter().fold(true, |plain, byte| plain & (b' '..=b'~').contains(byte))
 }
 
 /// Writes `text`, with `\xNN` for each byte that is not UTF-8 or belongs to an active character.
@@ -89,37 +84,6 @@ impl Display for ShellWord<'_> {
 /// ```
 pub fn shell_word(text: &(impl AsRef<OsStr> + ?Sized)) -> impl Display + '_ {
     ShellWord(text.as_ref())
-}
-
-/// Writes `path` under `key`, lossily, and its bytes under `<key>_bytes` if it is not UTF-8.
-#[cfg(feature = "serde")]
-pub fn serialize_path<M: serde::ser::SerializeMap>(
-    map: &mut M,
-    key: &str,
-    path: &(impl AsRef<OsStr> + ?Sized),
-) -> Result<(), M::Error> {
-    let path = path.as_ref();
-    map.serialize_entry(key, &path.to_string_lossy())?;
-    if path.to_str().is_none() {
-        map.serialize_entry(&format!("{key}_bytes"), path.as_encoded_bytes())?;
-    }
-    Ok(())
-}
-
-/// As [`serialize_path`], for a list. If any path is not UTF-8, the bytes of all are written.
-#[cfg(feature = "serde")]
-pub fn serialize_paths<M: serde::ser::SerializeMap>(
-    map: &mut M,
-    key: &str,
-    paths: &[impl AsRef<OsStr>],
-) -> Result<(), M::Error> {
-    let paths = || paths.iter().map(AsRef::as_ref);
-    map.serialize_entry(key, &paths().map(OsStr::to_string_lossy).collect::<Vec<_>>())?;
-    if paths().any(|path| path.to_str().is_none()) {
-        let bytes: Vec<_> = paths().map(OsStr::as_encoded_bytes).collect();
-        map.serialize_entry(&format!("{key}_bytes"), &bytes)?;
-    }
-    Ok(())
 }
 
 #[cfg(all(test, unix))]

@@ -7,7 +7,8 @@ use std::process::ExitCode;
 
 use anstream::{AutoStream, ColorChoice};
 use anstyle::{AnsiColor, Style};
-use nodekit_types::text::{is_plain, printable};
+use nodekit_types::shared::is_plain;
+use nodekit_types::text::printable;
 use nodekit_types::{Finding, Report, Severity};
 use serde::Serialize;
 

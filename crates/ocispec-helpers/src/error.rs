@@ -36,22 +36,22 @@ pub enum ErrorKind {
 }
 
 /// Why a call failed. Its text has the field or the path, the cause and, if known, the fix.
-#[derive(Debug)]
 pub struct Error(Box<Inner>);
 
-#[derive(Debug)]
 struct Inner {
     kind: ErrorKind,
     message: String,
     errno: Option<i32>,
     path: Option<PathBuf>,
     finding: Option<Finding>,
+    not_undone: Vec<String>,
 }
 
 impl Error {
     pub(crate) fn new(kind: ErrorKind, message: impl Into<String>) -> Self {
         let message = message.into();
-        Self(Box::new(Inner { kind, message, errno: None, path: None, finding: None }))
+        let (errno, path, finding, not_undone) = Default::default();
+        Self(Box::new(Inner { kind, message, errno, path, finding, not_undone }))
     }
 
     pub(crate) fn at(mut self, path: impl Into<PathBuf>) -> Self {
@@ -65,8 +65,9 @@ impl Error {
         self.at(destination)
     }
 
-    pub(crate) fn and(mut self, more: impl fmt::Display) -> Self {
-        self.0.message = format!("{self}; {more}");
+    pub(crate) fn leaving(mut self, what: String) -> Self {
+        self.0.message.extend([". Not undone: ", &what]);
+        self.0.not_undone.push(what);
         self
     }
 
@@ -111,6 +112,11 @@ impl Error {
     pub fn finding(&self) -> Option<&Finding> {
         self.0.finding.as_ref()
     }
+
+    /// Each change that the failed call leaves behind, in words. Empty if it left none.
+    pub fn not_undone(&self) -> &[String] {
+        &self.0.not_undone
+    }
 }
 
 impl From<mountns::Error> for Error {
@@ -129,13 +135,20 @@ impl From<mountns::Error> for Error {
         };
         let (message, errno) = (error.to_string(), error.errno());
         let (path, finding) = (error.path().map(Path::to_owned), error.finding().cloned());
-        Self(Box::new(Inner { kind, message, errno, path, finding }))
+        let not_undone = error.not_undone().to_vec();
+        Self(Box::new(Inner { kind, message, errno, path, finding, not_undone }))
     }
 }
 
 impl fmt::Display for Error {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.write_str(&self.0.message)
+    }
+}
+
+impl fmt::Debug for Error {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "{:?}: {self}", self.kind())
     }
 }
 

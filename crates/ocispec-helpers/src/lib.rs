@@ -21,6 +21,7 @@
 //! assert!(Check::new().run(&spec)?.is_clean());
 //! # Ok::<(), ocispec_helpers::Error>(())
 //! ```
+#![cfg(target_os = "linux")]
 #![forbid(unsafe_code)]
 
 mod cgroups_path;

@@ -10,8 +10,8 @@ use csinode::grpc::tonic::body::Body;
 use csinode::grpc::tonic::codegen::{Service, http};
 use csinode::grpc::tonic::server::NamedService;
 use csinode::grpc::{Answer, tonic, unary, unimplemented};
+use csinode::text::printable;
 use csinode::{AccessType, Capability, Driver, Error, ErrorKind, FsType, Location, Result};
-use nodekit_types::text::printable;
 
 use crate::messages::*;
 use crate::store::{self, Kind, Store};

@@ -11,7 +11,7 @@ impl Driver for Store {
         Ok(match self.volume(request.volume_id())?.data {
             Data::Directory(path) => Source::Directory(path),
             Data::Image(file) => {
-                let device = LoopDevice::ensure(file, deadline)?;
+                let device = LoopDevice::attach(file, deadline)?;
                 Source::Device(Disk::new(device.path()).fs_type(self.fs_type))
             }
         })

@@ -134,7 +134,7 @@ impl Cgroup {
     }
 
     /// The names of the children, sorted.
-    pub fn children(&self) -> Result<Vec<OsString>> {
+    pub fn child_names(&self) -> Result<Vec<OsString>> {
         let list = || {
             let mut names = Vec::new();
             for entry in Dir::new(self.open_at(".", DIRECTORY)?)? {
@@ -163,7 +163,7 @@ impl Cgroup {
             if rustix::fs::fstat(cgroup).is_ok_and(|stat| stat.st_nlink == 2) {
                 return Ok(Vec::new());
             }
-            cgroup.children().or_else(|error| unless_gone(error, cgroup).map(|()| Vec::new()))
+            cgroup.child_names().or_else(|error| unless_gone(error, cgroup).map(|()| Vec::new()))
         };
         let mut here = self.clone();
         let mut pending = vec![children(self)?];

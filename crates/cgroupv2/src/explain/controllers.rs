@@ -145,7 +145,7 @@ pub(super) fn refused_enable(cgroup: &Cgroup, wanted: &Controllers, errno: Errno
 }
 
 fn children(cgroup: &Cgroup) -> impl Iterator<Item = Cgroup> {
-    let names = cgroup.children().unwrap_or_default();
+    let names = cgroup.child_names().unwrap_or_default();
     names.into_iter().filter_map(|name| cgroup.open_descendant(name).ok())
 }
 
@@ -154,7 +154,7 @@ fn clashing_grandchild(cgroup: &Cgroup, wanted: &Controllers) -> Option<Cause> {
         let clashes = |name: &&std::ffi::OsString| {
             name.to_string_lossy().split_once('.').is_some_and(|(prefix, _)| wanted.has(prefix))
         };
-        Some(child.path().join(child.children().ok()?.iter().find(clashes)?))
+        Some(child.path().join(child.child_names().ok()?.iter().find(clashes)?))
     })?;
     let why = format!("the cgroup {} has the name of one of the new files", printable(&path));
     Some(

@@ -54,7 +54,7 @@ pub(crate) fn still_dying(cgroup: &Cgroup) -> Option<Cause> {
 
 pub(crate) fn not_empty(cgroup: &Cgroup) -> Option<Cause> {
     let processes = cgroup.processes_in_tree().ok()?;
-    let children = cgroup.children().ok()?;
+    let children = cgroup.child_names().ok()?;
     let cause = if !processes.is_empty() {
         let why = format!("its tree holds {processes}");
         Cause::new(Rule::NotEmpty, why, "move them out, or end them with Cgroup::kill")
@@ -113,7 +113,7 @@ pub(crate) fn bad_type(cgroup: &Cgroup) -> Option<Cause> {
 
 impl Cgroup {
     pub(crate) fn threaded_child(&self) -> Option<Self> {
-        let children = self.children().ok()?.into_iter();
+        let children = self.child_names().ok()?.into_iter();
         let mut children = children.filter_map(|name| self.open_descendant(name).ok());
         children.find(|child| child.cgroup_type().is_ok_and(|found| found == CgroupType::Threaded))
     }

@@ -5,7 +5,7 @@ use rustix::fs::OFlags;
 
 use super::planner::{self, Current};
 use super::undo::inverse;
-use super::{Host, Limits, Plan, Write};
+use super::{Kernel, Limits, Plan, Write};
 use crate::delegation::systemd_owned;
 use crate::devices::{Program, Replaced};
 use crate::error::{Cause, quoted};
@@ -15,10 +15,10 @@ use crate::{Cgroup, Error, IdSet, Limit, Result, Rule};
 
 impl Cgroup {
     /// Which optional files this cgroup has. Enable its controllers first: where one is off, its
-    /// files are taken to be as [`Host::new`] has them.
-    pub fn host(&self) -> Result<Host> {
+    /// files are taken to be as [`Kernel::new`] has them.
+    pub fn kernel(&self) -> Result<Kernel> {
         let sizes = page_sizes(self).map_err(|errno| self.failure(Attempt::List, errno))?;
-        Ok(Host::new()
+        Ok(Kernel::new()
             .swap(self.has("memory.swap.max") || !self.has("memory.max"))
             .bfq(self.has("io.bfq.weight"))
             .hugetlb_rsvd(sizes.iter().all(|size| self.has(&format!("hugetlb.{size}.rsvd.max")))))
@@ -60,7 +60,7 @@ impl Cgroup {
 
     /// The writes that would take this cgroup from where it is to `limits`. It changes nothing.
     ///
-    /// Its [findings](Plan::findings) warn if systemd manages the cgroup, and so may reset them.
+    /// Its [report](Plan::report) warns if systemd manages the cgroup, and so may reset them.
     ///
     /// ```no_run
     /// # use cgroupv2::{Bytes, Cgroup, Limits};
@@ -71,14 +71,14 @@ impl Cgroup {
     /// # Ok::<(), cgroupv2::Error>(())
     /// ```
     pub fn plan(&self, limits: &Limits) -> Result<Plan> {
-        let mut host = self.host()?;
+        let mut kernel = self.kernel()?;
         if !self.controllers()?.has("io") {
             // What is missing then is the controller, which the search for the file will say.
-            host = host.bfq(true);
+            kernel = kernel.bfq(true);
         }
-        let mut plan = planner::plan(limits, &host, &self.current())?;
+        let mut plan = planner::plan(limits, &kernel, &self.current())?;
         if self.systemd_owns() == Verdict::Yes {
-            plan.findings.push(systemd_owned(self).warning());
+            plan.report.push(systemd_owned(self).warning());
         }
         match plan.writes().iter().find(|write| !self.has(write.file())) {
             Some(write) => Err(self.failure(write.attempt(), rustix::io::Errno::NOENT)),
@@ -219,8 +219,8 @@ mod tests {
             .memory_swap_max(Bytes::new(0));
         let plan = parent.open_descendant("job").unwrap().plan(&limits).unwrap();
         assert_eq!(plan.to_string(), "cpuset.cpus: 0-7\ncpu.max: max 250000\n");
-        let codes: Vec<_> = plan.findings().iter().map(|finding| finding.code()).collect();
-        assert_eq!(codes, ["limit-left-out", "limit-parent-cpuset"]);
+        let codes: Vec<_> = plan.report().findings().iter().map(|finding| finding.code()).collect();
+        assert_eq!(codes, ["limit-omitted", "limit-parent-cpuset"]);
     }
 
     #[test]

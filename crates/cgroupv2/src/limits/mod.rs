@@ -7,5 +7,5 @@ mod undo;
 mod wanted;
 
 pub(crate) use plan::controller_of;
-pub use plan::{Host, Plan, Write};
+pub use plan::{Kernel, Plan, Write};
 pub use wanted::{IoRate, Limits, Partition};

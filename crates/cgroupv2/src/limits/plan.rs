@@ -3,28 +3,28 @@
 use std::collections::BTreeMap;
 use std::fmt;
 
-use nodekit_types::Finding;
+use nodekit_types::Report;
 
 use crate::{Controllers, DeviceRules};
 
-/// Which optional interface files a host has.
+/// Which optional interface files the kernel offers.
 ///
-/// State one, or get it from [`Cgroup::host`](crate::Cgroup::host).
+/// State one, or get it from [`Cgroup::kernel`](crate::Cgroup::kernel).
 #[derive(Clone, Debug, PartialEq, Eq)]
-pub struct Host {
+pub struct Kernel {
     swap: bool,
     bfq: bool,
     hugetlb_rsvd: bool,
 }
 
-impl Default for Host {
+impl Default for Kernel {
     fn default() -> Self {
         Self { swap: true, bfq: false, hugetlb_rsvd: true }
     }
 }
 
-impl Host {
-    /// A usual host: with swap accounting and hugetlb reservations, and without BFQ.
+impl Kernel {
+    /// A usual kernel: with swap accounting and hugetlb reservations, and without BFQ.
     pub fn new() -> Self {
         Self::default()
     }
@@ -101,13 +101,14 @@ impl fmt::Display for Write {
 
 /// Checked writes, in an order that the kernel accepts, with those that can kill last.
 ///
-/// `Display` gives a line for each step. It serialises as `{writes, devices, findings}`.
+/// `Display` gives a line for each step. It serialises as `{writes, devices, findings, ..}`.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 #[cfg_attr(feature = "serde", derive(serde::Serialize))]
 pub struct Plan {
     pub(super) writes: Vec<Write>,
     pub(super) devices: Option<DeviceRules>,
-    pub(super) findings: Vec<Finding>,
+    #[cfg_attr(feature = "serde", serde(flatten))]
+    pub(super) report: Report,
 }
 
 impl Plan {
@@ -136,8 +137,8 @@ impl Plan {
     }
 
     /// What was left out or changed, and values that are allowed but seldom meant.
-    pub fn findings(&self) -> &[Finding] {
-        &self.findings
+    pub fn report(&self) -> &Report {
+        &self.report
     }
 
     /// The writes before the device rules, and those after.

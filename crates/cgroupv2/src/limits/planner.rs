@@ -1,10 +1,10 @@
-//! From limits to writes, as a pure function: spell, check, fit to the host, and order.
+//! From limits to writes, as a pure function: spell, check, fit to the kernel, and order.
 
 use std::ops::RangeInclusive;
 
-use nodekit_types::{Finding, Severity};
+use nodekit_types::{Finding, Report, Severity};
 
-use super::{Host, Limits, Plan, Write};
+use super::{Kernel, Limits, Plan, Write};
 use crate::error::{Cause, quoted};
 use crate::value::number;
 use crate::{Error, ErrorKind, Limit, Result, Rule};
@@ -35,8 +35,8 @@ impl Default for Current {
     }
 }
 
-pub(super) fn plan(limits: &Limits, host: &Host, current: &Current) -> Result<Plan> {
-    let mut writes = typed(limits, host, current)?;
+pub(super) fn plan(limits: &Limits, kernel: &Kernel, current: &Current) -> Result<Plan> {
+    let mut writes = typed(limits, kernel, current)?;
     writes.retain(|write| is_keyed(&write.file) || !limits.raw.contains_key(&write.file));
     for (file, value) in &limits.raw {
         writes.extend(raw(file, value)?);
@@ -44,8 +44,8 @@ pub(super) fn plan(limits: &Limits, host: &Host, current: &Current) -> Result<Pl
     writes.iter().try_for_each(check)?;
     limits.devices.iter().try_for_each(|rules| rules.check_length())?;
 
-    let mut plan = Plan { writes, devices: limits.devices.clone(), findings: Vec::new() };
-    fit_to_host(&mut plan, host)?;
+    let mut plan = Plan { writes, devices: limits.devices.clone(), report: Report::new() };
+    fit_to_kernel(&mut plan, kernel)?;
     fit_to_cgroup(&mut plan, current)?;
     if limits.refuse_below_usage {
         check_usage(&plan, current)?;
@@ -63,7 +63,7 @@ pub(super) fn is_keyed(file: &str) -> bool {
     ) || file.starts_with("dmem.")
 }
 
-fn typed(limits: &Limits, host: &Host, current: &Current) -> Result<Vec<Write>> {
+fn typed(limits: &Limits, kernel: &Kernel, current: &Current) -> Result<Vec<Write>> {
     let mut writes: Vec<_> =
         limits.single.iter().map(|(file, value)| Write::new(*file, value)).collect();
     if limits.cpu_quota.is_some() || limits.cpu_period.is_some() {
@@ -81,7 +81,7 @@ fn typed(limits: &Limits, host: &Host, current: &Current) -> Result<Vec<Write>> 
     }
     for (size, limit) in &limits.hugetlb {
         writes.push(Write::new(format!("hugetlb.{size}.max"), limit.to_string()));
-        if host.has_hugetlb_rsvd() {
+        if kernel.has_hugetlb_rsvd() {
             writes.push(Write::new(format!("hugetlb.{size}.rsvd.max"), limit.to_string()));
         }
     }
@@ -188,27 +188,27 @@ fn last<'a>(plan: &'a Plan, file: &str) -> Option<&'a str> {
     plan.writes.iter().rfind(|write| write.file == file).map(Write::value)
 }
 
-fn fit_to_host(plan: &mut Plan, host: &Host) -> Result<()> {
-    if let Some(value) = last(plan, "io.bfq.weight").filter(|_| !host.has_bfq()) {
+fn fit_to_kernel(plan: &mut Plan, kernel: &Kernel) -> Result<()> {
+    if let Some(value) = last(plan, "io.bfq.weight").filter(|_| !kernel.has_bfq()) {
         let fix = "load the bfq module, or set io.weight";
-        let cause = Cause::new(Rule::FileMissing, "this host has no BFQ scheduler", fix);
+        let cause = Cause::new(Rule::FileMissing, "this kernel has no BFQ scheduler", fix);
         return Err(cannot_set("io.bfq.weight", value, cause));
     }
-    if let Some(value) = last(plan, "memory.swap.max").filter(|_| !host.has_swap()) {
-        let why = "this host does not account for swap";
+    if let Some(value) = last(plan, "memory.swap.max").filter(|_| !kernel.has_swap()) {
+        let why = "this kernel does not account for swap";
         if value != "0" && value != "max" {
             let fix = "drop the swap limit, or boot a kernel with swap accounting (swapaccount=1)";
             let cause = Cause::new(Rule::FileMissing, why, fix);
             return Err(cannot_set("memory.swap.max", value, cause));
         }
         let message = format!("memory.swap.max is not set to {value}: {why}");
-        plan.findings.push(Finding::new(Severity::Info, "limit-left-out", message));
+        plan.report.push(Finding::new(Severity::Info, "limit-omitted", message));
         plan.writes.retain(|write| write.file != "memory.swap.max");
     }
     if last(plan, "pids.max") == Some("0") {
         let message = "pids.max is 0, so no process in the cgroup can fork or start a thread";
         let finding = Finding::new(Severity::Warning, "limit-pids-zero", message);
-        plan.findings.push(finding.with_fix("if no limit was meant, use max"));
+        plan.report.push(finding.with_fix("if no limit was meant, use max"));
     }
     Ok(())
 }
@@ -220,7 +220,7 @@ fn fit_to_cgroup(plan: &mut Plan, current: &Current) -> Result<()> {
             Some("0") => {}
             Some(_) => {
                 let message = format!("cpu.weight is not set to {weight}: {why}");
-                plan.findings.push(Finding::new(Severity::Info, "limit-left-out", message));
+                plan.report.push(Finding::new(Severity::Info, "limit-omitted", message));
                 plan.writes.retain(|write| write.file != "cpu.weight");
             }
             None => {
@@ -236,7 +236,7 @@ fn fit_to_cgroup(plan: &mut Plan, current: &Current) -> Result<()> {
                 "{file} cannot be emptied while the cgroup has processes, \
                  so it is set to the parent's list, {list}"
             );
-            plan.findings.push(Finding::new(Severity::Info, "limit-parent-cpuset", message));
+            plan.report.push(Finding::new(Severity::Info, "limit-parent-cpuset", message));
         }
     }
     Ok(())
@@ -305,7 +305,7 @@ mod tests {
     }
 
     fn shown(limits: Limits, current: Current) -> String {
-        match plan(&limits, &Host::new(), &current) {
+        match plan(&limits, &Kernel::new(), &current) {
             Ok(plan) => plan.to_string().trim_end().replace('\n', "; "),
             Err(error) => error.rule().unwrap().code().to_owned(),
         }

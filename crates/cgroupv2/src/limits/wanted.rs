@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 use std::fmt::Display;
 use std::time::Duration;
 
-use super::{Host, Plan, planner};
+use super::{Kernel, Plan, planner};
 use crate::{Bytes, Device, DeviceRules, IdSet, Limit, PageSize, Result};
 
 /// One of the rates in `io.max`.
@@ -46,19 +46,19 @@ pub enum Partition {
 
 /// The limits to set on a cgroup. What is not set stays as it is.
 ///
-/// Values are checked when a [`Plan`] is made, by [`plan`](Self::plan) for a stated host or by
+/// Values are checked when a [`Plan`] is made, by [`plan`](Self::plan) for a stated kernel or by
 /// [`Cgroup::plan`](crate::Cgroup::plan) for a live cgroup.
 ///
 /// ```
 /// use std::time::Duration;
-/// use cgroupv2::{Bytes, Host, Limit, Limits};
+/// use cgroupv2::{Bytes, Kernel, Limit, Limits};
 ///
 /// let limits = Limits::new()
 ///     .memory_max(Bytes::mib(256))
 ///     .cpu_quota(Duration::from_millis(50))
 ///     .pids_max(Limit::Max);
 /// assert_eq!(
-///     limits.plan(&Host::new())?.to_string(),
+///     limits.plan(&Kernel::new())?.to_string(),
 ///     "pids.max: max\ncpu.max: 50000 100000\nmemory.max: 268435456\n",
 /// );
 /// # Ok::<(), cgroupv2::Error>(())
@@ -86,9 +86,9 @@ impl Limits {
         Self::default()
     }
 
-    /// The writes that set these limits on a new cgroup of `host`. It makes no system call.
-    pub fn plan(&self, host: &Host) -> Result<Plan> {
-        planner::plan(self, host, &planner::Current::default())
+    /// The writes that set these limits on a new cgroup of `kernel`. It makes no system call.
+    pub fn plan(&self, kernel: &Kernel) -> Result<Plan> {
+        planner::plan(self, kernel, &planner::Current::default())
     }
 
     fn set(mut self, file: &'static str, value: impl Display) -> Self {
@@ -177,7 +177,7 @@ impl Limits {
 
     /// `memory.swap.max`: swap alone, not memory plus swap.
     ///
-    /// On a host without swap accounting, zero and `Max` are left out with a finding, and any other
+    /// On a kernel without swap accounting, zero and `Max` are left out with a finding, and any other
     /// value is an error.
     #[must_use]
     pub fn memory_swap_max(self, bytes: impl Into<Limit<Bytes>>) -> Self {
@@ -224,7 +224,7 @@ impl Limits {
         self.set("pids.max", tasks.into())
     }
 
-    /// `hugetlb.SIZE.max`, and `hugetlb.SIZE.rsvd.max` where the host has it, so that a process
+    /// `hugetlb.SIZE.max`, and `hugetlb.SIZE.rsvd.max` where the kernel has it, so that a process
     /// over the limit fails in `mmap` instead of getting `SIGBUS` later.
     #[must_use]
     pub fn hugetlb_max(mut self, size: PageSize, bytes: impl Into<Limit<Bytes>>) -> Self {

@@ -4,7 +4,7 @@ mod removals;
 mod trigger;
 
 use std::collections::HashMap;
-use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
+use std::os::fd::{AsFd, AsRawFd, BorrowedFd, OwnedFd, RawFd};
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::{Duration, Instant};
 
@@ -46,7 +46,7 @@ pub enum Event {
 /// Watches any number of cgroups from one thread. Each watch takes one descriptor.
 ///
 /// Call [`wait`](Self::wait), or poll the watcher's own descriptor for input in an event loop and
-/// then call `wait` with a deadline of now. Changes within about 10 ms of each other merge, so
+/// then call [`events`](Self::events). Changes within about 10 ms of each other merge, so
 /// a state that came and went may never be reported; the last state always is. Needs `/proc`.
 ///
 /// ```no_run
@@ -180,6 +180,11 @@ impl Watcher {
         true
     }
 
+    /// Gives the events that are ready. It does not wait.
+    pub fn events(&mut self) -> Result<Vec<(WatchId, Event)>> {
+        self.wait(Instant::now())
+    }
+
     /// Waits for events, and gives all that are ready. At the deadline it gives none.
     pub fn wait(&mut self, deadline: Instant) -> Result<Vec<(WatchId, Event)>> {
         let mut ready = Vec::with_capacity(self.watches.len() + 1);
@@ -265,6 +270,12 @@ impl AsFd for Watcher {
     fn as_fd(&self) -> BorrowedFd<'_> {
         self.is_lent.store(true, Ordering::Relaxed);
         self.epoll.as_fd()
+    }
+}
+
+impl AsRawFd for Watcher {
+    fn as_raw_fd(&self) -> RawFd {
+        self.as_fd().as_raw_fd()
     }
 }
 

@@ -1,6 +1,7 @@
 //! Events through a watcher.
 
 use std::collections::{HashMap, HashSet};
+use std::os::fd::{AsFd, AsRawFd};
 use std::time::Duration;
 
 use cgroupv2::{Cgroup, Event, Resource, Rule, Trigger, WatchId, Watcher};
@@ -24,6 +25,7 @@ pub fn tests() -> Vec<Test> {
 
 fn is_readable(watcher: &Watcher, seconds: i64) -> bool {
     let timeout = Timespec { tv_sec: seconds, tv_nsec: 0 };
+    assert_eq!(watcher.as_raw_fd(), watcher.as_fd().as_raw_fd());
     poll(&mut [PollFd::new(watcher, PollFlags::IN)], Some(&timeout)).unwrap() == 1
 }
 
@@ -41,7 +43,7 @@ fn each_change_is_reported_once() {
 
     occupy(&job.child("below").unwrap());
     assert!(is_readable(&watcher, 60));
-    assert_eq!(watcher.wait(after(0.0)).unwrap(), [(id, Event::Populated(true))]);
+    assert_eq!(watcher.events().unwrap(), [(id, Event::Populated(true))]);
     job.freeze(soon()).unwrap();
     assert_eq!(next(&mut watcher), [Event::Frozen(true)]);
     job.thaw(soon()).unwrap();
@@ -133,11 +135,11 @@ fn a_trigger_fires_through_an_outer_poll() {
     let job = root().child("job").unwrap();
     let mut watcher = Watcher::new().unwrap();
     watcher.watch_pressure(&job, Trigger::some(Resource::Cpu, STALL, WINDOW)).unwrap();
-    assert!(watcher.wait(after(0.0)).unwrap().is_empty());
+    assert!(watcher.events().unwrap().is_empty());
     contend(&job);
     let events = loop {
         assert!(is_readable(&watcher, 60));
-        let events = watcher.wait(after(0.0)).unwrap();
+        let events = watcher.events().unwrap();
         if !events.is_empty() {
             break events;
         }

@@ -1,6 +1,6 @@
 //! Applying a plan, with the files that a hybrid host has too.
 
-use cgroupv2::{Api, Bytes, Cgroup, DeviceRules, Host, Limit, Limits, Outcome, PageSize, Rule};
+use cgroupv2::{Api, Bytes, Cgroup, DeviceRules, Kernel, Limit, Limits, Outcome, PageSize, Rule};
 use testkit::Test;
 
 use crate::common::*;
@@ -76,6 +76,6 @@ fn nothing_is_written_if_a_file_is_missing() {
     let before = files(&job);
     let limits = Limits::new().max_depth(3).hugetlb_max("3MB".parse().unwrap(), Bytes::new(0));
     says(&refused(job.plan(&limits), Rule::FileMissing, libc::ENOENT), "/sys/kernel/mm/hugepages");
-    refused(limits.plan(&Host::new()).unwrap().apply(&job), Rule::FileMissing, libc::ENOENT);
+    refused(limits.plan(&Kernel::new()).unwrap().apply(&job), Rule::FileMissing, libc::ENOENT);
     assert_eq!(files(&job), before);
 }

@@ -39,7 +39,7 @@ fn the_busy_root_is_emptied_once() {
     assert_eq!(error.controllers(), Some(&Controller::Hugetlb.into()));
     let report = cgroupv2::check([Controller::Hugetlb]);
     assert_eq!(report.findings()[0].message(), error.finding().unwrap().message());
-    assert!(root.children().unwrap().is_empty(), "the check changed something");
+    assert!(root.child_names().unwrap().is_empty(), "the check changed something");
 
     assert_eq!(root.nest(&Nest::new("init"), soon()).unwrap(), Outcome::Changed);
     let moved = root.open_descendant("init").unwrap().processes().unwrap();
@@ -50,7 +50,7 @@ fn the_busy_root_is_emptied_once() {
 
     assert_eq!(crate::common::root().nest(&Nest::new("init"), soon()).unwrap(), Outcome::Unchanged);
     assert_eq!(root.nest(&Nest::new("another"), soon()).unwrap(), Outcome::Unchanged);
-    assert_eq!(root.children().unwrap(), ["init"]);
+    assert_eq!(root.child_names().unwrap(), ["init"]);
 }
 
 fn the_current_cgroup_is_nested_once() {
@@ -109,7 +109,7 @@ fn giving_up_counts_the_invisible() {
     // The process that made this PID namespace is in the root too.
     let root = root();
     let predicted = cgroupv2::check([]);
-    assert_eq!(predicted.find("process-invisible").unwrap().detail("unseen"), Some("1"));
+    assert_eq!(predicted.find("process-unseen").unwrap().detail("unseen"), Some("1"));
 
     let error =
         refused(root.nest(&Nest::new("init"), testkit::after(0.2)), Rule::InvisibleProcesses, None);
@@ -155,7 +155,7 @@ fn a_missing_controller_changes_nothing() {
     let error = refused(job.nest(&nest, soon()), Rule::ControllerNotDelegated, None);
     says(&error, "echo +hugetlb > /sys/fs/cgroup/cgroup.subtree_control");
     assert_eq!(job.nest(&Nest::new("../x"), soon()).unwrap_err().kind(), ErrorKind::InvalidInput);
-    assert!(job.children().unwrap().is_empty() && job.processes().unwrap().pids() == [pid]);
+    assert!(job.child_names().unwrap().is_empty() && job.processes().unwrap().pids() == [pid]);
 }
 
 fn with_no_controller_it_still_empties() {
@@ -172,7 +172,7 @@ fn a_threaded_child_is_not_an_accident() {
     root.child("workers").unwrap().make_threaded().unwrap();
     let error = refused(root.nest(&Nest::new("init"), soon()), Rule::Threaded, None);
     says(&error, "remove the threaded cgroup /sys/fs/cgroup/workers");
-    assert_eq!(root.children().unwrap(), ["workers"]);
+    assert_eq!(root.child_names().unwrap(), ["workers"]);
 }
 
 fn it_keeps_off_what_systemd_owns() {
@@ -195,8 +195,8 @@ fn it_keeps_off_what_systemd_owns() {
     refused(root.nest(&Nest::new("init"), soon()), Rule::SystemdOwned, None);
     assert!(cgroupv2::check([]).find("cgroup-systemd-owned").is_some());
     let gpu = Limits::new().devices(cgroupv2::DeviceRules::standard());
-    assert_eq!(plain.plan(&gpu).unwrap().findings()[0].code(), "cgroup-systemd-owned");
-    assert!(delegated.plan(&gpu).unwrap().findings().is_empty());
+    assert_eq!(plain.plan(&gpu).unwrap().report().findings()[0].code(), "cgroup-systemd-owned");
+    assert!(delegated.plan(&gpu).unwrap().report().findings().is_empty());
     root.nest(&Nest::new("init").ignore_systemd(true), soon()).unwrap();
 
     delegated.add_process(me()).unwrap();
@@ -225,6 +225,6 @@ fn a_failed_chain_is_removed() {
     top.apply(&Limits::new().max_depth(2)).unwrap();
     let error =
         refused(top.descendant("a/b/c", Controller::Hugetlb), Rule::TreeLimit, libc::EAGAIN);
-    assert!(top.children().unwrap().is_empty());
+    assert!(top.child_names().unwrap().is_empty());
     assert_eq!(error.not_undone(), ["/sys/fs/cgroup/top enables hugetlb"]);
 }

@@ -47,7 +47,10 @@ pub fn tests() -> Vec<Test> {
 
 fn a_container_sees_a_namespace_root() {
     let hierarchy = Hierarchy::discover().unwrap();
-    assert_eq!((hierarchy.layout(), Layout::detect().unwrap()), (Layout::Unified, Layout::Unified));
+    assert_eq!(
+        (hierarchy.layout(), Layout::discover().unwrap()),
+        (Layout::Unified, Layout::Unified)
+    );
     let root = hierarchy.root().unwrap();
     assert!(!root.is_true_root() && root.parent().unwrap().is_none());
     assert_eq!(hierarchy.current().unwrap().path(), Path::new("/sys/fs/cgroup"));
@@ -66,7 +69,7 @@ fn the_mount_is_found_wherever_it_is() {
     drop(hierarchy);
 
     sh("umount 'else where'");
-    assert_eq!(Layout::detect().unwrap(), Layout::Unmounted);
+    assert_eq!(Layout::discover().unwrap(), Layout::Unmounted);
     refused(Hierarchy::discover(), Rule::NoCgroup2, None);
     assert!(cgroupv2::check([]).find("cgroup2-missing").is_some());
 }
@@ -160,7 +163,7 @@ fn a_hybrid_host_is_told_from_a_legacy_one() {
     drop(hierarchy);
 
     sh("umount /sys/fs/cgroup/unified");
-    assert_eq!(Layout::detect().unwrap(), Layout::Legacy);
+    assert_eq!(Layout::discover().unwrap(), Layout::Legacy);
     says(&refused(Hierarchy::discover(), Rule::NoCgroup2, None), "only cgroup v1");
 }
 
@@ -171,10 +174,10 @@ fn names_cannot_escape(job: Cgroup) {
     }
     assert_eq!(job.descendant("a/../../x", []).unwrap_err().kind(), ErrorKind::InvalidInput);
     assert_eq!(job.open_descendant("..").unwrap_err().kind(), ErrorKind::InvalidInput);
-    assert!(job.children().unwrap().is_empty());
+    assert!(job.child_names().unwrap().is_empty());
     assert_eq!(job.descendant("/a//./b/", []).unwrap().path(), job.path().join("a/b"));
     assert_eq!(job.create_child("a").unwrap_err().kind(), ErrorKind::Conflict);
-    assert_eq!(job.parent().unwrap().unwrap().children().unwrap(), ["job"]);
+    assert_eq!(job.parent().unwrap().unwrap().child_names().unwrap(), ["job"]);
     assert!(job.parent().unwrap().unwrap().parent().unwrap().is_none());
 }
 
@@ -197,7 +200,7 @@ fn a_stale_handle_spares_its_successor(job: Cgroup) {
     assert_eq!(job.kill(soon()).unwrap(), Outcome::Unchanged);
     job.wait_empty(soon()).unwrap();
     refused(job.add_process(me()), Rule::Removed, libc::ENOENT);
-    refused(job.children(), Rule::Removed, libc::ENOENT);
+    refused(job.child_names(), Rule::Removed, libc::ENOENT);
     assert_eq!(job.child("x").unwrap_err().rule(), Some(Rule::Removed));
     assert!(successor.exists() && !job.exists());
 }

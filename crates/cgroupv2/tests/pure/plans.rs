@@ -1,7 +1,7 @@
 use std::time::Duration;
 
 use cgroupv2::{
-    Bytes, Controller, Device, DeviceRules, ErrorKind, Host, IdSet, IoRate, Limit, Limits,
+    Bytes, Controller, Device, DeviceRules, ErrorKind, IdSet, IoRate, Kernel, Limit, Limits,
     PageSize, Partition, Rule,
 };
 use proptest::prelude::*;
@@ -42,7 +42,7 @@ fn every_setter_is_spelt_and_ordered() {
         .misc_max("sev", 1)
         .max_depth(2)
         .max_descendants(Limit::Max);
-    let plan = limits.plan(&Host::new().bfq(true)).unwrap();
+    let plan = limits.plan(&Kernel::new().bfq(true)).unwrap();
     let expected = "\
         cpu.max.burst: 2000\n\
         cgroup.max.depth: 2\n\
@@ -76,7 +76,7 @@ fn every_setter_is_spelt_and_ordered() {
         plan.controllers().to_string(),
         "cpu, cpuset, hugetlb, io, memory, misc, pids, rdma"
     );
-    assert!(plan.findings().is_empty() && !plan.controllers().contains(Controller::Dmem));
+    assert!(plan.report().findings().is_empty() && !plan.controllers().contains(Controller::Dmem));
 }
 
 #[test]
@@ -88,7 +88,7 @@ fn raw_keys_win_and_keep_the_safe_order() {
         .raw("io.max", "8:0\twiops=9\r\n\r\n8:16 rbps=7")
         .raw("zzz.future", "1");
     let expected = "io.max: 8:0 riops=5\nio.max: 8:0 wiops=9\nio.max: 8:16 rbps=7\nzzz.future: 1\nmemory.max: 2G\n";
-    assert_eq!(limits.plan(&Host::new()).unwrap().to_string(), expected);
+    assert_eq!(limits.plan(&Kernel::new()).unwrap().to_string(), expected);
 }
 
 #[rstest]
@@ -113,20 +113,20 @@ fn raw_keys_win_and_keep_the_safe_order() {
 #[case(Limits::new().raw("memory.max", "\n"), "empty")]
 #[case(Limits::new().raw("memory.max", "1\0\x1b[2J"), r"1\x00\x1b[2J")]
 fn a_bad_value_is_refused_with_its_cause(#[case] limits: Limits, #[case] words: &str) {
-    let error = limits.plan(&Host::new().bfq(true)).unwrap_err();
+    let error = limits.plan(&Kernel::new().bfq(true)).unwrap_err();
     assert_eq!(error.kind(), ErrorKind::InvalidInput);
     assert!(error.to_string().contains(words), "{error}");
 }
 
 #[test]
 fn the_switch_for_pressure_is_a_setting() {
-    let plan = Limits::new().raw("cgroup.pressure", "0").plan(&Host::new()).unwrap();
+    let plan = Limits::new().raw("cgroup.pressure", "0").plan(&Kernel::new()).unwrap();
     assert!(plan.controllers().is_empty() && plan.writes().len() == 1);
 }
 
 #[test]
 fn one_write_holds_a_page() {
-    let plan = |length| Limits::new().raw("a.b", "x".repeat(length)).plan(&Host::new());
+    let plan = |length| Limits::new().raw("a.b", "x".repeat(length)).plan(&Kernel::new());
     assert!(plan(4095).is_ok());
     let error = plan(4096).unwrap_err();
     assert!(error.kind() == ErrorKind::TooLarge && error.to_string().len() < 300);
@@ -134,10 +134,10 @@ fn one_write_holds_a_page() {
 
 #[test]
 fn a_host_without_a_file_drops_only_what_changes_nothing() {
-    let host = Host::new().swap(false).hugetlb_rsvd(false);
+    let host = Kernel::new().swap(false).hugetlb_rsvd(false);
     for harmless in [Limit::Max, Bytes::new(0).into()] {
         let plan = Limits::new().memory_swap_max(harmless).plan(&host).unwrap();
-        assert!(plan.writes().is_empty() && plan.findings()[0].code() == "limit-left-out");
+        assert!(plan.writes().is_empty() && plan.report().findings()[0].code() == "limit-omitted");
     }
     for limits in
         [Limits::new().memory_swap_max(Bytes::new(1)), Limits::new().io_bfq_weight(None, 1)]
@@ -150,9 +150,9 @@ fn a_host_without_a_file_drops_only_what_changes_nothing() {
 
 #[test]
 fn no_pids_is_a_limit_and_a_warning() {
-    let plan = Limits::new().pids_max(0).plan(&Host::new()).unwrap();
+    let plan = Limits::new().pids_max(0).plan(&Kernel::new()).unwrap();
     assert_eq!(
-        (plan.files()["pids.max"].as_str(), plan.findings()[0].code()),
+        (plan.files()["pids.max"].as_str(), plan.report().findings()[0].code()),
         ("0", "limit-pids-zero")
     );
 }
@@ -168,7 +168,7 @@ proptest! {
         ),
     ) {
         let limits = keys.iter().fold(Limits::new(), |limits, (file, value)| limits.raw(file, value));
-        let plan = limits.plan(&Host::new()).unwrap();
+        let plan = limits.plan(&Kernel::new()).unwrap();
         prop_assert!(plan.writes().is_sorted_by_key(|write| write.can_kill()), "{plan}");
         prop_assert!(keys.iter().all(|(file, _)| plan.files().contains_key(file.as_str())));
     }

@@ -116,7 +116,7 @@ impl Disk {
     ///
     /// `e2fsck -p` repairs what is safe to repair unasked. `xfs_repair -n` and `btrfs check` only
     /// look, and read all the metadata; XFS must have been unmounted cleanly.
-    pub fn check(&self, deadline: Instant) -> Result<Outcome> {
+    pub fn fsck(&self, deadline: Instant) -> Result<Outcome> {
         let locked = self.lock(deadline)?;
         locked.require_unclaimed(deadline)?;
         locked.check(locked.fs_type(deadline)?, deadline)

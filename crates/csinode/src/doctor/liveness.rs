@@ -108,7 +108,7 @@ fn report(answers: Vec<(State, Vec<Named<'_>>)>) -> Report {
     let faults = [
         (
             dead,
-            "volume-dead",
+            "volume-broken",
             "has gone",
             "restart the plugin and the workload, so that it is mounted afresh; first",
         ),

@@ -91,7 +91,7 @@ impl Tables {
                 Err(error) => tables.unseen.push(format!("the namespace of {member}: {error}")),
             }
         }
-        let count = list.unseen().iter().filter(|pid| **pid != host_pid).count();
+        let count = list.unseen_pids().iter().filter(|pid| **pid != host_pid).count();
         tables.lacked_privilege = count > 0;
         if count > 0 {
             tables
@@ -128,7 +128,7 @@ impl Tables {
         if self.lacked_privilege {
             let message =
                 "some mount namespaces are hidden from this user, and a plugin may be in one";
-            let finding = Finding::new(Severity::Warning, "node-not-seen", message);
+            let finding = Finding::new(Severity::Warning, "node-unseen", message);
             report.push(finding.with_fix("run it as root, with CAP_SYS_PTRACE"));
         }
         self.unseen.iter().for_each(|what| report.push_unchecked(what));

@@ -4,7 +4,7 @@ use std::cell::LazyCell;
 use std::path::Path;
 
 use csipath::{Directory, DirectoryKind};
-use mountns::{Flags, Mount, Topology};
+use mountns::{Flags, Mount, Predictor};
 use nodekit_types::text::printable;
 use nodekit_types::{Finding, Report, Severity, Verdict};
 
@@ -54,8 +54,8 @@ fn severity(mount: Mount<'_>, directory: &Directory, is_surely_a_plugin: bool) -
 
 pub(super) fn check<'t>(host: &Host<'t>, containers: &'t [Container]) -> Report {
     let mut report = Report::new();
-    let topology =
-        LazyCell::new(|| Topology::new(containers.iter().map(|c| &c.table).chain([host.table])));
+    let predictor =
+        LazyCell::new(|| Predictor::new(containers.iter().map(|c| &c.table).chain([host.table])));
     for container in containers {
         let binds = binds(host, container);
         if binds.is_empty() {
@@ -68,7 +68,7 @@ pub(super) fn check<'t>(host: &Host<'t>, containers: &'t [Container]) -> Report 
         let mut faults: Vec<(Severity, Finding, Vec<&Path>)> = Vec::new();
         for (mount, directory) in &binds {
             let Some(severity) = severity(*mount, directory, is_sure) else { continue };
-            let fault = match fault(&topology, host, container, *mount, directory) {
+            let fault = match fault(&predictor, host, container, *mount, directory) {
                 Ok(None) => continue,
                 Ok(Some(fault)) => fault,
                 Err(unknown) => {
@@ -97,7 +97,7 @@ pub(super) fn check<'t>(host: &Host<'t>, containers: &'t [Container]) -> Report 
 
 /// Why a volume mounted under this bind would not appear in the host's directory.
 fn fault<'t>(
-    topology: &Topology<'t>,
+    predictor: &Predictor<'t>,
     host: &Host<'t>,
     container: &'t Container,
     mount: Mount<'t>,
@@ -105,7 +105,7 @@ fn fault<'t>(
 ) -> Result<Option<Finding>, String> {
     let volume =
         if directory.kind() == DirectoryKind::KubeletRoot { "pods/volume" } else { "volume" };
-    let reach = topology.reach(&container.table, mount.mount_point().join(volume), host.table);
+    let reach = predictor.reach(&container.table, mount.mount_point().join(volume), host.table);
     let wanted = directory.path().as_path().join(volume);
     match (reach.verdict(), mount.covered_by()) {
         (Verdict::Unknown, _) => {

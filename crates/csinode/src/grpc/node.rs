@@ -16,7 +16,7 @@ use super::proto::*;
 use super::work::{Noted, Workers};
 use super::{Answer, Call, method, unary, unimplemented};
 use crate::node::missing;
-use crate::{Done, Driver, Expansion, Finding, Node, Request, Result, Stats, Usage};
+use crate::{Done, Driver, Expansion, Finding, Node, Report, Request, Result, Stats, Usage};
 
 const STAGE_UNSTAGE_VOLUME: i32 = 1;
 const GET_VOLUME_STATS: i32 = 2;
@@ -141,7 +141,7 @@ fn caller<T>(request: &tonic::Request<T>) -> Option<u32> {
 }
 
 fn empty(done: Done) -> Noted<Empty> {
-    (Empty {}, done.report().findings().to_vec())
+    (Empty {}, done.report)
 }
 
 fn signed(number: u64) -> i64 {
@@ -157,15 +157,15 @@ fn stats_answer(stats: Stats) -> Noted<NodeGetVolumeStatsResponse> {
             unit,
         })
     };
-    let message = stats.fault().map_or("the volume answers".to_owned(), Finding::to_string);
+    let message = stats.finding().map_or("the volume answers".to_owned(), Finding::to_string);
     let answer = NodeGetVolumeStatsResponse {
         usage: [(BYTES, stats.bytes()), (INODES, stats.inodes())]
             .into_iter()
             .filter_map(usage)
             .collect(),
-        volume_condition: Some(VolumeCondition { abnormal: stats.fault().is_some(), message }),
+        volume_condition: Some(VolumeCondition { abnormal: stats.finding().is_some(), message }),
     };
-    (answer, Vec::from_iter(stats.fault))
+    (answer, Report::from_iter(stats.finding))
 }
 
 impl<D: Driver> Service<http::Request<Body>> for NodeService<D> {
@@ -235,7 +235,7 @@ impl<D: Driver> Service<http::Request<Body>> for NodeService<D> {
                     let size = node.expand(&request, given.path, given.deadline)?.or(required);
                     Ok((
                         NodeExpandVolumeResponse { capacity_bytes: size.map_or(0, signed) },
-                        vec![],
+                        Report::new(),
                     ))
                 },
             ),

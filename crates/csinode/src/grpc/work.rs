@@ -2,10 +2,11 @@
 
 use std::collections::HashMap;
 use std::fmt;
+use std::path::Path;
 use std::sync::{Arc, Mutex, PoisonError, Weak};
 use std::time::{Duration, Instant};
 
-use nodekit_types::Finding;
+use nodekit_types::Report;
 use nodekit_types::text::printable;
 use tokio::sync::{Mutex as Queue, RwLock};
 
@@ -17,9 +18,9 @@ use crate::{Error, ErrorKind, Result};
 pub struct Call<'a> {
     method: &'static str,
     volume_id: &'a str,
-    path: &'a str,
+    path: &'a Path,
     elapsed: Duration,
-    result: Result<&'a [Finding], &'a Error>,
+    result: Result<&'a Report, &'a Error>,
 }
 
 impl<'a> Call<'a> {
@@ -34,7 +35,7 @@ impl<'a> Call<'a> {
     }
 
     /// The request's staging, target or volume path.
-    pub fn path(&self) -> &'a str {
+    pub fn path(&self) -> &'a Path {
         self.path
     }
 
@@ -44,7 +45,7 @@ impl<'a> Call<'a> {
     }
 
     /// Its findings, for which CSI's answers have no room, or its error.
-    pub fn result(&self) -> Result<&'a [Finding], &'a Error> {
+    pub fn result(&self) -> Result<&'a Report, &'a Error> {
         self.result
     }
 }
@@ -55,7 +56,7 @@ impl fmt::Display for Call<'_> {
         write!(f, "{} {volume} at {path} ({:.1?}): ", self.method, self.elapsed)?;
         match self.result {
             Err(error) => write!(f, "{:?}: {}", error.kind(), printable(&error.to_string())),
-            Ok(findings) => findings.iter().fold(f.write_str("ok"), |written, it| {
+            Ok(report) => report.findings().iter().fold(f.write_str("ok"), |written, it| {
                 written.and_then(|()| {
                     write!(f, "; {}[{}]: {}", it.severity(), it.code(), printable(&it.to_string()))
                 })
@@ -65,7 +66,7 @@ impl fmt::Display for Call<'_> {
 }
 
 /// An answer, and the findings for the observer.
-pub(super) type Noted<T> = (T, Vec<Finding>);
+pub(super) type Noted<T> = (T, Report);
 
 pub(super) type Observer = Arc<dyn Fn(&Call<'_>) + Send + Sync>;
 
@@ -118,8 +119,9 @@ impl Workers {
                 Ok(_) => work(volume_id, path, Instant::now() + limit),
                 Err(_) => Err(pending()),
             };
-            let result = ended.as_ref().map(|(_, findings)| findings.as_slice());
-            observer(&Call { method, volume_id, path, elapsed: started.elapsed(), result });
+            let result = ended.as_ref().map(|(_, report)| report);
+            let (path, elapsed) = (path.as_ref(), started.elapsed());
+            observer(&Call { method, volume_id, path, elapsed, result });
             ended.map(|(answer, _)| answer)
         });
         // The panic's own words could hold a secret, and its hook has printed them.

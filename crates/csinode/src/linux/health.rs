@@ -95,6 +95,6 @@ pub(super) fn stats(path: &Path, deadline: Instant) -> Result<Stats> {
     Ok(Stats {
         bytes: Some(usage(fs.f_blocks, fs.f_bfree, fs.f_bavail, fs.f_frsize)),
         inodes: (fs.f_files > 0).then(|| usage(fs.f_files, fs.f_ffree, fs.f_ffree, 1)),
-        fault: None,
+        finding: None,
     })
 }

@@ -31,7 +31,7 @@ pub(super) fn mount(job: &Job<'_>) -> Result<Done> {
             let unmount = Unmount::new().remove_target(job.place == Place::Target);
             Err(match unmount.ensure_within(job.path, Instant::now() + Duration::from_secs(10)) {
                 Ok(_) => error,
-                Err(also) => error.and(format_args!("It is left mounted: {also}")),
+                Err(also) => error.leaving(format!("the mount at {}", printable(job.path)), also),
             })
         }
         Err(error) => Err(error),
@@ -130,7 +130,7 @@ fn raw(job: &Job<'_>, disk: &Disk) -> Result<Outcome> {
         locked.wipe_marks()?;
     }
     let view =
-        needs_view.then(|| LoopDevice::ensure_view(&locked.path, job.deadline)).transpose()?;
+        needs_view.then(|| LoopDevice::attach_view(&locked.path, job.deadline)).transpose()?;
     let node = view.as_ref().map_or(locked.path.as_path(), LoopDevice::path);
     Ok(Bind::new(node).read_only(read_only).create_target(true).ensure(job.path)?)
 }

@@ -14,7 +14,7 @@ impl<D: Driver> Node<D> {
     /// `volume_path`.
     ///
     /// A mount that is dead, that is hung for ten seconds, or that errors have made read-only is
-    /// not an error: it has a [`fault`](Stats::fault).
+    /// not an error: it has a [`finding`](Stats::finding).
     pub fn stats(
         &self,
         volume_id: &str,
@@ -27,7 +27,7 @@ impl<D: Driver> Node<D> {
                 Condition::Sound | Condition::Frozen => self.machine.stats(&path, deadline)?,
                 Condition::Dead(_) | Condition::Hung => Stats::default(),
             };
-            Ok(Stats { fault: condition.fault(&path), ..stats })
+            Ok(Stats { finding: condition.fault(&path), ..stats })
         })
     }
 

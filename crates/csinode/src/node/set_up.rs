@@ -127,7 +127,7 @@ impl<D: Driver> Node<D> {
             };
             match self.release(request.volume_id(), &location, None, deadline) {
                 Ok(_) => error,
-                Err(also) => error.and(format_args!("It is left attached: {also}")),
+                Err(also) => error.leaving("the attaching of the volume".to_owned(), also),
             }
         })
     }

@@ -12,7 +12,7 @@ use crate::{Done, Driver, ErrorKind, Location, Result, Source, linux};
 
 pub(super) fn removed_dead(path: &Path, why: &str) -> Finding {
     let message = format!("the mount at {} was dead, and was removed: {why}", printable(path));
-    Finding::new(Severity::Warning, "dead-mount-removed", message).with_path(path)
+    Finding::new(Severity::Warning, "broken-mount-removed", message).with_path(path)
 }
 
 fn left_alone(path: &Path) -> Finding {

@@ -24,7 +24,7 @@ pub fn tests() -> Vec<Test> {
 }
 
 fn fault(node: &Node<impl Driver>, path: &str, seconds: f64) -> Option<&'static str> {
-    node.stats("v", at(path), after(seconds)).unwrap().fault().map(Finding::code)
+    node.stats("v", at(path), after(seconds)).unwrap().finding().map(Finding::code)
 }
 
 fn served() -> (Bindfs, Node<Always>) {
@@ -42,15 +42,15 @@ fn dead_mounts_are_replaced_and_removed() {
     let _held = File::open("held/file").unwrap();
     assert_eq!(fault(&node, "t", 120.0), None);
     drop(server);
-    assert_eq!(fault(&node, "t", 120.0), Some("mount-dead"));
-    refused(node.publish(&writer("v"), at("new"), soon()), ErrorKind::Precondition, "mount-dead");
-    assert_eq!(codes(node.unpublish("v", at("held"), soon())), ["dead-mount-removed"]);
+    assert_eq!(fault(&node, "t", 120.0), Some("mount-broken"));
+    refused(node.publish(&writer("v"), at("new"), soon()), ErrorKind::Precondition, "mount-broken");
+    assert_eq!(codes(node.unpublish("v", at("held"), soon())), ["broken-mount-removed"]);
     assert!(!at("held").exists());
 
     mountns::Unmount::new().ensure(at("remote")).unwrap();
     let server = Bindfs::mount("real", "remote");
-    assert_eq!(codes(node.stage(&writer("v"), at("s"), soon())), ["dead-mount-removed"]);
-    assert_eq!(codes(node.publish(&writer("v"), at("t"), soon())), ["dead-mount-removed"]);
+    assert_eq!(codes(node.stage(&writer("v"), at("s"), soon())), ["broken-mount-removed"]);
+    assert_eq!(codes(node.publish(&writer("v"), at("t"), soon())), ["broken-mount-removed"]);
     assert_eq!(fs::read("t/file").unwrap(), b"data");
 
     drop(server);
@@ -69,8 +69,8 @@ fn a_share_whose_server_died_is_published_again() {
     let request = writer("v").read_only(true);
     twice(|| node.publish(&request, at("t"), soon()));
     sh("kill -KILL $(cat pid)");
-    testkit::wait_until("it is dead", || fault(&node, "t", 120.0) == Some("mount-dead"));
-    assert_eq!(codes(node.publish(&request, at("t"), soon())), ["dead-mount-removed"]);
+    testkit::wait_until("it is dead", || fault(&node, "t", 120.0) == Some("mount-broken"));
+    assert_eq!(codes(node.publish(&request, at("t"), soon())), ["broken-mount-removed"]);
     assert!(fs::read("t/file").unwrap() == b"data\n" && fs::write("t/file", "").is_err());
     twice(|| node.unpublish("v", at("t"), soon()));
 }
@@ -94,7 +94,7 @@ fn a_deleted_directory_is_unpublished() {
     let (source, node) = (directory("v.dir"), node().staging(false));
     node.publish(&writer("v"), at("t"), soon()).unwrap();
     fs::remove_dir(source).unwrap();
-    assert_eq!(codes(node.unpublish("v", at("t"), soon())), ["dead-mount-removed"]);
+    assert_eq!(codes(node.unpublish("v", at("t"), soon())), ["broken-mount-removed"]);
     assert!(!at("t").exists());
 }
 
@@ -136,7 +136,7 @@ fn xfs_that_was_shut_down_is_staged_again() {
     node.stage(&request, directory("s"), soon()).unwrap();
     node.publish(&request, at("t"), soon()).unwrap();
     sh("echo data >t/file; sync -f t; xfs_io -x -c shutdown t");
-    assert_eq!(fault(&node, "t", 120.0), Some("mount-dead"));
+    assert_eq!(fault(&node, "t", 120.0), Some("mount-broken"));
     // While a target holds the dead filesystem, a new mount would be just as dead.
     assert!(node.stage(&request, at("s"), soon()).is_err() && !is_mounted("s"));
     node.unpublish("v", at("t"), soon()).unwrap();

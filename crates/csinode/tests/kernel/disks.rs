@@ -26,7 +26,7 @@ pub fn tests() -> Vec<Test> {
 }
 
 fn disk(id: &str, mib: u64) -> Disk {
-    Disk::new(LoopDevice::ensure(image(id, mib), soon()).unwrap().path())
+    Disk::new(LoopDevice::attach(image(id, mib), soon()).unwrap().path())
 }
 
 fn write(disk: &Disk, offset: u64, bytes: &[u8]) {
@@ -72,7 +72,7 @@ fn a_device_with_anything_on_it_is_left_alone() {
 fn an_unreadable_device_is_not_blank() {
     let server = Bindfs::mount("real", "remote");
     File::create("real/v").unwrap().set_len(16 * MIB).unwrap();
-    let device = LoopDevice::ensure("remote/v", soon()).unwrap();
+    let device = LoopDevice::attach("remote/v", soon()).unwrap();
     let held = File::open(device.path()).unwrap();
     // From now on it goes with its last close, since it cannot be examined once its server is dead.
     sh(&format!("losetup -d {}", device.path().display()));
@@ -136,17 +136,17 @@ fn ext4_is_repaired_and_grown_unmounted() {
     let (_sweep, disk) = (Sweep, disk("v", 32));
     let device = disk.path().display();
     disk.ensure_formatted(soon()).unwrap();
-    assert_eq!(disk.check(soon()).unwrap(), Outcome::Unchanged);
+    assert_eq!(disk.fsck(soon()).unwrap(), Outcome::Unchanged);
     sh(&format!(
         "debugfs -w -R 'sif <2> links_count 9' {device}; debugfs -w -R 'ssv state 2' {device}"
     ));
-    assert_eq!(disk.check(soon()).unwrap(), Outcome::Changed);
+    assert_eq!(disk.fsck(soon()).unwrap(), Outcome::Changed);
     LoopDevice::find(image("v", 96)).unwrap().unwrap().refresh_size().unwrap();
     disk.grow(soon()).unwrap();
     sh(&format!("mkdir m; mount {device} m"));
     let space = rustix::fs::statvfs("m").unwrap();
     assert!(space.f_blocks * space.f_frsize > 80 * MIB);
-    refused(disk.check(soon()), ErrorKind::Busy, "device-busy");
+    refused(disk.fsck(soon()), ErrorKind::Busy, "device-busy");
 }
 
 /// The real mkfs is killed at moments spread over the time that it takes.
@@ -171,7 +171,7 @@ fn a_killed_format_is_finished(fs_type: &'static str) {
         unfinished += u64::from(disk.contents(soon()).unwrap() == Contents::Unfinished);
         fs::remove_file("limit").unwrap();
         disk.ensure_formatted(soon()).unwrap();
-        assert_eq!(disk.check(soon()).unwrap(), Outcome::Unchanged);
+        assert_eq!(disk.fsck(soon()).unwrap(), Outcome::Unchanged);
         LoopDevice::find(image_of("v")).unwrap().unwrap().detach(soon()).unwrap();
         fs::remove_file(image_of("v")).unwrap();
     }
@@ -191,7 +191,7 @@ fn damage_is_reported(fs_type: &'static str) {
         FsType::Xfs => write(&disk, 4096, &vec![0x55; MIB as usize]),
         _ => write(&disk, MIB, &vec![0x55; 62 * MIB as usize]),
     }
-    refused(disk.check(soon()), ErrorKind::Precondition, "filesystem-damaged");
+    refused(disk.fsck(soon()), ErrorKind::Precondition, "filesystem-damaged");
     refused(
         node().stage(&writer("v"), directory("s"), soon()),
         ErrorKind::Precondition,

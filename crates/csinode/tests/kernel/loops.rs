@@ -29,7 +29,7 @@ fn racers_get_one_device_for_each_file() {
             .iter()
             .cycle()
             .take(32)
-            .map(|file| scope.spawn(move || LoopDevice::ensure(file, soon())));
+            .map(|file| scope.spawn(move || LoopDevice::attach(file, soon())));
         racers.collect::<Vec<_>>().into_iter().map(|racer| racer.join().unwrap().unwrap()).collect()
     });
     assert!(devices.chunks(8).all(|round| round == &devices[..8]));
@@ -42,7 +42,7 @@ fn a_device_is_found_by_inode_whoever_attached_it() {
     assert_eq!(LoopDevice::find(&file).unwrap(), None);
     let path = sh("losetup --find --show v.img");
     fs::hard_link(&file, "other name").unwrap();
-    let device = LoopDevice::ensure("other name", soon()).unwrap();
+    let device = LoopDevice::attach("other name", soon()).unwrap();
     assert_eq!(device.path().as_os_str(), path.trim());
     image("v", 3);
     device.refresh_size().unwrap();
@@ -51,21 +51,21 @@ fn a_device_is_found_by_inode_whoever_attached_it() {
 
 fn a_stale_handle_never_detaches_another_file() {
     let _sweep = Sweep;
-    let old = LoopDevice::ensure(image("old", 1), soon()).unwrap();
+    let old = LoopDevice::attach(image("old", 1), soon()).unwrap();
     assert_eq!(old.detach(soon()).unwrap(), Outcome::Changed);
     // It most likely takes the same number.
-    let new = LoopDevice::ensure(image("new", 1), soon()).unwrap();
+    let new = LoopDevice::attach(image("new", 1), soon()).unwrap();
     assert_eq!(old.detach(soon()).unwrap(), Outcome::Unchanged);
     assert_eq!(LoopDevice::find(image_of("new")).unwrap(), Some(new));
 }
 
 fn a_held_device_names_its_holder_and_can_be_kept() {
     let (_sweep, file) = (Sweep, image("v", 1));
-    let device = LoopDevice::ensure(&file, soon()).unwrap();
+    let device = LoopDevice::attach(&file, soon()).unwrap();
     let held = File::open(device.path()).unwrap();
     let error = refused(device.detach(soon()), ErrorKind::Busy, "device-busy");
     assert!(error.to_string().contains(&format!("pid {}", std::process::id())), "{error}");
-    assert_eq!(LoopDevice::ensure(&file, soon()).unwrap(), device);
+    assert_eq!(LoopDevice::attach(&file, soon()).unwrap(), device);
     drop(held);
     assert_eq!(LoopDevice::find(&file).unwrap(), Some(device));
 }
@@ -76,7 +76,7 @@ fn a_missing_node_is_made() {
     sh(
         "mkdir dev; mount -t tmpfs dev dev; cp -a /dev/null /dev/loop-control dev; mount --bind dev /dev",
     );
-    let device = LoopDevice::ensure(image("v", 1), soon()).unwrap();
+    let device = LoopDevice::attach(image("v", 1), soon()).unwrap();
     assert_eq!(fs::read(device.path()).unwrap().len() as u64, MIB);
     device.detach(soon()).unwrap();
 }
@@ -85,9 +85,9 @@ fn what_cannot_be_attached_is_refused() {
     let _sweep = Sweep;
     sh("mkfifo fifo; touch empty");
     for path in ["fifo", "empty", "."] {
-        refused(LoopDevice::ensure(path, after(5.0)), ErrorKind::InvalidInput, "");
+        refused(LoopDevice::attach(path, after(5.0)), ErrorKind::InvalidInput, "");
     }
     image("v", 1);
     sh("losetup --find --read-only v.img");
-    refused(LoopDevice::ensure("v.img", soon()), ErrorKind::Busy, "device-busy");
+    refused(LoopDevice::attach("v.img", soon()), ErrorKind::Busy, "device-busy");
 }

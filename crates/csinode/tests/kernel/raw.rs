@@ -110,8 +110,8 @@ fn a_device_that_has_gone_is_dead() {
     node.publish(&raw("v"), at("t"), soon()).unwrap();
     // Emptied and not detached, since another test would take its number.
     LoopDevice::find(image("v", 0)).unwrap().unwrap().refresh_size().unwrap();
-    assert_eq!(node.stats("v", at("t"), soon()).unwrap().fault().unwrap().code(), "mount-dead");
-    refused(node.publish(&raw("v"), at("other"), soon()), ErrorKind::Precondition, "mount-dead");
+    assert_eq!(node.stats("v", at("t"), soon()).unwrap().finding().unwrap().code(), "mount-broken");
+    refused(node.publish(&raw("v"), at("other"), soon()), ErrorKind::Precondition, "mount-broken");
     node.unpublish("v", at("t"), soon()).unwrap();
     node.unstage("v", at("s"), soon()).unwrap();
     assert!(attached().is_empty());

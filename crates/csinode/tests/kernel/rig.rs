@@ -22,7 +22,7 @@ impl Driver for Local {
         match self.locate(request.volume_id(), deadline)? {
             Location::Fixed(source) => Ok(source),
             _ => Ok(Source::device(
-                LoopDevice::ensure(image_of(request.volume_id()), deadline)?.path(),
+                LoopDevice::attach(image_of(request.volume_id()), deadline)?.path(),
             )),
         }
     }

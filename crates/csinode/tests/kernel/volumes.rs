@@ -48,7 +48,7 @@ fn a_life_cycle_can_be_repeated(fs_type: &'static str) {
 
         let stats = node().stats("v", at("t"), soon()).unwrap();
         let (bytes, total) = (stats.bytes().unwrap(), sh("df --output=size -B1 t | tail -1"));
-        assert_eq!((bytes.total(), stats.fault()), (total.trim().parse().unwrap(), None));
+        assert_eq!((bytes.total(), stats.finding()), (total.trim().parse().unwrap(), None));
         assert!(bytes.used().unwrap() + bytes.available().unwrap() <= bytes.total());
         assert_eq!(stats.inodes().is_some(), fs_type != "btrfs");
 

@@ -47,7 +47,7 @@ impl fmt::Display for Reading {
 #[cfg(feature = "serde")]
 impl serde::Serialize for Reading {
     fn serialize<S: serde::Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
-        use nodekit_types::text::serialize_path;
+        use nodekit_types::shared::serialize_path;
         use serde::ser::SerializeMap;
 
         fn optional<M: SerializeMap>(

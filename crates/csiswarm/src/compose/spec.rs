@@ -8,7 +8,7 @@ use super::yaml::{Node, malformed};
 use crate::error::Fault;
 use crate::text::shown;
 use crate::volume::options::{ClusterOption, is_swarm_id};
-use crate::{Result, Volume, VolumeBuilder};
+use crate::{Result, VolumeBuilder};
 
 /// The option that a key is named after, in either spelling.
 fn option_of(key: &str) -> Option<ClusterOption> {
@@ -58,7 +58,7 @@ impl<'r, 'v> Draft<'r, 'v> {
         node: &Node,
         is_strict: bool,
     ) -> Result<Self> {
-        let volume = Volume::builder(name, reader.field(node, "driver")?, AccessType::Mount);
+        let volume = VolumeBuilder::new(name, reader.field(node, "driver")?, AccessType::Mount);
         let (faults, misplaced) = (Vec::new(), Vec::new());
         let mut draft = Self { reader, volume, faults, misplaced, has_type: false, is_strict };
         if let Some(labels) = node.get("labels") {

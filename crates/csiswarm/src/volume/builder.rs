@@ -31,14 +31,14 @@ pub struct VolumeBuilder {
     pub(crate) secrets: BTreeMap<String, Secret>,
 }
 
-impl Volume {
+impl VolumeBuilder {
     /// Starts a volume of the CSI plugin `driver`.
-    pub fn builder(
+    pub fn new(
         name: impl Into<String>,
         driver: impl Into<String>,
         access_type: AccessType,
-    ) -> VolumeBuilder {
-        VolumeBuilder {
+    ) -> Self {
+        Self {
             name: name.into(),
             driver: driver.into(),
             access_type,
@@ -57,9 +57,7 @@ impl Volume {
             secrets: BTreeMap::new(),
         }
     }
-}
 
-impl VolumeBuilder {
     /// Puts it in a group.
     pub fn group(mut self, group: impl Into<String>) -> Self {
         self.group = group.into();

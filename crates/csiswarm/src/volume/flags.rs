@@ -92,7 +92,7 @@ impl Volume {
 
 /// The volume, and the cluster options that were given.
 fn read(arguments: &[&str]) -> Result<(VolumeBuilder, Vec<ClusterOption>)> {
-    let mut volume = Volume::builder("", "local", AccessType::Block);
+    let mut volume = VolumeBuilder::new("", "local", AccessType::Block);
     let (mut options, mut names) = (Vec::new(), Vec::new());
     let mut arguments = arguments.iter().copied();
     while let Some(argument) = arguments.next() {

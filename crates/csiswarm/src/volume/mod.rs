@@ -79,9 +79,9 @@ fn pairs(map: &BTreeMap<String, String>) -> impl Iterator<Item = (&str, &str)> {
 /// options and mount flags, which may be passwords; `Debug` hides them.
 ///
 /// ```
-/// use csiswarm::{AccessType, Scope, Sharing, Volume};
+/// use csiswarm::{AccessType, Scope, Sharing, Volume, VolumeBuilder};
 ///
-/// let volume = Volume::builder("db", "nfs", AccessType::Mount)
+/// let volume = VolumeBuilder::new("db", "nfs", AccessType::Mount)
 ///     .scope(Scope::Multi)
 ///     .sharing(Sharing::All)
 ///     .label("owner", "web team")

@@ -4,7 +4,7 @@ mod engine;
 
 use std::fs;
 
-use csiswarm::{AccessType, Compose, Plan, Topology, Volume};
+use csiswarm::{AccessType, Compose, Plan, Topology, Volume, VolumeBuilder};
 use engine::Engine;
 use nodekit_types::text::shell_word;
 use serde_json::Value;
@@ -112,7 +112,7 @@ const AWKWARD: [&str; 6] =
 fn our_command_makes_the_client_send_our_body() {
     let engine = Engine::start();
     for text in AWKWARD {
-        let volume = Volume::builder(text, text, AccessType::Mount)
+        let volume = VolumeBuilder::new(text, text, AccessType::Mount)
             .group(text)
             .label("label", text)
             .driver_opt("option", text)
@@ -134,7 +134,8 @@ fn our_command_makes_the_client_send_our_body() {
 
 fn our_curl_command_sends_our_body() {
     let engine = Engine::start();
-    let volume = Volume::builder("v", "d", AccessType::Mount).fs_type("xfs").mount_flags(AWKWARD);
+    let volume =
+        VolumeBuilder::new("v", "d", AccessType::Mount).fs_type("xfs").mount_flags(AWKWARD);
     let volume = volume.build().unwrap();
     let command = volume.to_command();
     let (before, after) = command.split_once("--unix-socket /var/run/docker.sock").unwrap();

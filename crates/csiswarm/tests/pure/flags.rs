@@ -1,6 +1,8 @@
 //! From flags and back.
 
-use csiswarm::{AccessType, Availability, ErrorKind, Scope, Sharing, Topology, Volume};
+use csiswarm::{
+    AccessType, Availability, ErrorKind, Scope, Sharing, Topology, Volume, VolumeBuilder,
+};
 use proptest::prelude::*;
 use rstest::rstest;
 
@@ -16,7 +18,7 @@ fn read(line: &str) -> csiswarm::Result<(Volume, csiswarm::Report)> {
 #[case("-dnfs -oa=b --type block --type mount --name db")]
 #[case("-d=nfs --type mount -o a=c -o a=b -- db")]
 fn every_spelling_of_a_flag_is_read(#[case] line: &str) {
-    let expected = Volume::builder("db", "nfs", AccessType::Mount).driver_opt("a", "b");
+    let expected = VolumeBuilder::new("db", "nfs", AccessType::Mount).driver_opt("a", "b");
     assert_eq!(read(line).unwrap().0, expected.build().unwrap());
 }
 
@@ -76,7 +78,7 @@ fn what_the_manager_or_the_plugin_would_refuse_is_a_warning() {
 
 #[test]
 fn what_no_flag_can_say_goes_by_the_api() {
-    let start = || Volume::builder("v", "x", AccessType::Mount);
+    let start = || VolumeBuilder::new("v", "x", AccessType::Mount);
     for builder in [
         start().fs_type("xfs"),
         start().mount_flags(["noatime"]),
@@ -89,7 +91,7 @@ fn what_no_flag_can_say_goes_by_the_api() {
         assert_eq!(volume.to_flags().unwrap_err().kind(), ErrorKind::Unsupported);
         assert!(volume.to_command().starts_with("curl "));
     }
-    let error = Volume::builder("v", "x", AccessType::Block).fs_type("xfs").build().unwrap_err();
+    let error = VolumeBuilder::new("v", "x", AccessType::Block).fs_type("xfs").build().unwrap_err();
     assert_eq!(error.finding().unwrap().code(), "invalid-mount-options");
 }
 
@@ -103,7 +105,7 @@ proptest! {
         (is_block, is_paused, is_multi) in any::<(bool, bool, bool)>(),
         bytes in 0u64..1 << 53,
     ) {
-        let mut builder = Volume::builder(name, driver, if is_block { AccessType::Block } else { AccessType::Mount })
+        let mut builder = VolumeBuilder::new(name, driver, if is_block { AccessType::Block } else { AccessType::Mount })
             .group(group)
             .scope(if is_multi { Scope::Multi } else { Scope::Single })
             .sharing(Sharing::OneWriter)

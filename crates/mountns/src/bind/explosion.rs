@@ -5,7 +5,7 @@ use std::os::fd::AsFd;
 use super::Opened;
 use crate::attach::Site;
 use crate::predict::bound_with;
-use crate::{Error, ErrorKind, Mount, MountTable, Result, Topology, bytes};
+use crate::{Error, ErrorKind, Mount, MountTable, Predictor, Result, bytes};
 
 impl Opened<'_> {
     pub(super) fn refuse_explosion(&self, site: &Site) -> Result<()> {
@@ -41,7 +41,7 @@ impl Opened<'_> {
             ));
         }
 
-        let places = Topology::new([there]).mount(there, &target)?.places().len();
+        let places = Predictor::new([there]).mount(there, &target)?.places().len();
         let copies = (places - 1).saturating_mul(tree.len());
         if copies > self.bind.max_copies {
             return refuse(format!(

@@ -4,7 +4,7 @@ use std::path::Path;
 
 use nodekit_types::text::{printable, shell_word};
 
-use super::{Cause, Prediction, Topology};
+use super::{Cause, Prediction, Predictor};
 use crate::{Mount, MountTable, bytes};
 
 pub(super) struct Fault<'t> {
@@ -80,7 +80,7 @@ pub(super) fn alone<'t>(holder: Mount<'t>, path: &Path) -> Option<Fault<'t>> {
 }
 
 pub(super) fn between<'t>(
-    topology: &Topology<'t>,
+    predictor: &Predictor<'t>,
     holder: Mount<'t>,
     path: &Path,
     receiver: &'t MountTable,
@@ -91,15 +91,15 @@ pub(super) fn between<'t>(
     }
     // A stack can be thousands deep, so only the likeliest few are tried.
     for hidden in hidden_by(holder, path).into_iter().take(8) {
-        let prediction = topology.copies_seen_by(hidden, path, receiver);
+        let prediction = predictor.copies_seen_by(hidden, path, receiver);
         if prediction.places_in(receiver).next().is_some() {
             return covered(hidden, holder, None);
         }
         if hidden.point() != holder.point() && counterpart(hidden, path, receiver).is_some() {
-            return covered(hidden, holder, Some(unconnected(topology, hidden, path, receiver)));
+            return covered(hidden, holder, Some(unconnected(predictor, hidden, path, receiver)));
         }
     }
-    unconnected(topology, holder, path, receiver)
+    unconnected(predictor, holder, path, receiver)
 }
 
 fn arrives_hidden<'t>(prediction: &Prediction<'t>, receiver: &'t MountTable) -> Option<Fault<'t>> {
@@ -129,7 +129,7 @@ fn counterpart<'t>(mount: Mount<'_>, path: &Path, receiver: &'t MountTable) -> O
 }
 
 fn unconnected<'t>(
-    topology: &Topology<'t>,
+    predictor: &Predictor<'t>,
     mount: Mount<'t>,
     path: &Path,
     receiver: &'t MountTable,
@@ -151,9 +151,9 @@ fn unconnected<'t>(
         }
         return fault;
     }
-    let Some(other) = other else { return outside_root(topology, mount, path, receiver) };
+    let Some(other) = other else { return outside_root(predictor, mount, path, receiver) };
     let feeds = mount.propagation().peer_group().zip(other.propagation().peer_group());
-    if feeds.is_some_and(|(ours, theirs)| topology.groups.upstream(ours).0.contains(&theirs)) {
+    if feeds.is_some_and(|(ours, theirs)| predictor.groups.upstream(ours).0.contains(&theirs)) {
         let message = format!(
             "{mount} is a slave of the receiver's {other}: it is shared only onward, and sends \
              nothing back"
@@ -178,12 +178,12 @@ fn unconnected<'t>(
 }
 
 fn outside_root<'t>(
-    topology: &Topology<'t>,
+    predictor: &Predictor<'t>,
     mount: Mount<'t>,
     path: &Path,
     receiver: &'t MountTable,
 ) -> Fault<'t> {
-    let audience = topology.audience(mount).sure;
+    let audience = predictor.audience(mount).sure;
     let narrow = audience.into_iter().find(|other| std::ptr::eq(other.table(), receiver));
     let spot = mount.path_in_filesystem(path).unwrap_or_default();
     let message = match narrow {

@@ -23,17 +23,17 @@ use crate::{Error, ErrorKind, Mount, MountTable, Result, Verdict, bytes};
 /// unmount is not foreseen.
 ///
 /// ```
-/// use mountns::{MountTable, Topology};
+/// use mountns::{MountTable, Predictor};
 ///
 /// let host = MountTable::parse(b"20 1 8:1 / / rw shared:1 - ext4 /dev/sda1 rw")?;
 /// let plugin = MountTable::parse(b"90 80 8:1 /srv/csi /csi rw shared:1 - ext4 /dev/sda1 rw")?;
-/// let prediction = Topology::new([&host, &plugin]).mount(&plugin, "/csi/volume")?;
+/// let prediction = Predictor::new([&host, &plugin]).mount(&plugin, "/csi/volume")?;
 /// assert_eq!(prediction.mount_count(), 2);
 /// assert_eq!(prediction.places_in(&host).next().unwrap().path().as_os_str(), "/srv/csi/volume");
 /// # Ok::<(), mountns::Error>(())
 /// ```
 #[derive(Debug)]
-pub struct Topology<'t> {
+pub struct Predictor<'t> {
     tables: Vec<&'t MountTable>,
     groups: Groups<'t>,
 }
@@ -64,7 +64,7 @@ impl<'t> Place<'t> {
     }
 }
 
-/// What a mount or an unmount would do in each table of a [`Topology`].
+/// What a mount or an unmount would do in each table of a [`Predictor`].
 #[derive(Clone, Debug)]
 pub struct Prediction<'t> {
     places: Vec<Place<'t>>,
@@ -94,7 +94,7 @@ impl<'t> Prediction<'t> {
     }
 }
 
-impl<'t> Topology<'t> {
+impl<'t> Predictor<'t> {
     /// Joins the tables, in time linear in their size.
     pub fn new(tables: impl IntoIterator<Item = &'t MountTable>) -> Self {
         let mut seen = foldhash::HashSet::default();
@@ -145,7 +145,7 @@ impl<'t> Topology<'t> {
             Error::new(ErrorKind::InvalidInput, "outside-table", message).at(path)
         };
         if !self.tables.iter().any(|other| std::ptr::eq(*other, table)) {
-            return Err(invalid("that table is not one of the topology's".to_owned()));
+            return Err(invalid("that table is not one of the predictor's".to_owned()));
         }
         let shown = printable(path);
         let clean = bytes::clean(path)

@@ -5,7 +5,7 @@ use std::path::{Path, PathBuf};
 
 use nodekit_types::text::printable;
 
-use super::{Prediction, Topology, explain};
+use super::{Prediction, Predictor, explain};
 use crate::{Finding, Mount, MountTable, Severity, Verdict, bytes};
 
 /// Why a mount would not appear in another namespace.
@@ -100,7 +100,7 @@ impl fmt::Display for Reach {
 #[cfg(feature = "serde")]
 impl serde::Serialize for Reach {
     fn serialize<S: serde::Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
-        use nodekit_types::text::{serialize_path, serialize_paths};
+        use nodekit_types::shared::{serialize_path, serialize_paths};
         use serde::ser::SerializeMap;
         let mut map = serializer.serialize_map(None)?;
         map.serialize_entry("verdict", &self.verdict)?;
@@ -119,7 +119,7 @@ impl serde::Serialize for Reach {
 impl MountTable {
     /// Would a mount made at `path` in this table's namespace appear in `receiver`'s?
     ///
-    /// The answer is unknown if it depends on a third namespace; [`Topology::reach`] takes more.
+    /// The answer is unknown if it depends on a third namespace; [`Predictor::reach`] takes more.
     ///
     /// ```
     /// use mountns::{Cause, MountTable};
@@ -131,7 +131,7 @@ impl MountTable {
     /// # Ok::<(), mountns::Error>(())
     /// ```
     pub fn reach(&self, path: impl AsRef<Path>, receiver: &Self) -> Reach {
-        Topology::new([self, receiver]).reach(self, path, receiver)
+        Predictor::new([self, receiver]).reach(self, path, receiver)
     }
 
     /// Could a mount made at `path` leave this namespace at all?
@@ -139,8 +139,8 @@ impl MountTable {
     /// This is for a plugin that cannot see its host's table. The answer is no or unknown, never
     /// yes: that a mount is shared does not say with whom.
     pub fn reach_out(&self, path: impl AsRef<Path>) -> Reach {
-        let topology = Topology::new([self]);
-        let (holder, path) = match topology.locate(self, path.as_ref()) {
+        let predictor = Predictor::new([self]);
+        let (holder, path) = match predictor.locate(self, path.as_ref()) {
             Ok(found) => found,
             Err(error) => return outside(&error, path.as_ref()),
         };
@@ -174,7 +174,7 @@ fn itself_in<'t>(mount: Mount<'_>, table: &'t MountTable) -> Option<Mount<'t>> {
     })
 }
 
-impl<'t> Topology<'t> {
+impl<'t> Predictor<'t> {
     /// Would a mount made at `path` in `table` appear in `receiver`? Both must be among its tables.
     pub fn reach(
         &self,

@@ -4,10 +4,10 @@ use std::path::PathBuf;
 
 use foldhash::{HashMap, HashSet};
 
-use super::{Place, Prediction, Topology};
+use super::{Place, Prediction, Predictor};
 use crate::{Mount, PeerGroup, bytes};
 
-impl<'t> Topology<'t> {
+impl<'t> Predictor<'t> {
     /// `mount`, and the mounts on the same spot of each receiver of its parent.
     pub(crate) fn twins_of(&self, mount: Mount<'t>) -> Vec<Mount<'t>> {
         let Some(parent) = mount.parent() else { return vec![mount] };

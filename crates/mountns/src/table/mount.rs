@@ -341,7 +341,7 @@ impl fmt::Debug for Mount<'_> {
 #[cfg(feature = "serde")]
 impl serde::Serialize for Mount<'_> {
     fn serialize<S: serde::Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
-        use nodekit_types::text::serialize_path;
+        use nodekit_types::shared::serialize_path;
         use serde::ser::SerializeMap;
         let mut map = serializer.serialize_map(None)?;
         map.serialize_entry("id", &self.id())?;

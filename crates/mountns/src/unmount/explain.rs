@@ -26,8 +26,9 @@ pub(super) fn refusal(spot: &Spot, errno: Errno, forced: bool) -> Error {
             Some(child) => {
                 let (first, count) = (printable(child.mount_point()), mount.subtree().count() - 1);
                 let message = format!("{count} mount(s) lie inside it, such as {first}");
-                Error::new(ErrorKind::Busy, "has-submounts", message)
-                    .fix("unmount those first, or the whole tree: Scope::Tree, or --recursive")
+                Error::new(ErrorKind::Busy, "has-submounts", message).fix(
+                    "unmount those first, or the whole tree: Unmount::recursive, or --recursive",
+                )
             }
             None => in_use(Holders::of_listed(mount, wait::in_millis(2000))),
         },

@@ -14,19 +14,6 @@ use crate::target::{Resolve, Spot};
 use crate::worker::{self, Key, Lane};
 use crate::{Error, ErrorKind, MountTable, Outcome, Result, Target, wait};
 
-/// How much an [`Unmount`] removes.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
-#[non_exhaustive]
-pub enum Scope {
-    /// The top mount at the target. A repeat takes the next one.
-    Top,
-    /// Every mount that is stacked at the target.
-    #[default]
-    Stack,
-    /// Every mount at or below the target, which need not be a mount point. This reads the table.
-    Tree,
-}
-
 /// An unmount. The copies that propagation made go too, unless something is mounted inside them.
 ///
 /// A target that is missing or not mounted is `Unchanged`. A mount whose server has died is removed
@@ -40,7 +27,8 @@ pub enum Scope {
 /// ```
 #[derive(Clone, Debug, Default)]
 pub struct Unmount {
-    scope: Scope,
+    recursive: bool,
+    top_only: bool,
     lazy: bool,
     force: bool,
     remove_target: bool,
@@ -52,10 +40,17 @@ impl Unmount {
         Self::default()
     }
 
-    /// How much to remove.
+    /// Takes every mount below the target too. The target need not be a mount point then. This
+    /// reads the table.
     #[must_use]
-    pub fn scope(self, scope: Scope) -> Self {
-        Self { scope, ..self }
+    pub fn recursive(self, recursive: bool) -> Self {
+        Self { recursive, ..self }
+    }
+
+    /// Takes only the top of a stack, and leaves what that covers. A repeat takes the next one.
+    #[must_use]
+    pub fn top_only(self, top_only: bool) -> Self {
+        Self { top_only, ..self }
     }
 
     /// Detaches it at once, with its submounts, even if it is in use. Its device stays in use until
@@ -116,13 +111,13 @@ impl Unmount {
     }
 
     fn clear(&self, spot: &Spot) -> Result<Outcome> {
-        if self.lazy || self.scope == Scope::Tree {
+        if self.lazy || self.recursive {
             return self.clear_by_table(spot);
         }
         let mut removed = 0;
         while self.pop(spot).map_err(|error| after(removed, error))? {
             removed += 1;
-            if self.scope == Scope::Top || !spot.is_mount_point()? {
+            if self.top_only || !spot.is_mount_point()? {
                 break;
             }
         }

@@ -5,10 +5,10 @@ use std::path::Path;
 
 use foldhash::HashSet;
 
-use super::{Scope, Unmount, after};
+use super::{Unmount, after};
 use crate::target::{Made, Resolve, Spot};
 use crate::{
-    Api, Error, Mount, MountTable, Outcome, Propagation, Result, Topology, bytes, remount,
+    Api, Error, Mount, MountTable, Outcome, Predictor, Propagation, Result, bytes, remount,
 };
 
 /// Cuts the tree at `top` from its peers if unmounting its submounts would take theirs.
@@ -21,10 +21,10 @@ pub(super) fn spare_peers(spot: &Spot, top: Mount<'_>) -> Result<()> {
     if !top.subtree().any(is_shared_parent) {
         return Ok(());
     }
-    let topology = Topology::new([top.table()]);
-    let twins = topology.twins_of(top);
+    let predictor = Predictor::new([top.table()]);
+    let twins = predictor.twins_of(top);
     let meant: HashSet<_> = twins.into_iter().flat_map(Mount::subtree).collect();
-    if topology.removal_of(top).places().iter().all(|place| meant.contains(&place.mount())) {
+    if predictor.removal_of(top).places().iter().all(|place| meant.contains(&place.mount())) {
         return Ok(());
     }
     let fd = spot.open().map_err(Error::os)?;
@@ -54,7 +54,7 @@ impl Unmount {
             for top in self.uppermost(&table, &path) {
                 self.clear_tree(spot, &path, top, &mut removed).map_err(|e| after(removed, e))?;
             }
-            if removed == before || self.scope == Scope::Top {
+            if removed == before || self.top_only {
                 return Ok(Outcome::changed_if(removed > 0));
             }
         }
@@ -66,7 +66,7 @@ impl Unmount {
             return vec![holder];
         }
         let is_below = |child: &Mount<'_>| bytes::below(child.point(), bytes::of(path)).is_some();
-        let children = holder.children().filter(|_| self.scope == Scope::Tree).filter(is_below);
+        let children = holder.children().filter(|_| self.recursive).filter(is_below);
         let on_top =
             |child| std::iter::successors(Some(child), |m: &Mount<'t>| m.overmount()).last();
         children.filter_map(on_top).filter(|mount| mount.covered_by().is_none()).collect()
@@ -103,7 +103,7 @@ impl Unmount {
         // there are no peers to spare, however many layers propagation takes with each.
         let lower = |mount: &Mount<'t>| mount.parent().filter(|lower| lower.point() == top.point());
         let stack: Vec<_> = std::iter::successors(lower(&top), lower).collect();
-        if self.scope != Scope::Top && stack.iter().all(|layer| layer.children().count() == 1) {
+        if !self.top_only && stack.iter().all(|layer| layer.children().count() == 1) {
             stack.into_iter().try_for_each(pop)?;
         }
         Ok(())

@@ -4,7 +4,7 @@ use std::sync::Barrier;
 
 use mountns::{
     Api, Atime, Bind, ErrorKind, FlagChange, Flags, IdRange, MountStatus, MountTable, Outcome,
-    Propagation, Remount, Scope, Unmount,
+    Propagation, Remount, Unmount,
 };
 use testkit::{Namespace, Need, Test, sh, tmpfs};
 
@@ -114,7 +114,7 @@ fn covered_submounts_are_read_only_or_unsupported() {
     let read_only = |api| bind("source", api).recursive(true).read_only(true).ensure("target");
     leaves_nothing(|| refused(read_only(Api::Classic), ErrorKind::Unsupported, "unsupported"));
     read_only(Api::Descriptor).unwrap();
-    Unmount::new().scope(Scope::Top).ensure("target/sub").unwrap();
+    Unmount::new().top_only(true).ensure("target/sub").unwrap();
     assert!(status("target/sub").is_mount_point() && !is_writable("target/sub"));
 }
 
@@ -122,7 +122,7 @@ fn teardown_takes_copies_and_spares_the_source(api: Api) {
     tmpfs_each(&["dev", "dev/pts"]);
     sh("mount --make-rshared .");
     let host = Namespace::copy();
-    for unmount in [Unmount::new().scope(Scope::Tree), Unmount::new().lazy(true)] {
+    for unmount in [Unmount::new().recursive(true), Unmount::new().lazy(true)] {
         bind("dev", api).recursive(true).ensure("copy").unwrap();
         assert_eq!(host.run(mounts), ["copy", "copy/pts", "dev", "dev/pts"]);
         unmount.ensure("copy").unwrap();

@@ -4,7 +4,7 @@ use std::process::{Child, Command, Stdio};
 
 use mountns::{
     Api, Bind, ErrorKind, Filesystem, Hold, Holders, MountStatus, MountTable, Namespace,
-    NamespaceId, Outcome, Propagation, Remount, Scope, Target, Unmount,
+    NamespaceId, Outcome, Propagation, Remount, Target, Unmount,
 };
 use testkit::{Need, Test, after, sh, tmpfs};
 
@@ -48,7 +48,7 @@ fn a_closure_runs_there_and_nothing_else_moves() {
     assert_eq!(NamespaceId::of_process(pid).unwrap(), namespace.id());
     // It stays open when its process has gone.
     drop(holder);
-    refused(Namespace::of_process(pid), ErrorKind::NotFound, "no-process");
+    refused(Namespace::of_process(pid), ErrorKind::NotFound, "process-missing");
     leaves_nothing(|| {
         let inside =
             namespace.run(|| (NamespaceId::current().unwrap(), fs::read_dir("/").unwrap().count()));
@@ -95,7 +95,7 @@ fn mounts_go_into_a_container_beneath_its_root() {
     Remount::new().propagation(Propagation::Shared).api(Api::Classic).ensure(&scratch).unwrap();
     assert!(MountStatus::with_api(&scratch, Api::Classic).unwrap().propagation().is_shared());
     Unmount::new().ensure_within(&volume, after(60.0)).unwrap();
-    let tree = Unmount::new().scope(Scope::Tree);
+    let tree = Unmount::new().recursive(true);
     namespace.run(|| tree.ensure_within("/a", after(60.0))).unwrap().unwrap();
     assert_eq!(points(&namespace), ["/"]);
 }
@@ -128,9 +128,9 @@ fn each_namespace_is_listed_once() {
         list.iter().map(|member| member.pid()).collect::<Vec<_>>(),
         [1, first.pid(), second.pid()]
     );
-    assert!(list.unseen().is_empty() && list.iter().last().unwrap().command() == "cat");
+    assert!(list.unseen() == 0 && list.iter().last().unwrap().command() == "cat");
     more.iter_mut().for_each(|child| drop(child.wait()));
-    refused(MountTable::of_process(more[0].id()), ErrorKind::NotFound, "no-process");
+    refused(MountTable::of_process(more[0].id()), ErrorKind::NotFound, "process-missing");
 }
 
 fn each_kind_of_use_is_found() {

@@ -3,7 +3,7 @@
 use std::collections::BTreeSet;
 use std::path::{Path, PathBuf};
 
-use mountns::{MountId, MountStatus, MountTable, Prediction, Topology, Verdict};
+use mountns::{MountId, MountStatus, MountTable, Prediction, Predictor, Verdict};
 use rustix::mount::{self, MountFlags, MountPropagationFlags as Type, UnmountFlags};
 use testkit::{Namespace, Rng, Test, count_from_env, tmpfs};
 
@@ -78,7 +78,7 @@ impl World {
         let here = self.rng.usize(..self.namespaces.len());
         let step = self.step(&before[here]);
         self.history.push((here, step));
-        let (topology, table) = (Topology::new(&before), &before[here]);
+        let (predictor, table) = (Predictor::new(&before), &before[here]);
         let namespace = &self.namespaces[here];
         let attach = |paths: &[&Path], call: &(dyn Fn() -> rustix::io::Result<()> + Sync)| {
             namespace.run(|| {
@@ -100,7 +100,7 @@ impl World {
                 .unwrap();
                 self.check_mount(
                     &before,
-                    &topology.mount(table, target).unwrap(),
+                    &predictor.mount(table, target).unwrap(),
                     (here, target),
                     seen,
                 );
@@ -109,14 +109,14 @@ impl World {
                 match attach(&[source, target], &|| mount::mount_bind(source, target)) {
                     Ok(()) => self.check_mount(
                         &before,
-                        &topology.mount(table, target).unwrap(),
+                        &predictor.mount(table, target).unwrap(),
                         (here, target),
                         seen,
                     ),
                     Err(_) => assert!(table.holding(source).unwrap().propagation().is_unbindable()),
                 }
             }
-            Step::RecursiveBind(source, target) => match topology
+            Step::RecursiveBind(source, target) => match predictor
                 .recursive_bind(table, source, target)
             {
                 Ok(prediction) if prediction.mount_count() > 150 => {}
@@ -134,7 +134,7 @@ impl World {
                 let is_leaf = table.mounted_at(point).unwrap().children().next().is_none();
                 let flags = if is_leaf { UnmountFlags::empty() } else { UnmountFlags::DETACH };
                 namespace.run(|| mount::unmount(point, flags)).unwrap();
-                self.check_unmount(&before, &topology.unmount(table, point).unwrap(), here, seen);
+                self.check_unmount(&before, &predictor.unmount(table, point).unwrap(), here, seen);
             }
             Step::CopyNamespace => self.namespaces.push(namespace.run(Namespace::copy)),
             Step::EndNamespace => drop(self.namespaces.remove(here)),
@@ -149,7 +149,7 @@ impl World {
         seen: &mut Seen,
     ) {
         assert!(prediction.uncertain().is_empty());
-        let (after, topology, mut made) = (self.tables(), Topology::new(before), 0);
+        let (after, predictor, mut made) = (self.tables(), Predictor::new(before), 0);
         for ((old, new), namespace) in before.iter().zip(&after).zip(&self.namespaces) {
             let came = &ids(new) - &ids(old);
             made += came.len();
@@ -174,7 +174,7 @@ impl World {
 
             let visible: BTreeSet<_> =
                 actual.iter().filter(|(.., shows)| *shows).map(|(_, path, _)| *path).collect();
-            let reach = topology.reach(&before[here], target, old);
+            let reach = predictor.reach(&before[here], target, old);
             assert_eq!(reach.verdict(), Verdict::from(!visible.is_empty()), "{reach}");
             assert_eq!(BTreeSet::from_iter(reach.appears_at()), visible);
             seen.causes.extend(reach.finding().map(|finding| finding.code()));

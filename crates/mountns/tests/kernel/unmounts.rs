@@ -1,6 +1,6 @@
 use std::process::{Command, Stdio};
 
-use mountns::{Api, Bind, ErrorKind, Outcome, Scope, Target, Unmount};
+use mountns::{Api, Bind, ErrorKind, Outcome, Target, Unmount};
 use testkit::{Namespace, Test, after, sh, tmpfs};
 
 use crate::support::*;
@@ -9,6 +9,7 @@ pub fn tests() -> Vec<Test> {
     let mut tests = testkit::tests![the_root_is_never_unmounted, a_deep_stack_goes];
     tests.extend(each_way![
         one_mount_or_the_stack,
+        the_top_of_a_stack_goes_with_its_submounts,
         a_tree_with_stacks_and_covered_mounts,
         a_tree_below_a_plain_directory,
         a_peer_keeps_its_submounts,
@@ -20,19 +21,26 @@ pub fn tests() -> Vec<Test> {
 
 fn one_mount_or_the_stack(_: Api) {
     tmpfs_each(&["m", "m", "m"]);
-    assert_eq!(Unmount::new().scope(Scope::Top).ensure("m").unwrap(), Outcome::Changed);
+    assert_eq!(Unmount::new().top_only(true).ensure("m").unwrap(), Outcome::Changed);
     assert_eq!(mounts(), ["m", "m"]);
     assert_eq!(Unmount::new().ensure_within("m", after(60.0)).unwrap(), Outcome::Changed);
     assert!(mounts().is_empty());
-    for unmount in [Unmount::new(), Unmount::new().lazy(true), Unmount::new().scope(Scope::Tree)] {
+    for unmount in [Unmount::new(), Unmount::new().lazy(true), Unmount::new().recursive(true)] {
         for path in ["m", "absent", "absent/below"] {
             assert_eq!(unmount.ensure(path).unwrap(), Outcome::Unchanged);
         }
     }
 }
 
+fn the_top_of_a_stack_goes_with_its_submounts(_: Api) {
+    tmpfs_each(&["m", "m/covered", "m", "m/sub", "m/sub"]);
+    let unmount = Unmount::new().recursive(true).top_only(true);
+    assert_eq!(unmount.ensure("m").unwrap(), Outcome::Changed);
+    assert_eq!(mounts(), ["m", "m/covered"]);
+}
+
 fn a_deep_stack_goes() {
-    for unmount in [Unmount::new(), Unmount::new().scope(Scope::Tree)] {
+    for unmount in [Unmount::new(), Unmount::new().recursive(true)] {
         (0..500).for_each(|_| drop(tmpfs("m")));
         unmount.ensure("m").unwrap();
         assert!(mounts().is_empty());
@@ -43,7 +51,7 @@ fn a_tree_with_stacks_and_covered_mounts(_: Api) {
     sh("mount --make-shared .");
     let host = Namespace::copy();
     tmpfs("tree-sibling");
-    for unmount in [Unmount::new().scope(Scope::Tree), Unmount::new().lazy(true)] {
+    for unmount in [Unmount::new().recursive(true), Unmount::new().lazy(true)] {
         let tree =
             ["tree/under", "tree", "tree/a/b", "tree/a", "tree/a", "tree/a/c", "tree", "tree/d"];
         tmpfs_each(&tree);
@@ -60,7 +68,7 @@ fn a_tree_with_stacks_and_covered_mounts(_: Api) {
 
 fn a_tree_below_a_plain_directory(_: Api) {
     tmpfs_each(&["pods/a/b/c", "pods/a/b", "pods/x", "pods/x", "podsy"]);
-    let outcome = Unmount::new().scope(Scope::Tree).ensure(Target::beneath(".", "pods"));
+    let outcome = Unmount::new().recursive(true).ensure(Target::beneath(".", "pods"));
     assert_eq!(outcome.unwrap(), Outcome::Changed);
     assert_eq!(mounts(), ["podsy"]);
 }
@@ -69,7 +77,7 @@ fn a_tree_below_a_plain_directory(_: Api) {
 fn a_peer_keeps_its_submounts(_: Api) {
     tmpfs_each(&["dev", "dev/pts"]);
     sh("mount --make-rshared .; mkdir copy");
-    for unmount in [Unmount::new().scope(Scope::Tree), Unmount::new().lazy(true)] {
+    for unmount in [Unmount::new().recursive(true), Unmount::new().lazy(true)] {
         sh("mount --rbind dev copy");
         unmount.ensure("copy").unwrap();
         assert_eq!(mounts(), ["dev", "dev/pts"]);

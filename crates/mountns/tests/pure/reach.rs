@@ -1,6 +1,6 @@
 use std::path::Path;
 
-use mountns::{Cause, MountTable, Topology, Verdict};
+use mountns::{Cause, MountTable, Predictor, Verdict};
 use rstest::rstest;
 
 const VOLUME: &str = "/local/csi/volume";
@@ -73,7 +73,7 @@ fn a_chain_through_a_missing_table_is_unknown_until_it_is_given() {
     assert_eq!(host.reach("/csi/volume", &nested).verdict(), Verdict::Unknown);
     // The missing link cannot matter for a directory that the receiver does not show.
     assert_eq!(host.reach("/etc/volume", &nested).verdict(), Verdict::No);
-    let whole = Topology::new([&host, &middle, &nested]).reach(&host, "/csi/volume", &nested);
+    let whole = Predictor::new([&host, &middle, &nested]).reach(&host, "/csi/volume", &nested);
     assert_eq!(whole.to_string(), "yes: it appears at /in/volume");
     // The kernel's hint bridges the gap too.
     let hinted = table(&["80 79 /etc /etc shared:1", "81 80 /csi /in master:7 propagate_from:1"]);

@@ -1,7 +1,7 @@
 use std::ffi::OsStr;
 use std::os::unix::ffi::OsStrExt;
 
-use mountns::{Atime, Device, ErrorKind, Flags, Mount, MountTable, Topology};
+use mountns::{Atime, Device, ErrorKind, Flags, Mount, MountTable, Predictor};
 use proptest::prelude::*;
 use rstest::rstest;
 
@@ -163,9 +163,9 @@ fn a_stack_of_a_hundred_thousand_peers_needs_no_recursion() {
     let table = parse(&(2..100_002).map(line).collect::<String>());
     assert_eq!(ids(table.holding("/v/x")), [100_001]);
     assert_eq!(table.iter().filter(|mount| mount.covered_by().is_none()).count(), 1);
-    let topology = Topology::new([&table]);
-    assert_eq!(topology.mount(&table, "/v").unwrap().mount_count(), 100_000);
-    assert_eq!(topology.unmount(&table, "/v").unwrap().mount_count(), 99_999);
+    let predictor = Predictor::new([&table]);
+    assert_eq!(predictor.mount(&table, "/v").unwrap().mount_count(), 100_000);
+    assert_eq!(predictor.unmount(&table, "/v").unwrap().mount_count(), 99_999);
 }
 
 #[test]

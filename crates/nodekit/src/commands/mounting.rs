@@ -2,7 +2,7 @@
 
 use std::path::{Path, PathBuf};
 
-use mountns::{Namespace, Outcome, Scope, Target};
+use mountns::{Namespace, Outcome, Target};
 use nodekit_types::text::printable;
 
 use crate::input::Seconds;
@@ -83,7 +83,7 @@ pub struct Unmount {
     #[arg(long)]
     recursive: bool,
     /// Unmount only the top of a stack
-    #[arg(long, conflicts_with = "recursive")]
+    #[arg(long)]
     top: bool,
     /// Detach it even if it is in use; its device stays in use
     #[arg(long)]
@@ -97,12 +97,8 @@ pub struct Unmount {
 
 impl Unmount {
     pub fn run(self, out: &mut Output) -> anyhow::Result<Status> {
-        let scope = match (self.recursive, self.top) {
-            (true, _) => Scope::Tree,
-            (_, true) => Scope::Top,
-            _ => Scope::Stack,
-        };
-        let unmount = mountns::Unmount::new().scope(scope).lazy(self.lazy).force(self.force);
+        let unmount = mountns::Unmount::new().recursive(self.recursive).top_only(self.top);
+        let unmount = unmount.lazy(self.lazy).force(self.force);
         let outcome =
             unmount.ensure_within(self.place.target(&self.path)?, self.place.timeout.deadline())?;
         Ok(print(out, outcome, &self.path, ["unmounted", "not mounted"]))

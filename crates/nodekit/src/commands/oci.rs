@@ -6,8 +6,8 @@ use std::io::{self, Write};
 use std::path::PathBuf;
 
 use nodekit_types::text::printable;
-use ocispec_helpers::cgroupv2::Host;
-use ocispec_helpers::{Changes, Fix, Flow, Report, Resources, SharesFormula};
+use ocispec_helpers::cgroupv2::Kernel;
+use ocispec_helpers::{Changes, Fix, Flow, Resources, SharesFormula};
 
 use self::subject::{Subject, read_config};
 use crate::output::{Output, Status};
@@ -127,12 +127,11 @@ fn resources(arguments: &ResourcesArguments, out: &mut Output) -> anyhow::Result
         Formula::Quadratic => SharesFormula::Quadratic,
         Formula::Linear => SharesFormula::Linear,
     };
-    let host = Host::new().swap(!arguments.no_swap).bfq(arguments.bfq);
+    let kernel = Kernel::new().swap(!arguments.no_swap).bfq(arguments.bfq);
     let resources =
         Resources::new().shares_formula(formula).omit_unsupported(arguments.omit_unsupported);
-    let converted = resources.convert(&config, &host)?;
-    let plan = converted.plan();
-    let report: Report = converted.omissions().iter().chain(plan.findings()).cloned().collect();
+    let converted = resources.convert(&config, &kernel)?;
+    let (plan, report) = (converted.plan(), converted.report());
     if out.is_json() {
         let rules = plan.devices().map(|devices| devices.rules().iter().map(ToString::to_string));
         out.json(&serde_json::json!({

@@ -3,7 +3,7 @@
 use std::path::PathBuf;
 
 use anyhow::ensure;
-use mountns::{MountTable, Namespace, Topology, Verdict};
+use mountns::{MountTable, Namespace, Predictor, Verdict};
 use nodekit_types::text::printable;
 
 use crate::input::TableSource;
@@ -35,7 +35,7 @@ impl Command {
         let mut between =
             self.via.iter().map(TableSource::read).collect::<anyhow::Result<Vec<_>>>()?;
         let ask = |between: &[MountTable]| {
-            Topology::new([&from, &to].into_iter().chain(between)).reach(&from, &self.path, &to)
+            Predictor::new([&from, &to].into_iter().chain(between)).reach(&from, &self.path, &to)
         };
         let mut reach = ask(&between);
         if reach.verdict() == Verdict::Unknown && self.from.is_live() && self.to.is_live() {

@@ -255,7 +255,7 @@ fn dead_and_hung_volumes(layout: Layout) {
     let server = Bindfs::mount("share", layout.on_host());
     assert_healthy();
     drop(server);
-    run_the_fix(&the_finding("volume-dead"));
+    run_the_fix(&the_finding("volume-broken"));
     assert_healthy();
 
     let second = layout.on_host().replace("/web/", "/db/");
@@ -299,7 +299,7 @@ fn what_cannot_be_seen_is_listed(layout: Layout) {
     let output = std::process::Command::new("./nodekit").arg("doctor").uid(65534).output().unwrap();
     assert_eq!(output.status.code(), Some(1));
     let said = String::from_utf8(output.stdout).unwrap();
-    assert!(said.contains("warning[node-not-seen]"), "{said}");
+    assert!(said.contains("warning[node-unseen]"), "{said}");
     assert!(
         said.contains("not checked: the namespaces of 1 process(es)")
             && !said.contains("No faults:"),

@@ -92,7 +92,7 @@ impl PredictedMount {
     }
 
     /// Whether another mount hides it.
-    pub fn is_covered(&self) -> Verdict {
+    pub fn covered(&self) -> Verdict {
         self.covered
     }
 

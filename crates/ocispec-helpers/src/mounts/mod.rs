@@ -1,15 +1,16 @@
 //! Making a config's mounts, as a runtime does.
 
 mod operation;
+mod progress;
 
 use std::path::{Path, PathBuf};
 use std::time::Instant;
 
-use mountns::{FlagChange, Flags, MountStatus, Propagation, Remount, Scope, Target, Unmount};
-use nodekit_types::text::printable;
+use mountns::{FlagChange, Flags, MountStatus, Remount, Target};
 
 pub use operation::{Action, Operation};
 
+use self::progress::Progress;
 use crate::layout::{Entry, clean};
 use crate::nesting::Nesting;
 use crate::{Config, Error, ErrorKind, Result};
@@ -85,19 +86,13 @@ impl Mounts {
     /// # Errors
     ///
     /// If one fails, those before it are unmounted. Their mount points stay, and so does the effect
-    /// of a `remount`.
+    /// of a `remount`: [`Error::not_undone`] lists both.
     pub fn apply(&self, rootfs: impl AsRef<Path>, deadline: Instant) -> Result<()> {
-        let mut made = Vec::new();
-        self.mount_all(rootfs.as_ref(), deadline, &mut made).map_err(|error| undo(&made, error))
+        let mut done = Progress::default();
+        self.mount_all(rootfs.as_ref(), deadline, &mut done).map_err(|error| done.undo(error))
     }
 
-    /// Notes each mount's index and status in `made`.
-    fn mount_all(
-        &self,
-        rootfs: &Path,
-        deadline: Instant,
-        made: &mut Vec<(usize, MountStatus)>,
-    ) -> Result<()> {
+    fn mount_all(&self, rootfs: &Path, deadline: Instant, done: &mut Progress) -> Result<()> {
         let rootfs = &rootfs.canonicalize().map_err(|error| Error::from_io(rootfs, &error))?;
         let waits =
             |index: usize| self.holds_another[index] && self.operations[index].is_read_only_tmpfs();
@@ -105,11 +100,14 @@ impl Mounts {
         for (index, operation) in self.operations.iter().enumerate() {
             let (target, flags) = (place(index), operation.flags(waits(index)));
             let mut step = || {
+                let before = MountStatus::of(&target);
                 match operation.action_with(flags)? {
                     Action::Bind(bind) => bind.mount(&target)?,
                     Action::Filesystem(filesystem) => filesystem.mount(&target, deadline)?,
                     Action::Remount(remount) => {
-                        remount.ensure(&target)?;
+                        if remount.ensure(&target)?.is_changed() {
+                            done.remounted(&before?);
+                        }
                         return operation.finish(&target);
                     }
                 }
@@ -120,7 +118,9 @@ impl Mounts {
                     operation.must_not_be_redirected() && status.mount_point() != expected;
                 // A recursive change reads the whole table, so it is made only where it is needed.
                 let is_done = operation.sets_own_mode() && !status.propagation().is_shared();
-                made.push((index, status));
+                let is_new =
+                    before.is_err_and(|error| error.kind() == mountns::ErrorKind::NotFound);
+                done.mounted(index, operation, status, is_new);
                 if is_astray {
                     let message = "a symlink in the rootfs redirects it, which would get round its masked paths";
                     return Err(Error::new(ErrorKind::Conflict, message));
@@ -129,7 +129,7 @@ impl Mounts {
             };
             step().map_err(|error| error.in_mount(index, operation.destination()))?;
         }
-        for (index, status) in made.iter().filter(|(index, _)| waits(*index)) {
+        for (index, status) in done.mounts().iter().filter(|(index, _)| waits(*index)) {
             // One that is hidden by now cannot be reached, by us or by the container.
             if MountStatus::of(place(*index)).is_ok_and(|top| top.id() == status.id()) {
                 let seal = Remount::new().flags(FlagChange::new().set(Flags::READ_ONLY));
@@ -140,23 +140,4 @@ impl Mounts {
         }
         Ok(())
     }
-}
-
-/// Unmounts what was made, the last first, and adds to `error` what would not go.
-fn undo(made: &[(usize, MountStatus)], error: Error) -> Error {
-    for (count, (_, status)) in made.iter().enumerate().rev() {
-        let point = status.mount_point();
-        let target = Target::beneath("/", point);
-        // Were the tree still a peer of its source, the source would lose its submounts too.
-        let cut = Remount::new().propagation(Propagation::Private).recursive(true);
-        let unmount = Unmount::new().scope(Scope::Top).lazy(true);
-        let is_ours = MountStatus::of(&target).is_ok_and(|top| top.id() == status.id());
-        if !is_ours || cut.ensure(&target).and_then(|_| unmount.ensure(&target)).is_err() {
-            return error.and(format_args!(
-                "the mount at {} and the {count} before it are left",
-                printable(point)
-            ));
-        }
-    }
-    error
 }

@@ -247,9 +247,12 @@ impl Operation {
         matches!(&self.kind, Kind::Filesystem { fs_type, .. } if types.contains(&fs_type.as_str()))
     }
 
-    pub(super) fn is_read_only_tmpfs(&self) -> bool {
+    pub(super) fn is_tmpfs(&self) -> bool {
         self.has_type(&["tmpfs"])
-            && self.flags(false).apply_to(Flags::empty()).contains(Flags::READ_ONLY)
+    }
+
+    pub(super) fn is_read_only_tmpfs(&self) -> bool {
+        self.is_tmpfs() && self.flags(false).apply_to(Flags::empty()).contains(Flags::READ_ONLY)
     }
 
     pub(super) fn must_not_be_redirected(&self) -> bool {

@@ -2,8 +2,8 @@
 
 mod reader;
 
-use cgroupv2::{Host, Limits, Plan};
-use nodekit_types::{Finding, Severity};
+use cgroupv2::{Kernel, Limits, Plan};
+use nodekit_types::{Finding, Report, Severity};
 
 use crate::json::Source;
 use crate::{Config, Error, ErrorKind, Result};
@@ -43,11 +43,11 @@ impl SharesFormula {
 /// swap. Unlike runc, it drops no request silently.
 ///
 /// ```
-/// use ocispec_helpers::cgroupv2::Host;
+/// use ocispec_helpers::cgroupv2::Kernel;
 /// use ocispec_helpers::{Document, Resources};
 ///
 /// let config = Document::parse(br#"{"linux": {"resources": {"cpu": {"shares": 1024}}}}"#)?;
-/// let converted = Resources::new().convert(&config, &Host::new())?;
+/// let converted = Resources::new().convert(&config, &Kernel::new())?;
 /// assert_eq!(converted.plan().files()["cpu.weight"], "100");
 /// # Ok::<(), ocispec_helpers::Error>(())
 /// ```
@@ -63,7 +63,7 @@ pub struct Resources {
 pub struct Converted {
     limits: Limits,
     plan: Plan,
-    omissions: Vec<Finding>,
+    report: Report,
 }
 
 impl Converted {
@@ -77,9 +77,10 @@ impl Converted {
         &self.plan
     }
 
-    /// What was left out because of [`Resources::omit_unsupported`]. Each has the detail `field`.
-    pub fn omissions(&self) -> &[Finding] {
-        &self.omissions
+    /// The plan's report, and a `resource-omitted` with the detail `field` for each that
+    /// [`Resources::omit_unsupported`] left out.
+    pub fn report(&self) -> &Report {
+        &self.report
     }
 }
 
@@ -101,7 +102,7 @@ impl Resources {
         Self { formula, ..self }
     }
 
-    /// Lists what cgroup v2 or the host cannot express, instead of failing.
+    /// Lists what cgroup v2 or the kernel cannot express, instead of failing.
     #[must_use]
     pub fn omit_unsupported(self, omit_unsupported: bool) -> Self {
         Self { omit_unsupported, ..self }
@@ -114,17 +115,17 @@ impl Resources {
         Self { standard_devices, ..self }
     }
 
-    /// Converts the resources of `config` for a host with these interface files.
+    /// Converts the resources of `config` for a kernel with these interface files.
     ///
     /// # Errors
     ///
     /// `Unsupported` names every field that cgroup v2 cannot express. `InvalidInput` is for a value
     /// that the kernel would refuse, and `Malformed` for a field of the wrong type.
-    pub fn convert(&self, config: &(impl Config + ?Sized), host: &Host) -> Result<Converted> {
+    pub fn convert(&self, config: &(impl Config + ?Sized), kernel: &Kernel) -> Result<Converted> {
         let text = config.resources_json()?;
         let source = Source::parse(text.as_bytes())?;
         let resources = source.root().object()?.section("linux")?.section("resources")?;
-        let (limits, omitted) = reader::read(&resources, *self, host)?;
+        let (limits, omitted) = reader::read(&resources, *self, kernel)?;
         if !self.omit_unsupported && !omitted.is_empty() {
             let list: Vec<_> =
                 omitted.iter().map(|(field, why)| format!("{field} {why}")).collect();
@@ -133,11 +134,13 @@ impl Resources {
                 format!("linux.resources: {}", list.join("; ")),
             ));
         }
-        let plan = limits.plan(host).map_err(Error::from_cgroup)?;
+        let plan = limits.plan(kernel).map_err(Error::from_cgroup)?;
         let omission = |(field, why)| {
             let message = format!("linux.resources.{field} is left out: it {why}");
             Finding::new(Severity::Warning, "resource-omitted", message).with_detail("field", field)
         };
-        Ok(Converted { limits, plan, omissions: omitted.into_iter().map(omission).collect() })
+        let mut report: Report = omitted.into_iter().map(omission).collect();
+        report.merge(plan.report().clone());
+        Ok(Converted { limits, plan, report })
     }
 }

@@ -4,7 +4,7 @@ use std::fmt::Display;
 use std::time::Duration;
 
 use cgroupv2::{
-    Bytes, Device, DeviceAccess, DeviceKind, DeviceRule, DeviceRules, Host, IoRate, Limit, Limits,
+    Bytes, Device, DeviceAccess, DeviceKind, DeviceRule, DeviceRules, IoRate, Kernel, Limit, Limits,
 };
 use nodekit_types::text::printable;
 
@@ -16,7 +16,7 @@ const NOT_IN_V2: &str = "has no cgroup v2 equivalent";
 
 struct Reader<'a> {
     options: Resources,
-    host: &'a Host,
+    kernel: &'a Kernel,
     limits: Limits,
     omitted: Vec<Omitted>,
 }
@@ -27,9 +27,9 @@ type Omitted = (&'static str, &'static str);
 pub(super) fn read(
     resources: &Object,
     options: Resources,
-    host: &Host,
+    kernel: &Kernel,
 ) -> Result<(Limits, Vec<Omitted>)> {
-    let mut reader = Reader { options, host, limits: Limits::new(), omitted: Vec::new() };
+    let mut reader = Reader { options, kernel, limits: Limits::new(), omitted: Vec::new() };
     reader.cpu(&resources.section("cpu")?)?;
     reader.memory(&resources.section("memory")?)?;
     reader.block_io(&resources.section("blockIO")?)?;
@@ -170,9 +170,9 @@ impl Reader<'_> {
                 Some(Bytes::new(total.get().checked_sub(limit.get()).ok_or_else(below)?).into())
             }
         };
-        let is_lost = !self.host.has_swap()
+        let is_lost = !self.kernel.has_swap()
             && swap.and_then(Limit::value).is_some_and(|bytes| bytes.get() > 0);
-        self.omit_if(is_lost, "memory.swap", "needs swap accounting, which the host lacks");
+        self.omit_if(is_lost, "memory.swap", "needs swap accounting, which the kernel lacks");
         self.set(swap.filter(|_| !is_lost), Limits::memory_swap_max);
         self.set(limit, Limits::memory_max);
         self.set(memory_size(memory, "reservation")?, Limits::memory_low);
@@ -200,7 +200,7 @@ impl Reader<'_> {
     }
 
     fn block_io(&mut self, io: &Object) -> Result<()> {
-        let has_bfq = self.host.has_bfq();
+        let has_bfq = self.kernel.has_bfq();
         match nonzero::<u16>(io, "weight")? {
             weight if has_bfq => {
                 self.set(weight, |limits, weight| limits.io_bfq_weight(None, weight))
@@ -231,7 +231,7 @@ impl Reader<'_> {
         self.omit_if(
             has_weight && !has_bfq,
             "blockIO.weightDevice",
-            "needs the BFQ scheduler, which the host lacks",
+            "needs the BFQ scheduler, which the kernel lacks",
         );
         for (key, rate) in [
             ("throttleReadBpsDevice", IoRate::ReadBytes),

@@ -137,9 +137,12 @@ fn a_failure_unmounts_ours_and_nothing_else() {
     testkit::Namespace::copy().run(|| {
         std::env::set_current_dir(scratch()).unwrap();
         let made = [bind("src", "/a", "rbind,rshared"), tmpfs("/a/leak", ""), tmpfs("/b", "")];
-        let error = apply(made.into_iter().chain([bind("absent", "/b/c", "bind")])).unwrap_err();
+        let last = [tmpfs("/b/inner", ""), bind("absent", "/b/c", "bind")];
+        let error = apply(made.into_iter().chain(last)).unwrap_err();
         assert_eq!((error.kind(), error.errno()), (ErrorKind::NotFound, Some(2)));
-        assert!(error.to_string().starts_with("mounts[3] at /b/c: "), "{error}");
+        assert!(error.to_string().starts_with("mounts[4] at /b/c: "), "{error}");
+        let left = |path| format!("the new mount point {}", scratch().join(path).display());
+        assert_eq!(error.not_undone(), ["rootfs/a/leak", "rootfs/b"].map(left));
         assert_eq!(mounts_below(&scratch()), before);
     });
     assert_eq!(mounts_below(&scratch()), before);

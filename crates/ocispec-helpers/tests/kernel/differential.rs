@@ -185,7 +185,7 @@ fn compare_mounts(
         .collect();
     for (((index, (mount, predicted)), covered), received) in mounts().zip(covered).zip(received) {
         let sent = sends(container, mount, &format!("out{index}"));
-        tally.compare("covered", index, predicted.is_covered(), covered);
+        tally.compare("covered", index, predicted.covered(), covered);
         tally.compare("receives", index, predicted.receives(), received);
         tally.compare("sends", index, predicted.sends(), sent);
         tally.count("leaks", !predicted.leaks().is_empty());

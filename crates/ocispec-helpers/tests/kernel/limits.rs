@@ -45,7 +45,7 @@ fn limits_and_devices_are_those_of_runc() {
     let container = bundle.start(Runtime::Runc).unwrap();
 
     let ours = Cgroup::open(top.join("ours")).unwrap();
-    let converted = Resources::new().convert(&document(&config), &ours.host().unwrap()).unwrap();
+    let converted = Resources::new().convert(&document(&config), &ours.kernel().unwrap()).unwrap();
     ours.apply(converted.limits()).unwrap();
 
     for (file, value) in [("hugetlb.2MB.max", "4194304\n"), ("cgroup.max.depth", "3\n")] {

@@ -100,7 +100,7 @@ proptest! {
         let report = Check::new().run(&config).unwrap();
         prop_assert!(report.is_clean(), "{report}");
         let prediction = Check::new().predict(&config).unwrap();
-        prop_assert!(prediction.mounts().iter().all(|mount| mount.is_covered() == Verdict::No));
+        prop_assert!(prediction.mounts().iter().all(|mount| mount.covered() == Verdict::No));
     }
 
     #[test]

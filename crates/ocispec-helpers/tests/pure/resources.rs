@@ -1,6 +1,6 @@
 //! `linux.resources`, against the vectors.
 
-use ocispec_helpers::cgroupv2::{Device, DeviceAccess, DeviceKind, Host};
+use ocispec_helpers::cgroupv2::{Device, DeviceAccess, DeviceKind, Kernel};
 use ocispec_helpers::oci_spec::runtime::Spec;
 use ocispec_helpers::{Converted, ErrorKind, Resources, Result, SharesFormula};
 use rstest::rstest;
@@ -9,7 +9,7 @@ use serde_json::{Value, json};
 use crate::common::parse;
 
 fn convert(resources: Resources, value: Value) -> Result<Converted> {
-    resources.convert(&parse(&json!({"linux": {"resources": value}})), &Host::new())
+    resources.convert(&parse(&json!({"linux": {"resources": value}})), &Kernel::new())
 }
 
 #[test]
@@ -18,7 +18,7 @@ fn every_vector_holds_in_both_forms() {
     assert_eq!(lines.clone().count(), 40);
     for vector in lines.map(|line| line.parse::<Value>().unwrap()) {
         let host =
-            Host::new().swap(vector["host"]["swap"] != false).bfq(vector["host"]["bfq"] == true);
+            Kernel::new().swap(vector["host"]["swap"] != false).bfq(vector["host"]["bfq"] == true);
         let config = json!({"linux": {"resources": vector["resources"]}});
         let spec: Spec = serde_json::from_value(config.clone()).unwrap();
         for result in [
@@ -62,7 +62,8 @@ fn what_v2_lacks_is_an_error_or_a_list() {
     assert_eq!(error.kind(), ErrorKind::Unsupported);
     assert!(fields.iter().all(|field| error.to_string().contains(field)), "{error}");
     let converted = convert(Resources::new().omit_unsupported(true), value).unwrap();
-    let omitted: Vec<_> = converted.omissions().iter().flat_map(|it| it.detail("field")).collect();
+    let omitted: Vec<_> =
+        converted.report().findings().iter().flat_map(|it| it.detail("field")).collect();
     assert_eq!(omitted, fields);
     assert_eq!(json!(converted.plan().files()), json!({"memory.max": "4096"}));
 }

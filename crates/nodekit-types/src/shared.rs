@@ -1,0 +1,78 @@
+//! Helpers for the nodekit crates alone. They are no part of the public API.
+
+#[cfg(feature = "serde")]
+use std::ffi::OsStr;
+use std::thread;
+use std::time::{Duration, Instant};
+
+/// What is shown in place of a secret.
+pub const MASK: &[u8] = b"***";
+
+/// `text` with every occurrence of any of `secrets` masked, also where two of them overlap.
+pub fn scrub<'a>(text: &[u8], secrets: impl Iterator<Item = &'a [u8]>) -> Vec<u8> {
+    let mut hidden = vec![false; text.len()];
+    for secret in secrets.filter(|secret| !secret.is_empty()) {
+        for start in memchr::memmem::find_iter(text, secret) {
+            hidden[start..start + secret.len()].fill(true);
+        }
+    }
+    let mut scrubbed = Vec::with_capacity(text.len());
+    for (at, byte) in text.iter().enumerate() {
+        match (hidden[at], at > 0 && hidden[at - 1]) {
+            (false, _) => scrubbed.push(*byte),
+            (true, false) => scrubbed.extend(MASK),
+            (true, true) => {}
+        }
+    }
+    scrubbed
+}
+
+/// Whether `text` is all printable ASCII, which `printable` leaves as it is.
+#[inline]
+pub fn is_plain(text: &[u8]) -> bool {
+    // With no early exit, many bytes are tested at a time.
+    text.iter().fold(true, |plain, byte| plain & (b' '..=b'~').contains(byte))
+}
+
+/// Asks `answer` until it has one or the deadline passes, with pauses that grow to 20 ms.
+pub fn until<T>(deadline: Instant, mut answer: impl FnMut() -> Option<T>) -> Option<T> {
+    let mut pause = Duration::from_micros(100);
+    loop {
+        if let Some(answer) = answer() {
+            return Some(answer);
+        }
+        thread::sleep(pause.min(deadline.checked_duration_since(Instant::now())?));
+        pause = (pause * 2).min(Duration::from_millis(20));
+    }
+}
+
+/// Writes `path` under `key`, lossily, and its bytes under `<key>_bytes` if it is not UTF-8.
+#[cfg(feature = "serde")]
+pub fn serialize_path<M: serde::ser::SerializeMap>(
+    map: &mut M,
+    key: &str,
+    path: &(impl AsRef<OsStr> + ?Sized),
+) -> Result<(), M::Error> {
+    let path = path.as_ref();
+    map.serialize_entry(key, &path.to_string_lossy())?;
+    if path.to_str().is_none() {
+        map.serialize_entry(&format!("{key}_bytes"), path.as_encoded_bytes())?;
+    }
+    Ok(())
+}
+
+/// As [`serialize_path`], for a list. If any path is not UTF-8, the bytes of all are written.
+#[cfg(feature = "serde")]
+pub fn serialize_paths<M: serde::ser::SerializeMap>(
+    map: &mut M,
+    key: &str,
+    paths: &[impl AsRef<OsStr>],
+) -> Result<(), M::Error> {
+    let paths = || paths.iter().map(AsRef::as_ref);
+    map.serialize_entry(key, &paths().map(OsStr::to_string_lossy).collect::<Vec<_>>())?;
+    if paths().any(|path| path.to_str().is_none()) {
+        let bytes: Vec<_> = paths().map(OsStr::as_encoded_bytes).collect();
+        map.serialize_entry(&format!("{key}_bytes"), &bytes)?;
+    }
+    Ok(())
+}
