@@ -9,7 +9,7 @@ use serde::Serialize;
 use crate::config::Store;
 use crate::json::{self, Node, Object, Source, Style};
 use crate::layout::{self, Entry, IdRange, Layout, Namespace};
-use crate::{Config, Result};
+use crate::{Config, Error, ErrorKind, Result};
 
 /// A `config.json` that edits change as little as they can.
 ///
@@ -214,7 +214,12 @@ impl Store for Document {
         let before = &self.text[..self.text.len() - self.text.trim_start().len()];
         let after = &self.text[self.text.trim_end().len()..];
         let root = write_layout(&Style::of(root), root, &self.layout, new);
-        *self = Self::parse([before, &root, after].concat().as_bytes())?;
+        let text = [before, &root, after].concat();
+        if text.len() > Self::MAX_BYTES {
+            let message = format!("the change would take it past {} MiB", Self::MAX_BYTES >> 20);
+            return Err(Error::new(ErrorKind::TooLarge, message));
+        }
+        *self = Self::parse(text.as_bytes())?;
         Ok(())
     }
 

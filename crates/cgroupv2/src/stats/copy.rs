@@ -15,7 +15,7 @@ use crate::{Cgroup, Error, ErrorKind, Result};
 
 pub(super) fn too_large(path: &Path) -> Error {
     Error::cannot(ErrorKind::TooLarge, "read", path)
-        .reason(format_args!("it is larger than {} bytes", Stats::MAX_BYTES))
+        .reason(format_args!("it is larger than the limit of {} MiB", Stats::MAX_BYTES >> 20))
 }
 
 struct InMemory<'a> {

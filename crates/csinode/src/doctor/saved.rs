@@ -1,21 +1,30 @@
 //! Tables on disk: a directory with `host.mountinfo`, one `NAME.mountinfo` for each other namespace,
 //! and the optional text files `mount-max` and `unseen`.
 
+use std::fs::{self, File};
+use std::io::{self, Read};
 use std::path::Path;
-use std::{fs, io};
 
 use mountns::MountTable;
 use nodekit_types::text::printable;
 
 use super::Tables;
-use crate::{Error, Result};
+use crate::{Error, ErrorKind, Result};
 
 const HOST: &str = "host.mountinfo";
 
+/// The text of one of the two small files. They may come from a stranger, so each has a limit.
 fn read_if_there(path: &Path) -> Result<String> {
-    match fs::read_to_string(path) {
+    const MAX_BYTES: usize = 1 << 20;
+    let read = |file: File| io::read_to_string(file.take(MAX_BYTES as u64 + 1));
+    match File::open(path).and_then(read) {
+        Ok(text) if text.len() > MAX_BYTES => {
+            let message = format!("{} is larger than the limit of 1 MiB", printable(path));
+            Err(Error::new(ErrorKind::TooLarge, message))
+        }
+        Ok(text) => Ok(text.replace('\u{feff}', "")),
         Err(error) if error.kind() == io::ErrorKind::NotFound => Ok(String::new()),
-        text => Ok(text.map_err(|error| Error::io("read", path, error))?.replace('\u{feff}', "")),
+        Err(error) => Err(Error::io("read", path, error)),
     }
 }
 

@@ -7,11 +7,13 @@ mod rules;
 use std::collections::{BTreeMap, BTreeSet};
 
 use nodekit_types::{Report, Verdict};
-use serde_json::Value;
+use serde_json::value::RawValue;
 
 use crate::text::{self, listed, shown};
 use crate::{Error, ErrorKind, Result};
 use inspect::Object;
+
+const MAX_OBJECT_BYTES: usize = 2 << 20;
 
 /// A swarm's volumes, nodes, services and tasks, as `docker inspect` prints them.
 ///
@@ -45,19 +47,29 @@ pub struct Snapshot {
 }
 
 impl Snapshot {
-    /// The largest input that is read.
+    /// The largest input that is read. One object in it may have 2 MiB.
     pub const MAX_BYTES: usize = 32 << 20;
 
     /// Reads the output of one `inspect` command, or of several one after another, in any order.
     pub fn parse(bytes: &[u8]) -> Result<Self> {
         let text = text::decode(bytes, Self::MAX_BYTES)?;
         let mut snapshot = Self::default();
-        for value in serde_json::Deserializer::from_str(&text).into_iter::<Value>() {
-            let value = value.map_err(|error| {
-                Error::new(ErrorKind::Malformed, format!("not the JSON of docker inspect: {error}"))
-            })?;
-            for object in value.as_array().map_or(std::slice::from_ref(&value), Vec::as_slice) {
-                snapshot.insert(inspect::read(object)?);
+        let malformed = |error: serde_json::Error| {
+            Error::new(ErrorKind::Malformed, format!("not the JSON of docker inspect: {error}"))
+        };
+        // One object at a time, because a tree of values can take ninety times its text.
+        for output in serde_json::Deserializer::from_str(&text).into_iter::<&RawValue>() {
+            let objects = match output.map_err(malformed)? {
+                list if list.get().starts_with('[') => serde_json::from_str(list.get()),
+                object => Ok(vec![object]),
+            };
+            for object in objects.map_err(malformed)? {
+                if object.get().len() > MAX_OBJECT_BYTES {
+                    let message = "an object in it is larger than the limit of 2 MiB";
+                    return Err(Error::new(ErrorKind::TooLarge, message));
+                }
+                let object = serde_json::from_str(object.get()).map_err(malformed)?;
+                snapshot.insert(inspect::read(&object)?);
             }
         }
         Ok(snapshot)

@@ -90,6 +90,14 @@ fn broken_inspect_output_says_why(#[case] bytes: &[u8], #[case] part: &str) {
     assert!(error.contains(part) && !error.contains("hunter2"), "{error}");
 }
 
+#[test]
+fn one_huge_object_is_refused_where_many_small_ones_are_read() {
+    let node = |bytes| format!(r#"{{"Description": {{}}, "x": "{}"}}"#, "x".repeat(bytes));
+    Snapshot::parse(format!("[{0}, {0}, {0}]", node(1 << 20)).as_bytes()).unwrap();
+    let error = Snapshot::parse(format!("[{}]", node(2 << 20)).as_bytes()).unwrap_err();
+    assert_eq!(error.kind(), csiswarm::ErrorKind::TooLarge);
+}
+
 proptest! {
     #![proptest_config(seeded())]
 

@@ -54,6 +54,8 @@ pub struct MountTable {
 impl MountTable {
     /// The longest table that is read: 256 MiB, or 100,000 mounts of 2,600 bytes each.
     pub const MAX_BYTES: usize = 256 << 20;
+    /// The most mounts that are read: ten times what the kernel allows a namespace by default.
+    pub const MAX_MOUNTS: usize = 1_000_000;
 
     /// Parses the text of a `mountinfo` file.
     ///
@@ -97,8 +99,7 @@ impl MountTable {
 
     fn check_size(size: u64) -> Result<()> {
         if size > Self::MAX_BYTES as u64 {
-            let message = format!("a mount table may have {} MiB at most", Self::MAX_BYTES >> 20);
-            return Err(Error::new(ErrorKind::TooLarge, "table-too-large", message));
+            return Err(too_large(format_args!("{} MiB", Self::MAX_BYTES >> 20)));
         }
         Ok(())
     }
@@ -202,6 +203,12 @@ impl MountTable {
     fn attached(&self, parent: u32, mount_point: &[u8]) -> Option<Mount<'_>> {
         self.row(self.index.by_place((&self.text, &self.entries), parent, mount_point)?)
     }
+}
+
+#[cold]
+fn too_large(limit: impl fmt::Display) -> Error {
+    let message = format!("a mount table may have {limit} at most");
+    Error::new(ErrorKind::TooLarge, "table-too-large", message)
 }
 
 impl fmt::Debug for MountTable {

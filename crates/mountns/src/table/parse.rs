@@ -2,6 +2,7 @@
 
 use memchr::{memchr, memchr2};
 
+use super::{MountTable, too_large};
 use crate::{Device, Error, ErrorKind, MountId, PropagationState, Result, bytes};
 
 /// A stretch of the table's text.
@@ -230,6 +231,9 @@ pub(super) fn entries(text: &mut [u8], hash: impl Fn(&[u8]) -> u32) -> Result<Ve
         let line = Line { rest: trimmed.trim_ascii_start(), end: start + trimmed.len() };
         start += whole.len() + 1;
         if !line.rest.is_empty() {
+            if entries.len() == MountTable::MAX_MOUNTS {
+                return Err(too_large(format_args!("{} mounts", MountTable::MAX_MOUNTS)));
+            }
             entries.push(line.entry().map_err(|fault| malformed(line_number, fault))?);
             if let Some(entry) = entries.last_mut() {
                 if has_escapes {

@@ -176,6 +176,13 @@ fn a_file_past_the_limit_is_refused_unread() {
 }
 
 #[test]
+fn a_mount_past_the_limit_is_refused() {
+    let text = "1 0 0:1 / / rw - t t rw\n".repeat(MountTable::MAX_MOUNTS + 1);
+    let error = MountTable::parse(text.as_bytes()).unwrap_err();
+    assert!(error.kind() == ErrorKind::TooLarge && error.to_string().contains("1000000 mounts"));
+}
+
+#[test]
 fn a_saved_table_has_no_secrets() {
     let table = parse(
         "1 0 0:1 / / rw - cifs //me:hunter2@h/s rw,user=me,password=hunter2,SecretKey=hunter2\n",

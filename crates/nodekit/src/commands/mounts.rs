@@ -29,6 +29,16 @@ struct Row<'t> {
     csi: Option<Reading>,
 }
 
+/// Makes each row as it is written, so that a large table is not held twice.
+struct Rows<'t>(&'t MountTable);
+
+impl serde::Serialize for Rows<'_> {
+    fn serialize<S: serde::Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
+        let row = |mount| Row { mount, csi: csi_volume(self.0, mount) };
+        serializer.collect_seq(self.0.iter().map(row))
+    }
+}
+
 /// What the mount point says of a CSI volume.
 fn csi_volume(table: &MountTable, mount: Mount<'_>) -> Option<Reading> {
     // kubelet's subPath binds look the same for any volume, so there must be a CSI target too.
@@ -49,8 +59,7 @@ impl Command {
         let table =
             self.namespace.map_or_else(|| Ok(MountTable::current()?), |source| source.read())?;
         if out.is_json() {
-            let row = |mount| Row { mount, csi: csi_volume(&table, mount) };
-            out.json(&table.iter().map(row).collect::<Vec<_>>());
+            out.json(&Rows(&table));
         } else {
             print_tree(&table, out);
         }

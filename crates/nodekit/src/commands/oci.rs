@@ -2,12 +2,13 @@
 
 mod subject;
 
+use std::collections::BTreeMap;
 use std::io::{self, Write};
 use std::path::PathBuf;
 
 use nodekit_types::text::printable;
 use ocispec_helpers::cgroupv2::Kernel;
-use ocispec_helpers::{Changes, Fix, Flow, Resources, SharesFormula};
+use ocispec_helpers::{Changes, Finding, Fix, Flow, Resources, SharesFormula};
 
 use self::subject::{Subject, read_config};
 use crate::output::{Output, Status};
@@ -121,6 +122,14 @@ fn tell(changes: &Changes, to: &mut impl Write) -> io::Result<()> {
     to.flush()
 }
 
+#[derive(serde::Serialize)]
+struct Planned<'a> {
+    files: BTreeMap<&'a str, String>,
+    writes: &'a [cgroupv2::Write],
+    devices: Option<Vec<String>>,
+    findings: &'a [Finding],
+}
+
 fn resources(arguments: &ResourcesArguments, out: &mut Output) -> anyhow::Result<Status> {
     let (config, _) = read_config(&arguments.config)?;
     let formula = match arguments.shares_formula {
@@ -134,12 +143,8 @@ fn resources(arguments: &ResourcesArguments, out: &mut Output) -> anyhow::Result
     let (plan, report) = (converted.plan(), converted.report());
     if out.is_json() {
         let rules = plan.devices().map(|devices| devices.rules().iter().map(ToString::to_string));
-        out.json(&serde_json::json!({
-            "files": plan.files(),
-            "writes": plan.writes(),
-            "devices": rules.map(Vec::from_iter),
-            "findings": report.findings(),
-        }));
+        let (devices, findings) = (rules.map(Vec::from_iter), report.findings());
+        out.json(&Planned { files: plan.files(), writes: plan.writes(), devices, findings });
     } else {
         let steps = plan.to_string();
         out.line(if steps.is_empty() { "no limits" } else { steps.trim_end() });

@@ -289,6 +289,8 @@ fn saved_tables_give_the_same_findings(layout: Layout) {
             .codes()
             .contains(&"mount-limit".to_owned())
     );
+    sh("ln -sf /dev/zero saved/mount-max");
+    assert!(nodekit(["doctor", "--from", "saved"]).exits(2).stderr.contains("1 MiB"));
     nodekit(["doctor", "--from", "secret"]).exits(2);
 }
 

@@ -125,3 +125,12 @@ fn another_systems_config_is_left_alone() {
     assert!(Fix::new().apply(&mut config).unwrap().list().is_empty());
     assert_eq!(config.ensure_writable_cgroup().unwrap_err().kind(), ErrorKind::Unsupported);
 }
+
+#[test]
+fn a_change_that_would_pass_the_limit_is_not_made() {
+    let text = format!("{{}}{}", " ".repeat(Document::MAX_BYTES - 2));
+    let mut config = Document::parse(text.as_bytes()).unwrap();
+    let error = config.ensure_writable_cgroup().unwrap_err();
+    assert!(error.to_string().contains("the change would take it past 16 MiB"), "{error}");
+    assert!(error.kind() == ErrorKind::TooLarge && config.as_str() == text);
+}
