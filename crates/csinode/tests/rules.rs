@@ -145,6 +145,37 @@ fn a_failed_mount_detaches_unless_it_may_yet_succeed(#[case] kind: ErrorKind, #[
     assert!(array.attached.lock().unwrap().is_empty());
 }
 
+/// Its `attach` works, and then `locate` or else `detach` fails.
+struct Flaky {
+    locates: bool,
+}
+
+impl Driver for Flaky {
+    fn attach(&self, request: &Request, _: Instant) -> Result<Source> {
+        Ok(device(request.volume_id()))
+    }
+
+    fn locate(&self, id: &str, deadline: Instant) -> Result<Location> {
+        if !self.locates {
+            self.detach(id, deadline)?;
+        }
+        Ok(Location::Attached(device(id)))
+    }
+
+    fn detach(&self, _: &str, _: Instant) -> Result<()> {
+        Err(Error::new(ErrorKind::Unavailable, "the array is down"))
+    }
+}
+
+#[rstest]
+fn a_volume_that_stays_attached_is_named(#[values(false, true)] locates: bool) {
+    let machine = Simulator::new();
+    machine.fail_next_mount(ErrorKind::Exhausted);
+    let error = machine.node(Flaky { locates }).stage(&request("a"), "/s", soon()).unwrap_err();
+    assert_eq!(error.not_undone(), ["the attaching of the volume"]);
+    assert!(error.kind() == ErrorKind::Exhausted && error.to_string().contains("array is down"));
+}
+
 #[test]
 fn a_secret_that_the_driver_repeats_is_hidden() {
     // The driver trims it. The last overlaps the other secret.

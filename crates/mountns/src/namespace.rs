@@ -154,7 +154,7 @@ fn explain_entry(errno: Errno) -> Error {
         return Error::os(errno);
     }
     let message = "entering a mount namespace takes CAP_SYS_ADMIN and CAP_SYS_CHROOT";
-    Error::new(ErrorKind::PermissionDenied, "no-privilege", message)
+    Error::new(ErrorKind::PermissionDenied, "privilege-missing", message)
         .with_errno(errno)
         .fix("run as root on the host")
 }

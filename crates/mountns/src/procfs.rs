@@ -82,7 +82,7 @@ pub(crate) fn of(pid: u32, error: Error) -> Error {
         ErrorKind::NotFound => no_process(pid),
         ErrorKind::PermissionDenied => {
             let message = format!("this user may not look into process {pid}");
-            Error::new(ErrorKind::PermissionDenied, "no-privilege", message)
+            Error::new(ErrorKind::PermissionDenied, "privilege-missing", message)
                 .with_errno(Errno::ACCESS)
                 .fix("run as root, or with CAP_SYS_PTRACE")
         }

@@ -38,10 +38,12 @@ pub(crate) fn unsupported(what: impl Display) -> Error {
 pub(crate) fn no_privilege() -> Error {
     let message = "mounting takes CAP_SYS_ADMIN over this mount namespace, and a seccomp or \
                    AppArmor profile that allows it";
-    Error::new(ErrorKind::PermissionDenied, "no-privilege", message).with_errno(Errno::PERM).fix(
-        "run as root or in a privileged container, or in namespaces of your own: \
+    Error::new(ErrorKind::PermissionDenied, "privilege-missing", message)
+        .with_errno(Errno::PERM)
+        .fix(
+            "run as root or in a privileged container, or in namespaces of your own: \
          unshare --user --map-root-user --mount",
-    )
+        )
 }
 
 pub(crate) fn locked_flags() -> Error {

@@ -162,7 +162,7 @@ impl Locked<'_> {
         if finished.output.contains("Permission denied") && lacks(CapabilitySet::SYS_RESOURCE) {
             let fault = format!("holds mounted {fs_type}, which grows only with CAP_SYS_RESOURCE");
             let (kind, fix) = (ErrorKind::Precondition, "give the plugin that capability");
-            return Err(Error::refusal(kind, "capability-missing", &self.path, fault, fix));
+            return Err(Error::refusal(kind, "privilege-missing", &self.path, fault, fix));
         }
         finished.success()
     }

@@ -205,7 +205,7 @@ pub(crate) fn check_start(sight: &Sight, directories: &[&Path]) -> Report {
     let rights = rustix::thread::capabilities(None);
     if rights.is_ok_and(|rights| !rights.effective.contains(CapabilitySet::SYS_ADMIN)) {
         let message = "the plugin lacks CAP_SYS_ADMIN, so it cannot mount";
-        let finding = Finding::new(Severity::Error, "capability-missing", message);
+        let finding = Finding::new(Severity::Error, "privilege-missing", message);
         report.push(finding.with_fix("run it as root in a privileged container"));
     }
     let mut directories: BTreeSet<PathBuf> = directories.iter().map(PathBuf::from).collect();

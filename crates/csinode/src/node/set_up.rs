@@ -98,7 +98,9 @@ impl<D: Driver> Node<D> {
         place: Place,
         deadline: Instant,
     ) -> Result<Done> {
-        let mounted = self.driver.attach(request, deadline).and_then(|source| {
+        let attached = self.driver.attach(request, deadline);
+        let is_attached = attached.is_ok();
+        let mounted = attached.and_then(|source| {
             if request.is_block() && !matches!(source, Source::Device(_)) {
                 let message = "it is not a device, so it cannot be given as a raw block volume";
                 return Err(Error::new(ErrorKind::Unsupported, message));
@@ -122,10 +124,11 @@ impl<D: Driver> Node<D> {
                 return error;
             }
             let deadline = Instant::now() + UNDO;
-            let Ok(location) = self.driver.locate(request.volume_id(), deadline) else {
+            let location = self.driver.locate(request.volume_id(), deadline);
+            if location.is_err() && !is_attached {
                 return error;
-            };
-            match self.release(request.volume_id(), &location, None, deadline) {
+            }
+            match location.and_then(|at| self.release(request.volume_id(), &at, None, deadline)) {
                 Ok(_) => error,
                 Err(also) => error.leaving("the attaching of the volume".to_owned(), also),
             }

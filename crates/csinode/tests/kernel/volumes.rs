@@ -118,7 +118,7 @@ fn mounted_ext4_says_which_capability_it_lacks() {
     node.stage(&writer("v"), directory("s"), soon()).unwrap();
     image("v", 96);
     let expanded = node.expand(&Expansion::new("v"), at("s"), soon());
-    refused(expanded, ErrorKind::Precondition, "capability-missing");
+    refused(expanded, ErrorKind::Precondition, "privilege-missing");
     node.unstage("v", at("s"), soon()).unwrap();
     assert_eq!(codes(node.stage(&writer("v"), at("s"), soon())), ["not-grown"]);
 }

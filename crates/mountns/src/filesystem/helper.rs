@@ -88,9 +88,11 @@ impl Program {
     fn check_mounted(&self, is_mounted: bool) -> Result<()> {
         match is_mounted {
             true => Ok(()),
-            false => {
-                Err(self.failed(ErrorKind::Other, "helper-failed", "succeeded and mounted nothing"))
-            }
+            false => Err(self.failed(
+                ErrorKind::Other,
+                "program-failed",
+                "succeeded and mounted nothing",
+            )),
         }
     }
 
@@ -145,7 +147,7 @@ impl Program {
         };
         let (kind, code, how) = match status.transpose().map_err(Error::io)? {
             Some(status) if status.success() => return Ok(()),
-            Some(status) => (ErrorKind::Other, "helper-failed", format!("failed ({status})")),
+            Some(status) => (ErrorKind::Other, "program-failed", format!("failed ({status})")),
             None => (ErrorKind::TimedOut, "timed-out", "was killed at the deadline".to_owned()),
         };
         Err(self.failed(kind, code, said().map_or(how.clone(), |said| format!("{how}: {said}"))))

@@ -198,7 +198,7 @@ impl Filesystem {
             ),
             Errno::PERM if sys::may_mount() => (
                 ErrorKind::PermissionDenied,
-                "no-privilege",
+                "privilege-missing",
                 "this filesystem cannot be mounted with the privilege of a user namespace",
                 "mount it as root on the host, and bind it in",
             ),

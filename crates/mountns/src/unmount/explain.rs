@@ -20,7 +20,7 @@ pub(super) fn refusal(spot: &Spot, errno: Errno, forced: bool) -> Error {
         }
         (Errno::PERM, _) if forced && crate::sys::may_mount() => {
             let message = "a forced unmount takes CAP_SYS_ADMIN over the filesystem";
-            Error::new(ErrorKind::PermissionDenied, "no-privilege", message)
+            Error::new(ErrorKind::PermissionDenied, "privilege-missing", message)
         }
         (Errno::BUSY, Some(mount)) => match mount.children().next() {
             Some(child) => {

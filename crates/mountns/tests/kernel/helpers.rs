@@ -49,7 +49,7 @@ fn a_real_fuse_helper_mounts() {
     }
     let missing = Filesystem::new("fuse.bindfs", at("absent")).create_target(true);
     let error = leaves_nothing(|| {
-        refused(missing.ensure("new", after(60.0)), ErrorKind::Other, "helper-failed")
+        refused(missing.ensure("new", after(60.0)), ErrorKind::Other, "program-failed")
     });
     assert!(error.to_string().contains("No such file or directory"), "{error}");
 }
@@ -99,7 +99,7 @@ fn secrets_reach_no_error() {
     let cifs =
         Filesystem::new("cifs", "//me:opensesame@host/share").options(options).create_target(true);
     let cifs = cifs.helper(script(r#"echo "cannot mount $*" >&2; exit 32"#));
-    let error = refused(cifs.ensure("m", after(60.0)), ErrorKind::Other, "helper-failed");
+    let error = refused(cifs.ensure("m", after(60.0)), ErrorKind::Other, "program-failed");
     let all = format!("{error} {error:?} {:?} {cifs:?}", error.finding());
     assert!(all.contains("user=me") && all.contains("exit status: 32"), "{all}");
     assert!(
@@ -109,7 +109,7 @@ fn secrets_reach_no_error() {
 
     let idle = cifs.helper(script("true")).ensure("m", after(60.0));
     assert!(
-        refused(idle, ErrorKind::Other, "helper-failed").to_string().contains("mounted nothing")
+        refused(idle, ErrorKind::Other, "program-failed").to_string().contains("mounted nothing")
     );
 }
 

@@ -46,9 +46,13 @@ fn no_privilege(api: Api) {
             let sets = CapabilitySets { effective: none, permitted: none, inheritable: none };
             set_capabilities(None, sets).unwrap();
             let bind = Bind::new("source").create_target(true).api(api).ensure("target");
-            let error = refused(bind, ErrorKind::PermissionDenied, "no-privilege");
+            let error = refused(bind, ErrorKind::PermissionDenied, "privilege-missing");
             assert!(error.to_string().contains("CAP_SYS_ADMIN"), "{error}");
-            refused(Unmount::new().ensure("mounted"), ErrorKind::PermissionDenied, "no-privilege");
+            refused(
+                Unmount::new().ensure("mounted"),
+                ErrorKind::PermissionDenied,
+                "privilege-missing",
+            );
             assert_eq!(Unmount::new().ensure("source").unwrap(), Outcome::Unchanged);
         };
         std::thread::spawn(powerless).join().unwrap();
