@@ -68,4 +68,4 @@ jobs:
         with:
           fetch-depth: 0
       - run: cargo install --locked cargo-semver-checks
-      - run: cargo semver-checks --all-features --release-type minor --baseline-rev origin/main
+      - run: cargo semver-checks --workspace --all-features --release-type minor --baseline-rev origin/main
