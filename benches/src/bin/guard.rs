@@ -139,13 +139,13 @@ fn table_instructions() {
     for lines in [10_000, 100_000] {
         let mut command = Command::new(sibling("read-table"));
         let count = instructions(command.arg(saved_table(lines)).arg(lines.to_string()));
-        hold(&format!("table of {lines}"), "instructions a line", count / lines as u64, 2_000);
+        hold(&format!("table of {lines}"), "instructions a line", count / lines as u64, 1_600);
     }
 }
 
 fn tree_instructions() {
     let count = instructions(Command::new(nodekit()).arg("mounts").arg(saved_table(10_000)));
-    hold("tree", "instructions a line", count / 10_000, 9_500);
+    hold("tree", "instructions a line", count / 10_000, 6_300);
 }
 
 fn main() {

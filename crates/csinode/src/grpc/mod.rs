@@ -25,10 +25,10 @@ use std::convert::Infallible;
 use std::pin::Pin;
 use std::task::{Context, Poll};
 
-pub use tonic;
 use tonic::body::Body;
 use tonic::codegen::{Service, http};
 use tonic::{Code, Status};
+pub use {prost, tonic};
 
 pub use self::identity::Identity;
 pub use self::node::NodeService;
