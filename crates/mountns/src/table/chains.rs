@@ -1,7 +1,7 @@
 //! A hash index of a table's rows that is built once.
 //!
 //! It keeps no keys and looks for no duplicates, so adding a row is two stores and no branch. A
-//! general hash table takes three times the instructions.
+//! general hash table takes twice the instructions.
 
 use std::iter;
 
