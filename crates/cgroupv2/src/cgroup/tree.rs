@@ -154,6 +154,12 @@ impl Cgroup {
         Ok(names)
     }
 
+    /// Each child that can be listed and opened.
+    pub(crate) fn open_children(&self) -> impl Iterator<Item = Self> {
+        let names = self.child_names().unwrap_or_default();
+        names.into_iter().filter_map(|name| self.open_descendant(name).ok())
+    }
+
     /// Calls `visit` on each cgroup of the tree, children before their parent. It holds two
     /// descriptors however deep the tree is, and passes over cgroups that vanish.
     pub(crate) fn walk(&self, mut visit: impl FnMut(&Self) -> Result<()>) -> Result<()> {

@@ -144,13 +144,8 @@ pub(super) fn refused_enable(cgroup: &Cgroup, wanted: &Controllers, errno: Errno
     Some(cause.controllers(wanted.clone()))
 }
 
-fn children(cgroup: &Cgroup) -> impl Iterator<Item = Cgroup> {
-    let names = cgroup.child_names().unwrap_or_default();
-    names.into_iter().filter_map(|name| cgroup.open_descendant(name).ok())
-}
-
 fn clashing_grandchild(cgroup: &Cgroup, wanted: &Controllers) -> Option<Cause> {
-    let path = children(cgroup).find_map(|child| {
+    let path = cgroup.open_children().find_map(|child| {
         let clashes = |name: &&std::ffi::OsString| {
             name.to_string_lossy().split_once('.').is_some_and(|(prefix, _)| wanted.has(prefix))
         };
@@ -164,7 +159,7 @@ fn clashing_grandchild(cgroup: &Cgroup, wanted: &Controllers) -> Option<Cause> {
 }
 
 pub(super) fn in_use(cgroup: &Cgroup, unwanted: &Controllers) -> Option<Cause> {
-    children(cgroup).find_map(|child| {
+    cgroup.open_children().find_map(|child| {
         let used = unwanted.without(&unwanted.without(&child.enabled().ok()?));
         (!used.is_empty()).then(|| {
             let why = format!("its child {} still enables {used}", printable(child.path()));

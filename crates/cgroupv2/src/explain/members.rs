@@ -113,8 +113,7 @@ pub(crate) fn bad_type(cgroup: &Cgroup) -> Option<Cause> {
 
 impl Cgroup {
     pub(crate) fn threaded_child(&self) -> Option<Self> {
-        let children = self.child_names().ok()?.into_iter();
-        let mut children = children.filter_map(|name| self.open_descendant(name).ok());
+        let mut children = self.open_children();
         children.find(|child| child.cgroup_type().is_ok_and(|found| found == CgroupType::Threaded))
     }
 }
