@@ -73,7 +73,7 @@ rules! {
     /// A kernel thread that is bound to its CPUs cannot be moved.
     KernelThread = "process-kernel-thread", InvalidInput;
     /// Processes in another PID namespace can be neither moved nor signalled.
-    InvisibleProcesses = "process-unseen", Unsupported;
+    UnseenProcesses = "process-unseen", Unsupported;
     /// A cgroup with processes needs at least one CPU and one memory node.
     EmptyCpuset = "cpuset-empty", Conflict;
     /// The kernel took the write, but marked the cpuset partition invalid.

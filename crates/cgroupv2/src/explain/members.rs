@@ -41,7 +41,7 @@ pub(crate) fn unseen(cgroup: &Cgroup, processes: Processes) -> Cause {
         printable(cgroup.path()),
     );
     let fix = "do it from the host's PID namespace, or wait until those have ended";
-    Cause::new(Rule::InvisibleProcesses, why, fix).at(cgroup.path()).processes(processes)
+    Cause::new(Rule::UnseenProcesses, why, fix).at(cgroup.path()).processes(processes)
 }
 
 pub(crate) fn still_dying(cgroup: &Cgroup) -> Option<Cause> {

@@ -189,7 +189,7 @@ fn the_fallback_never_signals_process_zero() {
         // Should it signal 0 after all, that is this process alone.
         rustix::process::setsid().unwrap();
         let error =
-            refused(job.clone().api(Api::Classic).kill(soon()), Rule::InvisibleProcesses, None);
+            refused(job.clone().api(Api::Classic).kill(soon()), Rule::UnseenProcesses, None);
         assert_eq!(
             (error.kind(), error.processes().unwrap().unseen()),
             (ErrorKind::Unsupported, 1)

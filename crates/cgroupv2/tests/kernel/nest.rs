@@ -112,7 +112,7 @@ fn giving_up_counts_the_invisible() {
     assert_eq!(predicted.find("process-unseen").unwrap().detail("unseen"), Some("1"));
 
     let error =
-        refused(root.nest(&Nest::new("init"), testkit::after(0.2)), Rule::InvisibleProcesses, None);
+        refused(root.nest(&Nest::new("init"), testkit::after(0.2)), Rule::UnseenProcesses, None);
     assert_eq!(error.kind(), ErrorKind::TimedOut);
     let left = error.processes().unwrap();
     assert_eq!((left.pids(), left.unseen()), (&[][..], 1));
