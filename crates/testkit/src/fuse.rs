@@ -21,20 +21,39 @@ pub struct Bindfs(Child);
 impl Bindfs {
     /// Shows the directory `source` at `target`, making both.
     pub fn mount(source: impl AsRef<Path>, target: impl AsRef<Path>) -> Self {
+        Self::with_args(source.as_ref(), target.as_ref(), &[])
+    }
+
+    /// As [`mount`](Self::mount), but the kernel caches nothing, so every lookup asks the server.
+    pub fn uncached(source: impl AsRef<Path>, target: impl AsRef<Path>) -> Self {
+        let options = ["-o", "entry_timeout=0,attr_timeout=0,negative_timeout=0"];
+        Self::with_args(source.as_ref(), target.as_ref(), &options)
+    }
+
+    fn with_args(source: &Path, target: &Path, args: &[&str]) -> Self {
         let (source, target) = (crate::scratch().join(source), crate::scratch().join(target));
         [&source, &target].into_iter().for_each(|dir| fs::create_dir_all(dir).unwrap());
         let device = || fs::metadata(&target).unwrap().dev();
         let before = device();
-        let server =
-            Self(Command::new("bindfs").arg("-f").args([&source, &target]).spawn().unwrap());
+        let server = Self(
+            Command::new("bindfs").arg("-f").args(args).args([&source, &target]).spawn().unwrap(),
+        );
         crate::wait_until("bindfs has mounted", || device() != before);
         server
     }
 
     /// Stops the server, so that requests wait unread.
     pub fn stop(&self) {
-        kill_process(Pid::from_child(&self.0), Signal::STOP).unwrap();
-        waitpid(Some(Pid::from_child(&self.0)), WaitOptions::UNTRACED).unwrap();
+        self.stopper()();
+    }
+
+    /// What [`stop`](Self::stop) does, to be called later from another thread.
+    pub fn stopper(&self) -> impl FnOnce() + Send + 'static {
+        let pid = Pid::from_child(&self.0);
+        move || {
+            kill_process(pid, Signal::STOP).unwrap();
+            waitpid(Some(pid), WaitOptions::UNTRACED).unwrap();
+        }
     }
 
     /// Lets a stopped server go on.

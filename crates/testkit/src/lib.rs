@@ -12,6 +12,7 @@
 //! ```
 
 mod cgroup;
+mod faults;
 mod fuse;
 mod namespace;
 mod need;
@@ -20,15 +21,18 @@ pub mod runtime;
 mod sandbox;
 mod seccomp;
 mod sys;
+mod syscalls;
 mod util;
 
 pub use fastrand::Rng;
+pub use faults::{Trial, sweep_faults, sweep_moments};
 pub use fuse::{Bindfs, DeafFuse};
 pub use namespace::Namespace;
 pub use need::Need;
 pub use runner::{Test, main};
 pub use sandbox::scratch;
 pub use seccomp::deny_syscalls;
+pub use sys::ignore_sigchld;
 pub use util::{after, count_from_env, open_descriptors, sh, tmpfs, wait_until};
 
 /// A `Vec` of [`Test`]s named after their functions, each with an optional list of [`Need`]s.

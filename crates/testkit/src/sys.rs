@@ -2,7 +2,7 @@
 #![allow(unsafe_code)]
 
 use std::io;
-use std::os::fd::AsRawFd;
+use std::os::fd::{AsRawFd, BorrowedFd, FromRawFd, OwnedFd};
 use std::os::unix::process::CommandExt;
 use std::process::Command;
 
@@ -39,4 +39,56 @@ pub(crate) fn has_syscall(number: u32) -> bool {
     // SAFETY: no flag word and no pointer is valid, so the call does nothing.
     unsafe { libc::syscall(number as libc::c_long, bad, bad, bad, bad, bad) };
     io::Error::last_os_error().raw_os_error() != Some(libc::ENOSYS)
+}
+
+/// Hands these system calls of the calling thread, and of all that it starts, to whoever reads the
+/// descriptor. seccompiler has no such action.
+pub(crate) fn filter_syscalls(numbers: &[u32]) -> io::Result<OwnedFd> {
+    let step = |code: u32, k: u32, jt: usize| libc::sock_filter {
+        code: code as u16,
+        jt: jt as u8,
+        jf: 0,
+        k,
+    };
+    let mut steps = vec![step(libc::BPF_LD | libc::BPF_W | libc::BPF_ABS, 0, 0)];
+    for (index, number) in numbers.iter().enumerate() {
+        steps.push(step(libc::BPF_JMP | libc::BPF_JEQ, *number, numbers.len() - index));
+    }
+    steps.push(step(libc::BPF_RET, libc::SECCOMP_RET_ALLOW, 0));
+    steps.push(step(libc::BPF_RET, libc::SECCOMP_RET_USER_NOTIF, 0));
+    let program = libc::sock_fprog { len: steps.len() as u16, filter: steps.as_mut_ptr() };
+    let (operation, flags) =
+        (libc::SECCOMP_SET_MODE_FILTER, libc::SECCOMP_FILTER_FLAG_NEW_LISTENER);
+    // SAFETY: the kernel reads `program` and its steps, and returns a new descriptor.
+    unsafe {
+        match libc::syscall(libc::SYS_seccomp, operation, flags, &raw const program) {
+            -1 => Err(io::Error::last_os_error()),
+            fd => Ok(OwnedFd::from_raw_fd(fd as i32)),
+        }
+    }
+}
+
+pub(crate) fn receive_syscall(listener: BorrowedFd<'_>) -> io::Result<libc::seccomp_notif> {
+    // SAFETY: all zeroes is a valid `seccomp_notif`, and the ioctl fills one.
+    unsafe {
+        let mut request: libc::seccomp_notif = std::mem::zeroed();
+        match libc::ioctl(listener.as_raw_fd(), libc::SECCOMP_IOCTL_NOTIF_RECV, &raw mut request) {
+            0 => Ok(request),
+            _ => Err(io::Error::last_os_error()),
+        }
+    }
+}
+
+/// Fails the system call with `errno`, or lets the kernel run it. Its caller may have gone.
+pub(crate) fn answer_syscall(listener: BorrowedFd<'_>, id: u64, errno: Option<i32>) {
+    let flags = if errno.is_some() { 0 } else { libc::SECCOMP_USER_NOTIF_FLAG_CONTINUE as u32 };
+    let answer = libc::seccomp_notif_resp { id, val: 0, error: -errno.unwrap_or(0), flags };
+    // SAFETY: the ioctl reads one `seccomp_notif_resp`.
+    unsafe { libc::ioctl(listener.as_raw_fd(), libc::SECCOMP_IOCTL_NOTIF_SEND, &raw const answer) };
+}
+
+/// Makes the kernel reap this process's children, as it does for a program that ignores SIGCHLD.
+pub fn ignore_sigchld(ignore: bool) {
+    // SAFETY: neither disposition runs any code.
+    unsafe { libc::signal(libc::SIGCHLD, if ignore { libc::SIG_IGN } else { libc::SIG_DFL }) };
 }
