@@ -124,6 +124,11 @@ impl Error {
         self.0.errno == Some(errno)
     }
 
+    /// Whether the path that was looked up names nothing.
+    pub(crate) fn is_absent(&self) -> bool {
+        self.0.errno.is_some_and(crate::errno::is_absent)
+    }
+
     pub(crate) fn with_errno(mut self, errno: Errno) -> Self {
         self.0.errno = Some(errno);
         self
@@ -157,6 +162,11 @@ impl Error {
 
     pub(crate) fn leaving(mut self, what: impl Into<String>) -> Self {
         self.0.not_undone.push(what.into());
+        self
+    }
+
+    pub(crate) fn leaving_all(mut self, all: impl IntoIterator<Item = String>) -> Self {
+        self.0.not_undone.extend(all);
         self
     }
 }

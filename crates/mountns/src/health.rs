@@ -10,7 +10,7 @@ use rustix::io::Errno;
 
 use crate::sys::{Probe, Probed};
 use crate::worker::{self, Key, Lane, MOST_STUCK, Turn};
-use crate::{Error, ErrorKind, Result, Target, bytes, wait};
+use crate::{Error, ErrorKind, Result, Target, bytes, errno, wait};
 
 /// Whether a mount works. It serialises as `{state}`, with `errno` for a broken one.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
@@ -21,7 +21,7 @@ use crate::{Error, ErrorKind, Result, Target, bytes, wait};
 )]
 #[non_exhaustive]
 pub enum Health {
-    /// It is mounted, and its filesystem answers.
+    /// It is mounted, and its filesystem answers, if only to say that it has no statistics.
     Healthy,
     /// The path is not a mount point, or does not exist.
     Unmounted,
@@ -100,13 +100,9 @@ impl Health {
             Probed::KnownToHang => Ok(Self::Hung),
             // These are about the caller or the path, and say nothing of the mount.
             Probed::Failed(
-                errno @ (Errno::ACCESS
-                | Errno::PERM
-                | Errno::LOOP
-                | Errno::NAMETOOLONG
-                | Errno::NOMEM
-                | Errno::NFILE),
+                errno @ (Errno::ACCESS | Errno::PERM | Errno::LOOP | Errno::NAMETOOLONG),
             ) => Err(Error::os(errno)),
+            Probed::Failed(errno) if errno::is_transient(errno) => Err(Error::os(errno)),
             Probed::Failed(errno) => Ok(Self::Broken { errno: errno.raw_os_error() }),
             Probed::Killed => {
                 Err(Error::new(ErrorKind::Other, "probe-killed", "something killed the probe"))

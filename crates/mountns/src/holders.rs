@@ -9,11 +9,12 @@ use foldhash::HashSet;
 use nodekit_types::text::printable;
 use rustix::fs::{FileType, OFlags};
 
+use crate::namespace::other_tables;
 use crate::node::Node;
 use crate::target::{Resolve, Spot};
 use crate::{
-    Device, ErrorKind, Member, Mount, MountTable, Namespace, NamespaceId, Predictor, Result,
-    Target, procfs, refusal,
+    Device, Error, ErrorKind, Member, Mount, MountTable, NamespaceId, Predictor, Result, Target,
+    procfs, refusal,
 };
 
 /// How a process holds something.
@@ -78,15 +79,8 @@ impl fmt::Display for Holder {
 /// `CAP_SYS_PTRACE`, and stops at the deadline. It prints as one sentence.
 #[derive(Clone, Debug, Default)]
 pub struct Holders {
-    found: Vec<Holder>,
+    pub(crate) found: Vec<Holder>,
     unseen: usize,
-}
-
-/// The table of each namespace that can be seen.
-fn tables() -> Result<Vec<(Member, MountTable)>> {
-    let table =
-        |member: &Member| Some((member.clone(), MountTable::of_process(member.pid()).ok()?));
-    Ok(Namespace::list()?.iter().filter_map(table).collect())
 }
 
 impl Holders {
@@ -95,7 +89,8 @@ impl Holders {
     pub fn of_mount(path: impl AsRef<Path>, deadline: Instant) -> Result<Self> {
         let search = || {
             let spot = Spot::find(&Target::from(&path), Resolve::FOLLOW)?;
-            let (table, path) = (MountTable::current()?, spot.absolute()?);
+            let table = MountTable::current()?;
+            let path = spot.listed_path(&table)?;
             let mount = table.mounted_at(&path).ok_or_else(|| refusal::not_mounted(&path))?;
             Self::of_listed(mount, deadline)
         };
@@ -103,13 +98,13 @@ impl Holders {
     }
 
     pub(crate) fn of_listed(mount: Mount<'_>, deadline: Instant) -> Result<Self> {
-        let (here, others) = (NamespaceId::current()?, tables()?);
-        let others = others.iter().filter(|(member, _)| member.namespace() != here);
-        let predictor = Predictor::new(others.map(|(_, table)| table).chain([mount.table()]));
+        let others = other_tables()?;
+        let predictor =
+            Predictor::new(others.iter().map(|(_, table)| table).chain([mount.table()]));
         let removal = predictor.removal_of(mount);
         let going: HashSet<_> = removal.places().iter().map(|place| place.mount().id()).collect();
         let mut holders = Self::default();
-        let is_held = |fd: BorrowedFd<'_>| procfs::mount_of(fd).is_ok_and(|id| going.contains(&id));
+        let is_held = |fd: BorrowedFd<'_>| Ok(going.contains(&procfs::mount_of(fd)?));
         holders.search(mount.device(), &is_held, deadline)?;
         Ok(holders)
     }
@@ -120,8 +115,10 @@ impl Holders {
     pub fn of_device(device: Device, deadline: Instant) -> Result<Self> {
         let is_it =
             |node: Node| node.file_type == FileType::BlockDevice && node.stands_for == device;
-        let is_held =
-            |fd: BorrowedFd<'_>| Node::of(fd).is_ok_and(|n| n.device == device || is_it(n));
+        let is_held = |fd: BorrowedFd<'_>| match Node::of(fd) {
+            Ok(node) => Ok(node.device == device || is_it(node)),
+            Err(errno) => Err(Error::os(errno)),
+        };
         // btrfs has a device number of its own, and names the block device as its source.
         let names_it = |mount: &Mount<'_>| {
             mount.fs_type() == "btrfs"
@@ -129,7 +126,9 @@ impl Holders {
                     .is_ok_and(|s| Device::from_raw(s.st_rdev) == device)
         };
         let mut holders = Self::default();
-        for (process, table) in tables()? {
+        let here =
+            (Member::new(std::process::id(), NamespaceId::current()?), MountTable::current()?);
+        for (process, table) in [here].into_iter().chain(other_tables()?) {
             for mount in table.iter().filter(|mount| mount.device() == device || names_it(mount)) {
                 let (process, path) = (process.clone(), mount.mount_point().to_owned());
                 holders.found.push(Holder { process, hold: Hold::Mount, path });
@@ -144,43 +143,57 @@ impl Holders {
         self.found.iter()
     }
 
-    /// How many processes were not searched, for want of privilege or of time.
+    /// How many processes were not searched to the end, for want of privilege, time or descriptors.
     pub fn unseen(&self) -> usize {
         self.unseen
     }
 
-    fn search(
-        &mut self,
-        device: Device,
-        is_held: &dyn Fn(BorrowedFd<'_>) -> bool,
-        deadline: Instant,
-    ) -> Result<()> {
-        let held = |(hold, link): (Hold, String)| {
-            // Sockets and pipes have no path, and are most of a server's descriptors.
-            let path = procfs::read_link(&link).ok().filter(|path| path.is_absolute())?;
-            is_held(procfs::open_with(&link, OFlags::PATH).ok()?.as_fd()).then_some((hold, path))
-        };
+    fn search(&mut self, device: Device, is_held: IsHeld<'_>, deadline: Instant) -> Result<()> {
         for pid in procfs::numbers_in(".")? {
-            match NamespaceId::of_process(pid) {
-                Ok(namespace) if Instant::now() < deadline => {
-                    let holder =
-                        |(hold, path)| Holder { process: Member::new(pid, namespace), hold, path };
-                    self.found.extend(links(pid, device).find_map(held).map(holder));
-                }
+            if Instant::now() >= deadline {
+                self.unseen += 1;
+                continue;
+            }
+            match first_hold(pid, device, is_held) {
+                Ok(holder) => self.found.extend(holder),
                 Err(error) if error.kind() == ErrorKind::NotFound => {}
-                _ => self.unseen += 1,
+                Err(_) => self.unseen += 1,
             }
         }
         Ok(())
     }
 }
 
+type IsHeld<'a> = &'a dyn Fn(BorrowedFd<'_>) -> Result<bool>;
+
+fn first_hold(pid: u32, device: Device, is_held: IsHeld<'_>) -> Result<Option<Holder>> {
+    let namespace = NamespaceId::of_process(pid)?;
+    let held_path = |link: &str| {
+        let path = procfs::read_link(link)?;
+        // Sockets and pipes have no path, and are most of a server's descriptors.
+        let is_held =
+            path.is_absolute() && is_held(procfs::open_with(link, OFlags::PATH)?.as_fd())?;
+        Ok::<_, Error>(is_held.then_some(path))
+    };
+    let mut failure = None;
+    for (hold, link) in links(pid, device)? {
+        match held_path(&link) {
+            Ok(Some(path)) => {
+                return Ok(Some(Holder { process: Member::new(pid, namespace), hold, path }));
+            }
+            Err(error) if error.kind() != ErrorKind::NotFound => failure = Some(error),
+            _ => {}
+        }
+    }
+    failure.map_or(Ok(None), Err)
+}
+
 /// The links in `/proc` to what a process holds. Of its mappings, only those on `device`.
-fn links(pid: u32, device: Device) -> impl Iterator<Item = (Hold, String)> {
+fn links(pid: u32, device: Device) -> Result<impl Iterator<Item = (Hold, String)>> {
     let fixed =
         [(Hold::WorkingDirectory, "cwd"), (Hold::RootDirectory, "root"), (Hold::MappedFile, "exe")];
-    let open = procfs::numbers_in(&format!("{pid}/fd")).unwrap_or_default();
-    let maps = procfs::read(&format!("{pid}/maps")).unwrap_or_default();
+    let open = procfs::numbers_in(&format!("{pid}/fd"))?;
+    let maps = procfs::read(&format!("{pid}/maps"))?;
     let device = format!("{:02x}:{:02x}", device.major(), device.minor());
     let mapped = |line: &str| {
         let (start, end) = line.split(' ').next()?.split_once('-')?;
@@ -188,9 +201,9 @@ fn links(pid: u32, device: Device) -> impl Iterator<Item = (Hold, String)> {
         (line.split(' ').nth(3)? == device).then(|| format!("{pid}/map_files/{start}-{end}"))
     };
     let mapped: Vec<_> = String::from_utf8_lossy(&maps).lines().filter_map(mapped).collect();
-    (fixed.into_iter().map(move |(hold, name)| (hold, format!("{pid}/{name}"))))
+    Ok((fixed.into_iter().map(move |(hold, name)| (hold, format!("{pid}/{name}"))))
         .chain(open.into_iter().map(move |fd| (Hold::OpenFile, format!("{pid}/fd/{fd}"))))
-        .chain(mapped.into_iter().map(|link| (Hold::MappedFile, link)))
+        .chain(mapped.into_iter().map(|link| (Hold::MappedFile, link))))
 }
 
 impl fmt::Display for Holders {

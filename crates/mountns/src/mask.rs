@@ -4,7 +4,7 @@ use std::borrow::Cow;
 use std::ops::Range;
 
 use memchr::memmem;
-pub(crate) use nodekit_types::shared::{MASK, scrub};
+pub(crate) use nodekit_types::shared::{MASK, scrub_except};
 
 /// Whether an option with this name holds a secret, going by the names that filesystems use.
 pub(crate) fn is_secret_name(name: &[u8]) -> bool {

@@ -107,8 +107,12 @@ impl Namespace {
         for pid in pids {
             match NamespaceId::of(pid) {
                 Ok(id) if seen.insert(id) => list.members.push(Member::new(pid, id)),
-                Err(error) if error.kind() != ErrorKind::NotFound => list.unseen.push(pid),
-                _ => {}
+                Ok(_) => {}
+                Err(error) => match error.kind() {
+                    ErrorKind::NotFound => {}
+                    ErrorKind::PermissionDenied => list.unseen.push(pid),
+                    _ => return Err(error.during("list the mount namespaces")),
+                },
             }
         }
         Ok(list)
@@ -147,6 +151,34 @@ impl Namespace {
     pub fn table(&self) -> Result<MountTable> {
         self.run(MountTable::current)?
     }
+}
+
+/// The table of each mount namespace that the caller can see, apart from its own.
+pub fn other_tables() -> Result<Vec<(Member, MountTable)>> {
+    let here = NamespaceId::current()?;
+    let (mut tables, mut read) = (Vec::new(), foldhash::HashSet::from_iter([here]));
+    // If the process that stands for a namespace ends meanwhile, another may still be in it.
+    for _ in 0..10 {
+        let mut is_whole = true;
+        for member in Namespace::list()?.members {
+            if read.contains(&member.namespace) {
+                continue;
+            }
+            match MountTable::of_process(member.pid) {
+                Ok(table) => {
+                    read.insert(member.namespace);
+                    tables.push((member, table));
+                }
+                Err(error) if error.kind() == ErrorKind::NotFound => is_whole = false,
+                Err(error) if error.kind() == ErrorKind::PermissionDenied => {}
+                Err(error) => return Err(error),
+            }
+        }
+        if is_whole {
+            break;
+        }
+    }
+    Ok(tables)
 }
 
 fn explain_entry(errno: Errno) -> Error {

@@ -66,6 +66,11 @@ impl Node {
         (self.device, self.inode) == (other.device, other.inode)
     }
 
+    /// A name that no other file has.
+    pub(crate) fn unique_name(&self) -> String {
+        format!("{}:{}", self.device, self.inode)
+    }
+
     pub(crate) fn is_dir(&self) -> bool {
         self.file_type == FileType::Directory
     }

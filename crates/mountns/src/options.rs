@@ -7,15 +7,25 @@ use std::str::FromStr;
 
 use nodekit_types::text::printable;
 
-use crate::{Error, ErrorKind, FlagChange, Result, bytes, mask};
+use crate::{Error, ErrorKind, FlagChange, Propagation, Result, bytes, mask, vocabulary};
 
-#[derive(Clone, PartialEq, Eq)]
+#[derive(Clone)]
 pub(crate) struct Item {
     /// As it is written, with any quotes and escapes.
     pub(crate) raw: Vec<u8>,
     name_length: usize,
     pub(crate) value: Option<Vec<u8>>,
+    /// Whether it was split off after a `name=value`, so that it may be the rest of that value.
+    follows_a_value: bool,
 }
+
+impl PartialEq for Item {
+    fn eq(&self, other: &Self) -> bool {
+        (&self.raw, &self.value) == (&other.raw, &other.value)
+    }
+}
+
+impl Eq for Item {}
 
 impl Item {
     fn new(raw: &[u8], decode: fn(&[u8]) -> Vec<u8>) -> Self {
@@ -25,7 +35,7 @@ impl Item {
             _ if has_doubled_commas(&raw[..name_length]) => undouble_commas(&decode(value)),
             _ => decode(value),
         });
-        Self { raw: raw.to_vec(), name_length, value }
+        Self { raw: raw.to_vec(), name_length, value, follows_a_value: false }
     }
 
     pub(crate) fn name(&self) -> &[u8] {
@@ -137,7 +147,11 @@ impl Options {
                 open_quote = Some(options.items.len());
                 text.len()
             });
-            options.items.push(Item::new(&text[..length], decode));
+            let follows_a_value = options
+                .items
+                .last()
+                .is_some_and(|last| last.value.is_some() || last.follows_a_value);
+            options.items.push(Item { follows_a_value, ..Item::new(&text[..length], decode) });
             rest = text.get(length + 1..);
         }
         (options, open_quote)
@@ -179,6 +193,10 @@ impl Options {
     }
 
     /// Treats every value as a secret, whatever its name. CSI asks this for `mount_flags`.
+    ///
+    /// An option without a value is then a secret too if it could be a password or the rest of one:
+    /// if it is not a well-known flag, and either follows a value or has more than lower-case
+    /// letters, dashes and underscores.
     #[must_use]
     pub fn sensitive(mut self, sensitive: bool) -> Self {
         self.sensitive = sensitive;
@@ -203,8 +221,17 @@ impl Options {
     }
 
     /// What its words such as `ro`, `nosuid` and `noatime` ask of a mount. The last word wins.
+    ///
+    /// As for mount(8), `user` and `users` imply `noexec,nosuid,nodev`, and `owner` and `group`
+    /// imply `nosuid,nodev`.
     pub fn flags(&self) -> FlagChange {
-        self.items().fold(FlagChange::new(), |all, item| all.with_word(&item.raw).unwrap_or(all))
+        let mut change = FlagChange::new();
+        for item in self.items() {
+            change = change
+                .with_word(&item.raw)
+                .unwrap_or(change.set(vocabulary::implied_flags(&item.raw)));
+        }
+        change
     }
 
     /// The exact option string, secrets included.
@@ -220,6 +247,16 @@ impl Options {
     pub(crate) fn without(&self, is_dropped: impl Fn(&[u8]) -> bool) -> Self {
         let items = self.items().filter(|item| !is_dropped(&item.raw));
         Self { items: items.cloned().collect(), sensitive: self.sensitive }
+    }
+
+    /// The options that a filesystem or its mount program is given.
+    pub(crate) fn for_filesystem(&self) -> Self {
+        self.without(vocabulary::is_for_mount_alone)
+    }
+
+    /// The propagation type that it names last.
+    pub(crate) fn propagation(&self) -> Option<Propagation> {
+        self.items().rev().find_map(|item| Propagation::from_option(&item.raw))
     }
 
     /// The name of an option that only its quotes hold together, where no one reads quotes.
@@ -240,17 +277,26 @@ impl Options {
                 );
             }
             // A bare word after a password may be the rest of it, cut off at a comma.
-            after_a_password &= !FlagChange::is_word(&item.raw);
-            (item, after_a_password.then_some(0))
+            let is_known = vocabulary::is_well_known(&item.raw);
+            after_a_password &= !is_known;
+            let is_like_a_name =
+                item.raw.iter().all(|byte| matches!(byte, b'a'..=b'z' | b'_' | b'-'));
+            let is_doubtful =
+                self.sensitive && !is_known && (item.follows_a_value || !is_like_a_name);
+            (item, (after_a_password || is_doubtful).then_some(0))
+        })
+    }
+
+    /// Each option, and how it may be shown.
+    pub(crate) fn masked_items(&self) -> impl Iterator<Item = (&Item, Vec<u8>)> {
+        self.with_secrets().map(|(item, secret)| match secret {
+            Some(start) => (item, [&item.raw[..start], mask::MASK].concat()),
+            None => (item, mask::url_password(&item.raw).into_owned()),
         })
     }
 
     pub(crate) fn masked(&self) -> Vec<u8> {
-        let masked = self.with_secrets().map(|(item, secret)| match secret {
-            Some(start) => [&item.raw[..start], mask::MASK].concat(),
-            None => mask::url_password(&item.raw).into_owned(),
-        });
-        masked.collect::<Vec<_>>().join(&b',')
+        self.masked_items().map(|(_, masked)| masked).collect::<Vec<_>>().join(&b',')
     }
 
     /// Every spelling in which one of its secrets could come back in a message.

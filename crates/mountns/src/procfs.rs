@@ -38,7 +38,10 @@ fn at<T>(name: &str, call: impl FnOnce(BorrowedFd<'_>, &str) -> Result<T, Errno>
         None => call(CWD, &path),
     };
     result.map_err(|errno| match errno {
-        Errno::NOENT if name.starts_with("thread-self/") && !Path::new("/proc/self").exists() => {
+        Errno::NOENT
+            if name.starts_with("thread-self/")
+                && matches!(Path::new("/proc/self").try_exists(), Ok(false)) =>
+        {
             Error::new(ErrorKind::Unsupported, "proc-missing", "/proc does not show this process")
                 .fix("mount -t proc proc /proc")
         }

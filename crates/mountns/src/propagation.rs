@@ -18,6 +18,17 @@ pub enum Propagation {
 }
 
 impl Propagation {
+    /// The type that a mount option such as `rshared` names.
+    pub(crate) fn from_option(word: &[u8]) -> Option<Self> {
+        match word.strip_prefix(b"r").unwrap_or(word) {
+            b"private" => Some(Self::Private),
+            b"slave" => Some(Self::Slave),
+            b"shared" => Some(Self::Shared),
+            b"unbindable" => Some(Self::Unbindable),
+            _ => None,
+        }
+    }
+
     pub(crate) fn mount_flags(self) -> MountPropagationFlags {
         match self {
             Self::Private => MountPropagationFlags::PRIVATE,

@@ -1,6 +1,6 @@
 //! Changing the flags and the propagation of mounts that exist.
 
-use std::os::fd::{AsFd, BorrowedFd};
+use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
 
 use nodekit_types::text::shell_word;
 use rustix::fs::{Mode, OFlags};
@@ -13,7 +13,7 @@ use crate::sys::{Call, Setattr};
 use crate::target::{Resolve, Spot};
 use crate::{
     Api, Bind, Error, ErrorKind, FlagChange, Flags, Mount, MountStatus, MountTable, Outcome,
-    Propagation, PropagationState, Result, Target, procfs, refusal,
+    Propagation, PropagationState, Result, Target, errno, procfs, refusal,
 };
 
 /// A change to the flags or the propagation of a mount. The filesystem's options stay as they are.
@@ -87,8 +87,15 @@ impl Remount {
         }
         if !holds {
             set_flags(fd.as_fd(), self.flags, self.recursive, self.api)?;
-            let set = |to| set_propagation(fd.as_fd(), to, self.recursive, self.api);
-            self.propagation.map_or(Ok(()), set)?;
+            if let Some(to) = self.propagation
+                && let Err(error) = set_propagation(fd.as_fd(), to, self.recursive, self.api)
+            {
+                return Err(if self.flags.is_empty() {
+                    error
+                } else {
+                    error.leaving("the new flags")
+                });
+            }
         }
         Ok(Outcome::changed_if(!holds))
     }
@@ -176,26 +183,24 @@ fn explain_flags(error: Error) -> Error {
     if error.is(Errno::PERM) && error.finding().is_none() { refusal::locked_flags() } else { error }
 }
 
+fn open_submount(mount: Mount<'_>) -> Result<OwnedFd> {
+    let flags = OFlags::PATH | OFlags::NOFOLLOW | OFlags::CLOEXEC;
+    match rustix::fs::open(mount.mount_point(), flags, Mode::empty()) {
+        Ok(fd) if procfs::mount_of(fd.as_fd())? == mount.id() => Ok(fd),
+        Err(errno) if !errno::is_absent(errno) => Err(Error::os(errno)),
+        _ => Err(refusal::unsupported(format_args!(
+            "mount(2) cannot reach the covered submount {mount} to set its flags"
+        ))),
+    }
+}
+
 /// mount(2) changes one mount at a time, and replaces all of its flags.
 fn remount_each(top: BorrowedFd<'_>, flags: FlagChange, recursive: bool) -> Result<()> {
     let table = MountTable::current()?;
     let listed = listed_mount(&table, top)?;
     let remount = |mount: Mount<'_>, to: Attributes| {
-        let path = OFlags::PATH | OFlags::NOFOLLOW | OFlags::CLOEXEC;
-        let below =
-            (mount != listed).then(|| rustix::fs::open(mount.mount_point(), path, Mode::empty()));
-        let below = below.map(|opened| {
-            opened.ok().filter(|fd| procfs::mount_of(fd.as_fd()).ok() == Some(mount.id()))
-        });
-        let fd = match &below {
-            None => top,
-            Some(Some(fd)) => fd.as_fd(),
-            Some(None) => {
-                let what =
-                    format!("mount(2) cannot reach the covered submount {mount} to set its flags");
-                return Err(refusal::unsupported(what));
-            }
-        };
+        let below = (mount != listed).then(|| open_submount(mount)).transpose()?;
+        let fd = below.as_ref().map_or(top, AsFd::as_fd);
         let bits = MountFlags::BIND | to.mount_flags();
         procfs::with_paths([fd], |[path]| rustix::mount::mount_remount(path, bits, c""))
             .map_err(|errno| explain_flags(refusal::of_mount(errno)))
@@ -208,11 +213,12 @@ fn remount_each(top: BorrowedFd<'_>, flags: FlagChange, recursive: bool) -> Resu
         .try_for_each(|mount| remount(*mount, mount.attributes().after(flags)).map(|()| done += 1));
     // Before Linux 5.10 this flag is dropped without a word.
     let wants_nosymfollow = flags.apply_to(Flags::empty()).contains(Flags::NO_SYM_FOLLOW);
-    if result.is_ok()
-        && wants_nosymfollow
-        && !MountStatus::of_fd(top, Api::Classic)?.flags().contains(Flags::NO_SYM_FOLLOW)
-    {
-        result = Err(refusal::unsupported("nosymfollow takes Linux 5.10"));
+    if result.is_ok() && wants_nosymfollow {
+        result = match MountStatus::of_fd(top, Api::Classic) {
+            Ok(status) if status.flags().contains(Flags::NO_SYM_FOLLOW) => Ok(()),
+            Ok(_) => Err(refusal::unsupported("nosymfollow takes Linux 5.10")),
+            Err(error) => Err(error),
+        };
     }
     result.map_err(|error| {
         let stuck = pending[..done].iter().filter(|m| remount(**m, m.attributes()).is_err());

@@ -7,7 +7,6 @@ use std::path::{Path, PathBuf};
 
 use linux_raw_sys::general as raw;
 use rustix::fs::{AtFlags, CWD, Statx, StatxFlags};
-use rustix::io::Errno;
 
 use crate::flags::Attributes;
 use crate::sys::Statmount;
@@ -25,15 +24,15 @@ const FIELD_LIST: u32 = raw::STATMOUNT_SUPPORTED_MASK;
 /// Whether something is mounted at `target`, a bind within one filesystem included.
 ///
 /// A path that does not exist is not a mount point, and a mount whose server has died is one. It
-/// needs no privilege, and does not wait for a FUSE server. From Linux 5.8 it is one `statx`.
+/// needs no privilege. It does not wait for the FUSE server that is mounted there, but like any
+/// lookup it waits for one that serves a directory on the way. From Linux 5.8 it is one `statx`.
 pub fn is_mount_point(target: impl Into<Target>) -> Result<bool> {
     let target = target.into();
-    let stat = |path| rustix::fs::statx(CWD, path, node::CACHED, StatxFlags::empty()).ok();
-    if let Some(answer) = target.plain().and_then(stat).as_ref().and_then(node::is_mount_root) {
+    if let Some(answer) = stat_in_one_call(&target).as_ref().and_then(node::is_mount_root) {
         return Ok(answer);
     }
     let answer = target.enter(|| match Spot::find(&target, Resolve::FOLLOW) {
-        Err(error) if error.is(Errno::NOENT) || error.is(Errno::NOTDIR) => Ok(false),
+        Err(error) if error.is_absent() => Ok(false),
         spot => spot?.is_mount_point(),
     });
     answer.map_err(|error| error.doing("examine", &target.shown()))
@@ -42,7 +41,8 @@ pub fn is_mount_point(target: impl Into<Target>) -> Result<bool> {
 /// The mount that holds one path now.
 ///
 /// From Linux 6.8 this takes one `statx` and one `statmount`, however many mounts there are.
-/// Before that it reads the table. It needs no privilege and does not wait for a FUSE server.
+/// Before that it reads the table. It needs no privilege, and waits for a FUSE server only as
+/// [`is_mount_point`] does.
 ///
 /// ```
 /// let proc = mountns::MountStatus::of("/proc/self")?;
@@ -74,8 +74,8 @@ impl MountStatus {
     /// As [`of`](Self::of), with a chosen interface.
     pub fn with_api(target: impl Into<Target>, api: Api) -> Result<Self> {
         let target = target.into();
-        if let Some(path) = target.plain().filter(|_| api != Api::Classic)
-            && let Ok(stat) = rustix::fs::statx(CWD, path, node::CACHED, UNIQUE_ID)
+        if api != Api::Classic
+            && let Some(stat) = stat_in_one_call(&target)
             && let Some(status) = Self::by_statmount(&stat)
         {
             return Ok(status);
@@ -86,7 +86,8 @@ impl MountStatus {
                 // NFS refuses even to open a stale root.
                 Err(error) if error.kind() == ErrorKind::Broken => {
                     let table = MountTable::current()?;
-                    table.mounted_at(spot.absolute()?).map(|m| Self::listed(m, true)).ok_or(error)
+                    let mount = table.mounted_at(spot.listed_path(&table)?);
+                    mount.map(|mount| Self::listed(mount, true)).ok_or(error)
                 }
                 fd => Self::of_fd(fd?.as_fd(), api),
             }
@@ -256,7 +257,12 @@ impl MountStatus {
             return Ok(answer.string(field, offset(&answer.fixed)).unwrap_or_default().to_vec());
         }
         let table = MountTable::current()?;
-        let mount = table.get(self.id).filter(|mount| mount.device() == self.device);
+        // The id may have passed to another mount since.
+        let is_same = |mount: &Mount<'_>| {
+            (mount.device(), mount.mount_point(), mount.fs_type())
+                == (self.device, &*self.mount_point, &*self.fs_type)
+        };
+        let mount = table.get(self.id).filter(is_same);
         Ok(listed(mount.ok_or_else(|| refusal::foreign(&self.mount_point))?).to_vec())
     }
 
@@ -264,6 +270,13 @@ impl MountStatus {
     pub fn propagation(&self) -> PropagationState {
         self.propagation
     }
+}
+
+/// The quick way for a plain path. If it fails, the slow way finds the answer or the true error.
+fn stat_in_one_call(target: &Target) -> Option<Statx> {
+    let mut flags = node::CACHED;
+    flags.set(AtFlags::SYMLINK_NOFOLLOW, !target.follows_symlink());
+    rustix::fs::statx(CWD, target.plain()?, flags, UNIQUE_ID).ok()
 }
 
 fn stat_for_id(fd: BorrowedFd<'_>) -> Option<Statx> {

@@ -1,10 +1,12 @@
 //! Following the changes to a mount table.
 
+use std::cell::OnceCell;
 use std::fs::File;
 use std::io::Seek;
 use std::os::fd::{AsFd, AsRawFd, BorrowedFd, OwnedFd, RawFd};
 use std::time::Instant;
 
+use foldhash::HashSet;
 use rustix::event::{PollFd, PollFlags, Timespec, epoll};
 use rustix::io::Errno;
 
@@ -30,19 +32,29 @@ pub enum Change<'t> {
 impl MountTable {
     /// What differs in `later`: first what went, then what came or changed.
     ///
-    /// The kernel reuses ids, so one that now shows something else went and came.
+    /// The kernel reuses ids, so one that now shows something else went and came. So did one whose
+    /// old or new path has another mount in the other table. Applying the list in order therefore
+    /// gives `later`, whether mounts are kept by id or by path.
     pub fn changes<'t>(&'t self, later: &'t Self) -> Vec<Change<'t>> {
+        let points = OnceCell::new();
+        // Whether both tables have a mount on this path.
+        let is_in_both = |mount: Mount<'t>| {
+            let of = |table: &'t Self| table.iter().map(Mount::point).collect::<HashSet<_>>();
+            let points = points.get_or_init(|| [self, later].map(of));
+            points.iter().all(|points| points.contains(mount.point()))
+        };
         let same_in = |table: &'t Self, mount: Mount<'t>| {
             let what = |m: Mount<'t>| (m.device(), m.fs_type(), m.source());
             table.get(mount.id()).filter(|other| {
                 // Renaming or unlinking a bind's source changes its root and nothing else.
-                what(*other) == what(mount)
-                    && (other.root() == mount.root() || other.point() == mount.point())
+                let has_moved =
+                    || other.root() == mount.root() && !is_in_both(mount) && !is_in_both(*other);
+                what(*other) == what(mount) && (other.point() == mount.point() || has_moved())
             })
         };
         let state = |m: Mount<'t>| {
             let place = (m.parent_id(), m.point(), m.root().as_os_str());
-            (place, m.attributes(), m.propagation(), m.raw_fs_options())
+            (place, m.attributes(), m.propagation(), m.propagate_from(), m.raw_fs_options())
         };
         let went = self.iter().filter(|mount| same_in(later, *mount).is_none()).map(Change::Went);
         let rest = later.iter().filter_map(|after| match same_in(self, after) {

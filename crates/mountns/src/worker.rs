@@ -2,12 +2,10 @@
 
 use std::collections::BTreeMap;
 use std::path::PathBuf;
-use std::sync::mpsc::{self, RecvTimeoutError};
 use std::sync::{Condvar, Mutex, MutexGuard, PoisonError};
-use std::thread;
 use std::time::{Duration, Instant};
 
-use crate::{Error, ErrorKind, NamespaceId, Result, Target, procfs, sys};
+use crate::{Error, ErrorKind, NamespaceId, Result, Target, threads};
 
 /// How many threads, and how many probes, may be stuck before new work is refused.
 pub(crate) const MOST_STUCK: usize = 64;
@@ -19,12 +17,19 @@ pub(crate) enum Lane {
     Change,
     Rescue,
     Probe,
+    /// Stands in for `flock` on a directory that cannot be locked.
+    Lock,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub(crate) struct Key(Lane, Option<NamespaceId>, PathBuf);
 
 impl Key {
+    /// The key of a directory, whatever its path.
+    pub(crate) fn of_directory(name: String) -> Self {
+        Self(Lane::Lock, None, name.into())
+    }
+
     pub(crate) fn new(lane: Lane, target: &Target) -> Self {
         let namespace = target.namespace().map(|namespace| namespace.id());
         let path = target.shown();
@@ -83,12 +88,20 @@ fn still_running(whose: &str) -> Error {
         .fix("call again later; if its server is gone for good, a forced unmount frees it")
 }
 
-/// Runs `work` on a fresh thread, which inherits the caller's mount namespace. `grace` is how long
-/// past the deadline work that watches the deadline itself may take to clean up.
+/// How a piece of work is run.
+#[derive(Clone, Copy, Default)]
+pub(crate) struct Manner {
+    /// How long past the deadline work that watches the deadline itself may take to clean up.
+    pub(crate) grace: Duration,
+    /// Whether the work reaches a server of its own, and so must never block the calling thread.
+    pub(crate) needs_thread: bool,
+}
+
+/// Runs `work` on a fresh thread, which inherits the caller's mount namespace.
 pub(crate) fn run<T: Send + 'static>(
     key: Key,
     deadline: Instant,
-    grace: Duration,
+    manner: Manner,
     work: impl FnOnce() -> Result<T> + Send + 'static,
 ) -> Result<T> {
     let lane = key.0;
@@ -101,20 +114,10 @@ pub(crate) fn run<T: Send + 'static>(
     if stuck >= MOST_STUCK {
         return Err(too_many_stuck());
     }
-    let (sender, receiver) = mpsc::sync_channel(1);
-    let proc = procfs::brought();
-    let body = move || {
-        let own_proc = |proc| sys::unshare_fs().map(|()| procfs::bring(proc)).map_err(Error::os);
-        let result = proc.map_or(Ok(()), own_proc).and_then(|()| work());
-        drop(turn);
-        let _ = sender.send(result);
+    let work = move || {
+        let _turn = turn;
+        work()
     };
-    let thread = thread::Builder::new().name("mountns".into()).spawn(body).map_err(Error::io)?;
-    match receiver.recv_timeout(deadline.saturating_duration_since(now).saturating_add(grace)) {
-        Ok(result) => result,
-        Err(RecvTimeoutError::Timeout) => Err(still_running("the call")),
-        Err(RecvTimeoutError::Disconnected) => {
-            std::panic::resume_unwind(thread.join().err().unwrap_or_else(|| Box::new(())))
-        }
-    }
+    let due = deadline.checked_add(manner.grace).unwrap_or(deadline);
+    threads::wait_for(due, manner.needs_thread, work)?.ok_or_else(|| still_running("the call"))?
 }

@@ -10,10 +10,33 @@ pub const MASK: &[u8] = b"***";
 
 /// `text` with every occurrence of any of `secrets` masked, also where two of them overlap.
 pub fn scrub<'a>(text: &[u8], secrets: impl Iterator<Item = &'a [u8]>) -> Vec<u8> {
+    scrub_except(text, secrets, &[])
+}
+
+/// As [`scrub`], but the texts in `public`, such as paths and ids, are kept whole wherever they
+/// occur. A secret of under four bytes is masked only where it is not part of a longer word.
+pub fn scrub_except<'a>(
+    text: &[u8],
+    secrets: impl Iterator<Item = &'a [u8]>,
+    public: &[&[u8]],
+) -> Vec<u8> {
+    // For each byte, the end of the furthest-reaching public text that it is in.
+    let mut public_until = vec![0; text.len()];
+    for piece in public.iter().filter(|piece| !piece.is_empty()) {
+        for start in memchr::memmem::find_iter(text, piece) {
+            let end = start + piece.len();
+            public_until[start..end].iter_mut().for_each(|until| *until = end.max(*until));
+        }
+    }
+    let is_word = |at: usize| text.get(at).is_some_and(u8::is_ascii_alphanumeric);
     let mut hidden = vec![false; text.len()];
     for secret in secrets.filter(|secret| !secret.is_empty()) {
         for start in memchr::memmem::find_iter(text, secret) {
-            hidden[start..start + secret.len()].fill(true);
+            let end = start + secret.len();
+            let is_by_chance = secret.len() < 4 && (is_word(start.wrapping_sub(1)) || is_word(end));
+            if end > public_until[start] && !is_by_chance {
+                hidden[start..end].fill(true);
+            }
         }
     }
     let mut scrubbed = Vec::with_capacity(text.len());

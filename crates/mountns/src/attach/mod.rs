@@ -10,10 +10,13 @@ use rustix::io::Errno;
 use rustix::mount::{MoveMountFlags, OpenTreeFlags};
 
 pub(crate) use self::site::Site;
-pub(crate) use self::stage::Stage;
+pub(crate) use self::stage::{Leftovers, Stage};
 use crate::sys::Call;
 use crate::target::Made;
-use crate::{Api, Error, ErrorKind, MountStatus, Outcome, Result, Target, refusal, unmount};
+use crate::{
+    Api, Error, ErrorKind, MountStatus, Outcome, Propagation, Result, Target, refusal, remount,
+    unmount,
+};
 
 /// What to do about a mount that is already on the target.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -64,7 +67,7 @@ pub(crate) trait Mountable: Sync {
     type Found: Send;
 
     /// `site` is given where a program may mount on it directly.
-    fn make_ready(&self, api: Api, site: Option<&Site>) -> Result<Ready>;
+    fn make_ready(&self, api: Api, site: Option<&Site>, leftovers: &Leftovers) -> Result<Ready>;
 
     fn inspect(&self, site: &Site) -> Result<Self::Found>;
 
@@ -74,9 +77,8 @@ pub(crate) trait Mountable: Sync {
         Ok(())
     }
 
-    fn after_attaching(&self, _site: &Site) -> Result<()> {
-        Ok(())
-    }
+    /// The propagation type that can be set only once it is attached.
+    fn last_propagation(&self) -> Option<Propagation>;
 }
 
 pub(crate) fn clone_tree(source: BorrowedFd<'_>, recursive: bool) -> Result<OwnedFd> {
@@ -139,36 +141,98 @@ impl Ready {
     }
 }
 
-/// Attaches `what` to a claimed site, or gives what is already there for `Mode::Ensure`.
-fn attach_to<M: Mountable>(
-    what: &M,
-    site: &Site,
-    request: &Request,
-    brought: Option<Ready>,
-    is_plain: bool,
-) -> Result<Option<M::Found>> {
-    if site.is_mount_point && request.mode == Mode::Ensure {
-        return what.inspect(site).map(Some);
+/// How often a call starts again because someone else changed its target.
+const MOST_RACES: usize = 100;
+
+/// What one attempt came to.
+enum Attempt<F> {
+    Attached,
+    /// For `Mode::Ensure`, what is already there.
+    Found(F),
+}
+
+struct Job<'a, M> {
+    what: &'a M,
+    target: &'a Target,
+    request: &'a Request,
+    leftovers: Leftovers,
+}
+
+impl<M: Mountable> Job<'_, M> {
+    fn attach_to(&self, site: &Site, brought: Option<Ready>) -> Result<Attempt<M::Found>> {
+        let Self { what, request, .. } = *self;
+        if site.is_mount_point && request.mode == Mode::Ensure {
+            return what.inspect(site).map(Attempt::Found);
+        }
+        site.check_type(request.is_dir)?;
+        what.before_attaching(site)?;
+        let beneath = site.is_mount_point && request.mode == Mode::Replace;
+        let mut old = None;
+        if beneath {
+            check_beneath_works(request.api)?;
+            old = Some(unmount::Replaced::plan(&site.spot)?);
+        }
+        match brought {
+            Some(ready) => ready.attach(site, beneath)?,
+            None => request.api.choose(|api| {
+                let in_place = self.target.plain().is_some() && !site.is_mount_point;
+                what.make_ready(api, in_place.then_some(site), &self.leftovers)?
+                    .attach(site, beneath)
+            })?,
+        }
+        if let Some(old) = old {
+            old.detach(&site.spot)
+                .map_err(|error| error.leaving("the new mount, beneath the old one"))?;
+        }
+        if let Some(to) = what.last_propagation() {
+            let top = site.spot.open().map_err(Error::os);
+            let set =
+                top.and_then(|top| remount::set_propagation(top.as_fd(), to, true, request.api));
+            // The mount that it replaced has gone, so then it stays.
+            set.map_err(|error| {
+                if beneath { error.leaving("the new mount") } else { site.undo_mount(error) }
+            })?;
+        }
+        Ok(Attempt::Attached)
     }
-    site.check_type(request.is_dir)?;
-    what.before_attaching(site)?;
-    let beneath = site.is_mount_point && request.mode == Mode::Replace;
-    if beneath {
-        check_beneath_works(request.api)?;
+
+    /// Its error is `target-changed` if the failure may be due to another process.
+    fn attempt(&self) -> Result<Attempt<M::Found>> {
+        let bring = |api| match api {
+            Api::Classic => {
+                Err(refusal::unsupported("mount(2) cannot carry a mount between namespaces"))
+            }
+            _ => api.choose(|api| self.what.make_ready(api, None, &self.leftovers))?.detached(),
+        };
+        let brought = self.target.namespace().map(|_| bring(self.request.api)).transpose()?;
+        self.target.enter(|| {
+            let mut made = Made::default();
+            // The site, and with it the lock, is held until a new target has been removed again.
+            let site = match Site::claim(self.target, self.request, &mut made) {
+                Ok(site) => site,
+                Err(error) => return made.settle(Err(error)),
+            };
+            made.settle(self.attach_to(&site, brought).map_err(|error| {
+                let has_lost_a_race = error.not_undone().is_empty() && site.has_changed();
+                if has_lost_a_race { refusal::changed() } else { error }
+            }))
+        })
     }
-    match brought {
-        Some(ready) => ready.attach(site, beneath)?,
-        None => request.api.choose(|api| {
-            let in_place = (is_plain && !site.is_mount_point).then_some(site);
-            what.make_ready(api, in_place)?.attach(site, beneath)
-        })?,
+
+    fn run(&self) -> Result<Outcome> {
+        for _ in 0..MOST_RACES {
+            match self.attempt() {
+                Ok(Attempt::Attached) => return Ok(Outcome::Changed),
+                Ok(Attempt::Found(found)) => {
+                    return self.what.compare(found).map(|()| Outcome::Unchanged);
+                }
+                // A mount point that it made and cannot remove is now in use by the other process.
+                Err(error) if error.finding().is_some_and(|it| it.code() == "target-changed") => {}
+                Err(error) => return Err(error),
+            }
+        }
+        Err(refusal::changed())
     }
-    if beneath {
-        unmount::detach_top(&site.spot)
-            .map_err(|error| error.leaving("the new mount, beneath the old one"))?;
-    }
-    what.after_attaching(site).map_err(|error| error.leaving("the new mount"))?;
-    Ok(None)
 }
 
 pub(crate) fn attach<M: Mountable>(
@@ -176,25 +240,15 @@ pub(crate) fn attach<M: Mountable>(
     target: &Target,
     request: &Request,
 ) -> Result<Outcome> {
-    let bring = |api| match api {
-        Api::Classic => {
-            Err(refusal::unsupported("mount(2) cannot carry a mount between namespaces"))
+    let job = Job { what, target, request, leftovers: Leftovers::default() };
+    let result = job.run();
+    let left = job.leftovers.take();
+    match result {
+        Ok(Outcome::Changed) if !left.is_empty() => {
+            let message = "it was mounted, but its scratch mount could not be removed";
+            let error = Error::new(ErrorKind::Other, "scratch-left", message);
+            Err(error.leaving("the new mount").leaving_all(left))
         }
-        _ => api.choose(|api| what.make_ready(api, None))?.detached(),
-    };
-    let brought = target.namespace().map(|_| bring(request.api)).transpose()?;
-    let found = target.enter(|| {
-        let mut made = Made::default();
-        // The site, and with it the lock, is held until a new target has been removed again.
-        match Site::claim(target, request, &mut made) {
-            Ok(site) => {
-                made.settle(attach_to(what, &site, request, brought, target.plain().is_some()))
-            }
-            Err(error) => made.settle(Err(error)),
-        }
-    })?;
-    match found {
-        Some(found) => what.compare(found).map(|()| Outcome::Unchanged),
-        None => Ok(Outcome::Changed),
+        result => result.map_err(|error| error.leaving_all(left)),
     }
 }

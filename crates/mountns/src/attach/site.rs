@@ -1,28 +1,28 @@
 //! A target that has been opened, made if need be, and locked against other callers.
 
 use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
-use std::sync::{Mutex, MutexGuard, PoisonError};
 use std::time::Instant;
 
 use rustix::fs::{FileType, FlockOperation, Mode, OFlags, flock};
 use rustix::io::Errno;
+use rustix::mount::UnmountFlags;
 
 use super::{Create, Mode as AttachMode, Request};
 use crate::node::Node;
 use crate::target::{Made, Resolve, Spot};
-use crate::{Error, ErrorKind, Result, Target, wait};
+use crate::worker::{Key, Turn};
+use crate::{Error, ErrorKind, Result, Target, errno, procfs, refusal, wait};
 
 /// Keeps a second thread or process from mounting between our look and our mount.
 enum Lock {
     /// On the directory that is about to be covered, or else on the target's parent.
     Directory(OwnedFd),
     /// Where that directory cannot be locked, at least this process's threads take turns.
-    Process { _turn: MutexGuard<'static, ()> },
+    Process { _turn: Turn },
 }
 
 impl Lock {
     fn on(directory: BorrowedFd<'_>, deadline: Instant) -> Result<Self> {
-        static UNLOCKABLE: Mutex<()> = Mutex::new(());
         let flags = OFlags::RDONLY | OFlags::DIRECTORY | OFlags::CLOEXEC;
         let locked = rustix::fs::openat(directory, c".", flags, Mode::empty()).and_then(|fd| {
             let attempt = || flock(&fd, FlockOperation::NonBlockingLockExclusive);
@@ -30,16 +30,21 @@ impl Lock {
                 wait::until(deadline, || Some(attempt()).filter(|r| *r != Err(Errno::AGAIN)));
             answer.unwrap_or(Err(Errno::AGAIN)).map(|()| fd)
         });
+        let taken = || {
+            let message = "another caller holds a lock (flock) on the target or its parent";
+            Error::new(ErrorKind::Busy, "target-locked", message)
+                .fix("call again when it has finished; `lslocks` names it")
+        };
         match locked {
             Ok(fd) => Ok(Self::Directory(fd)),
-            Err(Errno::AGAIN) => {
-                let message = "another caller holds a lock (flock) on the target or its parent";
-                Err(Error::new(ErrorKind::Busy, "target-locked", message)
-                    .fix("call again when it has finished; `lslocks` names it"))
+            Err(Errno::AGAIN) => Err(taken()),
+            Err(errno) if errno::is_transient(errno) || errno::is_broken(errno) => {
+                Err(Error::os(errno))
             }
+            // The caller may not read the directory, or its filesystem has no locks.
             Err(_) => {
-                let _turn = UNLOCKABLE.lock().unwrap_or_else(PoisonError::into_inner);
-                Ok(Self::Process { _turn })
+                let key = Key::of_directory(Node::of(directory).map_err(Error::os)?.unique_name());
+                Ok(Self::Process { _turn: Turn::wait(key, deadline).ok_or_else(taken)? })
             }
         }
     }
@@ -60,53 +65,92 @@ pub(crate) struct Site {
     /// `None` if it is a mount too broken to say.
     pub(crate) node: Option<Node>,
     pub(crate) is_mount_point: bool,
-    _lock: Option<Lock>,
+    /// On its parent, and on itself.
+    _locks: [Option<Lock>; 2],
+}
+
+/// What the open target is, and whether it is a mount point.
+fn examine(spot: &Spot, fd: BorrowedFd<'_>) -> Result<(Option<Node>, bool)> {
+    let node = match errno::insist(|| Node::of(fd)) {
+        Ok(node) => Some(node),
+        Err(errno) if !errno::is_transient(errno) && spot.is_crossed_by(fd)? => {
+            return Ok((None, true));
+        }
+        Err(errno) => return Err(Error::os(errno)),
+    };
+    match node.and_then(|node| node.is_mount_root) {
+        Some(known) => Ok((node, known)),
+        None => Ok((node, spot.is_crossed_by(fd)?)),
+    }
 }
 
 impl Site {
     pub(super) fn claim(target: &Target, request: &Request, made: &mut Made) -> Result<Self> {
         let how = Resolve { follow_last: true, make_parents: request.create == Create::Parents };
         let spot = Spot::resolve(target, how, made)?;
-        let opened = match spot.open() {
+        // What is on top changes with each replacement, so those who replace lock the parent.
+        let mut on_parent = None;
+        if request.mode == AttachMode::Replace {
+            on_parent = Some(Lock::on(spot.parent.as_fd(), request.deadline)?);
+        }
+        let fd = match spot.open() {
             Err(Errno::NOENT) if request.create != Create::Nothing => {
                 made.make(spot.parent.as_fd(), &spot.name, request.is_dir)?;
-                spot.open()
+                spot.open().map_err(|errno| match errno {
+                    Errno::NOENT => refusal::changed(),
+                    _ => Error::os(errno),
+                })?
             }
-            opened => opened,
+            Err(Errno::NOENT) => {
+                let message = "the target does not exist";
+                return Err(Error::new(ErrorKind::NotFound, "target-missing", message)
+                    .with_errno(Errno::NOENT)
+                    .fix("make it first, or ask for that with create_target"));
+            }
+            opened => opened.map_err(Error::os)?,
         };
-        let site = Self::look(spot, opened, None)?;
-        let directory = match (request.mode, site.is_mount_point) {
-            (AttachMode::Stack, _) | (AttachMode::Ensure, true) => return Ok(site),
-            (_, false) if site.node.is_some_and(|node| node.is_dir()) => site.fd.as_fd(),
-            _ => site.spot.parent.as_fd(),
-        };
-        let lock = Some(Lock::on(directory, request.deadline)?);
-        if site.is_mount_point || site.spot.is_mount_point()? {
-            let opened = site.spot.open();
-            return Self::look(site.spot, opened, lock);
+        let (node, is_mount_point) = examine(&spot, fd.as_fd())?;
+        if node.is_some_and(|node| node.file_type == FileType::Symlink) {
+            // A link that was to be followed has been swapped in since.
+            let follows = target.follows_symlink();
+            return Err(if follows {
+                refusal::changed()
+            } else {
+                refusal::symlink(&target.shown())
+            });
         }
-        Ok(Self { _lock: lock, ..site })
+        let mut on_itself = None;
+        if request.mode != AttachMode::Stack && !is_mount_point {
+            if node.is_some_and(|node| node.is_dir()) && !(spot.is_root() && on_parent.is_some()) {
+                on_itself = Some(Lock::on(fd.as_fd(), request.deadline)?);
+            } else if on_parent.is_none() {
+                on_parent = Some(Lock::on(spot.parent.as_fd(), request.deadline)?);
+            }
+            if spot.is_mount_point()? {
+                return Err(refusal::changed());
+            }
+        }
+        Ok(Self { spot, fd, node, is_mount_point, _locks: [on_parent, on_itself] })
     }
 
-    fn look(spot: Spot, opened: Result<OwnedFd, Errno>, _lock: Option<Lock>) -> Result<Self> {
-        let fd = opened.map_err(|errno| match errno {
-            Errno::NOENT => {
-                Error::new(ErrorKind::NotFound, "target-missing", "the target does not exist")
-                    .with_errno(errno)
-                    .fix("make it first, or ask for that with create_target")
-            }
-            _ => Error::os(errno),
-        })?;
-        let node = Node::of(&fd).ok();
-        if node.is_some_and(|node| node.file_type == FileType::Symlink) {
-            let message = "the target was replaced by a symlink during the call";
-            return Err(Error::new(ErrorKind::Busy, "target-changed", message));
-        }
-        let is_mount_point = match node.and_then(|node| node.is_mount_root) {
-            Some(known) => known,
-            None => spot.is_crossed_by(fd.as_fd())?,
+    /// Whether its name is known to lead to another file or mount by now.
+    pub(super) fn has_changed(&self) -> bool {
+        let now = match self.spot.open() {
+            Ok(now) => now,
+            Err(errno) => return errno == Errno::NOENT,
         };
-        Ok(Self { spot, fd, node, is_mount_point, _lock })
+        let mounts = (procfs::mount_of(now.as_fd()), procfs::mount_of(self.fd.as_fd()));
+        let nodes = Node::of(&now).ok().zip(self.node);
+        matches!(mounts, (Ok(now), Ok(before)) if now != before)
+            || nodes.is_some_and(|(now, before)| !now.is_same_file(&before))
+    }
+
+    /// Takes away the mount that this call has put on it, or adds to `error` that it stays.
+    pub(crate) fn undo_mount(&self, error: Error) -> Error {
+        match errno::insist(|| self.spot.unmount(UnmountFlags::DETACH)) {
+            Ok(()) | Err(Errno::INVAL) => error,
+            Err(_) => error.leaving("the new mount"),
+        }
     }
 
     pub(super) fn check_type(&self, source_is_dir: bool) -> Result<()> {

@@ -5,39 +5,90 @@
 
 use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
 use std::path::{Path, PathBuf};
+use std::sync::{Arc, Mutex, PoisonError};
 
+use nodekit_types::text::printable;
 use rustix::fs::{Mode, OFlags};
+use rustix::io::Errno;
 use rustix::mount::{MountFlags, MountPropagationFlags as Type, UnmountFlags, mount_change};
-use tempfile::TempDir;
 
+use crate::errno::{self, insist};
 use crate::target::Made;
 use crate::{Error, Result, refusal};
 
+/// The scratch mounts and directories that one call could not remove, in words.
+#[derive(Clone, Default)]
+pub(crate) struct Leftovers(Arc<Mutex<Vec<String>>>);
+
+impl Leftovers {
+    fn add(&self, what: String) {
+        self.0.lock().unwrap_or_else(PoisonError::into_inner).push(what);
+    }
+
+    pub(super) fn take(&self) -> Vec<String> {
+        std::mem::take(&mut self.0.lock().unwrap_or_else(PoisonError::into_inner))
+    }
+}
+
 pub(crate) struct Stage {
-    directory: TempDir,
+    directory: PathBuf,
+    is_mounted: bool,
     path: PathBuf,
+    leftovers: Leftovers,
 }
 
 fn open(path: &Path) -> Result<OwnedFd> {
     rustix::fs::open(path, OFlags::PATH | OFlags::CLOEXEC, Mode::empty()).map_err(Error::os)
 }
 
+fn make_directory() -> Result<PathBuf> {
+    let mut builder = tempfile::Builder::new();
+    // tempfile's own `tempdir` hides the error number, and deletes recursively.
+    let builder = builder.prefix(".mountns-").disable_cleanup(true);
+    let mut last = Errno::NOENT;
+    for parent in [std::env::temp_dir(), "/run".into()] {
+        let made = builder.make_in(parent, |path| {
+            Ok(rustix::fs::mkdir(path, Mode::RWXU).inspect_err(|errno| last = *errno)?)
+        });
+        if let Ok(made) = made {
+            return Ok(made.path().to_owned());
+        }
+    }
+    if errno::is_absent(last) || matches!(last, Errno::ACCESS | Errno::PERM | Errno::ROFS) {
+        return Err(refusal::unsupported("mount(2) needs a writable temporary directory or /run"));
+    }
+    Err(Error::os(last).at("/run"))
+}
+
 impl Stage {
-    pub(crate) fn new(is_dir: bool) -> Result<Self> {
-        let mut builder = tempfile::Builder::new();
-        let builder = builder.prefix(".mountns-");
-        let directory =
-            builder.tempdir().or_else(|_| builder.tempdir_in("/run")).map_err(|_| {
-                refusal::unsupported("mount(2) needs a writable temporary directory or /run")
-            })?;
-        let (top, flags) = (directory.path(), MountFlags::empty());
-        rustix::mount::mount("mountns", top, "tmpfs", flags, c"mode=700")
-            .map_err(refusal::of_mount)?;
-        let stage = Self { path: top.join("mount"), directory };
+    pub(crate) fn new(is_dir: bool, leftovers: &Leftovers) -> Result<Self> {
+        let (directory, leftovers) = (make_directory()?, leftovers.clone());
+        let mut stage =
+            Self { path: directory.join("mount"), directory, is_mounted: false, leftovers };
+        rustix::mount::mount(
+            "mountns",
+            &stage.directory,
+            "tmpfs",
+            MountFlags::empty(),
+            c"mode=700",
+        )
+        .map_err(refusal::of_mount)?;
+        stage.is_mounted = true;
         // Unbindable, so that a recursive bind of a directory above it leaves it out.
-        mount_change(stage.directory.path(), Type::UNBINDABLE).map_err(refusal::of_mount)?;
-        Made::default().make(open(stage.directory.path())?.as_fd(), "mount".as_ref(), is_dir)?;
+        mount_change(&stage.directory, Type::UNBINDABLE).map_err(refusal::of_mount)?;
+        Made::default().make(open(&stage.directory)?.as_fd(), "mount".as_ref(), is_dir)?;
         Ok(stage)
+    }
+
+    fn remove(&self) -> Result<(), Errno> {
+        let top = &self.directory;
+        if self.is_mounted {
+            // Made private first, or this would unmount the submounts of its peers.
+            let private = || mount_change(top, Type::PRIVATE | Type::REC);
+            private().or_else(|_| insist(private))?;
+            insist(|| rustix::mount::unmount(top, UnmountFlags::DETACH))?;
+        }
+        insist(|| rustix::fs::rmdir(top))
     }
 
     /// Where to mount.
@@ -60,13 +111,9 @@ impl Stage {
 
 impl Drop for Stage {
     fn drop(&mut self) {
-        // Cut from its peers first, or this would unmount their submounts.
-        let top = self.directory.path();
-        if mount_change(top, Type::PRIVATE | Type::REC).is_ok() {
-            let _ = rustix::mount::unmount(top, UnmountFlags::DETACH);
+        if let Err(errno) = self.remove() {
+            let directory = printable(&self.directory);
+            self.leftovers.add(format!("the scratch directory {directory} ({errno})"));
         }
-        // `TempDir` would delete recursively, into a mount if one were left.
-        self.directory.disable_cleanup(true);
-        let _ = std::fs::remove_dir(self.directory.path());
     }
 }

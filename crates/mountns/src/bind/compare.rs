@@ -11,7 +11,8 @@ use crate::node::Node;
 use crate::predict::bound_with;
 use crate::status::listed_mount;
 use crate::{
-    Api, Mount, MountStatus, MountTable, Propagation, PropagationState, Result, bytes, procfs,
+    Api, Error, Mount, MountStatus, MountTable, Propagation, PropagationState, Result, bytes,
+    procfs,
 };
 
 pub(crate) struct Found {
@@ -58,7 +59,8 @@ impl Opened<'_> {
         }
         // No call compares two mappings, but the owner that each gives the source can be compared.
         if bind.id_map.is_some()
-            && Node::of(self.detached()?).ok().map(|n| n.owner) != found.node.map(|n| n.owner)
+            && Some(Node::of(self.detached()?).map_err(Error::os)?.owner)
+                != found.node.map(|node| node.owner)
         {
             return Ok(Some("holds that source with another id mapping".to_owned()));
         }

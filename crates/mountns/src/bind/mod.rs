@@ -7,18 +7,18 @@ mod ready;
 use std::os::fd::{AsFd, OwnedFd};
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
-use std::time::{Duration, Instant};
+use std::time::Instant;
 
 use nodekit_types::text::printable;
 use rustix::fs::OFlags;
 use rustix::io::Errno;
 
-use crate::attach::{self, Create, Mode, Mountable, Ready, Request, Site};
+use crate::attach::{self, Create, Leftovers, Mode, Mountable, Ready, Request, Site};
 use crate::node::Node;
-use crate::worker::{self, Key, Lane};
+use crate::worker::{self, Key, Lane, Manner};
 use crate::{
     Api, Error, ErrorKind, FlagChange, Flags, MountTable, Outcome, Propagation, Result, Target,
-    remount, wait,
+    wait,
 };
 
 /// A bind mount of a directory, a file or a device.
@@ -163,7 +163,7 @@ impl Bind {
     pub fn ensure_within(&self, target: impl Into<Target>, deadline: Instant) -> Result<Outcome> {
         let (bind, target) = (self.clone(), target.into());
         let (key, shown) = (Key::new(Lane::Change, &target), target.shown());
-        worker::run(key, deadline, Duration::ZERO, move || {
+        worker::run(key, deadline, Manner::default(), move || {
             bind.run(&target, Mode::Ensure, deadline)
         })
         .map_err(|error| self.failed(error, &shown))
@@ -175,7 +175,8 @@ impl Bind {
     }
 
     /// Puts the bind in place of the top mount there, if any, with no moment at which the directory
-    /// beneath shows. The old mount may be dead, and is unmounted lazily. It takes Linux 6.5.
+    /// beneath shows. The old mount may be dead, and is unmounted lazily. Callers that race take
+    /// turns through a `flock` on the target's parent. It requires Linux 6.5.
     pub fn replace(&self, target: impl Into<Target>) -> Result<()> {
         self.run(&target.into(), Mode::Replace, wait::in_millis(10_000)).map(drop)
     }
@@ -254,9 +255,9 @@ impl<'a> Opened<'a> {
 impl Mountable for Opened<'_> {
     type Found = compare::Found;
 
-    fn make_ready(&self, api: Api, _: Option<&Site>) -> Result<Ready> {
+    fn make_ready(&self, api: Api, _: Option<&Site>, leftovers: &Leftovers) -> Result<Ready> {
         match api {
-            Api::Classic => self.staged().map(Ready::Staged),
+            Api::Classic => self.staged(leftovers).map(Ready::Staged),
             _ => self.detached().map(Ready::Detached),
         }
     }
@@ -276,11 +277,7 @@ impl Mountable for Opened<'_> {
         self.refuse_explosion(site)
     }
 
-    fn after_attaching(&self, site: &Site) -> Result<()> {
-        if self.bind.propagation != Some(Propagation::Unbindable) {
-            return Ok(());
-        }
-        let top = site.spot.open().map_err(Error::os)?;
-        remount::set_propagation(top.as_fd(), Propagation::Unbindable, true, self.bind.api)
+    fn last_propagation(&self) -> Option<Propagation> {
+        self.bind.propagation.filter(|to| *to == Propagation::Unbindable)
     }
 }

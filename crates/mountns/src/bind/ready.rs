@@ -6,7 +6,7 @@ use rustix::io::Errno;
 use rustix::mount::{mount_bind, mount_bind_recursive};
 
 use super::Opened;
-use crate::attach::{self, Stage};
+use crate::attach::{self, Leftovers, Stage};
 use crate::sys::{Call, Setattr};
 use crate::{Api, Error, ErrorKind, FlagChange, MountStatus, Result, procfs, refusal, remount};
 
@@ -35,14 +35,14 @@ impl Opened<'_> {
         Ok(tree)
     }
 
-    pub(super) fn staged(&self) -> Result<Stage> {
+    pub(super) fn staged(&self, leftovers: &Leftovers) -> Result<Stage> {
         let bind = self.bind;
         if bind.id_map.is_some() {
             return Err(refusal::unsupported(
                 "an id-mapped mount takes mount_setattr (Linux 5.12) and a filesystem that allows it",
             ));
         }
-        let stage = Stage::new(self.node.is_dir())?;
+        let stage = Stage::new(self.node.is_dir(), leftovers)?;
         procfs::with_paths([self.fd.as_fd()], |[source]| match bind.recursive {
             true => mount_bind_recursive(source, stage.path()),
             false => mount_bind(source, stage.path()),

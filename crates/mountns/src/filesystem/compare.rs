@@ -10,7 +10,9 @@ use rustix::io::Errno;
 
 use super::Filesystem;
 use crate::attach::Site;
-use crate::{Api, Error, ErrorKind, Flags, MountStatus, Options, Result, bytes, mask};
+use crate::{
+    Api, Device, Error, ErrorKind, Flags, MountStatus, Options, Result, bytes, errno, mask,
+};
 
 pub(crate) struct Found {
     status: MountStatus,
@@ -29,7 +31,9 @@ impl Found {
 
     pub(super) fn check_alive(&self) -> Result<()> {
         match rustix::fs::fstatfs(&self.fd).and_then(|_| rustix::fs::fstat(&self.fd)) {
-            Ok(_) | Err(Errno::ACCESS) => Ok(()),
+            // A server that turns the question down has answered.
+            Ok(_) | Err(Errno::ACCESS | Errno::NOSYS | Errno::OPNOTSUPP | Errno::INVAL) => Ok(()),
+            Err(errno) if errno::is_transient(errno) => Err(Error::os(errno)),
             Err(errno) => {
                 let message = "it is mounted there, but its server or device has gone";
                 Err(Error::new(ErrorKind::Broken, "mount-broken", message)
@@ -85,14 +89,17 @@ fn is_family(wanted: &[u8], has: &[u8]) -> bool {
 
 impl Filesystem {
     /// How the mount differs, in words that follow "the target".
-    pub(super) fn difference(&self, found: &Found, by_program: bool) -> Option<String> {
-        let has = &found.status;
+    pub(super) fn difference(&self, found: &Found, by_program: bool) -> Result<Option<String>> {
+        let (has, device) = (&found.status, Self::block_device(self.source.as_bytes())?);
         let (wanted_type, has_type) = (self.fs_type.as_bytes(), has.fs_type().as_bytes());
         let same_type = wanted_type == has_type || (by_program && is_family(wanted_type, has_type));
-        if !same_type || !self.is_source_of(found) {
+        if !same_type || !self.is_source_of(found, device)? {
             let source = mask::url_password(&found.source);
             let (fs_type, source) = (printable(has.fs_type()), printable(bytes::to_path(&source)));
-            return Some(format!("already holds {} of {fs_type} {source}", printable(has.root())));
+            return Ok(Some(format!(
+                "already holds {} of {fs_type} {source}",
+                printable(has.root())
+            )));
         }
         // A program adds flags of its own, such as nosuid, but never ro.
         let mut wanted = self.attributes();
@@ -102,58 +109,60 @@ impl Filesystem {
             wanted.flags = (wanted.flags - Flags::READ_ONLY) | read_only;
         }
         if has.attributes != wanted {
-            return Some(format!("holds that filesystem as {}, not {wanted}", has.attributes));
+            return Ok(Some(format!("holds that filesystem as {}, not {wanted}", has.attributes)));
         }
         if (has.is_fs_read_only() || found.options.contains("emergency_ro"))
             && !wanted.flags.contains(Flags::READ_ONLY)
-            && self.block_source().is_some()
+            && device.is_some()
             && !matches!(wanted_type, b"squashfs" | b"erofs" | b"iso9660")
         {
-            return Some(
-                "holds that filesystem, which has become read-only, as it does after errors".into(),
-            );
+            let how = "holds that filesystem, which has become read-only, as it does after errors";
+            return Ok(Some(how.to_owned()));
         }
         let differs = |name, read: fn(&OsStr) -> Option<u64>| {
             let values =
                 self.options.get(name).and_then(read).zip(found.options.get(name).and_then(read));
             values.is_some_and(|(wanted, has)| wanted != has)
         };
-        match wanted_type {
+        Ok(match wanted_type {
             b"tmpfs" if differs("size", pages) || differs("mode", mode) => {
                 Some(format!("holds a tmpfs with other options: {}", found.options))
             }
-            b"overlay" if !self.has_layers(&layers(&found.options)) => {
+            b"overlay" if !self.has_layers(&layers(&found.options))? => {
                 Some("holds an overlay of other layers".to_owned())
             }
             _ => None,
-        }
+        })
     }
 
-    fn block_source(&self) -> Option<crate::Device> {
-        Self::block_device(self.source.as_bytes())
-    }
-
-    fn is_source_of(&self, found: &Found) -> bool {
+    /// `device` is the block device that the source names, if it names one.
+    fn is_source_of(&self, found: &Found, device: Option<Device>) -> Result<bool> {
         let has = &found.status;
-        match self.block_source() {
+        Ok(match device {
             Some(device) if has.device().major() != 0 => {
                 has.device() == device && has.root().as_os_str() == "/"
             }
-            Some(device) => Self::block_device(&found.source) == Some(device),
+            Some(device) => Self::block_device(&found.source)? == Some(device),
             // Compared as paths, so that `server:/export/` is `server:/export`.
             None => {
                 let unnamed = self.source.is_empty() && found.source == b"none";
                 unnamed || bytes::to_path(&found.source) == bytes::to_path(self.source.as_bytes())
             }
-        }
+        })
     }
 
-    fn has_layers(&self, has: &[PathBuf]) -> bool {
+    fn has_layers(&self, has: &[PathBuf]) -> Result<bool> {
         let mut wanted = self.layers.lower.clone();
         wanted.extend(layers(&self.options));
         wanted.extend(self.layers.upper_and_work.iter().map(|(upper, _)| upper.clone()));
         // A layer that was given as a descriptor is listed by its resolved path.
-        let same = |(a, b): (&PathBuf, &PathBuf)| a == b || a.canonicalize().is_ok_and(|a| a == *b);
-        wanted.len() == has.len() && wanted.iter().zip(has).all(same)
+        for (wanted, has) in wanted.iter().zip(has).filter(|(wanted, has)| wanted != has) {
+            match wanted.canonicalize().map_err(Error::io) {
+                Ok(resolved) if resolved == *has => {}
+                Err(error) if !error.is_absent() => return Err(error.at(wanted)),
+                _ => return Ok(false),
+            }
+        }
+        Ok(wanted.len() == has.len())
     }
 }

@@ -1,22 +1,16 @@
 //! Mounting through a `mount.TYPE` program.
 
-use std::fs::File;
 use std::os::fd::AsFd;
 use std::os::unix::ffi::OsStrExt;
-use std::os::unix::fs::FileExt;
-use std::os::unix::process::CommandExt;
 use std::path::{Path, PathBuf};
-use std::process::{Command, Stdio};
 use std::time::Instant;
 
 use nodekit_types::text::printable;
-use rustix::fs::{MemfdFlags, SealFlags};
-use rustix::mount::UnmountFlags;
-use rustix::process::{Pid, Signal};
 
 use super::Filesystem;
-use crate::attach::{Ready, Site, Stage};
-use crate::{Api, Error, ErrorKind, FlagChange, MountStatus, Options, Result, wait};
+use crate::attach::{Leftovers, Ready, Site, Stage};
+use crate::program::{Ending, Program, find_program};
+use crate::{Api, Error, ErrorKind, MountStatus, Options, Result};
 
 /// Whether a program mounts a [`Filesystem`], as NFS, CIFS and FUSE need.
 ///
@@ -34,51 +28,56 @@ pub enum Helper {
     Program(PathBuf),
 }
 
-pub(super) struct Program {
+pub(super) struct MountProgram {
     path: PathBuf,
     /// It serves the main type, and has to be told the subtype.
     needs_type: bool,
 }
 
 impl Helper {
-    pub(super) fn find(&self, fs_type: &str) -> Option<Program> {
-        let installed = |name: &str| {
-            let paths =
-                ["/sbin", "/usr/sbin"].map(|dir| PathBuf::from(format!("{dir}/mount.{name}")));
-            let path = paths.into_iter().find(|path| path.is_file())?;
-            Some(Program { path, needs_type: name != fs_type })
-        };
+    pub(super) fn find(&self, fs_type: &str) -> Result<Option<MountProgram>> {
         match self {
-            Self::Auto => installed(fs_type).or_else(|| installed(fs_type.split_once('.')?.0)),
-            Self::Never => None,
-            Self::Program(path) => Some(Program { path: path.clone(), needs_type: false }),
+            Self::Auto => {}
+            Self::Never => return Ok(None),
+            Self::Program(path) => {
+                return Ok(Some(MountProgram { path: path.clone(), needs_type: false }));
+            }
         }
+        let main_type = fs_type.split_once('.').map(|(main_type, _)| main_type);
+        for name in [fs_type].into_iter().chain(main_type) {
+            let found = find_program(format!("mount.{name}"), ["/sbin", "/usr/sbin"]);
+            if let Some(path) = found.map_err(|error| Error::io(error).at("/sbin"))? {
+                return Ok(Some(MountProgram { path, needs_type: name != fs_type }));
+            }
+        }
+        Ok(None)
     }
 }
 
-impl Program {
+impl MountProgram {
     /// Mounts on `site` if there is one, and otherwise on a stage.
     pub(super) fn make_ready(
         &self,
         filesystem: &Filesystem,
         site: Option<&Site>,
+        leftovers: &Leftovers,
         deadline: Instant,
     ) -> Result<Ready> {
         let Some(site) = site else {
-            let stage = Stage::new(true)?;
+            let stage = Stage::new(true, leftovers)?;
             self.run(filesystem, stage.path(), deadline)?;
             self.check_mounted(
                 MountStatus::of_fd(stage.open()?.as_fd(), Api::Auto)?.is_mount_point(),
             )?;
             return Ok(Ready::Staged(stage));
         };
-        if let Err(error) = self.run(filesystem, &site.spot.absolute()?, deadline) {
+        let ran = self.run(filesystem, &site.spot.absolute()?, deadline);
+        match ran.and_then(|()| self.check_mounted(site.spot.is_mount_point()?)) {
+            Ok(()) => Ok(Ready::InPlace),
+            Err(error) if matches!(site.spot.is_mount_point(), Ok(false)) => Err(error),
             // The target was bare and is locked, so a mount on it is the program's.
-            let is_left = site.spot.is_mount_point().unwrap_or(false)
-                && site.spot.unmount(UnmountFlags::DETACH).is_err();
-            return Err(if is_left { error.leaving("the program's mount") } else { error });
+            Err(error) => Err(site.undo_mount(error)),
         }
-        self.check_mounted(site.spot.is_mount_point()?).map(|()| Ready::InPlace)
     }
 
     fn failed(&self, kind: ErrorKind, code: &'static str, how: impl std::fmt::Display) -> Error {
@@ -96,13 +95,13 @@ impl Program {
         }
     }
 
-    fn command(&self, filesystem: &Filesystem, target: &Path) -> Result<Command> {
+    fn command(&self, filesystem: &Filesystem, target: &Path) -> Result<Program<'static>> {
         if filesystem.source.as_bytes().starts_with(b"-") {
             let how = "would take a source that starts with a dash for a flag";
             return Err(self.failed(ErrorKind::InvalidInput, "invalid-input", how));
         }
         let words = Options::parse(filesystem.stated_flags().words())?;
-        let options = filesystem.options.without(FlagChange::is_word).then(words);
+        let options = filesystem.options.for_filesystem().then(words);
         if let Some(name) = options.quoted_comma() {
             let how = format!("would split the value of {} at its comma", printable(name));
             return Err(self.failed(ErrorKind::InvalidInput, "invalid-input", how));
@@ -112,44 +111,37 @@ impl Program {
             let how = "would hand the kernel more than a page of options, which it cuts short";
             return Err(self.failed(ErrorKind::TooLarge, "options-too-long", how));
         }
-        let mut command = Command::new(&self.path);
-        command.arg(&filesystem.source).arg(target);
+        let mut program = Program::new(&self.path).args([&*filesystem.source, target.as_os_str()]);
         if !options.is_empty() {
-            command.arg("-o").arg(options);
+            program = program.args(["-o".into(), options]);
         }
         if self.needs_type {
-            command.args(["-t", &filesystem.fs_type]);
+            program = program.args(["-t", &filesystem.fs_type]);
         }
-        Ok(command)
+        Ok(program)
     }
 
     fn run(&self, filesystem: &Filesystem, target: &Path, deadline: Instant) -> Result<()> {
-        // Not a pipe: a server that the program leaves running would hold that open.
-        let log =
-            rustix::fs::memfd_create("mount", MemfdFlags::CLOEXEC | MemfdFlags::ALLOW_SEALING);
-        let log = File::from(log.map_err(Error::os)?);
-        let output = || log.try_clone().map_err(Error::io);
-        let mut command = self.command(filesystem, target)?;
-        command.stdin(Stdio::null()).stdout(output()?).stderr(output()?).process_group(0);
-        let mut child = command.spawn().map_err(|error| Error::io(error).at(&self.path))?;
-        let status = wait::until(deadline, || child.try_wait().transpose());
-        if status.is_none() {
-            let _ = rustix::process::kill_process_group(Pid::from_child(&child), Signal::KILL);
-            let _ = child.kill();
-            let _ = child.wait();
-        }
-        let _ = rustix::fs::fcntl_add_seals(&log, SealFlags::GROW);
-        let said = || {
-            // Far more than is shown, so that no secret is cut in two and missed.
-            let mut said = vec![0; 1 << 16];
-            let length = log.read_at(&mut said, 0).unwrap_or(0);
-            Some(filesystem.scrub(&said[..length])).filter(|said| !said.is_empty())
+        let finished = self.command(filesystem, target)?.run(deadline);
+        let finished = finished.map_err(|error| Error::io(error).at(&self.path))?;
+        let (kind, code, how) = match finished.ending {
+            Ending::Exited(status) if status.success() => return Ok(()),
+            Ending::Exited(status) => {
+                (ErrorKind::Other, "program-failed", format!("failed ({status})"))
+            }
+            Ending::Killed => {
+                (ErrorKind::TimedOut, "timed-out", "was killed at the deadline".into())
+            }
+            Ending::StillRunning => {
+                let how = "was killed at the deadline, but is stuck in the kernel";
+                (ErrorKind::StillRunning, "still-running", how.into())
+            }
         };
-        let (kind, code, how) = match status.transpose().map_err(Error::io)? {
-            Some(status) if status.success() => return Ok(()),
-            Some(status) => (ErrorKind::Other, "program-failed", format!("failed ({status})")),
-            None => (ErrorKind::TimedOut, "timed-out", "was killed at the deadline".to_owned()),
+        let how = match finished.output.map(|output| filesystem.scrub(&output, &[target])) {
+            Ok(said) if said.is_empty() => how,
+            Ok(said) => format!("{how}: {said}"),
+            Err(error) => format!("{how}, and its output cannot be read: {error}"),
         };
-        Err(self.failed(kind, code, said().map_or(how.clone(), |said| format!("{how}: {said}"))))
+        Err(self.failed(kind, code, how))
     }
 }

@@ -11,12 +11,12 @@ use rustix::io::Errno;
 use rustix::mount::{self, FsMountFlags, FsOpenFlags, MountAttrFlags, MountFlags};
 
 use super::Filesystem;
-use crate::attach::{Ready, Stage};
+use crate::attach::{Leftovers, Ready, Stage};
 use crate::options::Item;
 use crate::sys::{self, Call};
 use crate::{
-    Api, Device, Error, ErrorKind, FlagChange, Flags, Holders, Result, bytes, refusal, remount,
-    wait,
+    Api, Device, Error, ErrorKind, Flags, Hold, Holder, Holders, Result, bytes, errno, refusal,
+    remount, vocabulary, wait,
 };
 
 /// The longest key or value that fsconfig takes.
@@ -31,22 +31,7 @@ const SUPERBLOCK_WORDS: [(&str, &str, MountFlags); 4] = [
 ];
 
 fn is_for_the_kernel(item: &&Item) -> bool {
-    const FSTAB_WORDS: [&[u8]; 9] = [
-        b"defaults",
-        b"auto",
-        b"noauto",
-        b"nofail",
-        b"_netdev",
-        b"nouser",
-        b"users",
-        b"silent",
-        b"loud",
-    ];
-    let name = item.name();
-    !FlagChange::is_word(&item.raw)
-        && !FSTAB_WORDS.contains(&item.raw.as_slice())
-        && !name.starts_with(b"x-")
-        && name != b"comment"
+    !vocabulary::is_for_mount_alone(&item.raw)
 }
 
 fn too_long(what: &str) -> Error {
@@ -61,9 +46,9 @@ fn overlay_escaped(path: &Path) -> Vec<u8> {
 }
 
 impl Filesystem {
-    pub(super) fn make_ready(&self, api: Api) -> Result<Ready> {
+    pub(super) fn make_ready(&self, api: Api, leftovers: &Leftovers) -> Result<Ready> {
         let attempt = |fs_read_only| match api {
-            Api::Classic => self.staged(fs_read_only).map(Ready::Staged),
+            Api::Classic => self.staged(fs_read_only, leftovers).map(Ready::Staged),
             _ => self.detached(fs_read_only).map(Ready::Detached),
         };
         let read_only = self.attributes().flags.contains(Flags::READ_ONLY);
@@ -93,9 +78,16 @@ impl Filesystem {
         let named = named.into_iter().filter(|(_, value)| !value.is_empty());
         (named.map(|(key, value)| (key, Some(value))))
             .chain(fs_read_only.then_some((&b"ro"[..], None)))
-            .chain(items().map(|item| (item.name(), item.value.as_deref())))
             .try_for_each(|(key, value)| set(key, value))
             .map_err(|errno| failed(Call::Fsconfig, errno))?;
+        for (index, item) in
+            self.options.items().enumerate().filter(|(_, it)| is_for_the_kernel(it))
+        {
+            set(item.name(), item.value.as_deref()).map_err(|errno| match errno {
+                Errno::INVAL | Errno::RANGE => self.rejected(index, errno, &messages(&context)),
+                _ => failed(Call::Fsconfig, errno),
+            })?;
+        }
         self.set_layers(&context).map_err(|errno| match errno {
             Errno::INVAL | Errno::NOTSUP if !takes_single_layers() => one_by_one_unsupported(),
             Errno::NAMETOOLONG => one_by_one_unsupported(),
@@ -172,15 +164,33 @@ impl Filesystem {
         Ok((CString::new(data).map_err(|_| Error::os(Errno::INVAL))?, bits))
     }
 
-    fn staged(&self, fs_read_only: bool) -> Result<Stage> {
+    fn staged(&self, fs_read_only: bool, leftovers: &Leftovers) -> Result<Stage> {
         let (data, bits) = self.classic_options()?;
         let mut bits = bits | self.attributes().mount_flags();
         bits.set(MountFlags::RDONLY, fs_read_only);
-        let stage = Stage::new(true)?;
+        let stage = Stage::new(true, leftovers)?;
         mount::mount(self.source.as_os_str(), stage.path(), &self.fs_type, bits, data.as_c_str())
-            .map_err(|errno| self.explain(refusal::of_mount(errno), b""))?;
+            .map_err(|errno| self.explain(refusal::of_new_filesystem(errno), b""))?;
         remount::set_flags(stage.open()?.as_fd(), self.stated_flags(), false, Api::Classic)?;
         Ok(stage)
+    }
+
+    /// The error for the option at `index`. Its place tells which it is even if it is all secret.
+    fn rejected(&self, index: usize, errno: Errno, kernel_says: &[u8]) -> Error {
+        let mut shown = self.options.masked_items().filter(|(item, _)| !item.raw.is_empty());
+        let shown = shown.nth(index).map(|(_, shown)| shown).unwrap_or_default();
+        let mut message = format!(
+            "the kernel rejects the option {}, which is number {} in {}",
+            printable(bytes::to_path(&shown)),
+            index + 1,
+            self.options
+        );
+        if !kernel_says.is_empty() {
+            message += &format!("; the kernel says: {}", self.scrub(kernel_says, &[]));
+        }
+        Error::new(ErrorKind::InvalidInput, "mount-refused", message)
+            .with_errno(errno)
+            .fix("correct that option, or leave it out")
     }
 
     fn explain(&self, error: Error, kernel_says: &[u8]) -> Error {
@@ -202,8 +212,9 @@ impl Filesystem {
                 "this filesystem cannot be mounted with the privilege of a user namespace",
                 "mount it as root on the host, and bind it in",
             ),
+            _ if errno::is_transient(errno) => return error,
             _ if !kernel_says.is_empty() => {
-                let message = format!("the kernel says: {}", self.scrub(kernel_says));
+                let message = format!("the kernel says: {}", self.scrub(kernel_says, &[]));
                 return Error::new(error.kind(), "mount-refused", message).with_errno(errno);
             }
             Errno::INVAL => (
@@ -214,25 +225,36 @@ impl Filesystem {
             ),
             _ => return error,
         };
-        let said = Some(self.scrub(kernel_says)).filter(|said| !said.is_empty());
+        let said = Some(self.scrub(kernel_says, &[])).filter(|said| !said.is_empty());
         let message = said.map_or(message.to_owned(), |said| format!("{message} ({said})"));
         Error::new(kind, code, message).with_errno(errno).fix(fix)
     }
 
-    /// The block device that the source names.
-    pub(super) fn block_device(source: &[u8]) -> Option<Device> {
-        let stat = rustix::fs::stat(source).ok().filter(|_| source.starts_with(b"/"))?;
-        (FileType::from_raw_mode(stat.st_mode) == FileType::BlockDevice)
-            .then(|| Device::from_raw(stat.st_rdev))
+    /// The block device that the source names. A source is free text, and may be no path at all.
+    pub(super) fn block_device(source: &[u8]) -> Result<Option<Device>> {
+        if !source.starts_with(b"/") {
+            return Ok(None);
+        }
+        match rustix::fs::stat(source) {
+            Ok(stat) if FileType::from_raw_mode(stat.st_mode) == FileType::BlockDevice => {
+                Ok(Some(Device::from_raw(stat.st_rdev)))
+            }
+            Err(errno) if errno::is_transient(errno) || errno == Errno::IO => Err(Error::os(errno)),
+            _ => Ok(None),
+        }
     }
 
     fn explain_busy(&self, error: Error) -> Error {
-        let device = Self::block_device(self.source.as_bytes());
-        let Some(Ok(holders)) =
+        let Ok(device) = Self::block_device(self.source.as_bytes()) else { return error };
+        let Some(Ok(mut holders)) =
             device.map(|device| Holders::of_device(device, wait::in_millis(2000)))
         else {
             return error;
         };
+        // The caller may well have it open, which keeps no one from mounting it.
+        let is_us =
+            |it: &Holder| it.process().pid() == std::process::id() && it.hold() == Hold::OpenFile;
+        holders.found.retain(|holder| !is_us(holder));
         let message =
             format!("the device is in use, read-only or as another filesystem: {holders}");
         Error::new(ErrorKind::Busy, "device-busy", message)

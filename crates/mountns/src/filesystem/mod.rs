@@ -13,12 +13,12 @@ use std::time::{Duration, Instant};
 use nodekit_types::text::printable;
 
 pub use self::helper::Helper;
-use crate::attach::{self, Create, Mode, Mountable, Ready, Request, Site};
+use crate::attach::{self, Create, Leftovers, Mode, Mountable, Ready, Request, Site};
 use crate::flags::Attributes;
-use crate::worker::{self, Key, Lane};
+use crate::worker::{self, Key, Lane, Manner};
 use crate::{
-    Api, Error, ErrorKind, FlagChange, Flags, Options, Outcome, Result, Target, bytes, mask,
-    refusal,
+    Api, Error, ErrorKind, FlagChange, Flags, Options, Outcome, Propagation, Result, Target, bytes,
+    mask, refusal, threads, vocabulary,
 };
 
 /// The directories of an overlay.
@@ -97,8 +97,9 @@ impl Filesystem {
         self
     }
 
-    /// The options, as for `mount -o`. Words such as `ro` and `nosuid` become the mount's flags,
-    /// and those for fstab alone (`defaults`, `nofail`, `_netdev`, `x-*`) are not sent to the kernel.
+    /// The options, as for `mount -o`. Those such as `ro` and `nosuid` become the mount's flags, and
+    /// one such as `shared` is set once it is attached. Those that only mount(8) reads (`defaults`,
+    /// `user`, `nofail`, `_netdev`, `x-*`) are passed to neither the kernel nor a mount program.
     #[must_use]
     pub fn options(self, options: Options) -> Self {
         Self { options, ..self }
@@ -165,15 +166,21 @@ impl Filesystem {
         let shown = target.shown();
         let attempt = || {
             self.check()?;
-            let (filesystem, program) = (self.clone(), self.helper.find(&self.fs_type));
+            let (filesystem, program) = (self.clone(), self.helper.find(&self.fs_type)?);
             // Time to kill the program and undo what it did.
             let grace = Duration::from_secs(if program.is_some() { 5 } else { 0 });
+            let needs_thread = program.is_some() || threads::has_server(self.fs_type.as_bytes());
             let create = Create::new(self.create_target, self.create_parents);
             let request = Request { mode, create, is_dir: true, api: self.api, deadline };
-            worker::run(Key::new(Lane::Change, &target), deadline, grace, move || {
-                let job = Job { filesystem: &filesystem, target: &target, program, deadline };
-                attach::attach(&job, &target, &request)
-            })
+            worker::run(
+                Key::new(Lane::Change, &target),
+                deadline,
+                Manner { grace, needs_thread },
+                move || {
+                    let job = Job { filesystem: &filesystem, target: &target, program, deadline };
+                    attach::attach(&job, &target, &request)
+                },
+            )
         };
         attempt().map_err(|error| {
             error.at(&shown).during(format_args!("mount {} on {}", self.name(), printable(&shown)))
@@ -182,26 +189,17 @@ impl Filesystem {
 
     fn check(&self) -> Result<()> {
         let is_plain = |c: char| c.is_ascii_alphanumeric() || "._-+".contains(c);
-        const OPERATIONS: [&str; 12] = [
-            "bind",
-            "rbind",
-            "move",
-            "remount",
-            "shared",
-            "rshared",
-            "slave",
-            "rslave",
-            "private",
-            "rprivate",
-            "unbindable",
-            "runbindable",
-        ];
+        const OPERATIONS: [&str; 4] = ["bind", "rbind", "move", "remount"];
         let message = if self.fs_type.is_empty() || !self.fs_type.chars().all(is_plain) {
             "that is not the name of a filesystem type".to_owned()
         } else if self.source.as_bytes().contains(&0) {
             "the source holds a NUL byte".to_owned()
         } else if let Some(word) = OPERATIONS.iter().find(|word| self.options.contains(word)) {
-            format!("`{word}` is another operation, not an option; use Bind or Remount")
+            format!("the option `{word}` asks for another operation than mounting a filesystem")
+        } else if let Some((name, _)) =
+            self.options.iter().find(|(name, _)| vocabulary::changes_what_is_shown(name.as_bytes()))
+        {
+            format!("only mount(8) can apply the option {}", printable(name))
         } else {
             return Ok(());
         };
@@ -224,11 +222,14 @@ impl Filesystem {
         Attributes::default().after(self.stated_flags())
     }
 
-    /// Someone else's message about this mount, on one line and without its secrets.
-    fn scrub(&self, message: &[u8]) -> String {
+    /// Someone else's message about this mount, on one line and without its secrets. `paths` stay
+    /// whole, and so does a source that holds no password.
+    fn scrub(&self, message: &[u8], paths: &[&Path]) -> String {
         let source = self.source.as_bytes();
         let password = mask::find_password(source).map(|at| &source[at]);
-        let scrubbed = mask::scrub(message, self.options.secrets().chain(password));
+        let mut public: Vec<_> = paths.iter().map(|path| bytes::of(*path)).collect();
+        public.extend(password.is_none().then_some(source));
+        let scrubbed = mask::scrub_except(message, self.options.secrets().chain(password), &public);
         let lines = scrubbed.split(|byte| *byte == b'\n').map(<[u8]>::trim_ascii);
         let lines: Vec<_> = lines.filter(|line| !line.is_empty()).collect();
         let joined = lines.join(&b"; "[..]);
@@ -249,18 +250,24 @@ impl fmt::Debug for Filesystem {
 struct Job<'a> {
     filesystem: &'a Filesystem,
     target: &'a Target,
-    program: Option<helper::Program>,
+    program: Option<helper::MountProgram>,
     deadline: Instant,
 }
 
 impl Mountable for Job<'_> {
     type Found = compare::Found;
 
-    fn make_ready(&self, api: Api, site: Option<&Site>) -> Result<Ready> {
+    fn make_ready(&self, api: Api, site: Option<&Site>, leftovers: &Leftovers) -> Result<Ready> {
         match (&self.program, api) {
-            (Some(program), _) => program.make_ready(self.filesystem, site, self.deadline),
-            (None, _) => self.filesystem.make_ready(api),
+            (Some(program), _) => {
+                program.make_ready(self.filesystem, site, leftovers, self.deadline)
+            }
+            (None, _) => self.filesystem.make_ready(api, leftovers),
         }
+    }
+
+    fn last_propagation(&self) -> Option<Propagation> {
+        self.filesystem.options.propagation()
     }
 
     fn inspect(&self, site: &Site) -> Result<Self::Found> {
@@ -269,7 +276,7 @@ impl Mountable for Job<'_> {
 
     fn compare(&self, found: Self::Found) -> Result<()> {
         let target: &Path = &self.target.shown();
-        match self.filesystem.difference(&found, self.program.is_some()) {
+        match self.filesystem.difference(&found, self.program.is_some())? {
             Some(difference) => Err(refusal::conflict(target, difference)),
             None => found.check_alive(),
         }

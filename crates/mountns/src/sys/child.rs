@@ -1,73 +1,152 @@
-//! Child processes that never exec: one probes a mount, one holds a user namespace.
+//! Child processes, and the memory through which they answer.
 //!
-//! They send no SIGCHLD, so the host program's `wait` never sees them. They start with every
-//! signal blocked, keep none of its descriptors, and neither allocate nor take a lock.
+//! A child starts with every signal blocked, and neither allocates nor takes a lock.
 
-use std::ffi::{CStr, c_int, c_void};
+use std::ffi::{c_int, c_void};
 use std::mem::MaybeUninit;
-use std::os::fd::AsFd;
+use std::ops::Deref;
 use std::ptr::{self, NonNull};
-use std::sync::atomic::{AtomicU64, Ordering};
+use std::sync::atomic::AtomicU64;
 
 use linux_raw_sys::general as raw;
-use rustix::fs::{AtFlags, Mode, OFlags, StatxAttributes, StatxFlags};
 use rustix::io::Errno;
-use rustix::mount::OpenTreeFlags;
 use rustix::process::{Pid, Signal, WaitOptions};
 
 use super::{checked, last_errno};
 
+/// Four numbers that a child can write and its parent can read. Each starts as zero.
 #[derive(Debug)]
-pub(crate) struct Child {
-    pid: Pid,
-}
+pub(super) struct SharedMemory(NonNull<[AtomicU64; 4]>);
 
-fn drop_descriptors() {
-    const CLOSE_RANGE_UNSHARE: libc::c_uint = 2;
-    // SAFETY: this child uses no descriptor of its parent's, and unshares the table before it
-    // closes any. Closing a file flushes it, which can hang; close_range never copies them.
-    unsafe {
-        let number = raw::__NR_close_range as libc::c_long;
-        if libc::syscall(number, 0, libc::c_uint::MAX, CLOSE_RANGE_UNSHARE) != 0 {
-            if libc::unshare(libc::CLONE_FILES) != 0 {
-                return;
-            }
-            let limit = rustix::process::getrlimit(rustix::process::Resource::Nofile).current;
-            (0..limit.unwrap_or(u64::MAX).min(1 << 20)).for_each(|fd| _ = libc::close(fd as c_int));
-        }
+// SAFETY: it owns the mapping, and gives out only atomics.
+unsafe impl Send for SharedMemory {}
+
+impl SharedMemory {
+    const SIZE: usize = size_of::<[AtomicU64; 4]>();
+
+    pub(super) fn new() -> Result<Self, Errno> {
+        let access = libc::PROT_READ | libc::PROT_WRITE;
+        let sharing = libc::MAP_SHARED | libc::MAP_ANONYMOUS;
+        // SAFETY: a new anonymous mapping overlaps nothing.
+        let page = unsafe { libc::mmap(ptr::null_mut(), Self::SIZE, access, sharing, -1, 0) };
+        let page = NonNull::new(page.cast()).filter(|_| page != libc::MAP_FAILED);
+        page.map(Self).ok_or_else(last_errno)
     }
 }
 
+impl Deref for SharedMemory {
+    type Target = [AtomicU64; 4];
+
+    fn deref(&self) -> &Self::Target {
+        // SAFETY: the page is aligned and zeroed, and stays mapped until `self` is dropped.
+        unsafe { self.0.as_ref() }
+    }
+}
+
+impl Drop for SharedMemory {
+    fn drop(&mut self) {
+        // SAFETY: the page is this value's own. A child has its own mapping of it.
+        unsafe { libc::munmap(self.0.as_ptr().cast(), Self::SIZE) };
+    }
+}
+
+/// The memory on which a child runs.
+pub(super) struct Stack(Vec<u128>);
+
+impl Stack {
+    pub(super) fn new() -> Self {
+        Self(Vec::with_capacity(4096))
+    }
+}
+
+/// Starts a child that runs `body`. With `CLONE_PIDFD`, its pidfd is written to `pidfd`.
+///
+/// # Safety
+///
+/// `body` runs in a copy of a threaded process, so it must be async-signal-safe. `CLONE_VM` must
+/// come with `CLONE_VFORK`, and no other child may be running on `stack` in this address space.
+pub(super) unsafe fn clone(
+    flags: c_int,
+    stack: &Stack,
+    pidfd: &mut c_int,
+    mut body: &dyn Fn(),
+) -> Result<Pid, Errno> {
+    extern "C" fn main(body: *mut c_void) -> c_int {
+        // SAFETY: `clone` passes a pointer to this type, which the child can read.
+        unsafe { (*body.cast::<&dyn Fn()>())() };
+        0
+    }
+    let (mut all, mut before) = (MaybeUninit::uninit(), MaybeUninit::uninit());
+    // SAFETY: each signal set is filled before it is read. Nothing else refers to the stack's spare
+    // capacity, whose end is aligned.
+    let pid = unsafe {
+        libc::sigfillset(all.as_mut_ptr());
+        libc::pthread_sigmask(libc::SIG_SETMASK, all.as_ptr(), before.as_mut_ptr());
+        let top = stack.0.as_ptr().add(stack.0.capacity()).cast_mut().cast();
+        let pid = libc::clone(main, top, flags, (&raw mut body).cast(), ptr::from_mut(pidfd));
+        let pid = checked(pid.into());
+        libc::pthread_sigmask(libc::SIG_SETMASK, before.as_ptr(), ptr::null_mut());
+        pid?
+    };
+    Pid::from_raw(pid as i32).ok_or(Errno::CHILD)
+}
+
+/// Closes every descriptor from `first` on, in a table that this process shares with no other.
+///
+/// Closing a file flushes it, which waits for a FUSE server. close_range(2) never copies the
+/// descriptors that it is to close, and so flushes none of a shared table.
+///
+/// # Safety
+///
+/// The caller must be a child that uses none of those descriptors.
+pub(super) unsafe fn close_from(first: u32) -> Result<(), Errno> {
+    const CLOSE_RANGE_UNSHARE: libc::c_uint = 2;
+    // SAFETY: the table is unshared before anything in it is closed.
+    unsafe {
+        let number = raw::__NR_close_range as libc::c_long;
+        match checked(libc::syscall(number, first, u32::MAX, CLOSE_RANGE_UNSHARE)) {
+            Err(Errno::NOSYS | Errno::PERM) => checked(libc::unshare(libc::CLONE_FILES).into())?,
+            closed => return closed.map(drop),
+        };
+        let limit = rustix::process::getrlimit(rustix::process::Resource::Nofile).current;
+        for fd in u64::from(first)..limit.unwrap_or(u64::MAX).min(1 << 20) {
+            libc::close(fd as c_int);
+        }
+    }
+    Ok(())
+}
+
+/// A child that never executes a program. It sends no SIGCHLD, so the host program's `wait` does
+/// not see it.
+#[derive(Debug)]
+pub(crate) struct Child {
+    pub(super) pid: Pid,
+}
+
 impl Child {
+    /// Starts one that keeps none of this process's descriptors, and dies with the calling thread.
+    /// `body` is told whether it is rid of them.
+    ///
     /// # Safety
     ///
-    /// `body` runs in a copy of a threaded process, so it must be async-signal-safe.
-    unsafe fn start(flags: c_int, mut body: &dyn Fn() -> u8) -> Result<Self, Errno> {
-        extern "C" fn main(body: *mut c_void) -> c_int {
+    /// `body` must be async-signal-safe.
+    pub(super) unsafe fn start(
+        flags: c_int,
+        body: &dyn Fn(Result<(), Errno>),
+    ) -> Result<Self, Errno> {
+        let body = || {
             let _ = rustix::process::set_parent_process_death_signal(Some(Signal::KILL));
-            drop_descriptors();
-            // SAFETY: `start` passes a pointer to this type, and the child has a copy of it.
-            unsafe { (*body.cast::<&dyn Fn() -> u8>())().into() }
-        }
-        let mut stack = Vec::<u128>::with_capacity(4096);
-        let (mut all, mut before) = (MaybeUninit::uninit(), MaybeUninit::uninit());
-        // SAFETY: each signal set is filled before it is read. The child gets a copy of the
-        // address space, in which the stack is its own and its top is aligned.
-        let pid = unsafe {
-            libc::sigfillset(all.as_mut_ptr());
-            libc::pthread_sigmask(libc::SIG_SETMASK, all.as_ptr(), before.as_mut_ptr());
-            let top = stack.spare_capacity_mut().as_mut_ptr_range().end.cast();
-            let pid = libc::clone(main, top, flags | libc::CLONE_FILES, (&raw mut body).cast());
-            let pid = checked(pid.into());
-            libc::pthread_sigmask(libc::SIG_SETMASK, before.as_ptr(), ptr::null_mut());
-            pid?
+            // SAFETY: this child uses no descriptor of its parent's.
+            body(unsafe { close_from(0) });
         };
-        Ok(Self { pid: Pid::from_raw(pid as i32).ok_or(Errno::CHILD)? })
+        // SAFETY: the child has a copy of the address space, and the caller vouches for `body`.
+        let pid = unsafe { clone(flags | libc::CLONE_FILES, &Stack::new(), &mut -1, &body) }?;
+        Ok(Self { pid })
     }
 
     /// A child that waits to be killed, alone in a new user namespace.
     pub(crate) fn in_new_user_namespace() -> Result<Self, Errno> {
-        let idle = || loop {
+        let idle = |_| loop {
             rustix::event::pause();
         };
         // SAFETY: the body only makes system calls.
@@ -79,141 +158,20 @@ impl Child {
     }
 
     /// It must not have been reaped.
-    pub(crate) fn kill(&self) {
+    pub(super) fn kill(&self) {
         let _ = rustix::process::kill_process(self.pid, Signal::KILL);
     }
 
-    /// Reaps it if it has ended, and then gives its exit status if it had one.
-    fn reap(&self, options: WaitOptions) -> Option<Option<i32>> {
+    /// Whether it has ended, and then it is reaped.
+    pub(super) fn reap(&self, options: WaitOptions) -> bool {
         let options = options | WaitOptions::from_bits_retain(raw::__WALL);
-        match rustix::io::retry_on_intr(|| rustix::process::waitpid(Some(self.pid), options)) {
-            Ok(status) => status.map(|(_, status)| status.exit_status()),
-            Err(_) => Some(None),
-        }
+        let waited =
+            rustix::io::retry_on_intr(|| rustix::process::waitpid(Some(self.pid), options));
+        !matches!(waited, Ok(None))
     }
 
     pub(crate) fn kill_and_reap(self) {
         self.kill();
         self.reap(WaitOptions::empty());
-    }
-}
-
-/// What a probe found.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(crate) enum Probed {
-    /// The filesystem answered. Whether the path is a mount point, if statx could tell.
-    Answered(Option<bool>),
-    Absent,
-    /// It is one of the filesystems that are known to hang.
-    KnownToHang,
-    Failed(Errno),
-    Killed,
-}
-
-/// The answers that are not error numbers, which take the exit statuses below these.
-const ANSWERS: [Probed; 5] = [
-    Probed::Answered(Some(true)),
-    Probed::Answered(Some(false)),
-    Probed::Answered(None),
-    Probed::Absent,
-    Probed::KnownToHang,
-];
-const FIRST_ANSWER: usize = 200;
-
-fn examine(path: &CStr, hung: &[u64], device: &AtomicU64) -> Result<Probed, Errno> {
-    let mut fd = match rustix::fs::open(path, OFlags::PATH, Mode::empty()) {
-        Err(Errno::NOENT | Errno::NOTDIR) => return Ok(Probed::Absent),
-        opened => opened?,
-    };
-    let mut is_root = None;
-    let cached = AtFlags::EMPTY_PATH | AtFlags::STATX_DONT_SYNC;
-    if let Ok(stat) = rustix::fs::statx(&fd, c"", cached, StatxFlags::empty()) {
-        let known = stat.stx_attributes_mask.contains(StatxAttributes::MOUNT_ROOT);
-        is_root = known.then(|| stat.stx_attributes.contains(StatxAttributes::MOUNT_ROOT));
-        let number = rustix::fs::makedev(stat.stx_dev_major, stat.stx_dev_minor);
-        device.store(number, Ordering::Release);
-        match is_root {
-            Some(false) => return Ok(Probed::Answered(is_root)),
-            _ if hung.contains(&number) => return Ok(Probed::KnownToHang),
-            _ => {}
-        }
-    }
-    // Stuck on a detached copy, the probe does not keep the mount itself busy.
-    let copy = OpenTreeFlags::OPEN_TREE_CLONE | OpenTreeFlags::AT_EMPTY_PATH;
-    if let Ok(copy) = rustix::mount::open_tree(fd.as_fd(), c"", copy) {
-        fd = copy;
-    }
-    // statfs always goes to the server; stat is what fails on a filesystem that has shut down.
-    rustix::fs::fstatfs(&fd)?;
-    rustix::fs::fstat(&fd)?;
-    Ok(Probed::Answered(is_root))
-}
-
-/// A process that asks a filesystem a question. A thread would not do: one that waits for a FUSE
-/// server cannot be killed, and keeps its whole process from exiting.
-#[derive(Debug)]
-pub(crate) struct Probe {
-    child: Child,
-    /// In a page that is shared with the child.
-    device: NonNull<AtomicU64>,
-}
-
-// SAFETY: the probe owns the page, and touches it only atomically.
-unsafe impl Send for Probe {}
-
-impl Probe {
-    /// `hung` lists the device numbers of filesystems that are not to be asked.
-    pub(crate) fn start(path: &CStr, hung: &[u64]) -> Result<Self, Errno> {
-        let (access, sharing) =
-            (libc::PROT_READ | libc::PROT_WRITE, libc::MAP_SHARED | libc::MAP_ANONYMOUS);
-        // SAFETY: a new anonymous mapping overlaps nothing.
-        let page = unsafe { libc::mmap(ptr::null_mut(), 8, access, sharing, -1, 0) };
-        let device = NonNull::new(page.cast()).filter(|_| page != libc::MAP_FAILED);
-        let device = device.ok_or_else(last_errno)?;
-        // SAFETY: the page is aligned and zeroed, and stays mapped until the probe is dropped.
-        let shared = unsafe { device.as_ref() };
-        let body = || match examine(path, hung, shared) {
-            Ok(found) => (FIRST_ANSWER + ANSWERS.iter().take_while(|a| **a != found).count()) as u8,
-            Err(errno) => errno.raw_os_error().clamp(1, FIRST_ANSWER as i32 - 1) as u8,
-        };
-        // SAFETY: the body only makes system calls, on C strings that exist already.
-        match unsafe { Child::start(0, &body) } {
-            Ok(child) => Ok(Self { child, device }),
-            Err(errno) => {
-                // SAFETY: nothing refers to the page.
-                unsafe { libc::munmap(page, 8) };
-                Err(errno)
-            }
-        }
-    }
-
-    /// The device number of the filesystem, if the child got as far as learning it.
-    pub(crate) fn device(&self) -> Option<u64> {
-        // SAFETY: the page is mapped until `self` is dropped.
-        Some(unsafe { self.device.as_ref() }.load(Ordering::Acquire)).filter(|number| *number != 0)
-    }
-
-    /// The answer, once. It does not wait.
-    pub(crate) fn answer(&self) -> Option<Probed> {
-        Some(match self.child.reap(WaitOptions::NOHANG)? {
-            Some(status @ 1..) => {
-                let answer =
-                    (status as usize).checked_sub(FIRST_ANSWER).and_then(|n| ANSWERS.get(n));
-                answer.copied().unwrap_or(Probed::Failed(Errno::from_raw_os_error(status)))
-            }
-            _ => Probed::Killed,
-        })
-    }
-
-    /// It must not have given its answer.
-    pub(crate) fn kill(&self) {
-        self.child.kill();
-    }
-}
-
-impl Drop for Probe {
-    fn drop(&mut self) {
-        // SAFETY: the page is this probe's own. The child has its own mapping of it.
-        unsafe { libc::munmap(self.device.as_ptr().cast(), 8) };
     }
 }

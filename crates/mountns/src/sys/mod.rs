@@ -2,6 +2,8 @@
 #![allow(unsafe_code)]
 
 mod child;
+mod probe;
+mod process;
 
 use std::ffi::CStr;
 use std::mem::{offset_of, size_of};
@@ -13,7 +15,9 @@ use linux_raw_sys::general as raw;
 use rustix::io::Errno;
 use rustix::thread::UnshareFlags;
 
-pub(crate) use self::child::{Child, Probe, Probed};
+pub(crate) use self::child::Child;
+pub(crate) use self::probe::{Probe, Probed};
+pub(crate) use self::process::{Exec, Process};
 use crate::{FlagChange, Propagation};
 
 fn last_errno() -> Errno {
@@ -96,6 +100,32 @@ impl Setattr<'_> {
             libc::syscall(number, mount.as_raw_fd(), c"".as_ptr(), flags, &raw const attr, size)
         };
         checked(result).map(drop)
+    }
+}
+
+/// The unique ids of the mounts that this thread can see, in order.
+pub(crate) fn list_mounts() -> Result<Vec<u64>, Errno> {
+    const BATCH: usize = 4096;
+    let mut ids = Vec::new();
+    loop {
+        let request = raw::mnt_id_req {
+            size: raw::MNT_ID_REQ_SIZE_VER0,
+            spare: 0,
+            mnt_id: raw::LSMT_ROOT as u64,
+            param: ids.last().copied().unwrap_or(0),
+            mnt_ns_id: 0,
+        };
+        let known = ids.len();
+        ids.resize(known + BATCH, 0);
+        // SAFETY: the kernel reads `request`, and writes at most `BATCH` ids.
+        let count = checked(unsafe {
+            let out = ids[known..].as_mut_ptr();
+            libc::syscall(raw::__NR_listmount as c_long, &raw const request, out, BATCH, 0)
+        })? as usize;
+        ids.truncate(known + count);
+        if count < BATCH {
+            return Ok(ids);
+        }
     }
 }
 

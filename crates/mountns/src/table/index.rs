@@ -54,6 +54,10 @@ impl Index {
         index
     }
 
+    pub(super) fn into_hasher(self) -> RandomState {
+        self.hasher
+    }
+
     /// An edited table may repeat an id. The first line has it, as for findmnt.
     fn add_ids(&mut self, entries: &[Entry]) {
         for (row, entry) in entries.iter().enumerate().rev() {

@@ -11,6 +11,7 @@ use std::path::Path;
 use std::sync::OnceLock;
 use std::{fmt, iter};
 
+use foldhash::HashMap;
 use foldhash::fast::RandomState;
 use rustix::io::Errno;
 
@@ -67,6 +68,9 @@ impl MountTable {
     }
 
     /// The table of the calling thread, which may differ from its process's.
+    ///
+    /// A mount that comes or goes while a live table is read may or may not be in it. No id is in it
+    /// twice.
     pub fn current() -> Result<Self> {
         let file = procfs::open("thread-self/mountinfo");
         file.and_then(|file| Self::read(&file)).map_err(|e| e.during("read the mount table"))
@@ -94,7 +98,44 @@ impl MountTable {
         let mut text = Vec::with_capacity(if size == 0 { 8192 } else { size as usize + 1 });
         file.take(Self::MAX_BYTES as u64 + 1).read_to_end(&mut text).map_err(Error::io)?;
         Self::check_size(text.len() as u64)?;
-        Self::from_vec(text)
+        let table = Self::from_vec(text)?;
+        // Only the kernel's own files have no size, apart from pipes.
+        if size == 0 && table.repeats_an_id() && is_in_proc(file)? {
+            return Ok(table.without_departed());
+        }
+        Ok(table)
+    }
+
+    fn repeats_an_id(&self) -> bool {
+        (0..)
+            .zip(&self.entries)
+            .any(|(row, it)| self.index.by_id(&self.entries, it.id) != Some(row))
+    }
+
+    /// The kernel writes a table a page at a time, and mounts come and go in between. If an id is
+    /// listed again, the earlier mount has gone, and so have the mounts that were attached to it.
+    fn without_departed(self) -> Self {
+        let last_row: HashMap<_, _> = self.iter().map(|it| (it.id(), it.index())).collect();
+        let mut has_gone = vec![false; self.len()];
+        // A child's `parent` is the first row with that id, which may not be its true parent.
+        let mut pending: Vec<_> =
+            self.iter().filter(|it| last_row[&it.id()] != it.index()).collect();
+        while let Some(mount) = pending.pop() {
+            if !std::mem::replace(&mut has_gone[mount.index()], true) {
+                let successor = Some(last_row[&mount.id()]).filter(|row| *row != mount.index());
+                let is_older = |child: &Mount<'_>| successor.is_none_or(|row| child.index() < row);
+                pending.extend(
+                    mount
+                        .children()
+                        .filter(is_older)
+                        .filter(|child| bytes::below(child.point(), mount.point()).is_some()),
+                );
+            }
+        }
+        let Self { text, mut entries, index, .. } = self;
+        let mut has_gone = has_gone.into_iter();
+        entries.retain(|_| has_gone.next() == Some(false));
+        Self::indexed(text, entries, index.into_hasher())
     }
 
     fn check_size(size: u64) -> Result<()> {
@@ -107,9 +148,13 @@ impl MountTable {
     fn from_vec(mut text: Vec<u8>) -> Result<Self> {
         let hasher = RandomState::default();
         let entries = parse::entries(&mut text, |point| index::hash_point(&hasher, point))?;
+        Ok(Self::indexed(text, entries, hasher))
+    }
+
+    fn indexed(text: Vec<u8>, entries: Vec<Entry>, hasher: RandomState) -> Self {
         let index = Index::new(&entries, hasher);
         let (cuts, by_group, by_device) = Default::default();
-        Ok(Self { text, entries, index, cuts, by_group, by_device })
+        Self { text, entries, index, cuts, by_group, by_device }
     }
 
     /// The table as mountinfo text that is fit for a bug report: secrets in options and passwords
@@ -203,6 +248,10 @@ impl MountTable {
     fn attached(&self, parent: u32, mount_point: &[u8]) -> Option<Mount<'_>> {
         self.row(self.index.by_place((&self.text, &self.entries), parent, mount_point)?)
     }
+}
+
+fn is_in_proc(file: &File) -> Result<bool> {
+    Ok(rustix::fs::fstatfs(file).map_err(Error::os)?.f_type == rustix::fs::PROC_SUPER_MAGIC)
 }
 
 #[cold]

@@ -1,13 +1,13 @@
 //! Making mount points, and taking them away again if the mount fails.
 
 use std::ffi::{OsStr, OsString};
-use std::os::fd::{BorrowedFd, OwnedFd};
+use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
 
 use nodekit_types::text::printable;
 use rustix::fs::{AtFlags, FileType, Mode};
 use rustix::io::Errno;
 
-use crate::{Error, ErrorKind, Result};
+use crate::{Error, ErrorKind, Result, errno, procfs};
 
 /// The directories and files that one call has made.
 #[derive(Default)]
@@ -53,10 +53,14 @@ impl Made {
 
     /// Keeps everything if `result` is a success, and otherwise removes it.
     pub(crate) fn settle<T>(self, result: Result<T>) -> Result<T> {
-        result.map_err(|error| {
+        result.map_err(|mut error| {
             for (parent, name, removal) in self.0.iter().rev() {
-                if let Err(errno) = rustix::fs::unlinkat(parent, name, *removal) {
-                    return error.leaving(format!("the new {} ({errno})", printable(name)));
+                match errno::insist(|| rustix::fs::unlinkat(parent, name, *removal)) {
+                    Ok(()) | Err(Errno::NOENT) => {}
+                    Err(errno) => {
+                        let path = procfs::path_of(parent.as_fd()).unwrap_or_default().join(name);
+                        error = error.leaving(format!("the new {} ({errno})", printable(&path)));
+                    }
                 }
             }
             error

@@ -19,6 +19,7 @@ pub struct Target {
     path: PathBuf,
     root: Option<PathBuf>,
     namespace: Option<Namespace>,
+    follow_symlink: bool,
 }
 
 impl Target {
@@ -27,7 +28,7 @@ impl Target {
     /// No symlink and no `..` leads outside `root`, even one that is swapped in during the call.
     /// `root` itself is trusted.
     pub fn beneath(root: impl Into<PathBuf>, path: impl Into<PathBuf>) -> Self {
-        Self { path: path.into(), root: Some(root.into()), namespace: None }
+        Self { path: path.into(), root: Some(root.into()), namespace: None, follow_symlink: true }
     }
 
     /// `path` inside another mount namespace, confined beneath the root of its process.
@@ -36,6 +37,29 @@ impl Target {
     /// descriptor API, and the privilege of [`Namespace::run`].
     pub fn inside(namespace: &Namespace, path: impl Into<PathBuf>) -> Self {
         Self { namespace: Some(namespace.clone()), ..Self::beneath("/", path) }
+    }
+
+    /// Whether a symlink in the last component is followed, as it is unless this is set to `false`.
+    ///
+    /// A link that is not followed is not a mount point, and mounting on it is refused.
+    ///
+    /// ```
+    /// use mountns::Target;
+    ///
+    /// assert!(!mountns::is_mount_point(Target::from("/proc/self/root").follow_symlink(false))?);
+    /// # Ok::<(), mountns::Error>(())
+    /// ```
+    #[must_use]
+    pub fn follow_symlink(mut self, follow_symlink: bool) -> Self {
+        if !follow_symlink {
+            // A final slash or dot would make the kernel follow it.
+            self.path = self.path.components().collect();
+        }
+        Self { follow_symlink, ..self }
+    }
+
+    pub(crate) fn follows_symlink(&self) -> bool {
+        self.follow_symlink
     }
 
     /// The path, as it was given.
@@ -71,7 +95,7 @@ impl Target {
 
 impl<P: AsRef<Path>> From<P> for Target {
     fn from(path: P) -> Self {
-        Self { path: path.as_ref().to_owned(), root: None, namespace: None }
+        Self { path: path.as_ref().to_owned(), root: None, namespace: None, follow_symlink: true }
     }
 }
 

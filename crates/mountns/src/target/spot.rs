@@ -2,7 +2,7 @@
 
 use std::ffi::{OsStr, OsString};
 use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
-use std::os::unix::ffi::OsStrExt;
+use std::os::unix::ffi::OsStringExt;
 use std::path::{Path, PathBuf};
 
 use nodekit_types::text::printable;
@@ -12,7 +12,7 @@ use rustix::mount::UnmountFlags;
 
 use super::walk::{self, DIRECTORY, MOST_LINKS};
 use super::{Made, Target};
-use crate::{Error, ErrorKind, MountTable, Result, node, procfs};
+use crate::{Error, ErrorKind, MountTable, Result, errno, node, procfs, refusal};
 
 #[derive(Clone, Copy)]
 pub(crate) struct Resolve {
@@ -41,13 +41,35 @@ fn open_directory(path: &Path) -> Result<OwnedFd, Errno> {
 }
 
 fn open_or_make(path: &Path, made: &mut Made) -> Result<OwnedFd> {
-    match (open_directory(path), path.parent().zip(path.file_name())) {
-        (Err(Errno::NOENT), Some((parent, name))) => {
-            let parent = open_or_make(parent, made)?;
-            made.make(parent.as_fd(), name, true)?;
-            open_directory(path).map_err(Error::os)
+    let (mut existing, mut missing) = (path, Vec::new());
+    let mut directory = loop {
+        match (open_directory(existing), existing.parent()) {
+            (Err(Errno::NOENT), Some(parent)) => {
+                missing.push(std::mem::replace(&mut existing, parent))
+            }
+            (opened, _) => break opened.map_err(Error::os)?,
         }
-        (opened, _) => opened.map_err(Error::os),
+    };
+    for path in missing.into_iter().rev() {
+        if let Some(name) = path.file_name() {
+            made.make(directory.as_fd(), name, true)?;
+        }
+        directory = open_directory(path).map_err(Error::os)?;
+    }
+    Ok(directory)
+}
+
+/// Where the symlink `name` in `parent` leads. `None` if it is something else, or nothing.
+pub(super) fn read_link(parent: BorrowedFd<'_>, name: &OsStr) -> Result<Option<PathBuf>> {
+    match rustix::fs::readlinkat(parent, name, Vec::new()) {
+        Ok(link) => Ok(Some(OsString::from_vec(link.into_bytes()).into())),
+        Err(Errno::INVAL | Errno::NOENT) => Ok(None),
+        // A dead NFS mount answers every question with its error.
+        Err(errno) if errno::is_broken(errno) => {
+            let path = procfs::path_of(parent)?.join(name);
+            MountTable::current()?.mounted_at(path).map(|_| None).ok_or(Error::os(errno))
+        }
+        Err(errno) => Err(Error::os(errno)),
     }
 }
 
@@ -60,6 +82,7 @@ impl Spot {
         if target.path.as_os_str().is_empty() {
             return Err(Error::new(ErrorKind::InvalidInput, "invalid-input", "the path is empty"));
         }
+        let how = Resolve { follow_last: how.follow_last && target.follow_symlink, ..how };
         let spot = match &target.root {
             None => Self::plain(&target.path, how, made),
             Some(root) => {
@@ -103,8 +126,8 @@ impl Spot {
                 true => open_or_make(directory, made)?,
                 false => open_directory(directory).map_err(Error::os)?,
             };
-            let link = how.follow_last.then(|| rustix::fs::readlinkat(&parent, name, Vec::new()));
-            let Some(Ok(link)) = link else {
+            let link = if how.follow_last { read_link(parent.as_fd(), name)? } else { None };
+            let Some(link) = link else {
                 // Joined again, it has no final slash, which would make the kernel follow a link.
                 return Ok(Self {
                     parent,
@@ -112,7 +135,7 @@ impl Spot {
                     plain: Some(directory.join(name)),
                 });
             };
-            path = directory.join(OsStr::from_bytes(link.as_bytes()));
+            path = directory.join(link);
         }
         Err(Error::os(Errno::LOOP))
     }
@@ -122,8 +145,8 @@ impl Spot {
         self.name == "."
     }
 
-    pub(crate) fn is_symlink(&self) -> bool {
-        rustix::fs::readlinkat(&self.parent, &self.name, Vec::new()).is_ok()
+    pub(crate) fn is_symlink(&self) -> Result<bool> {
+        Ok(read_link(self.parent.as_fd(), &self.name)?.is_some())
     }
 
     pub(crate) fn open(&self) -> Result<OwnedFd, Errno> {
@@ -137,6 +160,19 @@ impl Spot {
         Ok(if self.is_root() { parent } else { parent.join(&self.name) })
     }
 
+    /// As [`absolute`](Self::absolute), if that path leads here in `table`. It does not if this is
+    /// in another namespace, as a path through `/proc/PID/root` is, or under a covered mount.
+    pub(crate) fn listed_path(&self, table: &MountTable) -> Result<PathBuf> {
+        let (path, id) = (self.absolute()?, procfs::mount_of(self.parent.as_fd())?);
+        let parent = if self.is_root() { &path } else { path.parent().unwrap_or(&path) };
+        let expected = match table.holding(parent) {
+            Some(holder) => holder.id(),
+            // The mount that holds a chroot is not listed.
+            None => procfs::mount_of(open_directory("/".as_ref()).map_err(Error::os)?.as_fd())?,
+        };
+        if id == expected { Ok(path) } else { Err(refusal::foreign(&path)) }
+    }
+
     /// A mount that is dead, or that belongs to another user, is still a mount.
     pub(crate) fn is_mount_point(&self) -> Result<bool> {
         let flags = node::CACHED | AtFlags::SYMLINK_NOFOLLOW;
@@ -147,7 +183,7 @@ impl Spot {
         match self.open() {
             Ok(fd) => self.is_crossed_by(fd.as_fd()),
             Err(Errno::NOENT) => Ok(false),
-            Err(_) if self.is_listed()? => Ok(true),
+            Err(errno) if !errno::is_transient(errno) && self.is_listed()? => Ok(true),
             Err(errno) => Err(Error::os(errno)),
         }
     }

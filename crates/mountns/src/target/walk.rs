@@ -4,14 +4,14 @@
 //! already held, so the kernel never follows a link for us. openat2 is not used: it cannot make
 //! missing directories, or say which directory a final symlink leads into.
 
-use std::ffi::{OsStr, OsString};
+use std::ffi::OsString;
 use std::os::fd::{AsFd, OwnedFd};
-use std::os::unix::ffi::OsStrExt;
 use std::path::{Component, Path};
 
 use rustix::fs::{Mode, OFlags};
 use rustix::io::Errno;
 
+use super::spot::read_link;
 use super::{Made, Resolve};
 use crate::{Error, Result, bytes};
 
@@ -46,16 +46,15 @@ pub(super) fn beneath(
         if ahead.is_empty() && !how.follow_last {
             return Ok((here, name));
         }
-        if let Ok(link) = rustix::fs::readlinkat(&here, &name, Vec::new()) {
+        if let Some(link) = read_link(here.as_fd(), &name)? {
             links += 1;
             if links > MOST_LINKS {
                 return Err(Error::os(Errno::LOOP));
             }
-            let link = Path::new(OsStr::from_bytes(link.as_bytes()));
             if link.is_absolute() {
                 here = above.drain(..).next().map_or(here, |(root, _)| root);
             }
-            ahead.extend(names(link));
+            ahead.extend(names(&link));
             continue;
         }
         if ahead.is_empty() {

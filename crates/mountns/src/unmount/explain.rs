@@ -7,11 +7,17 @@ use crate::target::Spot;
 use crate::{Error, ErrorKind, Holders, MountTable, Result, refusal, wait};
 
 pub(super) fn refusal(spot: &Spot, errno: Errno, forced: bool) -> Error {
-    let table = MountTable::current().ok();
-    let path = spot.absolute().unwrap_or_default();
-    let mount = table.as_ref().and_then(|table| table.mounted_at(&path));
+    // Without the table, nothing more can be said that is sure to be true.
+    let Ok(table) = MountTable::current() else { return refusal::of_mount(errno) };
+    let mount = match spot.listed_path(&table) {
+        Ok(path) => table.mounted_at(path),
+        Err(foreign) if errno == Errno::INVAL && foreign.finding().is_some() => {
+            return foreign.with_errno(errno);
+        }
+        Err(_) => return refusal::of_mount(errno),
+    };
     let explained = match (errno, mount) {
-        (Errno::INVAL, None) => refusal::foreign(&path),
+        (Errno::INVAL, None) => refusal::changed(),
         (Errno::INVAL, Some(_)) => {
             let message =
                 "the mount came from a more privileged namespace, and is locked to its parent";

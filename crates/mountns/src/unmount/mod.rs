@@ -1,25 +1,29 @@
 //! Unmounting, and removing mount points.
 
 mod explain;
+mod peers;
 mod tree;
 
-use std::time::{Duration, Instant};
+use std::time::Instant;
 
 use rustix::fs::{AtFlags, FileType};
 use rustix::io::Errno;
 use rustix::mount::UnmountFlags;
 
+use self::peers::Log;
+pub(crate) use self::tree::Replaced;
 use crate::node::Node;
 use crate::target::{Resolve, Spot};
-use crate::worker::{self, Key, Lane};
-use crate::{Error, ErrorKind, MountTable, Outcome, Result, Target, wait};
+use crate::worker::{self, Key, Lane, Manner};
+use crate::{Error, ErrorKind, Outcome, Result, Target, wait};
 
 /// An unmount. The copies that propagation made go too, unless something is mounted inside them.
 ///
 /// A target that is missing or not mounted is `Unchanged`. A mount whose server has died is removed
-/// like any other. If the tree is a peer of another in this namespace, as a plain `mount --rbind`
-/// leaves it, it is cut off first so that the other keeps its submounts. It takes `CAP_SYS_ADMIN`
-/// over the mount namespace.
+/// like any other. If the tree is a peer of another in this namespace or on the host, as a plain
+/// `mount --rbind` leaves it, it is made private first so that the other keeps its submounts. Its
+/// copies are then unmounted from inside their namespaces. It requires `CAP_SYS_ADMIN` over the
+/// mount namespace.
 ///
 /// ```no_run
 /// mountns::Unmount::new().remove_target(true).ensure("/csi/per-alloc/a/db")?;
@@ -61,7 +65,8 @@ impl Unmount {
     }
 
     /// Aborts the requests that a FUSE or network filesystem has pending. That hits every user of
-    /// the filesystem, through any mount, and can lose their data.
+    /// the filesystem, through any mount, and can lose their data. With `recursive`, mounts inside
+    /// such a filesystem are detached with it, since no path leads to them afterwards.
     #[must_use]
     pub fn force(self, force: bool) -> Self {
         Self { force, ..self }
@@ -89,13 +94,13 @@ impl Unmount {
         let (unmount, target) = (self.clone(), target.into());
         let lane = if self.lazy || self.force { Lane::Rescue } else { Lane::Change };
         let (key, shown) = (Key::new(lane, &target), target.shown());
-        worker::run(key, deadline, Duration::ZERO, move || unmount.ensure(target))
+        worker::run(key, deadline, Manner::default(), move || unmount.ensure(target))
             .map_err(|error| error.doing("unmount", &shown))
     }
 
     fn run(&self, target: &Target) -> Result<Outcome> {
         let find = |how| match Spot::find(target, how) {
-            Err(error) if error.is(Errno::NOENT) || error.is(Errno::NOTDIR) => Ok(None),
+            Err(error) if error.is_absent() => Ok(None),
             Ok(spot) if spot.is_root() => {
                 let message = "that is the root directory";
                 Err(Error::new(ErrorKind::InvalidInput, "target-is-root", message))
@@ -103,25 +108,37 @@ impl Unmount {
             found => found.map(Some),
         };
         let Some(spot) = find(Resolve::NO_FOLLOW)? else { return Ok(Outcome::Unchanged) };
-        let mut outcome = self.clear(&spot)?;
-        if !outcome.is_changed() && spot.is_symlink() {
-            outcome = find(Resolve::FOLLOW)?.map_or(Ok(outcome), |spot| self.clear(&spot))?;
-        }
-        Ok(if self.remove_target { outcome | remove(&spot)? } else { outcome })
+        let mut log = Log::default();
+        let mut outcome = Outcome::Unchanged;
+        let mut work = || {
+            self.clear(&spot, &mut log)?;
+            if log.removed == 0
+                && target.follows_symlink()
+                && spot.is_symlink()?
+                && let Some(linked) = find(Resolve::FOLLOW)?
+            {
+                self.clear(&linked, &mut log)?;
+            }
+            if self.remove_target {
+                outcome = remove(&spot, target)?;
+            }
+            Ok(())
+        };
+        let result = work();
+        Ok(Outcome::changed_if(log.explain(result)? > 0) | outcome)
     }
 
-    fn clear(&self, spot: &Spot) -> Result<Outcome> {
+    fn clear(&self, spot: &Spot, log: &mut Log) -> Result<()> {
         if self.lazy || self.recursive {
-            return self.clear_by_table(spot);
+            return self.clear_by_table(spot, log);
         }
-        let mut removed = 0;
-        while self.pop(spot).map_err(|error| after(removed, error))? {
-            removed += 1;
+        while self.pop(spot)? {
+            log.removed += 1;
             if self.top_only || !spot.is_mount_point()? {
                 break;
             }
         }
-        Ok(Outcome::changed_if(removed > 0))
+        Ok(())
     }
 
     /// Unmounts the top mount, and says whether there was one.
@@ -133,35 +150,37 @@ impl Unmount {
         // requests were just aborted need longer to let go.
         let patience = wait::in_millis(if self.force { 1000 } else { 50 });
         let attempt = || Some(spot.unmount(flags)).filter(|result| *result != Err(Errno::BUSY));
-        match wait::until(patience, attempt).unwrap_or(Err(Errno::BUSY)) {
-            Ok(()) => Ok(true),
-            Err(Errno::NOENT | Errno::INVAL | Errno::PERM) if !spot.is_mount_point()? => Ok(false),
-            Err(errno) => Err(explain::refusal(spot, errno, self.force)),
+        let mut races = 0;
+        loop {
+            match wait::until(patience, attempt).unwrap_or(Err(Errno::BUSY)) {
+                Ok(()) => return Ok(true),
+                Err(Errno::NOENT | Errno::INVAL | Errno::PERM) if !spot.is_mount_point()? => {
+                    return Ok(false);
+                }
+                // Either it is locked, or someone has mounted there since.
+                Err(Errno::NOENT | Errno::INVAL) if races < 100 => races += 1,
+                Err(errno) => return Err(explain::refusal(spot, errno, self.force)),
+            }
         }
     }
 }
 
-fn after(removed: usize, error: Error) -> Error {
-    match removed {
-        0 => error,
-        _ => error.leaving(format!("the unmounting of {removed} other mount(s)")),
-    }
+fn is_symlink(target: &Target) -> Error {
+    let message = "the target is a symbolic link, and only an empty directory or file is removed";
+    Error::new(ErrorKind::NotEmpty, "target-not-empty", message)
+        .fix("remove the link yourself")
+        .at(target.shown())
 }
 
-/// Lazily unmounts the mount that another has been put beneath.
-pub(crate) fn detach_top(spot: &Spot) -> Result<()> {
-    let table = MountTable::current()?;
-    let top = table.mounted_at(spot.absolute()?);
-    top.map_or(Ok(()), |top| tree::spare_peers(spot, top))?;
-    Unmount::new().lazy(true).pop(spot).map(drop)
-}
-
-fn remove(spot: &Spot) -> Result<Outcome> {
+fn remove(spot: &Spot, target: &Target) -> Result<Outcome> {
     let unlink = |flags| rustix::fs::unlinkat(&spot.parent, &spot.name, flags);
     let is_empty_file = |node: Node| node.file_type == FileType::RegularFile && node.size == 0;
     let removed = match unlink(AtFlags::REMOVEDIR) {
         Err(Errno::NOTDIR) => match spot.open().and_then(Node::of) {
             Ok(node) if is_empty_file(node) => unlink(AtFlags::empty()),
+            Ok(node) if node.file_type == FileType::Symlink => {
+                return Err(is_symlink(target));
+            }
             other => other.and(Err(Errno::NOTEMPTY)),
         },
         other => other,

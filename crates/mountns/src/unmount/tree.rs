@@ -1,111 +1,192 @@
 //! Unmounts that take submounts along, and so need the table.
 
-use std::os::fd::AsFd;
 use std::path::Path;
 
-use foldhash::HashSet;
+use rustix::io::Errno;
+use rustix::mount::UnmountFlags;
 
-use super::{Unmount, after};
+use super::Unmount;
+use super::peers::{Isolation, Log, OtherTables};
 use crate::target::{Made, Resolve, Spot};
-use crate::{
-    Api, Error, Mount, MountTable, Outcome, Predictor, Propagation, Result, bytes, remount,
-};
+use crate::{Error, ErrorKind, Mount, MountTable, Result, bytes, threads};
 
-/// Cuts the tree at `top` from its peers if unmounting its submounts would take theirs.
-///
-/// Copies of `top` itself are meant to go with it. Any other tree that would lose a mount is one
-/// that `top` was bound from, or that was bound from it.
-pub(super) fn spare_peers(spot: &Spot, top: Mount<'_>) -> Result<()> {
-    let is_shared_parent =
-        |mount: Mount<'_>| mount.propagation().is_shared() && mount.children().next().is_some();
-    if !top.subtree().any(is_shared_parent) {
-        return Ok(());
-    }
-    let predictor = Predictor::new([top.table()]);
-    let twins = predictor.twins_of(top);
-    let meant: HashSet<_> = twins.into_iter().flat_map(Mount::subtree).collect();
-    if predictor.removal_of(top).places().iter().all(|place| meant.contains(&place.mount())) {
-        return Ok(());
-    }
-    let fd = spot.open().map_err(Error::os)?;
-    remount::set_propagation(fd.as_fd(), Propagation::Private, true, Api::Auto)
+#[derive(Clone, Copy)]
+enum Step<'t> {
+    /// Abort the requests of its filesystem, so that looking up its submounts does not hang.
+    Abort(Mount<'t>),
+    Unmount(Mount<'t>),
 }
 
-/// `top` and the mounts below it, in an order in which a path leads to each when its turn comes:
-/// children before parents, and a mount before the siblings that it covers.
-fn in_order(top: Mount<'_>) -> Vec<Mount<'_>> {
-    let (mut order, mut pending) = (Vec::new(), vec![top]);
-    while let Some(mount) = pending.pop() {
-        order.push(mount);
-        let first = pending.len();
-        pending.extend(mount.children());
-        pending[first..].sort_by_key(|child| child.point().len());
+/// The steps for `top` and the mounts below it, in an order in which a path leads to each when its
+/// turn comes: children before parents, and a mount before the siblings that it covers.
+fn steps(top: Mount<'_>) -> Vec<Step<'_>> {
+    let (mut order, mut pending) = (Vec::new(), vec![Step::Unmount(top)]);
+    while let Some(step) = pending.pop() {
+        order.push(step);
+        let Step::Unmount(mount) = step else { continue };
+        let (on_top, mut inside): (Vec<_>, Vec<_>) =
+            mount.children().partition(|child| child.point() == mount.point());
+        inside.sort_by_key(|child| child.point().len());
+        pending.extend(on_top.into_iter().map(Step::Unmount));
+        if !inside.is_empty() && threads::has_server(bytes::of(mount.fs_type())) {
+            pending.push(Step::Abort(mount));
+        }
+        pending.extend(inside.into_iter().map(Step::Unmount));
     }
     order.reverse();
     order
 }
 
+/// The mount point `point`, reached from `spot`, whose path is `path`.
+fn spot_below(spot: &Spot, path: &[u8], point: &[u8]) -> Result<Spot> {
+    let name = bytes::join(bytes::of(&spot.name), bytes::below(point, path).unwrap_or_default());
+    let parent = spot.parent.try_clone().map_err(Error::io)?;
+    Spot::beneath(parent, &name, Resolve::NO_FOLLOW, &mut Made::default())
+}
+
 impl Unmount {
-    pub(super) fn clear_by_table(&self, spot: &Spot) -> Result<Outcome> {
-        let (path, mut removed) = (spot.absolute()?, 0);
+    pub(super) fn clear_by_table(&self, spot: &Spot, log: &mut Log) -> Result<()> {
         // Each round takes the mounts that a path leads to, and uncovers those of the next.
         loop {
-            let (table, before) = (MountTable::current()?, removed);
+            let (table, others, before) =
+                (MountTable::current()?, OtherTables::default(), log.removed);
+            let path = match spot.listed_path(&table) {
+                Err(_) if !self.recursive && !spot.is_mount_point()? => return Ok(()),
+                path => path?,
+            };
             for top in self.uppermost(&table, &path) {
-                self.clear_tree(spot, &path, top, &mut removed).map_err(|e| after(removed, e))?;
+                match spot_below(spot, bytes::of(&path), top.point()) {
+                    // Propagation from an earlier step took it, and the directories above it.
+                    Err(error) if error.is_absent() => {}
+                    found => self.clear_tree(&found?, top, &others, log)?,
+                }
             }
-            if removed == before || self.top_only {
-                return Ok(Outcome::changed_if(removed > 0));
+            if log.removed == before || self.top_only {
+                return Ok(());
             }
         }
     }
 
     fn uppermost<'t>(&self, table: &'t MountTable, path: &Path) -> Vec<Mount<'t>> {
-        let Some(holder) = table.holding(path) else { return Vec::new() };
-        if holder.mount_point() == path {
-            return vec![holder];
-        }
+        let children: Vec<_> = match table.holding(path) {
+            Some(holder) if holder.mount_point() == path => return vec![holder],
+            _ if !self.recursive => return Vec::new(),
+            Some(holder) => holder.children().collect(),
+            // The mount that holds a chroot is not listed.
+            None => table.roots().collect(),
+        };
         let is_below = |child: &Mount<'_>| bytes::below(child.point(), bytes::of(path)).is_some();
-        let children = holder.children().filter(|_| self.recursive).filter(is_below);
         let on_top =
             |child| std::iter::successors(Some(child), |m: &Mount<'t>| m.overmount()).last();
-        children.filter_map(on_top).filter(|mount| mount.covered_by().is_none()).collect()
+        let tops = children.into_iter().filter(is_below).filter_map(on_top);
+        tops.filter(|mount| mount.covered_by().is_none()).collect()
     }
 
+    /// Unmounts `top`, which is on `spot`, and all that is below it.
     fn clear_tree<'t>(
         &self,
         spot: &Spot,
-        path: &Path,
         top: Mount<'t>,
-        removed: &mut usize,
+        others: &OtherTables,
+        log: &mut Log,
     ) -> Result<()> {
-        let spot_of = |mount: Mount<'_>| {
-            let rest = bytes::below(mount.point(), bytes::of(path)).unwrap_or_default();
-            let parent = spot.parent.try_clone().map_err(Error::io)?;
-            let name = bytes::join(bytes::of(&spot.name), rest);
-            Spot::beneath(parent, &name, Resolve::NO_FOLLOW, &mut Made::default())
-        };
-        let mut pop = |mount: Mount<'_>| {
-            let popped = spot_of(mount).and_then(|spot| self.pop(&spot));
-            match popped {
-                // Propagation from an earlier step took it, and the directories above it.
-                Err(error) if error.is(rustix::io::Errno::NOENT) => Ok(()),
-                popped => popped.map(|gone| *removed += usize::from(gone)),
-            }
-            .map_err(|error| error.at(mount.mount_point()))
-        };
-        spare_peers(&spot_of(top)?, top)?;
-        match self.lazy {
-            true => pop(top)?,
-            false => in_order(top).into_iter().try_for_each(&mut pop)?,
+        if let Some(isolation) = Isolation::plan(top, others)? {
+            isolation.apply(spot, self, log)?;
         }
+        let steps = if self.lazy { vec![Step::Unmount(top)] } else { steps(top) };
+        self.take_steps(spot, top, &steps, log)?;
+        log.changed.clear();
         // A round for each layer of a stack would take quadratic time. If no layer has submounts
         // there are no peers to spare, however many layers propagation takes with each.
         let lower = |mount: &Mount<'t>| mount.parent().filter(|lower| lower.point() == top.point());
         let stack: Vec<_> = std::iter::successors(lower(&top), lower).collect();
         if !self.top_only && stack.iter().all(|layer| layer.children().count() == 1) {
-            stack.into_iter().try_for_each(pop)?;
+            let steps: Vec<_> = stack.into_iter().map(Step::Unmount).collect();
+            self.take_steps(spot, top, &steps, log)?;
         }
         Ok(())
+    }
+
+    /// Unmounts all that is below `top`, which is on `spot`.
+    pub(super) fn clear_below(&self, spot: &Spot, top: Mount<'_>, log: &mut Log) -> Result<()> {
+        let mut steps = steps(top);
+        steps.pop();
+        self.take_steps(spot, top, &steps, log)
+    }
+
+    fn take_steps(
+        &self,
+        spot: &Spot,
+        top: Mount<'_>,
+        steps: &[Step<'_>],
+        log: &mut Log,
+    ) -> Result<()> {
+        // The mounts inside a dead filesystem, to which no path leads any more.
+        let mut unreachable = Vec::new();
+        for step in steps {
+            let (Step::Abort(mount) | Step::Unmount(mount)) = *step;
+            let taken = spot_below(spot, top.point(), mount.point()).and_then(|spot| match step {
+                Step::Abort(_) => self.abort(&spot, log),
+                Step::Unmount(_) => {
+                    let lazy = self.lazy
+                        || unreachable.iter().any(|it: &Mount<'_>| it.parent() == Some(mount));
+                    log.removed += usize::from(self.clone().lazy(lazy).pop(&spot)?);
+                    Ok(())
+                }
+            });
+            match taken {
+                Ok(()) => {}
+                // Propagation from an earlier step took it, and the directories above it.
+                Err(error) if error.is(Errno::NOENT) => {}
+                Err(error) if self.force && mount != top && is_disconnected(&error) => {
+                    unreachable.push(mount);
+                }
+                Err(error) => return Err(error.at(mount.mount_point())),
+            }
+        }
+        Ok(())
+    }
+
+    fn abort(&self, spot: &Spot, log: &mut Log) -> Result<()> {
+        if !self.force {
+            return Ok(());
+        }
+        // The kernel aborts the requests first, and only then finds that the mount has submounts.
+        match spot.unmount(UnmountFlags::FORCE) {
+            Ok(()) => log.removed += 1,
+            Err(Errno::BUSY) => {
+                log.changed.push("the aborting of a filesystem's requests".to_owned())
+            }
+            Err(errno) => return Err(super::explain::refusal(spot, errno, true)),
+        }
+        Ok(())
+    }
+}
+
+fn is_disconnected(error: &Error) -> bool {
+    error.kind() == ErrorKind::Broken && !error.is(Errno::IO)
+}
+
+/// A mount that another is about to be put beneath. All that can fail for want of a descriptor or
+/// of a table is done beforehand.
+pub(crate) struct Replaced(Option<Isolation>);
+
+impl Replaced {
+    pub(crate) fn plan(spot: &Spot) -> Result<Self> {
+        let table = MountTable::current()?;
+        match table.mounted_at(spot.listed_path(&table)?) {
+            Some(top) => Isolation::plan(top, &OtherTables::default()).map(Self),
+            None => Ok(Self(None)),
+        }
+    }
+
+    /// Unmounts it lazily.
+    pub(crate) fn detach(self, spot: &Spot) -> Result<()> {
+        let (unmount, mut log) = (Unmount::new().lazy(true), Log::default());
+        let isolated = self.0.map_or(Ok(()), |isolation| isolation.apply(spot, &unmount, &mut log));
+        let detach = || crate::errno::insist(|| spot.unmount(UnmountFlags::DETACH));
+        let detached = isolated
+            .and_then(|()| detach().map_err(|errno| super::explain::refusal(spot, errno, false)));
+        log.explain(detached).map(drop)
     }
 }

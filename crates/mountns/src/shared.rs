@@ -1,0 +1,27 @@
+//! Helpers for the other nodekit crates, which depend on this exact version. They are no part of
+//! the public API.
+
+pub use crate::errno::{insist, is_absent, is_broken, is_transient};
+pub use crate::index::MountIndex;
+pub use crate::namespace::other_tables;
+pub use crate::program::{Ending, Finished, Program, find_program};
+pub use crate::threads::{spawn, within};
+use crate::{Holder, Holders, Options};
+
+/// The options that are left once the mount's own flags, the propagation types, the names of
+/// operations and the options that only mount(8) reads have been taken out.
+pub fn filesystem_options(options: &Options) -> Options {
+    without_operations(options).for_filesystem()
+}
+
+/// The options less `bind`, `rbind` and the propagation types.
+pub fn without_operations(options: &Options) -> Options {
+    options.without(|word| {
+        matches!(word, b"bind" | b"rbind") || crate::Propagation::from_option(word).is_some()
+    })
+}
+
+/// Forgets the holders that `is_wanted` turns down.
+pub fn retain_holders(holders: &mut Holders, is_wanted: impl FnMut(&Holder) -> bool) {
+    holders.found.retain(is_wanted);
+}

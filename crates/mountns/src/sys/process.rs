@@ -1,0 +1,212 @@
+//! Starting a program so that its exit status cannot be lost.
+//!
+//! The host program may ignore SIGCHLD or reap every child, and `wait` then has no status to give.
+//! From Linux 6.15 a pidfd keeps the status. Before that, the program is started by a child that
+//! sends no SIGCHLD and passes the status on. `std::process::Command` can do neither.
+
+use std::ffi::{CString, c_char, c_int};
+use std::mem::MaybeUninit;
+use std::os::fd::{AsFd, AsRawFd, BorrowedFd, FromRawFd, OwnedFd};
+use std::sync::OnceLock;
+use std::sync::atomic::Ordering::{Acquire, Release};
+use std::{io, ptr};
+
+use rustix::io::{Errno, retry_on_intr};
+use rustix::ioctl::{Opcode, Updater, opcode};
+use rustix::process::{Pid, Signal, WaitId, WaitIdOptions, WaitOptions};
+
+use super::child::{Child, SharedMemory, Stack, clone, close_from};
+use super::{checked, last_errno};
+
+/// The places in the shared memory.
+const PID: usize = 0;
+const START_ERROR: usize = 1;
+const HAS_ENDED: usize = 2;
+const STATUS: usize = 3;
+
+/// The child borrows the address space until it executes the program, as with `posix_spawn`.
+const VFORK: c_int = libc::CLONE_VM | libc::CLONE_VFORK;
+
+pub(crate) struct Exec<'a> {
+    pub(crate) path: CString,
+    pub(crate) args: Vec<CString>,
+    pub(crate) env: Vec<CString>,
+    pub(crate) stdin: BorrowedFd<'a>,
+    /// Its standard output and error.
+    pub(crate) output: BorrowedFd<'a>,
+}
+
+fn pointers(strings: &[CString]) -> Vec<*const c_char> {
+    strings.iter().map(|string| string.as_ptr()).chain([ptr::null()]).collect()
+}
+
+/// Gives the calling child its standard descriptors.
+fn redirect(exec: &Exec<'_>) -> Result<(), Errno> {
+    // If the host has closed its own, these two may have the very numbers that are to be replaced.
+    let stdin = rustix::io::fcntl_dupfd_cloexec(exec.stdin, 3)?;
+    let output = rustix::io::fcntl_dupfd_cloexec(exec.output, 3)?;
+    for (from, to) in [(&stdin, 0), (&output, 1), (&output, 2)] {
+        // SAFETY: the child has a descriptor table of its own, and nothing in it uses `to`.
+        checked(unsafe { libc::dup2(from.as_raw_fd(), to) }.into())?;
+    }
+    Ok(())
+}
+
+/// Drops the host's signal handlers and unblocks every signal, in a child that is about to exec.
+fn reset_signals() {
+    // SAFETY: zeroes are a valid `sigaction`, and the set is emptied before it is read. The child
+    // has signal actions of its own.
+    unsafe {
+        for signal in 1..=libc::SIGRTMAX() {
+            let mut action: libc::sigaction = std::mem::zeroed();
+            libc::sigaction(signal, ptr::null(), &raw mut action);
+            if action.sa_sigaction != libc::SIG_IGN
+                || matches!(signal, libc::SIGPIPE | libc::SIGCHLD)
+            {
+                libc::signal(signal, libc::SIG_DFL);
+            }
+        }
+        let mut none = MaybeUninit::uninit();
+        libc::sigemptyset(none.as_mut_ptr());
+        libc::sigprocmask(libc::SIG_SETMASK, none.as_ptr(), ptr::null_mut());
+    }
+}
+
+/// The wait status that a pidfd has kept of a process that was reaped.
+fn kept_status(pidfd: BorrowedFd<'_>) -> Result<Option<i32>, Errno> {
+    /// The first version of `struct pidfd_info`.
+    #[repr(C)]
+    #[derive(Default)]
+    struct Info {
+        mask: u64,
+        cgroup_id: u64,
+        ids: [u32; 11],
+        exit_code: i32,
+    }
+    const PIDFD_GET_INFO: Opcode = opcode::read_write::<Info>(0xff, 11);
+    const PIDFD_INFO_EXIT: u64 = 1 << 3;
+    let mut info = Info { mask: PIDFD_INFO_EXIT, ..Info::default() };
+    // SAFETY: the ioctl reads and writes one struct, whose size is part of the opcode.
+    unsafe { rustix::ioctl::ioctl(pidfd, Updater::<PIDFD_GET_INFO, Info>::new(&mut info)) }?;
+    Ok((info.mask & PIDFD_INFO_EXIT != 0).then_some(info.exit_code))
+}
+
+/// Tries it on a child that does nothing. Only a yes is remembered, since a no may be a shortage.
+fn pidfds_keep_status() -> bool {
+    static THEY_DO: OnceLock<()> = OnceLock::new();
+    if THEY_DO.get().is_some() {
+        return true;
+    }
+    let (flags, mut pidfd) = (VFORK | libc::CLONE_FILES | libc::CLONE_PIDFD, -1);
+    // SAFETY: the body does nothing.
+    let Ok(pid) = (unsafe { clone(flags, &Stack::new(), &mut pidfd, &|| ()) }) else {
+        return false;
+    };
+    Child { pid }.reap(WaitOptions::empty());
+    // SAFETY: a kernel that knows the flag has made this descriptor, and an older one leaves -1.
+    let pidfd = (pidfd >= 0).then(|| unsafe { OwnedFd::from_raw_fd(pidfd) });
+    let they_do = pidfd.is_some_and(|pidfd| matches!(kept_status(pidfd.as_fd()), Ok(Some(_))));
+    if they_do {
+        THEY_DO.get_or_init(|| ());
+    }
+    they_do
+}
+
+#[derive(Debug)]
+enum Parent {
+    /// This process, which has the program's pidfd.
+    Us(OwnedFd),
+    Relay(Child),
+}
+
+/// A running program.
+#[derive(Debug)]
+pub(crate) struct Process {
+    parent: Parent,
+    shared: SharedMemory,
+}
+
+impl Process {
+    pub(crate) fn start(exec: &Exec<'_>) -> Result<Self, Errno> {
+        let (args, env) = (pointers(&exec.args), pointers(&exec.env));
+        let (shared, stack) = (SharedMemory::new()?, Stack::new());
+        let fail = |errno: Errno| shared[START_ERROR].store(errno.raw_os_error() as u64, Release);
+        let execute = || {
+            if let Err(errno) = rustix::process::setpgid(None, None) {
+                return fail(errno);
+            }
+            shared[PID].store(rustix::process::getpid().as_raw_pid() as u64, Release);
+            reset_signals();
+            // SAFETY: both lists end in a null pointer, and point into `exec`.
+            unsafe { libc::execve(exec.path.as_ptr(), args.as_ptr(), env.as_ptr()) };
+            fail(last_errno());
+        };
+        if pidfds_keep_status() {
+            let body = || redirect(exec).map_or_else(fail, |()| execute());
+            let (flags, mut pidfd) = (VFORK | libc::CLONE_PIDFD | libc::SIGCHLD, -1);
+            // SAFETY: the body only makes system calls, and the kernel makes the descriptor.
+            let pidfd = unsafe {
+                clone(flags, &stack, &mut pidfd, &body)?;
+                OwnedFd::from_raw_fd(pidfd)
+            };
+            return Ok(Self { parent: Parent::Us(pidfd), shared });
+        }
+        let relay = || {
+            redirect(exec)?;
+            // SAFETY: this child has signal actions and descriptors of its own, runs on another
+            // stack, and from here on only makes system calls.
+            let pid = unsafe {
+                close_from(3)?;
+                libc::signal(libc::SIGCHLD, libc::SIG_DFL);
+                clone(VFORK | libc::SIGCHLD, &stack, &mut -1, &execute)?
+            };
+            let waited =
+                retry_on_intr(|| rustix::process::waitpid(Some(pid), WaitOptions::empty()));
+            if let Ok(Some((_, status))) = waited {
+                shared[STATUS].store(status.as_raw() as u64, Release);
+                shared[HAS_ENDED].store(1, Release);
+            }
+            Ok(())
+        };
+        // SAFETY: the child has a copy of the address space, and only makes system calls.
+        let pid = unsafe { clone(0, &Stack::new(), &mut -1, &|| relay().unwrap_or_else(fail)) }?;
+        Ok(Self { parent: Parent::Relay(Child { pid }), shared })
+    }
+
+    /// Its wait status once it has ended, or the reason why it did not start. It does not wait.
+    pub(crate) fn status(&self) -> Option<io::Result<i32>> {
+        let status = match &self.parent {
+            Parent::Us(pidfd) => {
+                let options = WaitIdOptions::EXITED | WaitIdOptions::NOHANG;
+                match rustix::process::waitid(WaitId::PidFd(pidfd.as_fd()), options) {
+                    Ok(ended) => {
+                        let ended = ended?;
+                        ended.terminating_signal().or(ended.exit_status().map(|code| code << 8))?
+                    }
+                    // The status may take a moment to appear while another thread reaps it.
+                    Err(_) => kept_status(pidfd.as_fd()).ok()??,
+                }
+            }
+            Parent::Relay(child) if !child.reap(WaitOptions::NOHANG) => return None,
+            // Whatever killed the relay has most likely killed the program too.
+            Parent::Relay(_) if self.shared[HAS_ENDED].load(Acquire) == 0 => libc::SIGKILL,
+            Parent::Relay(_) => self.shared[STATUS].load(Acquire) as i32,
+        };
+        match self.shared[START_ERROR].load(Acquire) {
+            0 => Some(Ok(status)),
+            errno => Some(Err(io::Error::from_raw_os_error(errno as i32))),
+        }
+    }
+
+    /// Kills it and its process group. It must not have given its status.
+    pub(crate) fn kill(&self) {
+        match (Pid::from_raw(self.shared[PID].load(Acquire) as i32), &self.parent) {
+            (Some(pid), _) => {
+                let _ = rustix::process::kill_process_group(pid, Signal::KILL);
+                let _ = rustix::process::kill_process(pid, Signal::KILL);
+            }
+            (None, Parent::Relay(child)) => child.kill(),
+            (None, Parent::Us(_)) => {}
+        }
+    }
+}

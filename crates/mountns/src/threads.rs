@@ -1,0 +1,93 @@
+//! Running work that a hung server could block for ever on a thread that can be left behind.
+
+use std::sync::mpsc::{self, RecvTimeoutError};
+use std::sync::{Arc, Mutex, PoisonError};
+use std::time::Instant;
+use std::{io, panic, thread};
+
+use rustix::io::Errno;
+
+use crate::{Error, ErrorKind, MountTable, Result, procfs, sys};
+
+/// Whether a filesystem of this type waits for a server.
+pub(crate) fn has_server(fs_type: &[u8]) -> bool {
+    const TYPES: [&str; 16] = [
+        "9p", "afs", "beegfs", "ceph", "cifs", "fuse", "fuseblk", "gfs2", "gpfs", "lustre", "nfs",
+        "nfs4", "ocfs2", "orangefs", "smb3", "virtiofs",
+    ];
+    let main_type = fs_type.split(|byte| *byte == b'.').next().unwrap_or_default();
+    TYPES.iter().any(|name| name.as_bytes() == main_type)
+}
+
+fn no_thread(cause: &io::Error) -> Error {
+    let message = "no thread can be started, and without one a hung server could block the caller \
+                   past its deadline";
+    Error::new(ErrorKind::Other, "no-thread", message)
+        .with_errno(Errno::from_io_error(cause).unwrap_or(Errno::AGAIN))
+        .fix("raise the limit on processes (pids.max, RLIMIT_NPROC) or on memory, then try again")
+}
+
+/// Runs `work` on a new thread, which inherits the caller's mount namespace.
+///
+/// If no thread can be started, it runs on the calling thread, provided that no FUSE or network
+/// filesystem is mounted in this namespace.
+pub fn spawn(work: impl FnOnce() + Send + 'static) -> Result<()> {
+    start(work, false).map(drop)
+}
+
+fn start(
+    work: impl FnOnce() + Send + 'static,
+    needs_thread: bool,
+) -> Result<Option<thread::JoinHandle<()>>> {
+    // A failed spawn drops its closure, so the work is kept where it can be taken back.
+    let slot = Arc::new(Mutex::new(Some(work)));
+    let run = move || {
+        let work = slot.lock().unwrap_or_else(PoisonError::into_inner).take();
+        if let Some(work) = work {
+            work();
+        }
+    };
+    let cause = match thread::Builder::new().name("mountns".into()).spawn(run.clone()) {
+        Ok(thread) => return Ok(Some(thread)),
+        Err(cause) => cause,
+    };
+    let may_hang =
+        |table: MountTable| table.iter().any(|it| has_server(crate::bytes::of(it.fs_type())));
+    if needs_thread || MountTable::current().map_or(true, may_hang) {
+        return Err(no_thread(&cause));
+    }
+    run();
+    Ok(None)
+}
+
+/// Runs `work` as [`spawn`] does, and waits for it. `None` means that it is still running at the
+/// deadline. A panic is passed on.
+pub fn within<T: Send + 'static>(
+    deadline: Instant,
+    work: impl FnOnce() -> T + Send + 'static,
+) -> Result<Option<T>> {
+    wait_for(deadline, false, work)
+}
+
+/// As [`within`]. With `needs_thread`, the work never runs on the calling thread.
+pub(crate) fn wait_for<T: Send + 'static>(
+    deadline: Instant,
+    needs_thread: bool,
+    work: impl FnOnce() -> T + Send + 'static,
+) -> Result<Option<T>> {
+    let (sender, receiver) = mpsc::sync_channel(1);
+    let proc = procfs::brought();
+    let body = move || {
+        let own_proc = |proc| sys::unshare_fs().map(|()| procfs::bring(proc)).map_err(Error::os);
+        let _ = sender.send(proc.map_or(Ok(()), own_proc).map(|()| work()));
+    };
+    let thread = start(body, needs_thread)?;
+    let answer = match receiver.recv_timeout(deadline.saturating_duration_since(Instant::now())) {
+        Err(RecvTimeoutError::Timeout) => return Ok(None),
+        answer => answer.ok(),
+    };
+    if let Some(Err(panic)) = thread.map(thread::JoinHandle::join) {
+        panic::resume_unwind(panic);
+    }
+    answer.transpose()
+}
