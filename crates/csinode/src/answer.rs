@@ -71,7 +71,7 @@ pub struct Stats {
 }
 
 impl Stats {
-    /// Its bytes, unless it is dead or hung.
+    /// Its bytes, unless it is dead or hung, or its server keeps no statistics.
     pub fn bytes(&self) -> Option<Usage> {
         self.bytes
     }

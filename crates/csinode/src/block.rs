@@ -9,21 +9,20 @@ use mountns::Device;
 use rustix::fs::{CWD, FileType, Mode};
 use rustix::io::Errno;
 
+use crate::error::unless_absent;
 use crate::{Error, ErrorKind, Result};
 
 /// The number of the block device at `path`. `None` if something else, or nothing, is there.
-pub(crate) fn number_at(path: &Path) -> Option<Device> {
-    let metadata = fs::metadata(path).ok().filter(|it| it.file_type().is_block_device())?;
-    Some(Device::from_raw(metadata.rdev()))
+pub(crate) fn number_at(path: &Path) -> Result<Option<Device>> {
+    let metadata = unless_absent("examine", path, fs::metadata(path))?;
+    let device = metadata.filter(|it| it.file_type().is_block_device());
+    Ok(device.map(|it| Device::from_raw(it.rdev())))
 }
 
 pub(crate) fn number(path: &Path) -> Result<Device> {
-    number_at(path).ok_or_else(|| {
-        let fault = match fs::metadata(path) {
-            Ok(_) => "is not a block device".to_owned(),
-            Err(error) => format!("cannot be reached: {error}"),
-        };
+    number_at(path)?.ok_or_else(|| {
         let fix = "attach the device, and give the plugin the host's /dev";
+        let fault = "does not exist, or is not a block device";
         Error::refusal(ErrorKind::Precondition, "device-missing", path, fault, fix)
     })
 }
@@ -36,7 +35,7 @@ pub(crate) fn open(path: &Path) -> Result<File> {
     File::open(path).map_err(|error| Error::io("open", path, error))
 }
 
-fn in_sysfs(device: Device) -> PathBuf {
+pub(crate) fn in_sysfs(device: Device) -> PathBuf {
     format!("/sys/dev/block/{device}").into()
 }
 
@@ -47,13 +46,39 @@ pub(crate) fn name(device: Device) -> Result<PathBuf> {
     Ok(place.file_name().unwrap_or_default().into())
 }
 
+/// A file of `/sys`, without its last newline. `None` if it is not there, or its device is going.
+pub(crate) fn attribute(file: &Path) -> Result<Option<Vec<u8>>> {
+    let text = match fs::read(file) {
+        Err(error) if Errno::from_io_error(&error) == Some(Errno::NODEV) => None,
+        other => unless_absent("read", file, other)?,
+    };
+    Ok(text.map(|text| text.strip_suffix(b"\n").unwrap_or(&text).to_vec()))
+}
+
+/// The paths in a directory of `/sys`, if it is there.
+pub(crate) fn entries(directory: &Path) -> Result<Option<Vec<PathBuf>>> {
+    let list =
+        |entries: fs::ReadDir| -> io::Result<_> { entries.map(|it| Ok(it?.path())).collect() };
+    unless_absent("list", directory, fs::read_dir(directory).and_then(list))
+}
+
+/// The number of the device with this directory in `/sys`, unless it has just been removed.
+pub(crate) fn number_of(in_sysfs: &Path) -> Result<Option<Device>> {
+    let file = in_sysfs.join("dev");
+    let Some(text) = attribute(&file)? else { return Ok(None) };
+    let parse = || {
+        let (major, minor) = str::from_utf8(&text).ok()?.split_once(':')?;
+        Some(Device::new(major.parse().ok()?, minor.parse().ok()?))
+    };
+    parse().map(Some).ok_or_else(|| Error::io("understand", &file, Errno::INVAL))
+}
+
 /// Whether it has been removed, or has lost its medium. Without `/sys` that cannot be told.
-pub(crate) fn is_gone(device: Device) -> bool {
-    match fs::read_to_string(in_sysfs(device).join("size")) {
-        Ok(sectors) => sectors.trim() == "0",
-        Err(error) => {
-            error.kind() == io::ErrorKind::NotFound && Path::new("/sys/dev/block").exists()
-        }
+pub(crate) fn is_gone(device: Device) -> Result<bool> {
+    let all = Path::new("/sys/dev/block");
+    match attribute(&in_sysfs(device).join("size"))? {
+        Some(sectors) => Ok(sectors == b"0"),
+        None => Ok(unless_absent("examine", all, fs::metadata(all))?.is_some()),
     }
 }
 
@@ -61,7 +86,7 @@ pub(crate) fn is_gone(device: Device) -> bool {
 /// missing node is made.
 pub(crate) fn node(device: Device) -> Result<PathBuf> {
     let path = Path::new("/dev").join(name(device)?);
-    if number_at(&path).is_none() {
+    if number_at(&path)?.is_none() {
         let raw = rustix::fs::makedev(device.major(), device.minor());
         match rustix::fs::mknodat(CWD, &path, FileType::BlockDevice, Mode::RUSR | Mode::WUSR, raw) {
             Ok(()) | Err(Errno::EXIST) => {}

@@ -11,7 +11,7 @@ use crate::{Disk, Expansion, Request, Result};
 
 /// How to reach the storage. A [`Node`](crate::Node) does the rest.
 ///
-/// Calls for one volume never overlap. Each must be safe to repeat, also after the plugin was killed
+/// It is called on the node's threads. Calls for one volume never overlap. Each must be safe to repeat, also after the plugin was killed
 /// half way through it, and should return by the deadline. An id that names no volume is an
 /// [`ErrorKind::NotFound`](crate::ErrorKind::NotFound).
 ///
@@ -25,6 +25,7 @@ pub trait Driver: Send + Sync + 'static {
     ///
     /// This is how the node tells the volume's mounts from another's, and finds what a killed call
     /// left attached. Ask the kernel or the storage: what is in memory does not survive a restart.
+    /// If that fails, return the error: `Detached` and `NotFound` let the volume be deleted.
     fn locate(&self, volume_id: &str, deadline: Instant) -> Result<Location> {
         let _ = (volume_id, deadline);
         Ok(Location::Unknown)
@@ -74,9 +75,9 @@ impl Source {
 
     /// Where it is staged or published in this mount namespace. It reads the mount table.
     ///
-    /// A controller that runs on the node can ask this before it deletes a volume.
+    /// To delete a volume only if it has none, use [`Node::delete`](crate::Node::delete).
     pub fn mount_points(&self) -> Result<Vec<PathBuf>> {
-        crate::linux::mount_points(self, None)
+        crate::users::mount_points(self, None)
     }
 }
 

@@ -1,10 +1,10 @@
-use std::ffi::OsString;
-use std::os::unix::ffi::{OsStrExt, OsStringExt};
 use std::path::{Path, PathBuf};
 use std::{fmt, io};
 
+use mountns::shared::{is_absent, is_broken};
 use nodekit_types::text::printable;
-use nodekit_types::{Finding, Severity, shared};
+use nodekit_types::{Finding, Severity};
+use rustix::io::Errno;
 
 /// The result of a call in this crate, and of a [`Driver`](crate::Driver)'s.
 pub type Result<T, E = Error> = std::result::Result<T, E>;
@@ -160,8 +160,14 @@ impl Error {
         Self::from_finding(kind, finding.with_fix(fix).with_path(path))
     }
 
-    pub(crate) fn is(&self, errno: rustix::io::Errno) -> bool {
+    pub(crate) fn is(&self, errno: Errno) -> bool {
         self.0.errno == Some(errno.raw_os_error())
+    }
+
+    /// Whether it came from a filesystem that has lost its server or its device.
+    pub(crate) fn is_broken(&self) -> bool {
+        let errno = self.0.errno.map(io::Error::from_raw_os_error);
+        errno.as_ref().and_then(Errno::from_io_error).is_some_and(is_broken)
     }
 
     pub(crate) fn during(mut self, operation: impl fmt::Display) -> Self {
@@ -182,32 +188,59 @@ impl Error {
         self
     }
 
-    /// Replaces each of `secrets` wherever someone else's message has repeated it.
-    pub(crate) fn without(mut self, secrets: &[String]) -> Self {
-        let scrub = |text: &[u8]| shared::scrub(text, secrets.iter().map(String::as_bytes));
-        let hide = |text: &str| String::from_utf8_lossy(&scrub(text.as_bytes())).into_owned();
-        let hide_path =
-            |path: &Path| PathBuf::from(OsString::from_vec(scrub(path.as_os_str().as_bytes())));
-        self.0.story = hide(&self.0.story);
-        self.0.path = self.0.path.as_deref().map(hide_path);
-        self.0.not_undone.iter_mut().for_each(|what| *what = hide(what));
+    /// Says that `what` stays, because it cannot be undone or should not be.
+    pub(crate) fn keeping(mut self, what: impl Into<String>) -> Self {
+        let what = what.into();
+        self = self.and(format_args!("Not undone: {what}"));
+        self.0.not_undone.push(what);
+        self
+    }
+
+    /// Every path that it names apart from its text.
+    pub(crate) fn paths(&self) -> impl Iterator<Item = &Path> {
+        self.path().into_iter().chain(self.finding().into_iter().flat_map(Finding::paths))
+    }
+
+    /// Changes each of its texts and each of its paths.
+    pub(crate) fn rewritten(
+        mut self,
+        text: impl Fn(&str) -> String,
+        path: impl Fn(&Path) -> PathBuf,
+    ) -> Self {
+        self.0.story = text(&self.0.story);
+        self.0.path = self.0.path.as_deref().map(&path);
+        self.0.not_undone.iter_mut().for_each(|what| *what = text(what));
         self.0.finding = self.0.finding.take().map(|old| {
-            let text = old.to_string();
-            if hide(&text) == text && old.paths().all(|path| hide_path(path) == path) {
+            let whole = old.to_string();
+            if text(&whole) == whole && old.paths().all(|it| path(it) == it) {
                 return old;
             }
-            let new = Finding::new(old.severity(), old.code(), hide(old.message()));
-            let new = old.fix().map(hide).into_iter().fold(new, Finding::with_fix);
-            old.paths().map(hide_path).fold(new, Finding::with_path)
+            let new = Finding::new(old.severity(), old.code(), text(old.message()));
+            let new = old.fix().map(&text).into_iter().fold(new, Finding::with_fix);
+            old.paths().map(&path).fold(new, Finding::with_path)
         });
         self
+    }
+}
+
+/// `None` if `path` names nothing. No other failure says that.
+pub(crate) fn unless_absent<T>(
+    verb: &str,
+    path: &Path,
+    result: Result<T, impl Into<io::Error>>,
+) -> Result<Option<T>> {
+    match result.map_err(Into::into) {
+        Err(error) if Errno::from_io_error(&error).is_some_and(is_absent) => Ok(None),
+        other => other.map(Some).map_err(|error| Error::io(verb, path, error)),
     }
 }
 
 impl From<mountns::Error> for Error {
     fn from(cause: mountns::Error) -> Self {
         use mountns::ErrorKind as Mount;
+        let code = cause.finding().map(Finding::code);
         let kind = match cause.kind() {
+            _ if matches!(code, Some("storage-full" | "no-thread")) => ErrorKind::Exhausted,
             Mount::InvalidInput | Mount::Malformed => ErrorKind::InvalidInput,
             Mount::TooLarge => ErrorKind::TooLarge,
             Mount::PermissionDenied => ErrorKind::PermissionDenied,

@@ -46,10 +46,13 @@ pub mod grpc;
 mod linux;
 mod loop_device;
 mod machine;
+mod mask;
+mod names;
 mod node;
 mod request;
 mod simulator;
 mod sys;
+mod users;
 mod wait;
 
 pub use answer::{Done, Stats, Usage};

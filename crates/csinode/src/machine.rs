@@ -1,13 +1,15 @@
 //! What the node's rules need of a machine: the real one, or the simulated one of a unit test.
 
+use std::fs::File;
 use std::path::{Path, PathBuf};
 use std::time::Instant;
 
 use nodekit_types::text::printable;
 use nodekit_types::{Finding, Outcome, Severity};
 
+use crate::linux::DirectoryLock;
 use crate::node::Sight;
-use crate::{Done, Request, Result, Source, Stats};
+use crate::{Done, LoopDevice, Request, Result, Source, Stats};
 
 /// Which of a request's paths is mounted on.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -17,10 +19,23 @@ pub(crate) enum Place {
 }
 
 /// A mount, as far as it can be told without asking its filesystem.
-#[derive(Clone, Copy, Debug)]
+#[derive(Clone, Debug, Default)]
 pub(crate) struct Seen {
     pub(crate) is_block: bool,
     pub(crate) is_read_only: bool,
+    /// Its path, with the symlinks on the way resolved.
+    pub(crate) mount_point: PathBuf,
+    /// The device and the number of the inode at its root.
+    pub(crate) inode: (u64, u64),
+}
+
+/// The file or directory that a mount shows. That outlasts the driver's knowledge of a volume.
+#[derive(Debug, Default)]
+pub(crate) struct Origin {
+    /// The file behind its loop device, or else its root within its filesystem.
+    pub(crate) path: PathBuf,
+    pub(crate) is_deleted: bool,
+    pub(crate) is_on_loop_device: bool,
 }
 
 /// Whether a mount works. The texts follow its path in a message.
@@ -54,6 +69,19 @@ impl Condition {
     }
 }
 
+/// A device that is open.
+pub(crate) struct Held {
+    pub(crate) _file: File,
+    pub(crate) number: mountns::Device,
+    pub(crate) names: DeviceNames,
+}
+
+/// The node by which messages name a device, and the file behind it if it is a loop device.
+pub(crate) struct DeviceNames {
+    pub(crate) node: PathBuf,
+    pub(crate) file: Option<PathBuf>,
+}
+
 /// One mount to make.
 pub(crate) struct Job<'a> {
     pub(crate) request: &'a Request,
@@ -62,17 +90,28 @@ pub(crate) struct Job<'a> {
     pub(crate) place: Place,
     /// Whether the source is a staged mount, which has had the filesystem's options.
     pub(crate) from_staging: bool,
+    /// Whether a dead mount of the volume is at the path, and is to give way.
+    pub(crate) replaces: bool,
     pub(crate) deadline: Instant,
 }
 
-/// How to unmount.
-#[derive(Clone, Copy, Debug)]
-pub(crate) struct Removal {
-    pub(crate) remove_path: bool,
-    pub(crate) lazy: bool,
+/// A volume to lock against other processes.
+pub(crate) struct Claim<'a> {
+    pub(crate) volume_id: &'a str,
+    /// The directory that the plugin's author named.
+    pub(crate) directory: Option<&'a Path>,
+    /// The request's staging and target paths.
+    pub(crate) paths: &'a [PathBuf],
 }
 
+/// No method follows a symlink in the last component of a path. The defaults are those of a machine
+/// with one process, and with no symlinks, stacks of mounts or loop devices.
 pub(crate) trait Machine: Send + Sync {
+    /// What locks a volume against other processes. It has not been taken yet.
+    fn volume_lock(&self, _: &Claim<'_>) -> Result<Option<DirectoryLock>> {
+        Ok(None)
+    }
+
     /// Refuses a path that is not there to mount on, or that the host would not see as it should.
     fn admit(
         &self,
@@ -82,7 +121,11 @@ pub(crate) trait Machine: Send + Sync {
         caller: Option<u32>,
     ) -> Result<Option<Finding>>;
 
-    /// The mount at `path`, if there is one.
+    fn is_symlink(&self, _: &Path) -> Result<bool> {
+        Ok(false)
+    }
+
+    /// The top mount at `path`, if there is one.
     fn look(&self, path: &Path) -> Result<Option<Seen>>;
 
     fn condition(&self, path: &Path, deadline: Instant) -> Result<Condition>;
@@ -90,8 +133,32 @@ pub(crate) trait Machine: Send + Sync {
     /// Whether the mount at `path` is of `source`.
     fn holds(&self, path: &Path, source: &Source) -> Result<bool>;
 
+    /// Whether the mount at `path` can be of what `source` was before its server or device went.
+    fn may_have_held(&self, _: &Path, _: &Source) -> Result<bool> {
+        Ok(false)
+    }
+
+    fn origin(&self, _: &Path) -> Result<Origin> {
+        Ok(Origin::default())
+    }
+
     /// The device that the mount at `path` is of, if it is of one.
     fn device_at(&self, path: &Path) -> Result<Option<Source>>;
+
+    /// The loop device that the mount at `path` is of, if it is of one.
+    fn loop_device_at(&self, _: &Path) -> Result<Option<LoopDevice>> {
+        Ok(None)
+    }
+
+    /// The loop devices whose files were named after this volume, and have been deleted.
+    fn loop_devices_of_deleted(&self, _volume_id: &str) -> Result<Vec<LoopDevice>> {
+        Ok(Vec::new())
+    }
+
+    /// Opens a device, so that its number cannot pass to another.
+    fn hold(&self, _: &Source) -> Result<Option<Held>> {
+        Ok(None)
+    }
 
     /// Where `source` is mounted, less the mount at `except` and its copies.
     fn mount_points(&self, source: &Source, except: Option<&Path>) -> Result<Vec<PathBuf>>;
@@ -99,9 +166,15 @@ pub(crate) trait Machine: Send + Sync {
     /// Makes the mount unless it is there. Anything else there is a conflict.
     fn mount(&self, job: &Job<'_>) -> Result<Done>;
 
-    fn unmount(&self, path: &Path, how: Removal, deadline: Instant) -> Result<Outcome>;
+    /// Unmounts the top mount at `path`.
+    fn unmount(&self, path: &Path, lazy: bool) -> Result<Outcome>;
 
-    /// Makes sure that nothing uses a source which has no mounts left.
+    /// Removes an empty directory or file on which nothing is mounted.
+    fn remove(&self, _: &Path) -> Result<Outcome> {
+        Ok(Outcome::Unchanged)
+    }
+
+    /// Makes sure that nothing in any namespace uses a source which has no mounts left in this one.
     fn let_go(&self, source: &Source, deadline: Instant) -> Result<()>;
 
     fn stats(&self, path: &Path, deadline: Instant) -> Result<Stats>;

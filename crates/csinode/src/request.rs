@@ -4,9 +4,10 @@ use std::collections::BTreeMap;
 use std::path::PathBuf;
 
 use csipath::{AccessType, Capability};
-use mountns::{FlagChange, Flags, Options};
+use mountns::{Flags, Options, shared};
 use nodekit_types::Secret;
 
+use crate::mask::Secrets;
 use crate::{Error, ErrorKind, Result};
 
 type Map = BTreeMap<String, String>;
@@ -17,18 +18,6 @@ fn collect(pairs: impl IntoIterator<Item = (impl Into<String>, impl Into<String>
 
 /// kubelet puts a pod's tokens in the volume context under this key.
 const TOKENS: &str = "csi.storage.k8s.io/serviceAccount.tokens";
-
-/// The texts worth hiding in a message. Each line counts alone too, because a secret often has a
-/// newline that its user trims or that a message escapes. A shorter text than these would turn up
-/// by chance, and hiding it would give it away.
-fn worth_hiding(texts: impl IntoIterator<Item = impl AsRef<str>>) -> Vec<String> {
-    let mut pieces = Vec::new();
-    for text in texts {
-        let lines_and_whole = text.as_ref().lines().chain([text.as_ref()]).map(str::trim);
-        pieces.extend(lines_and_whole.filter(|piece| piece.len() >= 4).map(str::to_owned));
-    }
-    pieces
-}
 
 /// A request to stage or publish a volume.
 ///
@@ -155,21 +144,14 @@ impl Request {
     }
 
     /// The mount flags. Each is parsed alone, so that an open quote cannot take in the next.
+    ///
+    /// The node chooses whether to bind, and the orchestrator sets propagation, so those are dropped.
     pub(crate) fn options(&self) -> Result<Options> {
-        let mut flags = self.capability.mount_flags().expose().iter();
-        let add = |all: Options, flag: &String| Ok(all.then(Options::parse(flag.trim())?));
-        flags.try_fold(Options::new().sensitive(true), add)
-    }
-
-    /// The mount flags that are for the filesystem, and mean nothing to a bind.
-    pub(crate) fn filesystem_options(&self) -> Vec<(String, bool)> {
-        let is_for_filesystem = |name: &str| {
-            Options::parse(name).is_ok_and(|word| word.flags() == FlagChange::new())
-                && !matches!(name, "defaults" | "nofail" | "_netdev" | "bind")
-        };
-        let options = self.options().unwrap_or_default();
-        let named = options.iter().map(|(name, value)| (name.to_string_lossy(), value.is_some()));
-        named.filter(|(name, _)| is_for_filesystem(name)).map(|(n, v)| (n.into(), v)).collect()
+        let mut all = Options::new().sensitive(true);
+        for flag in self.capability.mount_flags().expose() {
+            all = all.then(Options::parse(flag.trim())?);
+        }
+        Ok(shared::without_operations(&all))
     }
 
     /// `volume_mount_group`, which kubelet sends as a number.
@@ -182,12 +164,12 @@ impl Request {
         self.capability.mount_group().map(parse).transpose()
     }
 
-    /// What must not come back in an error. `mountns` hides the values of mount flags, but a bare
-    /// word can be the rest of a password with a comma in it.
-    pub(crate) fn hidden(&self) -> Vec<String> {
-        let words = self.filesystem_options().into_iter().filter(|(_, has_value)| !has_value);
+    /// What must not come back in an error.
+    pub(crate) fn hidden(&self) -> Secrets {
         let values = self.secrets.expose().values().chain(self.volume_context.expose().get(TOKENS));
-        worth_hiding(values.cloned().chain(words.map(|(word, _)| word)))
+        // Flags that cannot be parsed fail the call before anything can repeat them.
+        let flags = self.options().map(|options| shared::secret_flags(&options));
+        Secrets::new(values).with_flags(flags.unwrap_or_default())
     }
 }
 
@@ -248,8 +230,8 @@ impl Expansion {
         self.secrets.expose().get(key).map(|value| Secret::new(value.as_str()))
     }
 
-    pub(crate) fn hidden(&self) -> Vec<String> {
-        worth_hiding(self.secrets.expose().values())
+    pub(crate) fn hidden(&self) -> Secrets {
+        Secrets::new(self.secrets.expose().values())
     }
 
     pub(crate) fn check(&self) -> Result<()> {

@@ -8,7 +8,7 @@ use std::time::Instant;
 use mountns::FlagChange;
 use nodekit_types::{Finding, Outcome};
 
-use crate::machine::{Condition, Job, Machine, Place, Removal, Seen};
+use crate::machine::{Condition, Job, Machine, Place, Seen};
 use crate::node::Sight;
 use crate::{Done, Driver, Error, ErrorKind, Node, Request, Result, Source, Stats, Usage};
 
@@ -127,7 +127,11 @@ fn is_same(one: &Source, other: &Source) -> bool {
 }
 
 fn wanted(request: &Request, source: Source) -> Result<Mounted> {
-    let seen = Seen { is_block: request.is_block(), is_read_only: request.is_read_only() };
+    let seen = Seen {
+        is_block: request.is_block(),
+        is_read_only: request.is_read_only(),
+        ..Seen::default()
+    };
     Ok(Mounted { source, seen, flags: request.options()?.flags(), is_dead: false })
 }
 
@@ -137,7 +141,7 @@ impl Machine for Simulator {
     }
 
     fn look(&self, path: &Path) -> Result<Option<Seen>> {
-        Ok(self.at(path).map(|mounted| mounted.seen))
+        Ok(self.at(path).map(|mounted| Seen { mount_point: path.to_owned(), ..mounted.seen }))
     }
 
     fn condition(&self, path: &Path, _: Instant) -> Result<Condition> {
@@ -170,7 +174,7 @@ impl Machine for Simulator {
     fn mount(&self, job: &Job<'_>) -> Result<Done> {
         let wanted = wanted(job.request, self.resolve(job.source))?;
         let mut state = self.state();
-        if let Some(has) = state.mounts.get(job.path) {
+        if let Some(has) = state.mounts.get(job.path).filter(|_| !job.replaces) {
             let how = |mounted: &Mounted| (mounted.seen.is_read_only, mounted.flags);
             if is_same(&has.source, &wanted.source) && how(has) == how(&wanted) {
                 return Ok(Done::new(Outcome::Unchanged));
@@ -191,7 +195,7 @@ impl Machine for Simulator {
         Ok(Done::new(Outcome::Changed))
     }
 
-    fn unmount(&self, path: &Path, _: Removal, _: Instant) -> Result<Outcome> {
+    fn unmount(&self, path: &Path, _: bool) -> Result<Outcome> {
         Ok(Outcome::changed_if(self.state().mounts.remove(path).is_some()))
     }
 

@@ -3,7 +3,7 @@
 
 use std::os::fd::{AsRawFd, BorrowedFd};
 use std::path::Path;
-use std::{io, ptr};
+use std::{io, panic, ptr, thread};
 
 use linux_raw_sys::ioctl::BLKROGET;
 use linux_raw_sys::loop_device::{self as raw, loop_config, loop_info64};
@@ -11,7 +11,6 @@ use rustix::ffi::c_void;
 use rustix::fs::{Mode, OFlags};
 use rustix::io::{Errno, Result};
 use rustix::ioctl::{Getter, Ioctl, IoctlOutput, NoArg, Opcode, Setter, ioctl};
-use rustix::thread::UnshareFlags;
 
 struct GetFree;
 
@@ -82,24 +81,78 @@ pub(crate) fn is_read_only(device: BorrowedFd<'_>) -> Result<bool> {
     unsafe { ioctl(device, Getter::<{ BLKROGET as Opcode }, i32>::new()) }.map(|flag| flag != 0)
 }
 
-/// Whether a mount, a device mapping or a program has claimed a block device for itself.
+fn checked(result: libc::c_int) -> Result<()> {
+    match result {
+        -1 => Err(Errno::from_io_error(&io::Error::last_os_error()).unwrap_or(Errno::IO)),
+        _ => Ok(()),
+    }
+}
+
+/// Runs `work` on a thread with a descriptor table of its own, so that no child process inherits
+/// what it opens. A child would keep a claim on a device until its exec, and the exec would wait for
+/// the server of each FUSE file that it closes.
 ///
-/// The only test is to claim it. A child that another thread starts in that moment would inherit the
-/// claim until its exec, and the mount that follows would fail, so the claim is made on a thread with
-/// a descriptor table of its own.
-pub(crate) fn is_claimed(device: &Path) -> io::Result<bool> {
-    let claim = || {
-        // SAFETY: this thread uses no descriptor from elsewhere, and hands none out.
-        unsafe { rustix::thread::unshare_unsafe(UnshareFlags::FILES) }?;
-        let flags = OFlags::RDONLY | OFlags::EXCL | OFlags::CLOEXEC;
-        match rustix::fs::open(device, flags, Mode::empty()) {
-            Ok(_) => Ok(false),
-            Err(Errno::BUSY) => Ok(true),
-            Err(errno) => Err(errno.into()),
-        }
+/// Before Linux 5.9, or if no thread can be started, `work` uses the table of the process.
+///
+/// `work` must neither use a descriptor that was opened elsewhere, nor return one.
+pub(crate) fn with_own_descriptors<T: Send>(work: impl Fn() -> T + Sync) -> T {
+    let apart = || {
+        // SAFETY: this closes only the new thread's copies, which `work` does not use.
+        unsafe { libc::syscall(libc::SYS_close_range, 3, u32::MAX, libc::CLOSE_RANGE_UNSHARE) };
+        work()
     };
-    std::thread::scope(|scope| {
-        let thread = std::thread::Builder::new().spawn_scoped(scope, claim)?;
-        thread.join().unwrap_or_else(|panic| std::panic::resume_unwind(panic))
+    thread::scope(|scope| match thread::Builder::new().spawn_scoped(scope, apart) {
+        Ok(thread) => thread.join().unwrap_or_else(|panic| panic::resume_unwind(panic)),
+        Err(_) => work(),
     })
+}
+
+/// Whether a mount, a device mapping or a program has claimed a block device for itself. The only
+/// test is to claim it.
+pub(crate) fn is_claimed(device: &Path) -> Result<bool> {
+    let flags = OFlags::RDONLY | OFlags::EXCL | OFlags::CLOEXEC;
+    with_own_descriptors(|| match rustix::fs::open(device, flags, Mode::empty()) {
+        Ok(_) => Ok(false),
+        Err(Errno::BUSY) => Ok(true),
+        Err(errno) => Err(errno),
+    })
+}
+
+/// Whether `file` is proved to be the only opening of its file: the kernel grants a write lease on
+/// no other. The lease is given back at once.
+pub(crate) fn is_only_opening(file: BorrowedFd<'_>) -> Result<bool> {
+    let set = |command, value: libc::c_int| {
+        // SAFETY: both commands take an integer.
+        checked(unsafe { libc::fcntl(file.as_raw_fd(), command, value) })
+    };
+    // Someone who opens the file meanwhile causes a signal. Unlike SIGIO, SIGURG ends no process.
+    let leased = set(linux_raw_sys::general::F_SETSIG as libc::c_int, libc::SIGURG)
+        .and_then(|()| set(libc::F_SETLEASE, libc::F_WRLCK));
+    match leased {
+        Ok(()) => set(libc::F_SETLEASE, libc::F_UNLCK).map(|()| true),
+        Err(_) => Ok(false),
+    }
+}
+
+/// Applies an open file description lock command to one byte, and gives the resulting lock type.
+fn lock_byte(file: BorrowedFd<'_>, command: libc::c_int, kind: i32, offset: u64) -> Result<i32> {
+    // SAFETY: the struct is made of integers, for which zero is valid.
+    let mut lock: libc::flock = unsafe { std::mem::zeroed() };
+    lock.l_type = kind as libc::c_short;
+    lock.l_start = offset as libc::off_t & (libc::off_t::MAX >> 1);
+    lock.l_len = 1;
+    // SAFETY: the lock commands read and fill one `flock`.
+    checked(unsafe { libc::fcntl(file.as_raw_fd(), command, &raw mut lock) })?;
+    Ok(lock.l_type.into())
+}
+
+/// Takes a read lock on one byte, and says whether no one else has one. A directory cannot be opened
+/// for writing, and so cannot have a write lock.
+pub(crate) fn lock_byte_alone(file: BorrowedFd<'_>, offset: u64) -> Result<bool> {
+    lock_byte(file, libc::F_OFD_SETLK, libc::F_RDLCK, offset)?;
+    Ok(lock_byte(file, libc::F_OFD_GETLK, libc::F_WRLCK, offset)? == libc::F_UNLCK)
+}
+
+pub(crate) fn unlock_byte(file: BorrowedFd<'_>, offset: u64) -> Result<()> {
+    lock_byte(file, libc::F_OFD_SETLK, libc::F_UNLCK, offset).map(drop)
 }

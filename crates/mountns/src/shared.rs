@@ -1,12 +1,15 @@
 //! Helpers for the other nodekit crates, which depend on this exact version. They are no part of
 //! the public API.
 
+use std::time::{Duration, Instant};
+
 pub use crate::errno::{insist, is_absent, is_broken, is_transient};
 pub use crate::index::MountIndex;
 pub use crate::namespace::other_tables;
 pub use crate::program::{Ending, Finished, Program, find_program};
 pub use crate::threads::{spawn, within};
-use crate::{Holder, Holders, Options};
+use crate::worker::{Key, Lane, Turn};
+use crate::{Holder, Holders, Options, Target};
 
 /// The options that are left once the mount's own flags, the propagation types, the names of
 /// operations and the options that only mount(8) reads have been taken out.
@@ -24,4 +27,16 @@ pub fn without_operations(options: &Options) -> Options {
 /// Forgets the holders that `is_wanted` turns down.
 pub fn retain_holders(holders: &mut Holders, is_wanted: impl FnMut(&Holder) -> bool) {
     holders.found.retain(is_wanted);
+}
+
+/// The options without a value that may be a password, or the rest of one.
+pub fn secret_flags(options: &Options) -> Vec<String> {
+    let secret = options.masked_items().filter(|(_, shown)| shown == crate::mask::MASK);
+    secret.map(|(item, _)| String::from_utf8_lossy(item.name()).into_owned()).collect()
+}
+
+/// Waits for the end of a call on `target` that gave `StillRunning`.
+pub fn wait_for_earlier_call(target: &Target) {
+    let key = Key::new(Lane::Change, target);
+    while Turn::wait(key.clone(), Instant::now() + Duration::from_secs(3600)).is_none() {}
 }

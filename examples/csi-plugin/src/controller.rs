@@ -1,7 +1,6 @@
 //! The controller service: creating, listing, growing and deleting this node's volumes.
 
 use std::convert::Infallible;
-use std::sync::{Arc, Mutex, PoisonError};
 use std::task::{Context, Poll};
 use std::time::{Duration, Instant};
 
@@ -9,9 +8,9 @@ use csinode::grpc::proto::{CapacityRange, Empty, Topology, VolumeCapability};
 use csinode::grpc::tonic::body::Body;
 use csinode::grpc::tonic::codegen::{Service, http};
 use csinode::grpc::tonic::server::NamedService;
-use csinode::grpc::{Answer, tonic, unary, unimplemented};
+use csinode::grpc::{Answer, blocking, tonic, unary, unimplemented};
 use csinode::text::printable;
-use csinode::{AccessType, Capability, Driver, Error, ErrorKind, FsType, Location, Result};
+use csinode::{AccessType, Capability, Error, ErrorKind, FsType, Node, Result};
 
 use crate::messages::*;
 use crate::store::{self, Kind, Store};
@@ -27,12 +26,13 @@ const SINGLE_NODE_MULTI_WRITER: i32 = 13;
 
 const MIB: u64 = 1 << 20;
 
+const TIME_LIMIT: Duration = Duration::from_secs(600);
+
 #[derive(Clone)]
 pub struct Controller {
+    node: Node<Store>,
     store: Store,
     node_id: String,
-    /// Its calls are short, so they simply take turns.
-    turn: Arc<Mutex<()>>,
 }
 
 fn invalid(message: impl Into<String>) -> Error {
@@ -72,8 +72,8 @@ fn kind_of(parameters: &Map) -> Result<Kind> {
 }
 
 impl Controller {
-    pub fn new(store: Store, node_id: String) -> Self {
-        Self { store, node_id, turn: Arc::default() }
+    pub fn new(node: Node<Store>, node_id: String) -> Self {
+        Self { store: node.driver().clone(), node, node_id }
     }
 
     /// The smallest volume of this kind that has all these capabilities, if any has.
@@ -126,6 +126,7 @@ impl Controller {
         let (size, id) = (choose_size(&range, least, 1024 * MIB)?, store::id_of(&request.name));
         let (required, limit) = range.bounds()?;
         let fitting = required.unwrap_or(0).max(least)..=limit.unwrap_or(u64::MAX);
+        let _turn = self.store.take_turn()?;
         let volume = match self.store.find(&id)? {
             None => self.store.create(&id, kind, size)?,
             Some(volume) if volume.kind() == kind && fitting.contains(&volume.capacity) => volume,
@@ -139,19 +140,10 @@ impl Controller {
     }
 
     fn delete(&self, request: DeleteVolumeRequest) -> Result<Empty> {
-        let (id, deadline) = (&request.volume_id, Instant::now() + Duration::from_secs(60));
-        require("volume_id", !id.is_empty())?;
-        if self.store.find(id)?.is_some()
-            && let Location::Attached(source) | Location::Fixed(source) =
-                self.store.locate(id, deadline)?
-        {
-            if let Some(path) = source.mount_points()?.first() {
-                let message = format!("the volume is still mounted at {}", printable(path));
-                return Err(Error::new(ErrorKind::Busy, message));
-            }
-            self.store.detach(id, deadline)?;
-        }
-        self.store.delete(id).map(|()| Empty::default())
+        let (store, id) = (self.store.clone(), request.volume_id.clone());
+        let deadline = Instant::now() + TIME_LIMIT;
+        self.node.delete(&request.volume_id, deadline, move || store.delete(&id))?;
+        Ok(Empty::default())
     }
 
     fn validate(
@@ -186,8 +178,13 @@ impl Controller {
             other => other.map_err(|_| invalid("max_entries is negative"))?,
         };
         let mut ids = self.store.ids()?.into_iter().filter(|id| *id >= token);
-        let entry = |id: String| Ok(Entry { volume: self.describe(self.store.volume(&id)?) });
-        let entries = ids.by_ref().take(most).map(entry).collect::<Result<_>>()?;
+        let mut entries = Vec::new();
+        while entries.len() < most
+            && let Some(id) = ids.next()
+        {
+            // It may have been deleted since it was listed.
+            entries.extend(self.store.find(&id)?.map(|it| Entry { volume: self.describe(it) }));
+        }
         Ok(ListVolumesResponse { entries, next_token: ids.next().unwrap_or_default() })
     }
 
@@ -203,6 +200,7 @@ impl Controller {
     ) -> Result<ControllerExpandVolumeResponse> {
         require("volume_id", !request.volume_id.is_empty())?;
         require("capacity_range", request.capacity_range.is_some())?;
+        let _turn = self.store.take_turn()?;
         let volume = self.store.volume(&request.volume_id)?;
         let range = request.capacity_range.unwrap_or_default();
         let size = choose_size(&range, volume.capacity, volume.capacity)?;
@@ -228,12 +226,8 @@ impl Controller {
         work: fn(&Self, In) -> Result<Out>,
     ) -> Answer {
         let controller = self.clone();
-        unary(request, move |request: tonic::Request<In>| async move {
-            let ended = tokio::task::spawn_blocking(move || {
-                let _turn = controller.turn.lock().unwrap_or_else(PoisonError::into_inner);
-                work(&controller, request.into_inner())
-            });
-            ended.await.map_err(|error| Error::new(ErrorKind::Other, error.to_string()))?
+        unary(request, move |request: tonic::Request<In>| {
+            blocking(Instant::now() + TIME_LIMIT, move || work(&controller, request.into_inner()))
         })
     }
 }

@@ -3,6 +3,7 @@
 mod controller;
 mod messages;
 mod node;
+mod remove;
 mod store;
 
 use std::fmt::Display;
@@ -74,19 +75,20 @@ async fn run(arguments: Arguments) -> Result<()> {
 
     let store = Store::open(&arguments.data_dir, arguments.fs_type)?;
     let node = Node::new(store.clone())
+        .lock_directory(store.root())
         .staging(!arguments.no_staging)
         .host(arguments.host)
         .refuse_unknown_reach(arguments.refuse_unknown_reach);
     node.check(&[]).to_string().lines().for_each(log);
 
     let identity = Identity::new("nodekit-csi", env!("CARGO_PKG_VERSION"))?;
-    let node = NodeService::new(node, &arguments.node_id)
+    let service = NodeService::new(node.clone(), &arguments.node_id)
         .topology([(NODE_KEY, &arguments.node_id)])
         .observer(|call| log(call));
     log(format_args!("serving {}", arguments.endpoint));
     Server::new(identity.controller(true).topology(true).online_expansion(true))
-        .node(node)
-        .service(Controller::new(store, arguments.node_id))
+        .node(service)
+        .service(Controller::new(node, arguments.node_id))
         .serve(&arguments.endpoint, stop)
         .await
 }

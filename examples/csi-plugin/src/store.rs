@@ -11,7 +11,10 @@ use std::path::{Path, PathBuf};
 
 use csinode::text::printable;
 use csinode::{Error, ErrorKind, FsType, Result};
+use rustix::fs::FlockOperation;
 use sha2::{Digest, Sha256};
+
+use crate::remove::remove_all;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Kind {
@@ -62,11 +65,6 @@ fn sized_file(kind: Kind) -> &'static str {
     }
 }
 
-fn remove_all(path: &Path) -> io::Result<()> {
-    fs::remove_dir_all(path)
-        .or_else(|e| if e.kind() == io::ErrorKind::NotFound { Ok(()) } else { Err(e) })
-}
-
 fn set_length(file: &Path, bytes: u64) -> io::Result<()> {
     let file = File::options().write(true).create(true).truncate(false).open(file)?;
     file.set_len(bytes).and_then(|()| file.sync_all())
@@ -88,6 +86,23 @@ impl Store {
         let root =
             made.and_then(|()| root.canonicalize()).map_err(|e| Error::io("make", root, e))?;
         Ok(Self { root, fs_type })
+    }
+
+    pub fn root(&self) -> &Path {
+        &self.root
+    }
+
+    /// Keeps other threads and processes from making, growing or removing a volume until the file is
+    /// closed. Those steps are short, so they simply take turns.
+    pub fn take_turn(&self) -> Result<File> {
+        let lock = || {
+            let directory = File::open(&self.root)?;
+            rustix::io::retry_on_intr(|| {
+                rustix::fs::flock(&directory, FlockOperation::LockExclusive)
+            })?;
+            io::Result::Ok(directory)
+        };
+        lock().map_err(|error| Error::io("lock", &self.root, error))
     }
 
     pub fn find(&self, id: &str) -> Result<Option<Volume>> {
@@ -148,20 +163,21 @@ impl Store {
         set_length(&file, capacity).map_err(|error| sizing_failed(&file, capacity, error))
     }
 
-    /// Deletes a volume, and whatever a killed call left of it.
+    /// Deletes a volume, and whatever a killed call left of it. The caller has the volume locked.
     pub fn delete(&self, id: &str) -> Result<()> {
         if !is_id(id) {
             return Ok(());
         }
         let (path, doomed) = (self.root.join(id), self.root.join(format!("{id}.old")));
-        let delete = || {
-            remove_all(&doomed)?;
-            if path.try_exists()? {
-                fs::rename(&path, &doomed)?;
-            }
-            remove_all(&doomed).and_then(|()| remove_all(&path.with_extension("new")))
-        };
-        delete().map_err(|error| Error::io("delete", &path, error))
+        let failed = |error| Error::io("delete", &path, error);
+        remove_all(&doomed).map_err(failed)?;
+        let turn = self.take_turn()?;
+        if path.try_exists().map_err(failed)? {
+            fs::rename(&path, &doomed).map_err(failed)?;
+        }
+        remove_all(&path.with_extension("new")).map_err(failed)?;
+        drop(turn);
+        remove_all(&doomed).map_err(|error| Error::io("finish deleting", &doomed, error))
     }
 
     pub fn available_bytes(&self) -> Result<u64> {

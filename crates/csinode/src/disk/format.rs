@@ -2,7 +2,7 @@
 //!
 //! A mkfs that is killed leaves a device that is neither blank nor a filesystem, and so looks like
 //! one with damaged data. To tell the two apart, a few sectors are marked before mkfs starts, where
-//! it is unlikely to write. They are wiped before the filesystem is first mounted.
+//! it is unlikely to write. They are wiped before anything else can write to the device.
 
 use std::fmt;
 use std::fs::File;
@@ -13,7 +13,7 @@ use nodekit_types::text::{printable, shell_word};
 
 use super::program::Program;
 use super::{FsType, Locked};
-use crate::{Error, ErrorKind, Result};
+use crate::{Error, ErrorKind, Result, sys};
 
 /// How much of each end must be zero. Every signature that blkid knows lies within it.
 const EDGE: u64 = (4 << 20) + 4096;
@@ -61,8 +61,7 @@ fn mark(offset: u64) -> [u8; SECTOR] {
 
 impl Locked<'_> {
     pub(crate) fn contents(&self, deadline: Instant) -> Result<Contents> {
-        // Another node may have written since these pages were cached.
-        let _ = rustix::fs::fadvise(&self.file, 0, None, rustix::fs::Advice::DontNeed);
+        self.drop_cache()?;
         let signature = self.signature(deadline)?;
         let may_be_ours = match &signature {
             Some(Contents::Filesystem(_)) => self.is_xfs_in_progress()?,
@@ -78,6 +77,12 @@ impl Locked<'_> {
             None if self.is_zeroed()? || self.disk.blank_is_noise => Ok(Contents::Blank),
             None => Ok(Contents::Unknown),
         }
+    }
+
+    /// Another node may have written since these pages were cached, or a write of ours have failed.
+    fn drop_cache(&self) -> Result<()> {
+        rustix::fs::fadvise(&self.file, 0, None, rustix::fs::Advice::DontNeed)
+            .map_err(|errno| Error::io("drop the cache of", &self.path, errno))
     }
 
     fn signature(&self, deadline: Instant) -> Result<Option<Contents>> {
@@ -129,21 +134,25 @@ impl Locked<'_> {
         self.mark_places().filter_map(marked).collect()
     }
 
-    fn write_sectors(&self, sectors: impl IntoIterator<Item = (u64, [u8; SECTOR])>) -> Result<()> {
-        let written = File::options().write(true).open(&self.path).and_then(|device| {
-            sectors.into_iter().try_for_each(|(at, sector)| device.write_all_at(&sector, at))?;
+    fn write_sectors(&self, sectors: &[(u64, [u8; SECTOR])]) -> Result<()> {
+        let written = sys::with_own_descriptors(|| {
+            let device = File::options().write(true).open(&self.path)?;
+            sectors.iter().try_for_each(|(at, sector)| device.write_all_at(sector, *at))?;
             device.sync_all()
         });
         written.map_err(|error| Error::io("write to", &self.path, error))
     }
 
+    pub(crate) fn has_marks(&self) -> Result<bool> {
+        self.drop_cache()?;
+        Ok(!self.marks()?.is_empty())
+    }
+
     /// Wipes the marks that are still there. Nothing has written to those sectors since they were
-    /// made, so nothing is lost. The device must not be mounted.
+    /// made, so nothing is lost. No one may be writing to the device.
     pub(crate) fn wipe_marks(&self) -> Result<()> {
-        match self.marks()? {
-            marks if marks.is_empty() => Ok(()),
-            marks => self.write_sectors(marks.into_iter().map(|at| (at, [0; SECTOR]))),
-        }
+        let zeros: Vec<_> = self.marks()?.into_iter().map(|at| (at, [0; SECTOR])).collect();
+        if zeros.is_empty() { Ok(()) } else { self.write_sectors(&zeros) }
     }
 
     /// Formats a device whose `contents` are blank or unfinished.
@@ -155,10 +164,14 @@ impl Locked<'_> {
     ) -> Result<()> {
         let mkfs = fs_type.mkfs(*contents == Contents::Unfinished)?;
         let mkfs = mkfs.args(&self.disk.format_args).args([&self.path]);
-        self.write_sectors(self.mark_places().map(|at| (at, mark(at))))?;
-        mkfs.run(&self.file, deadline)?.success()?;
-        self.file.sync_all().map_err(|error| Error::io("write to", &self.path, error))?;
-        self.wipe_marks()
+        let marks: Vec<_> = self.mark_places().map(|at| (at, mark(at))).collect();
+        let format = || {
+            self.write_sectors(&marks)?;
+            mkfs.run(&self.file, deadline)?.success()?;
+            self.file.sync_all().map_err(|error| Error::io("write to", &self.path, error))?;
+            self.wipe_marks()
+        };
+        format().map_err(|error| error.keeping("part of a format, which the next call finishes"))
     }
 
     /// The refusal to treat `contents` as a filesystem of the type `wanted`.

@@ -1,5 +1,6 @@
 //! Formatting, checking and growing the filesystem on a block device.
 
+mod check;
 mod format;
 mod program;
 mod tools;
@@ -16,7 +17,8 @@ use nodekit_types::Outcome;
 
 pub use self::format::Contents;
 pub use self::tools::FsType;
-use crate::{Error, ErrorKind, Result, Source, block, loop_device, sys, wait};
+use crate::users::{self, OwnFiles};
+use crate::{Error, ErrorKind, Result, Source, block, sys, wait};
 
 /// A block device, and how to make a filesystem on it.
 ///
@@ -63,8 +65,7 @@ impl Disk {
         Self { format_args: args.into_iter().map(Into::into).collect(), ..self }
     }
 
-    /// Sets the driver's own mount options, such as `nouuid` for a clone of XFS. The request's mount
-    /// flags come after them.
+    /// Sets the driver's own mount options. The request's mount flags come after them.
     #[must_use]
     pub fn options(self, options: Options) -> Self {
         Self { options, ..self }
@@ -115,10 +116,11 @@ impl Disk {
     /// Checks its filesystem, which must not be mounted. `Changed` means that it was repaired.
     ///
     /// `e2fsck -p` repairs what is safe to repair unasked. `xfs_repair -n` and `btrfs check` only
-    /// look, and read all the metadata; XFS must have been unmounted cleanly.
+    /// look, and read all the metadata; XFS must have been unmounted cleanly. If the device gives an
+    /// I/O error, the call fails with [`ErrorKind::Unavailable`], whatever the checker says.
     pub fn fsck(&self, deadline: Instant) -> Result<Outcome> {
         let locked = self.lock(deadline)?;
-        locked.require_unclaimed(deadline)?;
+        locked.require_unused(deadline)?;
         locked.check(locked.fs_type(deadline)?, deadline)
     }
 
@@ -127,7 +129,7 @@ impl Disk {
     /// is left running.
     pub fn grow(&self, deadline: Instant) -> Result<()> {
         let locked = self.lock(deadline)?;
-        let mount_point = crate::linux::writable_mount(self)?;
+        let mount_point = users::writable_mount(&self.path)?;
         if mount_point.is_none() {
             locked.require_unused(deadline)?;
         }
@@ -177,7 +179,7 @@ impl Locked<'_> {
     pub(crate) fn require_unclaimed(&self, deadline: Instant) -> Result<()> {
         let is_free = || Ok((!self.is_claimed()?).then_some(()));
         let free = wait::until(wait::at_most(2, deadline), is_free)?;
-        free.ok_or_else(|| loop_device::in_use(&self.path, deadline))
+        free.ok_or_else(|| users::in_use(&self.path, OwnFiles::LeftOut, deadline))
     }
 
     /// Refuses a device that is claimed, or that a workload has been given raw.
@@ -187,7 +189,13 @@ impl Locked<'_> {
             let fix = "unpublish and unstage that first";
             return Err(Error::refusal(ErrorKind::Busy, "device-busy", path, fault, fix));
         }
-        self.require_unclaimed(deadline)
+        self.require_unused_elsewhere(deadline)
+    }
+
+    /// As [`require_unused`](Self::require_unused), for a device with no mount in this namespace.
+    pub(crate) fn require_unused_elsewhere(&self, deadline: Instant) -> Result<()> {
+        self.require_unclaimed(deadline)?;
+        users::require_device_unbound_elsewhere(&self.path)
     }
 
     fn fs_type(&self, deadline: Instant) -> Result<FsType> {

@@ -1,29 +1,27 @@
-//! Running a filesystem's tools: arguments and no shell, a deadline, and the device's lock.
+//! Running a filesystem's tools, each with the device's lock.
 
-use std::ffi::OsStr;
+use std::env;
+use std::ffi::{OsStr, OsString};
 use std::fs::File;
+use std::os::fd::AsFd;
 use std::os::unix::ffi::OsStrExt;
-use std::os::unix::fs::FileExt;
-use std::os::unix::process::CommandExt;
 use std::path::{Path, PathBuf};
-use std::process::{Child, Command, ExitStatus};
-use std::time::{Duration, Instant};
-use std::{env, thread};
+use std::process::ExitStatus;
+use std::time::Instant;
 
+use mountns::shared::{self, Ending};
 use nodekit_types::text::printable;
 use nodekit_types::{Finding, Severity};
-use rustix::fs::MemfdFlags;
-use rustix::process::{Pid, Signal, kill_process_group};
 
-use crate::{Error, ErrorKind, Result, wait};
+use crate::{Error, ErrorKind, Result};
 
-/// How much of the end of a program's output is read, and how much of that goes in a message.
-const READ: u64 = 1 << 16;
+/// How much of the end of a program's output goes in a message.
 const SHOWN: usize = 600;
 
 pub(super) struct Program {
     name: &'static str,
-    command: Command,
+    path: PathBuf,
+    args: Vec<OsString>,
     may_be_killed: bool,
 }
 
@@ -33,26 +31,21 @@ pub(super) struct Finished {
     pub(super) output: String,
 }
 
-fn find(name: &str) -> Option<PathBuf> {
-    let path = env::var_os("PATH").unwrap_or_default();
-    let directories = env::split_paths(&path).chain(["/usr/sbin", "/sbin"].map(PathBuf::from));
-    directories.filter(|it| it.is_absolute()).map(|it| it.join(name)).find(|it| it.is_file())
-}
-
 impl Program {
     pub(super) fn new(name: &'static str, package: &str) -> Result<Self> {
-        let path = find(name).ok_or_else(|| {
+        let path = env::var_os("PATH").unwrap_or_default();
+        let directories = env::split_paths(&path).chain(["/usr/sbin", "/sbin"].map(PathBuf::from));
+        let found = shared::find_program(name, directories.filter(|it| it.is_absolute()));
+        let Some(path) = found.map_err(|error| Error::io("look for", name, error))? else {
             let fix = format!("install {package} in the plugin's image");
-            let (name, fault) = (Path::new(name), "is not on PATH");
-            Error::refusal(ErrorKind::Precondition, "program-missing", name, fault, fix)
-        })?;
-        let mut command = Command::new(path);
-        command.env("LC_ALL", "C").process_group(0);
-        Ok(Self { name, command, may_be_killed: true })
+            let (kind, name) = (ErrorKind::Precondition, Path::new(name));
+            return Err(Error::refusal(kind, "program-missing", name, "is not on PATH", fix));
+        };
+        Ok(Self { name, path, args: Vec::new(), may_be_killed: true })
     }
 
     pub(super) fn args(mut self, args: impl IntoIterator<Item = impl AsRef<OsStr>>) -> Self {
-        self.command.args(args);
+        self.args.extend(args.into_iter().map(|arg| arg.as_ref().to_owned()));
         self
     }
 
@@ -63,42 +56,32 @@ impl Program {
 
     /// Runs it with the locked device as its standard input, so that the lock lasts as long as the
     /// program does, whatever becomes of this process.
-    pub(super) fn run(mut self, lock: &File, deadline: Instant) -> Result<Finished> {
+    pub(super) fn run(self, lock: &File, deadline: Instant) -> Result<Finished> {
         let name = self.name;
         if Instant::now() >= deadline {
             return Err(Error::new(ErrorKind::TimedOut, format!("no time was left to run {name}")));
         }
-        let failed = |error| Error::io("run", name, error);
-        // Not a pipe: if this process were killed, writing to that would kill the program too.
-        let log = rustix::fs::memfd_create(name, MemfdFlags::CLOEXEC);
-        let log = File::from(log.map_err(|errno| failed(errno.into()))?);
-        let copy = |file: &File| file.try_clone().map_err(failed);
-        self.command.stdin(copy(lock)?).stdout(copy(&log)?).stderr(copy(&log)?);
-        let mut child = self.command.spawn().map_err(failed)?;
-        let Some(status) = wait::until(deadline, || child.try_wait().map_err(failed))? else {
-            return Err(self.stop(child));
-        };
-        let length = log.metadata().map_err(failed)?.len();
-        let mut output = vec![0; length.min(READ) as usize];
-        log.read_exact_at(&mut output, length.saturating_sub(READ)).map_err(failed)?;
-        Ok(Finished { name, status, output: String::from_utf8_lossy(&output).into_owned() })
-    }
-
-    fn stop(&self, mut child: Child) -> Error {
-        let name = self.name;
-        if self.may_be_killed {
-            let _ = kill_process_group(Pid::from_child(&child), Signal::KILL);
-            let patience = Instant::now() + Duration::from_secs(5);
-            if let Ok(Some(_)) = wait::until(patience, || Ok(child.try_wait().unwrap_or(None))) {
-                return Error::new(
-                    ErrorKind::TimedOut,
-                    format!("{name} was killed at the deadline"),
-                );
+        let mut program = shared::Program::new(self.path).args(self.args).env("LC_ALL", "C");
+        if !self.may_be_killed {
+            program = program.patience(None);
+        }
+        let finished = program.stdin(lock.as_fd()).run(deadline);
+        let finished = finished.map_err(|error| Error::io("run", name, error))?;
+        match finished.ending {
+            Ending::Exited(status) => {
+                let output =
+                    finished.output.map_err(|e| Error::io("read the output of", name, e))?;
+                Ok(Finished { name, status, output: String::from_utf8_lossy(&output).into_owned() })
+            }
+            Ending::Killed => {
+                Err(Error::new(ErrorKind::TimedOut, format!("{name} was killed at the deadline")))
+            }
+            Ending::StillRunning => {
+                let message =
+                    format!("{name} is still running, and keeps the device locked until it ends");
+                Err(Error::new(ErrorKind::StillRunning, message))
             }
         }
-        let _ = thread::Builder::new().spawn(move || child.wait());
-        let message = format!("{name} is still running, and keeps the device locked until it ends");
-        Error::new(ErrorKind::StillRunning, message)
     }
 }
 

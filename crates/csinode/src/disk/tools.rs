@@ -5,8 +5,6 @@ use std::path::Path;
 use std::str::FromStr;
 use std::time::Instant;
 
-use nodekit_types::Outcome;
-use nodekit_types::text::shell_word;
 use rustix::thread::CapabilitySet;
 
 use super::Locked;
@@ -46,7 +44,7 @@ impl FsType {
         matches!(self, Self::Ext3 | Self::Ext4)
     }
 
-    fn program(self, name: &'static str) -> Result<Program> {
+    pub(super) fn program(self, name: &'static str) -> Result<Program> {
         let package = match self {
             Self::Ext3 | Self::Ext4 => "e2fsprogs",
             Self::Xfs => "xfsprogs",
@@ -89,43 +87,10 @@ impl fmt::Display for FsType {
 }
 
 const EXT_SUPERBLOCK: u64 = 1024;
-const BTRFS_DEVICE_ITEM: u64 = 0x1_0000 + 0xc9;
+const BTRFS_SUPERBLOCK: u64 = 0x1_0000;
+const BTRFS_DEVICE_ITEM: u64 = BTRFS_SUPERBLOCK + 0xc9;
 
 impl Locked<'_> {
-    /// Checks an unmounted filesystem. `Changed` if it was repaired.
-    pub(crate) fn check(&self, fs_type: FsType, deadline: Instant) -> Result<Outcome> {
-        self.check_with(fs_type, None, deadline)
-    }
-
-    fn check_with(
-        &self,
-        fs_type: FsType,
-        more: Option<&str>,
-        deadline: Instant,
-    ) -> Result<Outcome> {
-        let (name, args, by_hand): (_, &[&str], _) = match fs_type {
-            FsType::Ext3 | FsType::Ext4 => ("e2fsck", &["-p"], "e2fsck"),
-            FsType::Xfs => ("xfs_repair", &["-n"], "xfs_repair"),
-            FsType::Btrfs => ("btrfs", &["check", "--readonly"], "btrfs check"),
-        };
-        let program = fs_type.program(name)?.args(args).args(more).args([&self.path]);
-        let finished = program.run(&self.file, deadline)?;
-        let is_damaged = match (fs_type.is_ext(), finished.code()) {
-            (_, Some(0)) => return Ok(Outcome::Unchanged),
-            (true, Some(1..=3)) => return Ok(Outcome::Changed),
-            (true, Some(code)) => code & 4 != 0,
-            (false, code) => code.is_some(),
-            (true, None) => false,
-        };
-        if !is_damaged {
-            return Err(finished.failure());
-        }
-        let fault = format!("holds {fs_type} that needs repair: {}", finished.story());
-        let fix =
-            format!("take a copy of the device, then run `{by_hand} {}`", shell_word(&self.path));
-        Err(Error::refusal(ErrorKind::Precondition, "filesystem-damaged", &self.path, fault, fix))
-    }
-
     /// Makes the filesystem fill the device.
     pub(crate) fn grow(
         &self,
@@ -184,6 +149,22 @@ impl Locked<'_> {
             FsType::Btrfs => u64::from_le_bytes(self.read(BTRFS_DEVICE_ITEM + 8)?),
         };
         Ok(self.size.saturating_sub(used) >= SLACK)
+    }
+
+    /// Whether its superblock says that its journal or log has changes to replay. That of XFS does
+    /// not tell.
+    pub(crate) fn needs_recovery(&self, fs_type: FsType) -> Result<bool> {
+        Ok(match fs_type {
+            FsType::Ext3 | FsType::Ext4 => {
+                let incompatible_features = u32::from_le_bytes(self.read(EXT_SUPERBLOCK + 0x60)?);
+                incompatible_features & 0x4 != 0
+            }
+            FsType::Btrfs => {
+                let log_root = u64::from_le_bytes(self.read(BTRFS_SUPERBLOCK + 0x60)?);
+                log_root != 0
+            }
+            FsType::Xfs => false,
+        })
     }
 
     /// Whether `mkfs.xfs` has yet to finish. The others write their signature last.

@@ -13,7 +13,7 @@ use tonic::transport::server::UdsConnectInfo;
 
 use super::identity::constant;
 use super::proto::*;
-use super::work::{Noted, Workers};
+use super::work::{Noted, Turn, Workers};
 use super::{Answer, Call, method, unary, unimplemented};
 use crate::node::missing;
 use crate::{Done, Driver, Expansion, Finding, Node, Report, Request, Result, Stats, Usage};
@@ -34,7 +34,7 @@ const INODES: i32 = 2;
 /// waits never runs. One that has begun runs to its end and keeps the volume locked, whatever its
 /// client's timeout, so that a long format is not begun anew by each retry.
 pub struct NodeService<D> {
-    node: Arc<Node<D>>,
+    node: Node<D>,
     info: NodeGetInfoResponse,
     mount_group: bool,
     pub(super) workers: Workers,
@@ -44,7 +44,7 @@ impl<D: Driver> NodeService<D> {
     /// Serves `node`, which the controller knows as `node_id`.
     pub fn new(node: Node<D>, node_id: impl Into<String>) -> Self {
         let info = NodeGetInfoResponse { node_id: node_id.into(), ..Default::default() };
-        Self { node: Arc::new(node), info, mount_group: true, workers: Workers::new() }
+        Self { node, info, mount_group: true, workers: Workers::new() }
     }
 
     /// Says where the node is.
@@ -73,7 +73,7 @@ impl<D: Driver> NodeService<D> {
     }
 
     /// How long a call may wait for its turn before it is `ABORTED`, and then how long it may work:
-    /// ten minutes unless set, and a year at most.
+    /// ten minutes unless set, and a year at most. One that a hung server holds up is `ABORTED` too.
     #[must_use]
     pub fn time_limit(mut self, limit: Duration) -> Self {
         self.workers.time_limit = limit.min(Duration::from_secs(365 * 24 * 3600));
@@ -107,12 +107,13 @@ impl<D: Driver> NodeService<D> {
         In: prost::Message + Default + 'static,
         Out: prost::Message + 'static,
     {
-        let (node, workers) = (self.node.clone(), self.workers.clone());
+        let (mut node, workers) = (self.node.clone(), self.workers.clone());
         unary(request, move |request: tonic::Request<In>| async move {
             let (caller, message) = (caller(&request), request.into_inner());
             let (id, path) = subject(&message);
             let subject = (id.clone(), path.clone());
-            let work = move |id: &str, path: &str, deadline| {
+            let work = move |Turn { volume_id: id, path, deadline, cancelled }: Turn<'_>| {
+                node.cancelled = Some(cancelled);
                 work(&node, message, Given { id, path, caller, deadline })
             };
             workers.run(name, subject, work).await

@@ -3,9 +3,10 @@
 use std::convert::Infallible;
 use std::fmt;
 use std::pin::pin;
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use tokio::sync::oneshot;
+use tokio_stream::StreamExt;
 use tokio_stream::wrappers::UnixListenerStream;
 use tonic::body::Body;
 use tonic::codegen::{Service, http};
@@ -13,11 +14,14 @@ use tonic::server::NamedService;
 use tonic::service::Routes;
 
 use super::work::Workers;
-use super::{Identity, NodeService, socket};
+use super::{Identity, NodeService, blocking, socket};
 use crate::{Driver, Endpoint, Error, Result};
 
 /// How long connections have to finish once the node's work has ended.
 const LAST_ANSWERS: Duration = Duration::from_secs(2);
+
+/// How long to wait after `accept` has failed, as it does again at once while no descriptor is free.
+const ACCEPT_PAUSE: Duration = Duration::from_millis(50);
 
 /// A plugin's services on its socket.
 pub struct Server {
@@ -56,16 +60,21 @@ impl Server {
     ///
     /// The socket has mode 0600. One that a killed plugin left is replaced, and one that is being
     /// served is refused. On `stop` it takes no new call, lets each node call that has begun run to
-    /// its end, gives the connections two more seconds, and removes the socket. It unmounts nothing,
-    /// and installs no signal handler.
+    /// its end or its time limit, gives the connections two more seconds, and removes the socket. It
+    /// unmounts nothing, and installs no signal handler.
     pub async fn serve(self, endpoint: &Endpoint, stop: impl Future<Output = ()>) -> Result<()> {
         let path = endpoint.path().as_path();
         let failed = |error: std::io::Error| Error::io("serve at", path, error);
         let owned = path.to_owned();
-        let bound = tokio::task::spawn_blocking(move || socket::bind(&owned)).await;
-        let (listener, _file) = bound.map_err(|error| failed(error.into()))??;
-        let incoming =
-            UnixListenerStream::new(tokio::net::UnixListener::from_std(listener).map_err(failed)?);
+        let patience = Instant::now() + Duration::from_secs(30);
+        let (listener, _file) = blocking(patience, move || socket::bind(&owned)).await?;
+        let listener = tokio::net::UnixListener::from_std(listener).map_err(failed)?;
+        let incoming = UnixListenerStream::new(listener).then(async |accepted| {
+            if accepted.is_err() {
+                tokio::time::sleep(ACCEPT_PAUSE).await;
+            }
+            accepted
+        });
         let (begin_shutdown, shutdown) = oneshot::channel::<()>();
         let server = tonic::transport::Server::builder();
         let mut served =

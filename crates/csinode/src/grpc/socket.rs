@@ -12,6 +12,7 @@ use rustix::fs::Mode;
 use rustix::io::Errno;
 use rustix::net::{self, AddressFamily, SocketAddrUnix, SocketFlags, SocketType};
 
+use crate::error::unless_absent;
 use crate::{Error, ErrorKind, Result, wait};
 
 /// A socket's file, which is removed on drop unless a successor has replaced it.
@@ -34,7 +35,9 @@ fn inode(path: &Path) -> io::Result<(u64, u64)> {
 
 /// Removes the socket of a plugin that was killed, and refuses anything else at `path`.
 fn clear(path: &Path, address: &SocketAddrUnix) -> Result<()> {
-    let Ok(metadata) = fs::symlink_metadata(path) else { return Ok(()) };
+    let Some(metadata) = unless_absent("examine", path, fs::symlink_metadata(path))? else {
+        return Ok(());
+    };
     let refuse = |kind, fault, fix| Err(Error::refusal(kind, "socket-taken", path, fault, fix));
     if !metadata.file_type().is_socket() {
         return refuse(ErrorKind::Conflict, "is not a socket", "choose another endpoint");

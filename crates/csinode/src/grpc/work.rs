@@ -2,14 +2,18 @@
 
 use std::collections::HashMap;
 use std::fmt;
+use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::path::Path;
+use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::{Arc, Mutex, PoisonError, Weak};
 use std::time::{Duration, Instant};
 
 use nodekit_types::Report;
 use nodekit_types::text::printable;
-use tokio::sync::{Mutex as Queue, RwLock};
+use tokio::sync::{Mutex as Queue, OwnedRwLockReadGuard, RwLock, oneshot};
+use tokio::time::timeout_at;
 
+use crate::node::call::{GRACE, in_callers_runtime, still_running};
 use crate::node::locks::pending;
 use crate::{Error, ErrorKind, Result};
 
@@ -65,6 +69,53 @@ impl fmt::Display for Call<'_> {
     }
 }
 
+/// Does `work`, which may block, on a thread of its own. It is for a service that is written by hand.
+///
+/// Unlike tokio's `spawn_blocking`, it does not panic when no thread can be started, and work that
+/// is stuck keeps neither other work from starting nor the runtime from ending. Half a second after
+/// the deadline it gives [`ErrorKind::StillRunning`], and the work goes on. A panic is an
+/// [`ErrorKind::Other`].
+pub async fn blocking<T: Send + 'static>(
+    deadline: Instant,
+    work: impl FnOnce() -> Result<T> + Send + 'static,
+) -> Result<T> {
+    let (sender, receiver) = oneshot::channel();
+    mountns::shared::spawn(in_callers_runtime(move || {
+        if let Ok(result) = catch_unwind(AssertUnwindSafe(work)) {
+            let _ = sender.send(result);
+        }
+    }))?;
+    let due = deadline.checked_add(GRACE).unwrap_or(deadline);
+    let answer = timeout_at(due.into(), receiver).await.map_err(|_| still_running())?;
+    // The panic's own words could hold a secret, and its hook has printed them.
+    answer.unwrap_or_else(|_| Err(Error::new(ErrorKind::Other, "the plugin panicked")))
+}
+
+/// A flag that is set when the future that owns this is dropped.
+struct Cancellation(Arc<AtomicBool>);
+
+impl Drop for Cancellation {
+    fn drop(&mut self) {
+        self.0.store(true, Ordering::Relaxed);
+    }
+}
+
+/// What a call's work is given.
+pub(super) struct Turn<'a> {
+    pub(super) volume_id: &'a str,
+    pub(super) path: &'a str,
+    pub(super) deadline: Instant,
+    pub(super) cancelled: Arc<AtomicBool>,
+}
+
+/// What a server that stops must wait for.
+#[derive(Default)]
+struct Closing {
+    is_closed: bool,
+    /// The latest deadline of any work that has begun.
+    last_deadline: Option<Instant>,
+}
+
 /// An answer, and the findings for the observer.
 pub(super) type Noted<T> = (T, Report);
 
@@ -77,14 +128,16 @@ pub(super) struct Workers {
     /// The node has locks of its own, but a call that waits for those can neither be cancelled nor
     /// keep its place. Here it can, and it holds no thread.
     queues: Arc<Mutex<HashMap<String, Weak<Queue<()>>>>>,
-    /// Whether the server has stopped. Each piece of work holds it for reading.
-    is_closed: Arc<RwLock<bool>>,
+    closing: Arc<Mutex<Closing>>,
+    /// Each piece of work holds it for reading.
+    running: Arc<RwLock<()>>,
 }
 
 impl Workers {
     pub(super) fn new() -> Self {
-        let (queues, is_closed) = Default::default();
-        Self { time_limit: Duration::from_secs(600), observer: Arc::new(|_| ()), queues, is_closed }
+        let (queues, closing, running) = Default::default();
+        let (time_limit, observer) = (Duration::from_secs(600), Arc::new(|_: &Call<'_>| ()));
+        Self { time_limit, observer, queues, closing, running }
     }
 
     fn queue(&self, volume_id: &str) -> Arc<Queue<()>> {
@@ -99,37 +152,55 @@ impl Workers {
         })
     }
 
-    /// Waits for the volume's turn, then does `work` with the volume's id, the path and a deadline.
-    /// Once it has begun, dropping this future neither stops it nor gives up the turn.
+    /// Waits for the volume's turn, then does `work`. Once it has begun, dropping this future neither
+    /// stops it nor gives up the turn.
     pub(super) async fn run<T: Send + 'static>(
         &self,
         method: &'static str,
         (volume_id, path): (String, String),
-        work: impl FnOnce(&str, &str, Instant) -> Result<Noted<T>> + Send + 'static,
+        work: impl FnOnce(Turn<'_>) -> Result<Noted<T>> + Send + 'static,
     ) -> Result<T> {
         let (started, limit, observer) = (Instant::now(), self.time_limit, self.observer.clone());
         let turn = tokio::time::timeout(limit, self.queue(&volume_id).lock_owned()).await;
-        let running = self.is_closed.clone().read_owned().await;
-        if *running {
-            return Err(Error::new(ErrorKind::Unavailable, "the plugin is stopping"));
-        }
-        let ended = tokio::task::spawn_blocking(move || {
+        let deadline = Instant::now() + limit;
+        let running = self.begin(deadline)?;
+        let cancellation = Cancellation(Arc::default());
+        let cancelled = cancellation.0.clone();
+        let work = move || {
             let (volume_id, path, _running) = (volume_id.as_str(), path.as_str(), running);
             let ended = match &turn {
-                Ok(_) => work(volume_id, path, Instant::now() + limit),
+                Ok(_) => work(Turn { volume_id, path, deadline, cancelled }),
                 Err(_) => Err(pending()),
             };
             let result = ended.as_ref().map(|(_, report)| report);
-            let (path, elapsed) = (path.as_ref(), started.elapsed());
-            observer(&Call { method, volume_id, path, elapsed, result });
+            let call =
+                Call { method, volume_id, path: path.as_ref(), elapsed: started.elapsed(), result };
+            // `eprintln!` panics once the log has gone, and the work is done all the same.
+            let _ = catch_unwind(AssertUnwindSafe(|| observer(&call)));
             ended.map(|(answer, _)| answer)
-        });
-        // The panic's own words could hold a secret, and its hook has printed them.
-        ended.await.unwrap_or_else(|_| Err(Error::new(ErrorKind::Other, "the plugin panicked")))
+        };
+        blocking(deadline, work).await
     }
 
-    /// Lets no more work begin, and waits for all to end, also that of cancelled calls.
+    fn begin(&self, deadline: Instant) -> Result<OwnedRwLockReadGuard<()>> {
+        let mut closing = self.closing.lock().unwrap_or_else(PoisonError::into_inner);
+        let running = self.running.clone().try_read_owned().ok().filter(|_| !closing.is_closed);
+        let running =
+            running.ok_or_else(|| Error::new(ErrorKind::Unavailable, "the plugin is stopping"))?;
+        closing.last_deadline = closing.last_deadline.max(Some(deadline));
+        Ok(running)
+    }
+
+    /// Lets no more work begin, and waits until all has ended or passed its deadline, also that of
+    /// cancelled calls.
     pub(super) async fn close(&self) {
-        *self.is_closed.write().await = true;
+        let last_deadline = {
+            let mut closing = self.closing.lock().unwrap_or_else(PoisonError::into_inner);
+            closing.is_closed = true;
+            closing.last_deadline
+        };
+        if let Some(deadline) = last_deadline {
+            let _ = timeout_at((deadline + GRACE).into(), self.running.write()).await;
+        }
     }
 }

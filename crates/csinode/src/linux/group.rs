@@ -62,7 +62,7 @@ impl Entry {
         self.stat.stx_gid == group && self.missing_bits() == 0
     }
 
-    fn give_to(&self, group: u32) -> Result<(), Errno> {
+    fn give_to(&self, group: u32, has_begun: &mut bool) -> Result<(), Errno> {
         let is_device =
             matches!(self.file_type(), FileType::BlockDevice | FileType::CharacterDevice);
         if is_device || self.is_given_to(group) {
@@ -70,6 +70,7 @@ impl Entry {
         }
         let flags = AtFlags::EMPTY_PATH | AtFlags::SYMLINK_NOFOLLOW;
         rustix::fs::chownat(&self.fd, c"", None, Some(Gid::from_raw(group)), flags)?;
+        *has_begun = true;
         if self.file_type() == FileType::Symlink {
             return Ok(());
         }
@@ -86,7 +87,8 @@ impl Entry {
 /// one look, and a walk that was killed is made again.
 pub(super) fn apply(root: &Path, group: u32, deadline: Instant) -> Result<Outcome> {
     let mut path = root.to_owned();
-    walk(&mut path, group, deadline).map_err(|errno| match errno {
+    let mut has_begun = false;
+    let walked = walk(&mut path, group, &mut has_begun, deadline).map_err(|errno| match errno {
         Errno::TIMEDOUT => {
             let message = format!("the deadline passed while giving the files to group {group}");
             Error::new(ErrorKind::TimedOut, message)
@@ -97,12 +99,21 @@ pub(super) fn apply(root: &Path, group: u32, deadline: Instant) -> Result<Outcom
             Error::refusal(ErrorKind::Precondition, "tree-too-deep", root, fault, fix)
         }
         _ => Error::io(&format!("give group {group} the file"), path, errno),
-    })
+    });
+    match walked {
+        Err(error) if has_begun => Err(error.keeping("the new group and mode of some files")),
+        other => other,
+    }
 }
 
 /// On failure, `path` is the file at fault.
-fn walk(path: &mut PathBuf, group: u32, deadline: Instant) -> Result<Outcome, Errno> {
-    let flags = OFlags::PATH | OFlags::DIRECTORY | OFlags::CLOEXEC;
+fn walk(
+    path: &mut PathBuf,
+    group: u32,
+    has_begun: &mut bool,
+    deadline: Instant,
+) -> Result<Outcome, Errno> {
+    let flags = OFlags::PATH | OFlags::DIRECTORY | OFlags::NOFOLLOW | OFlags::CLOEXEC;
     let root = rustix::fs::open(&*path, flags, Mode::empty()).and_then(Entry::of)?;
     if root.is_given_to(group) {
         return Ok(Outcome::Unchanged);
@@ -113,7 +124,7 @@ fn walk(path: &mut PathBuf, group: u32, deadline: Instant) -> Result<Outcome, Er
             return Err(Errno::TIMEDOUT);
         }
         let Some(name) = names.next().transpose()? else {
-            directory.give_to(group)?;
+            directory.give_to(group, has_begun)?;
             open.pop();
             path.pop();
             continue;
@@ -127,7 +138,9 @@ fn walk(path: &mut PathBuf, group: u32, deadline: Instant) -> Result<Outcome, Er
             Err(Errno::NOENT) => {}
             Err(errno) => return Err(errno),
             Ok(entry) if entry.stat.stx_attributes.contains(StatxAttributes::MOUNT_ROOT) => {}
-            Ok(entry) if entry.file_type() != FileType::Directory => entry.give_to(group)?,
+            Ok(entry) if entry.file_type() != FileType::Directory => {
+                entry.give_to(group, has_begun)?
+            }
             Ok(_) if open.len() > DEEPEST => return Err(Errno::LOOP),
             Ok(entry) => {
                 open.push((entry.list()?, entry));

@@ -1,10 +1,10 @@
 //! The condition and the usage of a mount.
 
+use std::io;
 use std::path::Path;
-use std::sync::mpsc;
 use std::time::Instant;
-use std::{io, thread};
 
+use mountns::shared::{is_broken, within};
 use mountns::{Flags, Health, MountStatus};
 use rustix::io::Errno;
 
@@ -22,46 +22,70 @@ fn is_local(status: &MountStatus) -> bool {
 }
 
 /// ext4 answers questions as usual after it has been stopped, and only its options tell.
-fn ext_condition(status: &MountStatus) -> Option<Condition> {
-    let is_ext = status.fs_type().as_encoded_bytes().starts_with(b"ext");
-    let options = is_ext.then(|| status.fs_options().ok())??;
-    match options.contains("shutdown") {
+fn ext_condition(status: &MountStatus) -> Result<Option<Condition>> {
+    if !status.fs_type().as_encoded_bytes().starts_with(b"ext") {
+        return Ok(None);
+    }
+    let options = status.fs_options()?;
+    Ok(match options.contains("shutdown") {
         true => Some(Condition::Dead("its filesystem has been shut down".to_owned())),
         false => options.contains("emergency_ro").then_some(Condition::Frozen),
-    }
+    })
+}
+
+/// Asks the filesystem once.
+fn probe(path: &Path, status: &MountStatus, deadline: Instant) -> Result<Condition> {
+    let errno = if is_local(status) {
+        match rustix::fs::stat(path) {
+            Ok(_) => return Ok(Condition::Sound),
+            Err(errno) if is_broken(errno) => errno,
+            Err(errno) => return Err(Error::io("examine", path, errno)),
+        }
+    } else {
+        match Health::probe(path, wait::at_most(PATIENCE_SECONDS, deadline)) {
+            Ok(Health::Hung) => return Ok(Condition::Hung),
+            Ok(Health::Broken { errno, .. }) => Errno::from_raw_os_error(errno),
+            // A server that turns root away is alive.
+            Err(error) if error.kind() != mountns::ErrorKind::PermissionDenied => {
+                return Err(error.into());
+            }
+            _ => return Ok(Condition::Sound),
+        }
+    };
+    // So is one that answers with any other error.
+    Ok(match is_broken(errno) {
+        true => Condition::Dead(io::Error::from(errno).to_string()),
+        false => Condition::Sound,
+    })
 }
 
 pub(super) fn condition(path: &Path, deadline: Instant) -> Result<Condition> {
     let gone = |device| Condition::Dead(format!("its device {device} has gone"));
-    if let Some(device) = identity::raw_device_at(path) {
-        let devices = [device, LoopDevice::behind(device)?];
-        return Ok(devices
-            .into_iter()
-            .find(|it| block::is_gone(*it))
-            .map_or(Condition::Sound, gone));
+    if let Some(device) = identity::raw_device_at(path)? {
+        for device in [device, LoopDevice::behind(device)?] {
+            if block::is_gone(device)? {
+                return Ok(gone(device));
+            }
+        }
+        return Ok(Condition::Sound);
     }
     let status = MountStatus::of(path)?;
     if status.is_deleted() {
         return Ok(Condition::Dead("its source has been deleted".to_owned()));
     }
-    if status.device().major() != 0 && block::is_gone(status.device()) {
+    if status.device().major() != 0 && block::is_gone(status.device())? {
         return Ok(gone(status.device()));
     }
-    let errno = match is_local(&status) {
-        true => rustix::fs::stat(path).err().filter(|it| *it == Errno::IO).map(Errno::raw_os_error),
-        false => match Health::probe(path, wait::at_most(PATIENCE_SECONDS, deadline)) {
-            Ok(Health::Hung) => return Ok(Condition::Hung),
-            Ok(Health::Broken { errno, .. }) => Some(errno),
-            // A server that turns root away is alive.
-            Err(error) if error.kind() == mountns::ErrorKind::PermissionDenied => None,
-            other => other.map(|_| None)?,
-        },
-    };
-    if let Some(errno) = errno {
-        return Ok(Condition::Dead(io::Error::from_raw_os_error(errno).to_string()));
+    let mut answer = probe(path, &status, deadline)?;
+    // One failed request does not show that a server has gone.
+    if matches!(answer, Condition::Dead(_)) {
+        answer = probe(path, &status, deadline)?;
+    }
+    if answer != Condition::Sound {
+        return Ok(answer);
     }
     let is_writable = !status.flags().contains(Flags::READ_ONLY);
-    Ok(match ext_condition(&status) {
+    Ok(match ext_condition(&status)? {
         Some(Condition::Frozen) | None if !is_writable => Condition::Sound,
         Some(condition) => condition,
         None if status.is_fs_read_only() => Condition::Frozen,
@@ -70,23 +94,24 @@ pub(super) fn condition(path: &Path, deadline: Instant) -> Result<Condition> {
 }
 
 pub(super) fn stats(path: &Path, deadline: Instant) -> Result<Stats> {
-    if let Some(device) = identity::raw_device_at(path) {
+    if let Some(device) = identity::raw_device_at(path)? {
         let node = block::node(device)?;
         let bytes = Usage::of_device(block::size(&block::open(&node)?, &node)?);
         return Ok(Stats { bytes: Some(bytes), ..Stats::default() });
     }
-    // Its server has just answered, but may not again.
-    let (sender, receiver) = mpsc::sync_channel(1);
     let owned = path.to_owned();
-    let failed = |error: io::Error| Error::io("measure", path, error);
-    thread::Builder::new()
-        .spawn(move || sender.send(rustix::fs::statvfs(owned)))
-        .map_err(failed)?;
-    let patience =
-        wait::at_most(PATIENCE_SECONDS, deadline).saturating_duration_since(Instant::now());
-    let answer = receiver.recv_timeout(patience);
-    let answer = answer.map_err(|_| Error::new(ErrorKind::Unavailable, "it stopped answering"))?;
-    let fs = answer.map_err(|errno| failed(errno.into()))?;
+    let ask = move || rustix::fs::statvfs(owned);
+    let answer = match is_local(&MountStatus::of(path)?) {
+        true => Some(ask()),
+        // Its server has just answered, but may not again.
+        false => within(wait::at_most(PATIENCE_SECONDS, deadline), ask)?,
+    };
+    let fs = match answer {
+        Some(Ok(fs)) => fs,
+        Some(Err(Errno::NOSYS | Errno::OPNOTSUPP)) => return Ok(Stats::default()),
+        Some(Err(errno)) => return Err(Error::io("measure", path, errno)),
+        None => return Err(Error::new(ErrorKind::Unavailable, "it stopped answering")),
+    };
     let usage = |total: u64, free: u64, available: u64, unit: u64| Usage {
         total: total.saturating_mul(unit),
         used: Some(total.saturating_sub(free).saturating_mul(unit)),

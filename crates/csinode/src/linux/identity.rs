@@ -1,127 +1,146 @@
-//! Which source a mount is of, and where a source is mounted.
+//! Which source a mount is of.
 
-use std::collections::HashSet;
-use std::ffi::OsStr;
-use std::path::{Path, PathBuf};
+use std::path::Path;
 
-use mountns::{Device, Flags, Mount, MountStatus, MountTable};
+use mountns::{Device, Flags, MountStatus};
 use rustix::fs::{AtFlags, CWD, FileType, Statx, StatxFlags};
 
-use crate::{Disk, LoopDevice, Result, Share, Source, block};
+use super::unfollowed;
+use crate::error::unless_absent;
+use crate::loop_device::Listed;
+use crate::machine::{Origin, Seen};
+use crate::{LoopDevice, Result, Source, block, names, users};
 
-/// What the kernel has cached about a file, which a silent server cannot hold up.
-fn cached(path: &Path) -> Option<Statx> {
-    let flags = AtFlags::STATX_DONT_SYNC | AtFlags::NO_AUTOMOUNT;
-    rustix::fs::statx(CWD, path, flags, StatxFlags::TYPE | StatxFlags::INO).ok()
+/// What the kernel has cached about a file. Its own server is not asked.
+fn cached(path: &Path, flags: AtFlags) -> Result<Option<Statx>> {
+    let flags = flags | AtFlags::STATX_DONT_SYNC | AtFlags::NO_AUTOMOUNT;
+    let stat = rustix::fs::statx(CWD, path, flags, StatxFlags::TYPE | StatxFlags::INO);
+    unless_absent("examine", path, stat)
+}
+
+/// As [`cached`], for a request's path. A mount that is dead, or that turns root away, may not even
+/// say that much.
+fn cached_root(path: &Path) -> Result<Option<Statx>> {
+    match cached(path, AtFlags::SYMLINK_NOFOLLOW) {
+        Err(error) if error.is_broken() || error.is(rustix::io::Errno::ACCESS) => {
+            let status = MountStatus::of(unfollowed(path))?;
+            let may_be_node = status.fs_type() == "devtmpfs" || status.fs_type() == "tmpfs";
+            match status.is_mount_point() && !may_be_node {
+                true => Ok(cached(path, AtFlags::SYMLINK_NOFOLLOW).unwrap_or(None)),
+                false => Err(error),
+            }
+        }
+        other => other,
+    }
+}
+
+fn file_type(stat: &Statx) -> FileType {
+    FileType::from_raw_mode(stat.stx_mode.into())
+}
+
+fn inode(stat: &Statx) -> (u64, u64) {
+    (rustix::fs::makedev(stat.stx_dev_major, stat.stx_dev_minor), stat.stx_ino)
+}
+
+pub(super) fn exists(path: &Path) -> Result<bool> {
+    Ok(cached(path, AtFlags::SYMLINK_NOFOLLOW)?.is_some())
+}
+
+pub(super) fn is_symlink(path: &Path) -> Result<bool> {
+    Ok(cached_root(path)?.is_some_and(|stat| file_type(&stat) == FileType::Symlink))
+}
+
+pub(super) fn look(path: &Path) -> Result<Option<Seen>> {
+    if !mountns::is_mount_point(unfollowed(path))? {
+        return Ok(None);
+    }
+    let (status, stat) = (MountStatus::of(unfollowed(path))?, cached_root(path)?);
+    Ok(Some(Seen {
+        is_block: stat.is_some_and(|stat| file_type(&stat) == FileType::BlockDevice),
+        is_read_only: status.flags().contains(Flags::READ_ONLY),
+        mount_point: status.mount_point().to_owned(),
+        inode: stat.as_ref().map(inode).unwrap_or_default(),
+    }))
 }
 
 /// The device whose node is at `path`.
-pub(super) fn raw_device_at(path: &Path) -> Option<Device> {
-    let is_block =
-        |it: &Statx| FileType::from_raw_mode(it.stx_mode.into()) == FileType::BlockDevice;
-    cached(path).filter(is_block).map(|it| Device::new(it.stx_rdev_major, it.stx_rdev_minor))
-}
-
-/// The block device that a mount's filesystem is on. Btrfs shows it only as the source.
-fn device_under(mount: Mount<'_>) -> Option<Device> {
-    match mount.device().major() {
-        0 if mount.fs_type() == "btrfs" => block::number_at(Path::new(mount.source())),
-        0 => None,
-        _ => Some(mount.device()),
-    }
+pub(super) fn raw_device_at(path: &Path) -> Result<Option<Device>> {
+    let node = cached_root(path)?.filter(|stat| file_type(stat) == FileType::BlockDevice);
+    Ok(node.map(|stat| Device::new(stat.stx_rdev_major, stat.stx_rdev_minor)))
 }
 
 /// The device that is bound at `path`, or whose whole filesystem is mounted there.
 pub(super) fn device_at(path: &Path) -> Result<Option<Device>> {
-    if let Some(device) = raw_device_at(path) {
+    if let Some(device) = raw_device_at(path)? {
         return LoopDevice::behind(device).map(Some);
     }
     let status = MountStatus::of(path)?;
     if status.fs_type() == "btrfs" {
         // A subvolume is whole too, and then its options name it.
         let is_whole = status.fs_options()?.get("subvol") == Some(status.root().as_os_str());
-        return Ok(block::number_at(Path::new(&status.source()?)).filter(|_| is_whole));
+        return Ok(block::number_at(Path::new(&status.source()?))?.filter(|_| is_whole));
     }
-    Ok(Some(status.device())
-        .filter(|device| device.major() != 0 && status.root() == Path::new("/")))
+    let is_whole = status.device().major() != 0 && status.root() == Path::new("/");
+    Ok(is_whole.then_some(status.device()))
 }
 
-fn is_share(device: Device, source: &OsStr, share: &Share) -> bool {
-    // As paths, so that `server:/export/` is `server:/export`.
-    device.major() == 0 && Path::new(source) == Path::new(share.source.expose())
+pub(super) fn loop_at(path: &Path) -> Result<Option<Listed>> {
+    device_at(path)?.map_or(Ok(None), Listed::of)
+}
+
+pub(super) fn origin(path: &Path) -> Result<Origin> {
+    if let Some(listed) = loop_at(path)? {
+        let (path, is_deleted) = (listed.file, listed.is_deleted);
+        return Ok(Origin { path, is_deleted, is_on_loop_device: true });
+    }
+    let status = MountStatus::of(path)?;
+    let path = names::before_deletion(status.root()).to_owned();
+    Ok(Origin { path, is_deleted: status.is_deleted(), is_on_loop_device: false })
 }
 
 pub(super) fn holds(path: &Path, source: &Source) -> Result<bool> {
     Ok(match source {
-        Source::Device(disk) => {
-            block::number_at(disk.path()).is_some_and(|it| Some(it) == raw_device_at(path))
-                || device_at(path)?.is_some_and(|it| Some(it) == block::number_at(disk.path()))
-        }
-        Source::Directory(directory) => {
-            let file =
-                |path| cached(path).map(|it| (it.stx_dev_major, it.stx_dev_minor, it.stx_ino));
-            file(path).is_some_and(|it| Some(it) == file(directory))
-        }
+        Source::Device(disk) => match block::number_at(disk.path())? {
+            None => false,
+            device => raw_device_at(path)? == device || device_at(path)? == device,
+        },
+        Source::Directory(directory) => match cached(directory, AtFlags::empty())? {
+            None => false,
+            Some(wanted) => {
+                let has = cached(path, AtFlags::SYMLINK_NOFOLLOW)?;
+                has.is_some_and(|has| inode(&has) == inode(&wanted))
+            }
+        },
         Source::Share(share) => {
             let status = MountStatus::of(path)?;
-            is_share(status.device(), &status.source()?, share)
+            users::is_share(status.device(), &status.source()?, share)
         }
     })
 }
 
-fn mounts_of_device<'t>(table: &'t MountTable, disk: &Disk) -> Result<Vec<Mount<'t>>> {
-    let Some(device) = block::number_at(disk.path()) else { return Ok(Vec::new()) };
-    let mut found = Vec::new();
-    for mount in table.iter() {
-        // Only its node tells which device a bind is of. One within /dev is no workload's.
-        let may_be_node = (mount.fs_type() == "devtmpfs" || mount.fs_type() == "tmpfs")
-            && mount.root() != Path::new("/")
-            && (!mount.mount_point().starts_with("/dev")
-                || mount.mount_point().starts_with("/dev/shm"))
-            && mount.mount_point() != disk.path();
-        let is_user = match may_be_node.then(|| raw_device_at(mount.mount_point())).flatten() {
-            Some(raw) => raw == device || LoopDevice::behind(raw)? == device,
-            None => device_under(mount) == Some(device),
-        };
-        found.extend(is_user.then_some(mount));
-    }
-    Ok(found)
-}
-
-fn mounts_of_directory<'t>(table: &'t MountTable, directory: &Path) -> Vec<Mount<'t>> {
-    let Ok(directory) = directory.canonicalize() else { return Vec::new() };
-    let Some(holder) = table.holding(&directory) else { return Vec::new() };
-    let Some(root) = holder.path_in_filesystem(&directory) else { return Vec::new() };
-    holder.same_source().filter(|mount| mount.root().starts_with(&root)).collect()
-}
-
-pub(crate) fn mount_points(source: &Source, except: Option<&Path>) -> Result<Vec<PathBuf>> {
-    let table = MountTable::current()?;
-    let mut mounts = match source {
-        Source::Device(disk) => mounts_of_device(&table, disk)?,
-        Source::Directory(directory) => mounts_of_directory(&table, directory),
-        Source::Share(share) => {
-            table.iter().filter(|it| is_share(it.device(), it.source(), share)).collect()
+pub(super) fn may_have_held(path: &Path, source: &Source) -> Result<bool> {
+    let status = MountStatus::of(path)?;
+    Ok(match source {
+        // A device can come back under another number. A loop device that has a file is that file's.
+        Source::Device(_) => {
+            let is_of_a_device = status.fs_type() == "btrfs" || device_at(path)?.is_some();
+            is_of_a_device && loop_at(path)?.is_none()
         }
+        // A directory has the same path in its filesystem when that is mounted again.
+        Source::Directory(directory) => {
+            let root = names::before_deletion(status.root());
+            names::end_alike(root, directory) || is_at(directory, root)?
+        }
+        Source::Share(_) => false,
+    })
+}
+
+/// Whether `directory` has this path within its filesystem.
+fn is_at(directory: &Path, in_filesystem: &Path) -> Result<bool> {
+    let Some(directory) = unless_absent("examine", directory, directory.canonicalize())? else {
+        return Ok(false);
     };
-    if let Some(except) = except.map(MountStatus::of).transpose()?.and_then(|it| table.get(it.id()))
-    {
-        let others: HashSet<_> = except.same_source().map(Mount::id).collect();
-        let what = |mount: Mount<'_>| (mount.device(), mount.root().to_owned());
-        mounts.retain(|mount| what(*mount) != what(except) || others.contains(&mount.id()));
-    }
-    Ok(mounts.into_iter().map(|mount| mount.mount_point().to_owned()).collect())
-}
-
-/// The mounts of the filesystem on a device that a path leads to, and whether each is read-only.
-pub(super) fn filesystem_mounts(disk: &Disk) -> Result<Vec<(PathBuf, bool)>> {
-    let (table, device) = (MountTable::current()?, block::number(disk.path())?);
-    let mounts =
-        table.iter().filter(|it| device_under(*it) == Some(device) && it.covered_by().is_none());
-    let read_only = |mount: Mount<'_>| mount.flags().contains(Flags::READ_ONLY);
-    Ok(mounts.map(|mount| (mount.mount_point().to_owned(), read_only(mount))).collect())
-}
-
-pub(crate) fn writable_mount(disk: &Disk) -> Result<Option<PathBuf>> {
-    Ok(filesystem_mounts(disk)?.into_iter().find(|(_, read_only)| !read_only).map(|(path, _)| path))
+    let status = MountStatus::of(&directory)?;
+    let below = directory.strip_prefix(status.mount_point());
+    Ok(below.is_ok_and(|below| status.root().join(below) == in_filesystem))
 }

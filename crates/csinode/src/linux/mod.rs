@@ -1,26 +1,38 @@
 //! The real machine.
 
+mod device;
 mod group;
 mod health;
 mod identity;
+mod lock;
 mod mount;
+mod raw;
 mod sight;
 
+use std::fs::File;
+use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 use std::time::Instant;
 
-use mountns::{Flags, MountStatus, Unmount};
+use mountns::{Device, Flags, MountStatus, Target, Unmount};
 use nodekit_types::{Finding, Outcome};
+use rustix::io::Errno;
 
-pub(crate) use self::identity::{mount_points, writable_mount};
+pub(crate) use self::lock::DirectoryLock;
 pub(crate) use self::sight::{check_start, is_swarm_staging};
-use crate::machine::{Condition, Job, Machine, Place, Removal, Seen};
+use crate::loop_device::Listed;
+use crate::machine::{Claim, Condition, DeviceNames, Held, Job, Machine, Origin, Place, Seen};
 use crate::node::Sight;
-use crate::{Disk, Done, Error, ErrorKind, LoopDevice, Result, Source, Stats, block};
+use crate::{Disk, Done, Error, ErrorKind, LoopDevice, Result, Source, Stats, block, users};
 
 #[derive(Default)]
 pub(crate) struct Linux {
     routes: sight::Routes,
+}
+
+/// A path of a request, whose last component is never followed.
+fn unfollowed(path: &Path) -> Target {
+    Target::from(path).follow_symlink(false)
 }
 
 fn disk_at(path: &Path) -> Result<Option<Disk>> {
@@ -28,6 +40,10 @@ fn disk_at(path: &Path) -> Result<Option<Disk>> {
 }
 
 impl Machine for Linux {
+    fn volume_lock(&self, claim: &Claim<'_>) -> Result<Option<DirectoryLock>> {
+        DirectoryLock::open(claim).map(Some)
+    }
+
     fn admit(
         &self,
         place: Place,
@@ -38,12 +54,12 @@ impl Machine for Linux {
         self.routes.admit(place, path, sight, caller)
     }
 
+    fn is_symlink(&self, path: &Path) -> Result<bool> {
+        identity::is_symlink(path)
+    }
+
     fn look(&self, path: &Path) -> Result<Option<Seen>> {
-        if !mountns::is_mount_point(path)? {
-            return Ok(None);
-        }
-        let is_read_only = MountStatus::of(path)?.flags().contains(Flags::READ_ONLY);
-        Ok(Some(Seen { is_block: identity::raw_device_at(path).is_some(), is_read_only }))
+        identity::look(path)
     }
 
     fn condition(&self, path: &Path, deadline: Instant) -> Result<Condition> {
@@ -54,37 +70,79 @@ impl Machine for Linux {
         identity::holds(path, source)
     }
 
+    fn may_have_held(&self, path: &Path, source: &Source) -> Result<bool> {
+        identity::may_have_held(path, source)
+    }
+
+    fn origin(&self, path: &Path) -> Result<Origin> {
+        identity::origin(path)
+    }
+
     fn device_at(&self, path: &Path) -> Result<Option<Source>> {
-        Ok(disk_at(path)?.map(Source::Device))
+        match identity::device_at(path)? {
+            Some(device) if !block::is_gone(device)? => {
+                Ok(Some(Source::device(block::node(device)?)))
+            }
+            _ => Ok(None),
+        }
+    }
+
+    fn loop_device_at(&self, path: &Path) -> Result<Option<LoopDevice>> {
+        identity::loop_at(path)?.map_or(Ok(None), |listed| LoopDevice::of_listed(&listed))
+    }
+
+    fn loop_devices_of_deleted(&self, volume_id: &str) -> Result<Vec<LoopDevice>> {
+        LoopDevice::of_deleted_files(volume_id)
+    }
+
+    fn hold(&self, source: &Source) -> Result<Option<Held>> {
+        let Source::Device(disk) = source else { return Ok(None) };
+        block::number(disk.path())?;
+        let failed = |error| Error::io("open", disk.path(), error);
+        let node = disk.path().canonicalize().map_err(failed)?;
+        let _file = File::open(&node).map_err(failed)?;
+        let number = Device::from_raw(_file.metadata().map_err(failed)?.rdev());
+        let file = Listed::of(number)?.filter(|it| !it.is_deleted).map(|listed| listed.file);
+        Ok(Some(Held { _file, number, names: DeviceNames { node, file } }))
     }
 
     fn mount_points(&self, source: &Source, except: Option<&Path>) -> Result<Vec<PathBuf>> {
-        mount_points(source, except)
+        users::mount_points(source, except)
     }
 
     fn mount(&self, job: &Job<'_>) -> Result<Done> {
         mount::mount(job)
     }
 
-    fn unmount(&self, path: &Path, how: Removal, deadline: Instant) -> Result<Outcome> {
-        let unmount = Unmount::new().lazy(how.lazy).remove_target(how.remove_path);
-        Ok(unmount.ensure_within(path, deadline)?)
+    fn unmount(&self, path: &Path, lazy: bool) -> Result<Outcome> {
+        Ok(Unmount::new().top_only(true).lazy(lazy).ensure(unfollowed(path))?)
+    }
+
+    fn remove(&self, path: &Path) -> Result<Outcome> {
+        Ok(Unmount::new().top_only(true).remove_target(true).ensure(unfollowed(path))?)
     }
 
     fn let_go(&self, source: &Source, deadline: Instant) -> Result<()> {
-        let Source::Device(disk) = source else { return Ok(()) };
-        let Some(device) = block::number_at(disk.path()) else { return Ok(()) };
-        if let Some(view) = LoopDevice::find_view(device)? {
-            view.detach(deadline)?;
-        }
-        if block::is_gone(device) {
-            return Ok(());
-        }
-        match disk.lock(deadline) {
-            Ok(locked) => locked.require_unclaimed(deadline),
+        let disk = match source {
+            Source::Device(disk) => disk,
+            Source::Directory(path) => return users::require_directory_unbound_elsewhere(path),
+            Source::Share(_) => return Ok(()),
+        };
+        let Some(device) = block::number_at(disk.path())? else { return Ok(()) };
+        let locked = if block::is_gone(device)? { None } else { Some(disk.lock(deadline)) };
+        match locked {
+            Some(Ok(locked)) => locked.require_unused_elsewhere(deadline)?,
             // An offline device cannot be opened, and detaching it is the cure.
-            Err(error) if error.kind() == ErrorKind::Other => Ok(()),
-            Err(error) => Err(error),
+            Some(Err(error))
+                if ![Errno::NXIO, Errno::NODEV, Errno::NOMEDIUM].iter().any(|it| error.is(*it)) =>
+            {
+                return Err(error);
+            }
+            _ => users::require_device_unbound_elsewhere(disk.path())?,
+        }
+        match LoopDevice::find_view(disk.path())? {
+            Some(view) => view.detach(deadline).map(drop),
+            None => Ok(()),
         }
     }
 
@@ -98,15 +156,15 @@ impl Machine for Linux {
 
     fn grow(&self, path: &Path, deadline: Instant) -> Result<()> {
         let Some(disk) = disk_at(path)? else { return Ok(()) };
-        if let Some(view) = LoopDevice::find_view(block::number(disk.path())?)? {
+        if let Some(view) = LoopDevice::find_view(disk.path())? {
             view.refresh_size()?;
         }
-        if identity::raw_device_at(path).is_some() {
+        if identity::raw_device_at(path)?.is_some() {
             return Ok(());
         }
         let status = MountStatus::of(path)?;
         let writable = match status.flags().contains(Flags::READ_ONLY) {
-            true => writable_mount(&disk)?,
+            true => users::writable_mount(disk.path())?,
             false => Some(path.to_owned()),
         };
         let Some(writable) = writable else {

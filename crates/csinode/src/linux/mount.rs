@@ -1,37 +1,99 @@
-//! Mounting each kind of source.
+//! Mounting directories and shares, and the steps that every kind of source has.
 
+use std::fs::DirBuilder;
+use std::os::unix::fs::DirBuilderExt;
 use std::path::Path;
-use std::time::{Duration, Instant};
 
-use mountns::{Bind, Filesystem, Flags, Helper, MountStatus, Options, Unmount};
+use mountns::{Bind, Filesystem, Flags, MountStatus, Options, Unmount, shared};
 use nodekit_types::text::printable;
 use nodekit_types::{Finding, Outcome, Severity};
-use rustix::io::Errno;
-use rustix::mount::{FsPickFlags, fsconfig_reconfigure, fsconfig_set_flag, fspick};
 
-use super::{group, health, identity};
-use crate::disk::Locked;
+use super::{device, group, health, identity, is_swarm_staging, raw, unfollowed};
 use crate::machine::{Condition, Job, Place};
-use crate::{Contents, Disk, Done, Error, ErrorKind, FsType, LoopDevice, Result, Source, block};
+use crate::{Done, Error, ErrorKind, Result, Source};
 
 pub(super) fn mount(job: &Job<'_>) -> Result<Done> {
-    let done = match job.source {
-        Source::Device(disk) if job.request.is_block() => return raw(job, disk).map(Done::new),
-        Source::Device(disk) => device(job, disk)?,
-        Source::Directory(directory) => bind(job, directory)?,
+    let staging = match job.request.is_block() {
+        true => job.path.parent().unwrap_or(job.path),
+        false => job.path,
+    };
+    let is_ours_to_make = job.place == Place::Staging && is_swarm_staging(staging);
+    if !is_ours_to_make || identity::look(staging)?.is_some() || identity::exists(staging)? {
+        return mount_source(job);
+    }
+    let made = DirBuilder::new().recursive(true).mode(0o750).create(staging);
+    made.map_err(|error| Error::io("make", staging, error))?;
+    mount_source(job).map_err(|error| match shared::insist(|| rustix::fs::rmdir(staging)) {
+        Ok(()) => error,
+        Err(also) => error.leaving(format!("the new directory {}", printable(staging)), also),
+    })
+}
+
+fn mount_source(job: &Job<'_>) -> Result<Done> {
+    match job.source {
+        Source::Device(disk) if job.request.is_block() => raw::bind(job, disk).map(Done::new),
+        Source::Device(disk) => device::mount(job, disk),
+        Source::Directory(directory) => bind(job, directory),
         Source::Share(share) => {
             let filesystem = Filesystem::new(&share.fs_type, share.source.expose());
             let filesystem = filesystem.helper(share.helper.clone());
-            Done::new(ensure(job, filesystem, &share.fs_type, &share.options)?)
+            mount_filesystem(job, filesystem, &share.fs_type, &share.options).map(Done::new)
         }
+    }
+}
+
+pub(super) fn not_writable(path: &Path) -> Error {
+    let fix = "ask for it read-only, or make it writable";
+    Error::refusal(ErrorKind::Precondition, "volume-read-only", path, "is read-only", fix)
+}
+
+/// Unmounts the dead mount that the job replaces, if it has one, and then does `work`. The path
+/// stays, because removing it would also take it from the containers that have it.
+pub(super) fn after_unmounting<T>(
+    job: &Job<'_>,
+    work: impl FnOnce(&Job<'_>) -> Result<T>,
+) -> Result<T> {
+    if !job.replaces {
+        return work(job);
+    }
+    let unmount = |lazy| Unmount::new().top_only(true).lazy(lazy).ensure(unfollowed(job.path));
+    // Those who still hold a dead mount have nothing left to lose.
+    match unmount(false) {
+        Err(error) if error.kind() == mountns::ErrorKind::Busy => unmount(true)?,
+        other => other?,
     };
+    work(&Job { replaces: false, ..*job }).map_err(|error| {
+        error.keeping(format!("the unmounting of the dead mount at {}", printable(job.path)))
+    })
+}
+
+/// Makes the job's mount with `ensure` or `replace`, and takes it away again if it does not work.
+fn put(
+    job: &Job<'_>,
+    ensure: &dyn Fn() -> mountns::Result<Outcome>,
+    replace: &dyn Fn() -> mountns::Result<()>,
+) -> Result<Outcome> {
+    let path = printable(job.path);
+    if job.replaces {
+        return match replace() {
+            Ok(()) => finish(job).map(|_| Outcome::Changed).map_err(|error| {
+                error.keeping(format!("the new mount in place of the dead one at {path}"))
+            }),
+            Err(error) if error.kind() == mountns::ErrorKind::Unsupported => {
+                after_unmounting(job, |job| put(job, ensure, replace))
+            }
+            Err(error) => Err(error.into()),
+        };
+    }
+    let was_there = identity::look(job.path)?.is_some() || identity::exists(job.path)?;
+    let outcome = ensure()?;
     match finish(job) {
-        Ok(outcome) => Ok(Done { outcome: done.outcome | outcome, ..done }),
-        Err(error) if done.outcome.is_changed() => {
-            let unmount = Unmount::new().remove_target(job.place == Place::Target);
-            Err(match unmount.ensure_within(job.path, Instant::now() + Duration::from_secs(10)) {
+        Ok(finished) => Ok(outcome | finished),
+        Err(error) if outcome.is_changed() => {
+            let unmount = Unmount::new().top_only(true).remove_target(!was_there);
+            Err(match unmount.ensure(unfollowed(job.path)) {
                 Ok(_) => error,
-                Err(also) => error.leaving(format!("the mount at {}", printable(job.path)), also),
+                Err(also) => error.leaving(format!("the mount at {path}"), also),
             })
         }
         Err(error) => Err(error),
@@ -57,12 +119,12 @@ fn finish(job: &Job<'_>) -> Result<Outcome> {
     }
 }
 
-fn not_writable(path: &Path) -> Error {
-    let fix = "ask for it read-only, or make it writable";
-    Error::refusal(ErrorKind::Precondition, "volume-read-only", path, "is read-only", fix)
-}
-
-fn ensure(job: &Job<'_>, filesystem: Filesystem, fs_type: &str, own: &Options) -> Result<Outcome> {
+pub(super) fn mount_filesystem(
+    job: &Job<'_>,
+    filesystem: Filesystem,
+    fs_type: &str,
+    own: &Options,
+) -> Result<Outcome> {
     let mut options = own.clone().then(job.request.options()?);
     if let Some(gid) = job.request.group()?.filter(|_| group::is_an_option_of(fs_type.as_ref()))
         && !options.contains("gid")
@@ -70,11 +132,21 @@ fn ensure(job: &Job<'_>, filesystem: Filesystem, fs_type: &str, own: &Options) -
         options = options.with("gid", gid.to_string())?;
     }
     let filesystem = filesystem.options(options).read_only(job.request.is_read_only());
-    Ok(filesystem.create_target(job.place == Place::Target).ensure(job.path, job.deadline)?)
+    let filesystem = filesystem.create_target(job.place == Place::Target);
+    let target = unfollowed(job.path);
+    // The volume stays locked, and its device open, for as long as the mount may yet be made.
+    let see_out = |error: &mountns::Error| {
+        if error.kind() == mountns::ErrorKind::StillRunning {
+            shared::wait_for_earlier_call(&target);
+        }
+    };
+    put(job, &|| filesystem.ensure(&target, job.deadline).inspect_err(see_out), &|| {
+        filesystem.replace(&target, job.deadline).inspect_err(see_out)
+    })
 }
 
 fn bind(job: &Job<'_>, directory: &Path) -> Result<Done> {
-    let read_only = job.request.is_read_only();
+    let (read_only, options) = (job.request.is_read_only(), job.request.options()?);
     let mut ignored = None;
     if !job.from_staging {
         let status = MountStatus::of(directory).map_err(|error| match error.kind() {
@@ -87,7 +159,7 @@ fn bind(job: &Job<'_>, directory: &Path) -> Result<Done> {
         if !read_only && (status.flags().contains(Flags::READ_ONLY) || status.is_fs_read_only()) {
             return Err(not_writable(directory));
         }
-        let count = job.request.filesystem_options().len();
+        let count = shared::filesystem_options(&options).iter().count();
         ignored = (count > 0).then(|| {
             let message =
                 format!("a directory is bound, so {count} of the mount flags have no effect");
@@ -95,131 +167,8 @@ fn bind(job: &Job<'_>, directory: &Path) -> Result<Done> {
                 .with_fix("give only flags of the mount, such as ro, noexec and noatime")
         });
     }
-    let bind = Bind::new(directory).flags(job.request.options()?.flags()).read_only(read_only);
-    let bind = bind.create_target(job.place == Place::Target);
-    Ok(Done::new(bind.ensure_within(job.path, job.deadline)?).noting(ignored))
-}
-
-/// Binds a device's node. A read-only bind would not stop writes to it, so a read-only target gets
-/// a device that is read-only itself.
-fn raw(job: &Job<'_>, disk: &Disk) -> Result<Outcome> {
-    let (read_only, device) = (job.request.is_read_only(), block::number(disk.path())?);
-    let locked = disk.lock(job.deadline)?;
-    let is_protected = locked.is_read_only()?;
-    if is_protected && !read_only {
-        return Err(not_writable(&locked.path));
-    }
-    let needs_view = read_only && !is_protected && job.place == Place::Target;
-    if mountns::is_mount_point(job.path)? {
-        // Not by inode: a restarted container may have other nodes for the same devices.
-        let (has, status) = (identity::raw_device_at(job.path), MountStatus::of(job.path)?);
-        let fault = if !identity::holds(job.path, job.source)? {
-            "already holds another device"
-        } else if status.flags().contains(Flags::READ_ONLY) != read_only
-            || (needs_view && has == Some(device))
-        {
-            if read_only { "holds that device writable" } else { "holds that device read-only" }
-        } else {
-            return Ok(Outcome::Unchanged);
-        };
-        let fix = "unpublish or unstage it first";
-        return Err(Error::refusal(ErrorKind::Conflict, "target-conflict", job.path, fault, fix));
-    }
-    // What a workload writes must never be taken for the remains of a format.
-    if !read_only && !job.from_staging && !locked.is_claimed()? {
-        locked.wipe_marks()?;
-    }
-    let view =
-        needs_view.then(|| LoopDevice::attach_view(&locked.path, job.deadline)).transpose()?;
-    let node = view.as_ref().map_or(locked.path.as_path(), LoopDevice::path);
-    Ok(Bind::new(node).read_only(read_only).create_target(true).ensure(job.path)?)
-}
-
-fn device(job: &Job<'_>, disk: &Disk) -> Result<Done> {
-    let read_only = job.request.is_read_only();
-    let wanted = job.request.capability().fs_type().map(|name| name.trim().to_ascii_lowercase());
-    let locked = disk.lock(job.deadline)?;
-    let mount = |fs_type: &str| {
-        let filesystem = Filesystem::new(fs_type, &locked.path).helper(Helper::Never);
-        ensure(job, filesystem, fs_type, &disk.options)
-    };
-    if mountns::is_mount_point(job.path)? {
-        let has = MountStatus::of(job.path)?.fs_type().to_string_lossy().into_owned();
-        return mount(&wanted.unwrap_or(has)).map(Done::new);
-    }
-    if !read_only && locked.is_read_only()? {
-        return Err(not_writable(&locked.path));
-    }
-    let name = match locked.contents(job.deadline)? {
-        Contents::Filesystem(name) if wanted.as_ref().is_none_or(|wanted| *wanted == name) => name,
-        contents @ (Contents::Blank | Contents::Unfinished) if !read_only => {
-            let fs_type = wanted.map_or(Ok(disk.fs_type), |name| name.parse())?;
-            locked.require_unused(job.deadline)?;
-            locked.format(fs_type, &contents, job.deadline)?;
-            let formatted =
-                info("formatted", &locked, format!("was blank, and now holds {fs_type}"));
-            return Ok(Done::new(mount(fs_type.as_str())?).noting([formatted]));
-        }
-        other => return Err(locked.refuse(&other, wanted.as_deref())),
-    };
-    let is_mounted = locked.is_claimed()?;
-    if is_mounted && !read_only {
-        allow_writing(disk)?;
-    }
-    match name.parse().ok().filter(|_| !is_mounted && !read_only) {
-        Some(fs_type) => first_mount(job, &locked, fs_type, || mount(&name)),
-        None => mount(&name).map(Done::new),
-    }
-}
-
-fn info(code: &'static str, locked: &Locked<'_>, what: String) -> Finding {
-    let message = format!("{} {what}", printable(&locked.path));
-    Finding::new(Severity::Info, code, message).with_path(&locked.path)
-}
-
-/// Checks a filesystem that no one has mounted, mounts it for writing, and grows it.
-fn first_mount(
-    job: &Job<'_>,
-    locked: &Locked<'_>,
-    fs_type: FsType,
-    mount: impl FnOnce() -> Result<Outcome>,
-) -> Result<Done> {
-    locked.wipe_marks()?;
-    let repaired = fs_type.is_ext() && locked.check(fs_type, job.deadline)?.is_changed();
-    let repaired = repaired.then(|| info("repaired", locked, "was repaired by e2fsck".to_owned()));
-    let has_room = locked.has_room(fs_type)?;
-    // XFS and Btrfs recover as they mount, and their checkers read everything, so those run only
-    // to explain a failure.
-    let outcome = mount().map_err(|error| {
-        let may_be_damage =
-            [Errno::UCLEAN, Errno::IO, Errno::BADMSG].iter().any(|it| error.is(*it));
-        match may_be_damage.then(|| locked.check(fs_type, job.deadline)) {
-            Some(Err(damage)) if damage.kind() == ErrorKind::Precondition => {
-                damage.and(format_args!("The kernel's answer: {error}"))
-            }
-            _ => error,
-        }
-    })?;
-    let grown = has_room.then(|| match locked.grow(fs_type, Some(job.path), job.deadline) {
-        Ok(()) => info("grown", locked, format!("had room, which its {fs_type} now fills")),
-        Err(error) => {
-            let message = format!("the filesystem is smaller than its device: {error}");
-            Finding::new(Severity::Warning, "not-grown", message).with_path(&locked.path)
-        }
-    });
-    Ok(Done::new(outcome).noting(repaired).noting(grown))
-}
-
-/// A filesystem that was first mounted for readers is read-only itself, and the kernel will not add
-/// a writable mount of it. The readers' mounts stay read-only by their own flags.
-fn allow_writing(disk: &Disk) -> Result<()> {
-    let mounts = identity::filesystem_mounts(disk)?;
-    let Some((path, _)) = mounts.first() else { return Ok(()) };
-    if mounts.iter().any(|(_, read_only)| !read_only) || !MountStatus::of(path)?.is_fs_read_only() {
-        return Ok(());
-    }
-    let changed = fspick(rustix::fs::CWD, path, FsPickFlags::FSPICK_CLOEXEC).and_then(|context| {
-        fsconfig_set_flag(&context, "rw").and_then(|()| fsconfig_reconfigure(&context))
-    });
-    changed.map_err(|errno| Error::io("allow writing to the filesystem at", path, errno))
+    let bind = Bind::new(directory).flags(options.flags()).read_only(read_only);
+    let (bind, target) = (bind.create_target(job.place == Place::Target), unfollowed(job.path));
+    let outcome = put(job, &|| bind.ensure(&target), &|| bind.replace(&target))?;
+    Ok(Done::new(outcome).noting(ignored))
 }

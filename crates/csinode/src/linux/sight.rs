@@ -1,17 +1,20 @@
 //! Whether the host will see a mount, and only where it should.
 
 use std::collections::{BTreeSet, HashMap};
-use std::fs::DirBuilder;
-use std::os::unix::fs::DirBuilderExt;
+use std::fs;
 use std::path::{Path, PathBuf};
 use std::sync::{Mutex, MutexGuard, PoisonError};
 
 use csipath::{Directory, Orchestrator, Role};
+use mountns::shared::{MountIndex, is_transient};
 use mountns::{MountId, MountStatus, MountTable, Namespace, NamespaceId, Target};
 use nodekit_types::text::printable;
 use nodekit_types::{Finding, Report, Severity, Verdict};
+use rustix::io::Errno;
 use rustix::thread::CapabilitySet;
 
+use super::unfollowed;
+use crate::error::unless_absent;
 use crate::machine::Place;
 use crate::node::Sight;
 use crate::{Error, ErrorKind, Host, Result};
@@ -32,20 +35,38 @@ enum Answer {
     Doomed(Finding),
 }
 
-/// For each of the plugin's mounts, the directory of a host that the tables showed it to feed.
-///
-/// A route only says where to look. Each use checks it against the kernel, which takes two questions
-/// however many mounts there are.
+/// What is remembered of the hosts. It only says where to look: each use asks the kernel again.
 #[derive(Default)]
-pub(super) struct Routes(Mutex<HashMap<(NamespaceId, MountId), PathBuf>>);
+pub(super) struct Routes {
+    /// For each of the plugin's mounts, the directory of a host that the tables showed it to feed.
+    tops: Mutex<HashMap<(NamespaceId, MountId), PathBuf>>,
+    indexes: Mutex<HashMap<NamespaceId, MountIndex>>,
+}
+
+/// Locks a map, and empties it if it has grown large.
+fn cache<K, V>(map: &Mutex<HashMap<K, V>>) -> MutexGuard<'_, HashMap<K, V>> {
+    let mut map = map.lock().unwrap_or_else(PoisonError::into_inner);
+    if map.len() > 256 {
+        map.clear();
+    }
+    map
+}
 
 /// `path` with the symlinks resolved in as much of it as exists, and how much that is.
-fn resolved(path: &Path) -> (PathBuf, PathBuf) {
-    let found = path.ancestors().find_map(|above| {
-        let real = above.canonicalize().ok()?;
-        Some((real.join(path.strip_prefix(above).ok()?).components().collect(), real))
-    });
-    found.unwrap_or_else(|| (path.to_owned(), "/".into()))
+fn resolved(path: &Path) -> Result<(PathBuf, PathBuf)> {
+    for above in path.ancestors() {
+        if let Some(real) = unless_absent("examine", above, above.canonicalize())? {
+            let rest = path.strip_prefix(above).unwrap_or(path);
+            return Ok((real.join(rest).components().collect(), real));
+        }
+    }
+    Ok((path.to_owned(), "/".into()))
+}
+
+/// Whether a table could not be read this time, as opposed to being out of the plugin's sight.
+fn may_pass(error: &mountns::Error) -> bool {
+    let errno = error.errno().map(Errno::from_raw_os_error);
+    errno.is_some_and(|errno| is_transient(errno) || errno == Errno::IO)
 }
 
 fn doomed(path: &Path, copy: &Path) -> Option<Finding> {
@@ -85,17 +106,16 @@ impl Routes {
         sight: &Sight,
         caller: Option<u32>,
     ) -> Result<Option<Finding>> {
-        if place == Place::Staging && is_swarm_staging(path) && !mountns::is_mount_point(path)? {
-            let made = DirBuilder::new().recursive(true).mode(0o750).create(path);
-            made.map_err(|error| Error::io("make", path, error))?;
-        }
         // The path itself may be a dead mount, and it is the mount above that passes it on.
         let parent = path.parent().unwrap_or(path);
         let needed = match place {
-            Place::Staging if !mountns::is_mount_point(path)? => path,
+            Place::Staging if !mountns::is_mount_point(unfollowed(path))? => path,
             _ => parent,
         };
-        let is_there = needed.is_dir();
+        let is_there = match unless_absent("examine", needed, fs::metadata(needed))? {
+            Some(metadata) => metadata.is_dir(),
+            None => place == Place::Staging && is_swarm_staging(path),
+        };
         let refuse = |finding| Err(Error::from_finding(ErrorKind::Precondition, finding));
         match (self.ask(parent, &sight.host, caller)?, place) {
             (Answer::Doomed(finding), _) => refuse(finding),
@@ -122,10 +142,6 @@ impl Routes {
         }
     }
 
-    fn lock(&self) -> MutexGuard<'_, HashMap<(NamespaceId, MountId), PathBuf>> {
-        self.0.lock().unwrap_or_else(PoisonError::into_inner)
-    }
-
     /// What becomes of a mount that is made in `directory`.
     fn ask(&self, directory: &Path, host: &Host, caller: Option<u32>) -> Result<Answer> {
         let pid = match host {
@@ -134,11 +150,14 @@ impl Routes {
             Host::Caller => caller,
             Host::Table(_) => None,
         };
-        let namespace = pid.and_then(|pid| NamespaceId::of_process(pid).ok());
-        if namespace.is_some() && namespace == NamespaceId::current().ok() {
+        let namespace = match pid.map(NamespaceId::of_process) {
+            Some(Err(error)) if may_pass(&error) => return Err(error.into()),
+            namespace => namespace.and_then(Result::ok),
+        };
+        if namespace.is_some() && namespace == Some(NamespaceId::current()?) {
             return Ok(Answer::Seen);
         }
-        let (directory, existing) = resolved(directory);
+        let (directory, existing) = resolved(directory)?;
         let ours = MountStatus::of(&existing)?;
         let key = namespace.map(|namespace| (namespace, ours.id()));
         if pid.zip(key).and_then(|(pid, key)| self.confirm(pid, key, &ours, &directory))
@@ -146,10 +165,14 @@ impl Routes {
         {
             return Ok(Answer::Seen);
         }
-        let theirs = match (host, pid) {
-            (Host::Table(file), _) => MountTable::from_file(file).map_err(|e| e.to_string()),
-            (_, Some(pid)) => MountTable::of_process(pid).map_err(|error| error.to_string()),
-            _ => Err("no process of the host is in sight".to_owned()),
+        let theirs = match host {
+            Host::Table(file) => Some(MountTable::from_file(file)),
+            _ => pid.map(MountTable::of_process),
+        };
+        let theirs = match theirs {
+            Some(Err(error)) if may_pass(&error) => return Err(error.into()),
+            Some(table) => table.map_err(|error| error.to_string()),
+            None => Err("no process of the host is in sight".to_owned()),
         };
         let reach = match theirs {
             Ok(theirs) => MountTable::current()?.reach(&directory, &theirs),
@@ -170,16 +193,13 @@ impl Routes {
         if let Some((key, top)) =
             key.zip(copy.and_then(|it| it.ancestors().nth(below.iter().count())))
         {
-            let mut routes = self.lock();
-            if routes.len() >= 256 {
-                routes.clear();
-            }
-            routes.insert(key, top.to_owned());
+            cache(&self.tops).insert(key, top.to_owned());
         }
         Ok(Answer::Seen)
     }
 
-    /// Whether the host's mount on a known route shows `directory` and receives from ours.
+    /// Whether the host's mount on a known route shows `directory` and receives from ours, and no
+    /// mount of the host's shows it where it would be deleted. On any other answer the tables decide.
     fn confirm(
         &self,
         pid: u32,
@@ -187,26 +207,36 @@ impl Routes {
         ours: &MountStatus,
         directory: &Path,
     ) -> Option<bool> {
-        let there = self.lock().get(&key)?.join(directory.strip_prefix(ours.mount_point()).ok()?);
-        let theirs =
-            MountStatus::of(Target::inside(&Namespace::of_process(pid).ok()?, &there)).ok()?;
+        let below = directory.strip_prefix(ours.mount_point()).ok()?;
+        let there = cache(&self.tops).get(&key)?.join(below);
+        let (host, in_filesystem) = (Namespace::of_process(pid).ok()?, spot(ours, directory)?);
+        let ask = || {
+            let theirs = MountStatus::of(Target::beneath("/", &there)).ok()?;
+            let mut indexes = cache(&self.indexes);
+            let copies = indexes.entry(key.0).or_default().paths_to(ours.device(), &in_filesystem);
+            Some((theirs, copies.ok()?))
+        };
+        let (theirs, copies) = host.run(ask).ok()??;
         let (group, receives) = (Some(ours.propagation().peer_group()?), theirs.propagation());
         Some(
             (receives.peer_group() == group || receives.master() == group)
                 && theirs.device() == ours.device()
-                && spot(&theirs, &there)? == spot(ours, directory)?
-                && doomed(directory, &there).is_none(),
+                && spot(&theirs, &there)? == in_filesystem
+                && copies.iter().chain([&there]).all(|copy| doomed(directory, copy).is_none()),
         )
     }
 }
 
 pub(crate) fn check_start(sight: &Sight, directories: &[&Path]) -> Report {
     let mut report = Report::new();
-    let rights = rustix::thread::capabilities(None);
-    if rights.is_ok_and(|rights| !rights.effective.contains(CapabilitySet::SYS_ADMIN)) {
-        let message = "the plugin lacks CAP_SYS_ADMIN, so it cannot mount";
-        let finding = Finding::new(Severity::Error, "privilege-missing", message);
-        report.push(finding.with_fix("run it as root in a privileged container"));
+    match rustix::thread::capabilities(None) {
+        Ok(rights) if rights.effective.contains(CapabilitySet::SYS_ADMIN) => {}
+        Ok(_) => {
+            let message = "the plugin lacks CAP_SYS_ADMIN, so it cannot mount";
+            let finding = Finding::new(Severity::Error, "privilege-missing", message);
+            report.push(finding.with_fix("run it as root in a privileged container"));
+        }
+        Err(errno) => report.push_unchecked(format!("the plugin's capabilities: {errno}")),
     }
     let mut directories: BTreeSet<PathBuf> = directories.iter().map(PathBuf::from).collect();
     match MountTable::current() {

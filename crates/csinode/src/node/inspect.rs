@@ -5,6 +5,8 @@ use std::time::Instant;
 
 use nodekit_types::text::printable;
 
+use super::call::Subject;
+use super::owner::Owner;
 use super::{Node, checked, missing};
 use crate::machine::Condition;
 use crate::{Driver, Error, ErrorKind, Expansion, Location, Result, Source, Stats};
@@ -21,10 +23,11 @@ impl<D: Driver> Node<D> {
         volume_path: impl AsRef<Path>,
         deadline: Instant,
     ) -> Result<Stats> {
-        self.call("examine", volume_id, deadline, || {
-            let (path, condition, _) = self.find(volume_id, volume_path.as_ref(), deadline)?;
+        let path = volume_path.as_ref().to_owned();
+        self.call(Subject::new("examine", volume_id).at(&path), deadline, move |node, id| {
+            let (path, condition, _) = node.find(id, &path, deadline)?;
             let stats = match condition {
-                Condition::Sound | Condition::Frozen => self.machine.stats(&path, deadline)?,
+                Condition::Sound | Condition::Frozen => node.machine.stats(&path, deadline)?,
                 Condition::Dead(_) | Condition::Hung => Stats::default(),
             };
             Ok(Stats { finding: condition.fault(&path), ..stats })
@@ -41,29 +44,29 @@ impl<D: Driver> Node<D> {
         volume_path: impl AsRef<Path>,
         deadline: Instant,
     ) -> Result<Option<u64>> {
-        let expand = || {
+        let (request, path) = (request.clone(), volume_path.as_ref().to_owned());
+        let subject =
+            Subject::new("expand", request.volume_id()).at(&path).hiding(request.hidden());
+        self.call(subject, deadline, move |node, id| {
             request.check()?;
-            let (path, condition, location) =
-                self.find(request.volume_id(), volume_path.as_ref(), deadline)?;
+            let (path, condition, location) = node.find(id, &path, deadline)?;
             if let Some(fault) = condition.fault(&path) {
                 return Err(Error::from_finding(ErrorKind::Precondition, fault));
             }
-            self.driver.expand(request, deadline)?;
+            node.driver.expand(&request, deadline)?;
             // A directory can be a whole filesystem or subvolume of the host's, which is not ours to grow.
             if location.source().is_some_and(|source| !matches!(source, Source::Device(_))) {
                 return Ok(None);
             }
-            let Some(size) = self.machine.device_size(&path)? else { return Ok(None) };
+            let Some(size) = node.machine.device_size(&path)? else { return Ok(None) };
             if location == Location::Unknown {
                 let message = "a device is grown only if the driver's `locate` names it";
                 return Err(Error::new(ErrorKind::Unsupported, message));
             }
             request.admit(size)?;
-            self.machine.grow(&path, deadline)?;
+            node.machine.grow(&path, deadline)?;
             Ok(Some(size))
-        };
-        let result = self.call("expand", request.volume_id(), deadline, expand);
-        result.map_err(|error| error.without(&request.hidden()))
+        })
     }
 
     /// The volume's mount at `path`. No volume is at a path that is not valid, so CSI has that as
@@ -81,15 +84,21 @@ impl<D: Driver> Node<D> {
             let message = format!("it is neither staged nor published at {}", printable(path));
             Error::new(ErrorKind::NotFound, message)
         };
-        let location = self.driver.locate(volume_id, deadline)?;
-        let path = checked("volume_path", path).map_err(|_| not_there())?;
-        let (path, _) = self.mounted(&path)?.ok_or_else(not_there)?;
-        let condition = self.machine.condition(&path, deadline)?;
-        // A dead mount cannot say whose it was.
-        if matches!(condition, Condition::Dead(_)) || self.is_volume(&path, &location)? {
-            Ok((path, condition, location))
-        } else {
-            Err(not_there())
+        let mut volume = self.volume(volume_id, deadline)?;
+        let mounted = match checked("volume_path", path) {
+            Ok(path) => self.mounted(&path)?,
+            Err(_) => None,
+        };
+        if let Some((path, _)) = mounted {
+            let condition = match self.owner(&path, &volume, deadline)? {
+                Owner::Ours => Some(self.machine.condition(&path, deadline)?),
+                Owner::Dead(why) => Some(Condition::Dead(why)),
+                Owner::Orphan | Owner::Another => None,
+            };
+            if let Some(condition) = condition {
+                return Ok((path, condition, volume.location));
+            }
         }
+        Err(volume.missing.take().unwrap_or_else(not_there))
     }
 }

@@ -1,30 +1,32 @@
 //! The rules of the node service, apart from any machine and any RPC framework.
 
+pub(crate) mod call;
 mod inspect;
 pub(crate) mod locks;
+mod owner;
 mod set_up;
 mod tear_down;
 
 use std::fmt;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
-use std::time::Instant;
+use std::sync::atomic::AtomicBool;
+use std::time::Duration;
 
 use csipath::PluginPath;
 use nodekit_types::Report;
-use nodekit_types::text::printable;
 
 use self::locks::Locks;
 use crate::linux::{self, Linux};
 use crate::machine::{Machine, Seen};
-use crate::{Driver, Error, ErrorKind, Location, Result};
+use crate::{Driver, Error, ErrorKind, Result};
 
 /// The file in a staging directory on which a raw device is bound, so that the kernel remembers
 /// that it is staged there.
 const STAGED_DEVICE: &str = "device";
 
-/// Far more than CSI's 128, which some drivers' ids exceed.
-const LONGEST_ID: usize = 4096;
+/// How long undoing a failed call may take, even past its deadline.
+pub(crate) const UNDO: Duration = Duration::from_secs(10);
 
 /// Who must see a published volume.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
@@ -52,19 +54,26 @@ pub(crate) struct Sight {
 /// The CSI node service, for the storage that a [`Driver`] reaches.
 ///
 /// It keeps no state: what is staged and published is read from the kernel, so every call is safe to
-/// repeat, also by another process after this one was killed. A call that fails undoes what it did.
-/// Calls on different volumes run in parallel. One that finds its volume busy waits its turn, and at
-/// the deadline gives [`ErrorKind::StillRunning`].
+/// repeat, also by another process after this one was killed. A call that fails undoes what it did,
+/// or lists it in [`Error::not_undone`].
+///
+/// Calls on different volumes run in parallel. Those on one volume take turns, also with the calls of
+/// other processes. Each runs on a thread of its own. If it is still waiting for its turn at the
+/// deadline, or for a hung server half a second later, it gives [`ErrorKind::StillRunning`]. A clone
+/// shares the driver and the locks.
 ///
 /// It takes `CAP_SYS_ADMIN` over the mount namespace and Linux 5.8. Devices take real root, `/sys`,
 /// and the programs that [`Disk`](crate::Disk) lists. For tests there is a
 /// [`Simulator`](crate::Simulator).
 pub struct Node<D> {
-    driver: D,
+    driver: Arc<D>,
     pub(crate) staging: bool,
     sight: Sight,
     machine: Arc<dyn Machine>,
-    locks: Locks,
+    locks: Arc<Locks>,
+    lock_directory: Option<PathBuf>,
+    /// Given by a caller that has started a thread for the call, and sets it when its client has gone.
+    pub(crate) cancelled: Option<Arc<AtomicBool>>,
 }
 
 impl<D: Driver> Node<D> {
@@ -74,7 +83,9 @@ impl<D: Driver> Node<D> {
     }
 
     pub(crate) fn on(driver: D, machine: Arc<dyn Machine>) -> Self {
-        Self { driver, staging: true, sight: Sight::default(), machine, locks: Locks::default() }
+        let (sight, locks, lock_directory, cancelled) = Default::default();
+        let driver = Arc::new(driver);
+        Self { driver, staging: true, sight, machine, locks, lock_directory, cancelled }
     }
 
     /// With `false`, each publish mounts the source itself, and stage and unstage are not offered.
@@ -98,6 +109,16 @@ impl<D: Driver> Node<D> {
         self
     }
 
+    /// Names a directory that every process of this plugin on the node is given, and that only root
+    /// can read. The processes lock each volume there, and write nothing to it.
+    ///
+    /// Without one they lock it in the root of the mounts that hold the request's paths. Anyone who
+    /// can read that directory can hold a lock there too, and so make calls wait.
+    #[must_use]
+    pub fn lock_directory(self, directory: impl Into<PathBuf>) -> Self {
+        Self { lock_directory: Some(directory.into()), ..self }
+    }
+
     /// The driver.
     pub fn driver(&self) -> &D {
         &self.driver
@@ -112,30 +133,6 @@ impl<D: Driver> Node<D> {
         linux::check_start(&self.sight, directories)
     }
 
-    /// Checks what every call has, then does `work` with the volume locked.
-    fn call<T>(
-        &self,
-        verb: &str,
-        volume_id: &str,
-        deadline: Instant,
-        work: impl FnOnce() -> Result<T>,
-    ) -> Result<T> {
-        if volume_id.is_empty() {
-            return Err(missing("volume_id"));
-        }
-        if volume_id.len() > LONGEST_ID {
-            let message = format!("volume_id has more than {LONGEST_ID} bytes");
-            return Err(Error::new(ErrorKind::TooLarge, message));
-        }
-        let locked = self.locks.take(volume_id, deadline).and_then(|_lock| {
-            if Instant::now() >= deadline {
-                return Err(Error::new(ErrorKind::TimedOut, "the deadline has passed"));
-            }
-            work()
-        });
-        locked.map_err(|error| error.during(format_args!("{verb} volume {}", printable(volume_id))))
-    }
-
     fn require_staging(&self) -> Result<()> {
         let message = "this plugin publishes without staging";
         if self.staging { Ok(()) } else { Err(Error::new(ErrorKind::Unimplemented, message)) }
@@ -146,15 +143,24 @@ impl<D: Driver> Node<D> {
         if let Some(seen) = self.machine.look(path)? {
             return Ok(Some((path.to_owned(), seen)));
         }
+        if self.machine.is_symlink(path)? {
+            return Ok(None);
+        }
         let device = path.join(STAGED_DEVICE);
         Ok(self.machine.look(&device)?.filter(|seen| seen.is_block).map(|seen| (device, seen)))
     }
+}
 
-    /// Whether the mount at `path` can be the volume's.
-    fn is_volume(&self, path: &Path, location: &Location) -> Result<bool> {
-        match location.source() {
-            Some(source) => self.machine.holds(path, source),
-            None => Ok(*location == Location::Unknown),
+impl<D> Clone for Node<D> {
+    fn clone(&self) -> Self {
+        Self {
+            driver: self.driver.clone(),
+            staging: self.staging,
+            sight: self.sight.clone(),
+            machine: self.machine.clone(),
+            locks: self.locks.clone(),
+            lock_directory: self.lock_directory.clone(),
+            cancelled: self.cancelled.clone(),
         }
     }
 }

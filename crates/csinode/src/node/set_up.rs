@@ -1,17 +1,27 @@
 //! Staging and publishing.
 
-use std::path::Path;
-use std::time::{Duration, Instant};
+use std::path::{Path, PathBuf};
+use std::time::Instant;
 
 use csipath::Role;
 use nodekit_types::Finding;
+use nodekit_types::text::{printable, shell_word};
 
-use super::{Node, STAGED_DEVICE, checked};
-use crate::machine::{Condition, Job, Place, Removal};
-use crate::{Done, Driver, Error, ErrorKind, Request, Result, Source};
+use super::call::Subject;
+use super::owner::Owner;
+use super::tear_down::removed_dead;
+use super::{Node, STAGED_DEVICE, UNDO, checked};
+use crate::machine::{Condition, DeviceNames, Held, Job, Place};
+use crate::mask::whole_words;
+use crate::{Done, Driver, Error, ErrorKind, Location, Request, Result, Source, block};
 
-/// How long undoing a failed call may take, even past its deadline.
-const UNDO: Duration = Duration::from_secs(10);
+/// Where a volume is to be mounted.
+struct Destination<'a> {
+    path: &'a Path,
+    place: Place,
+    /// Whether a dead mount of the volume is there now.
+    replaces: bool,
+}
 
 fn kind_name(is_block: bool) -> &'static str {
     if is_block { "a raw block device" } else { "a filesystem" }
@@ -29,117 +39,198 @@ impl<D: Driver> Node<D> {
     ///
     /// A device is formatted if it is proved blank, checked, and grown if it is larger than its
     /// filesystem. A raw device is bound on the file `device` in the staging directory. A dead
-    /// mount there is replaced; a live one of another source, kind or flags is a conflict.
+    /// mount of the volume is replaced, and a mount of another source, kind or flags is a conflict.
     pub fn stage(
         &self,
         request: &Request,
         staging_path: impl AsRef<Path>,
         deadline: Instant,
     ) -> Result<Done> {
-        let stage = || {
-            self.require_staging()?;
-            let staging = checked("staging_target_path", staging_path.as_ref())?;
-            request.options().and(request.group())?;
-            let doubt =
-                self.machine.admit(Place::Staging, &staging, &self.sight, request.caller)?;
-            let mut cleared = None;
-            if let Some((path, seen)) = self.mounted(&staging)? {
-                cleared = self.clear_if_dead(&path, path != staging, deadline)?;
-                if cleared.is_none() && seen.is_block != request.is_block() {
-                    return Err(other_kind(ErrorKind::Conflict, &staging, request));
+        let (request, staging) = (request.clone(), staging_path.as_ref().to_owned());
+        let subject = Subject::new("stage", request.volume_id()).hiding(request.hidden());
+        self.call(subject.at(&staging), deadline, move |node, _| {
+            node.require_staging()?;
+            let staging = checked("staging_target_path", &staging)?;
+            let doubt = node.admit(&request, &staging, Place::Staging)?;
+            let dead = match node.mounted(&staging)? {
+                Some((_, seen)) if seen.is_block != request.is_block() => {
+                    return Err(other_kind(ErrorKind::Conflict, &staging, &request));
                 }
-            }
+                Some((path, _)) => node.dead_mount(&request, &path, deadline)?,
+                None => None,
+            };
             let path = if request.is_block() { staging.join(STAGED_DEVICE) } else { staging };
-            let done = self.attach_and_mount(request, &path, Place::Staging, deadline)?;
-            Ok(done.noting(doubt).noting(cleared))
-        };
-        let result = self.call("stage", request.volume_id(), deadline, stage);
-        result.map_err(|error| error.without(&request.hidden()))
+            let to = Destination { path: &path, place: Place::Staging, replaces: dead.is_some() };
+            Ok(node.attach_and_mount(&request, &to, deadline)?.noting(doubt).noting(dead))
+        })
     }
 
     /// `NodePublishVolume`: makes `target_path`, whose parent must exist, and mounts the volume on it.
     ///
     /// It is refused if the [`Host`](crate::Host) would not see the mount, or if the staging path
     /// does not hold this volume alive. A read-only publish is read-only in every namespace; for a
-    /// raw device, the target is a read-only loop device over it. A dead mount at the target is
-    /// replaced; a live one of another source, kind or flags is a conflict.
+    /// raw device, the target is a read-only loop device over it. A dead mount of the volume is
+    /// replaced, and a mount of another source, kind or flags is a conflict.
     pub fn publish(
         &self,
         request: &Request,
         target_path: impl AsRef<Path>,
         deadline: Instant,
     ) -> Result<Done> {
-        let publish = || {
-            let target = checked("target_path", target_path.as_ref())?;
+        let (request, target) = (request.clone(), target_path.as_ref().to_owned());
+        let mut subject = Subject::new("publish", request.volume_id()).hiding(request.hidden());
+        if let Some(staging) = request.staging_path.as_ref().filter(|_| self.staging) {
+            subject = subject.at(staging);
+        }
+        self.call(subject.at(&target), deadline, move |node, _| {
+            let target = checked("target_path", &target)?;
             request.options().and(request.group())?;
-            let staging = self.staging.then(|| staging_path(request, &target)).transpose()?;
-            let doubt = self.machine.admit(Place::Target, &target, &self.sight, request.caller)?;
-            let mut cleared = None;
-            if let Some(seen) = self.machine.look(&target)? {
-                cleared = self.clear_if_dead(&target, true, deadline)?;
-                if cleared.is_none() && seen.is_block != request.is_block() {
-                    return Err(other_kind(ErrorKind::Conflict, &target, request));
+            let staging = node.staging.then(|| staging_path(&request, &target)).transpose()?;
+            let doubt = node.admit(&request, &target, Place::Target)?;
+            let dead = match node.machine.look(&target)? {
+                Some(seen) if seen.is_block != request.is_block() => {
+                    return Err(other_kind(ErrorKind::Conflict, &target, &request));
                 }
-            }
-            let done = match staging {
-                Some(staging) => self.bind_staged(request, &staging, &target, deadline)?,
-                None => self.attach_and_mount(request, &target, Place::Target, deadline)?,
+                Some(_) => node.dead_mount(&request, &target, deadline)?,
+                None => None,
             };
-            Ok(done.noting(doubt).noting(cleared))
-        };
-        let result = self.call("publish", request.volume_id(), deadline, publish);
-        result.map_err(|error| error.without(&request.hidden()))
+            let to = Destination { path: &target, place: Place::Target, replaces: dead.is_some() };
+            let done = match staging {
+                Some(staging) => node.bind_staged(&request, &staging, &to, deadline)?,
+                None => node.attach_and_mount(&request, &to, deadline)?,
+            };
+            Ok(done.noting(doubt).noting(dead))
+        })
+    }
+
+    /// Refuses a request that cannot work at `path`, or gives a doubt about it.
+    fn admit(&self, request: &Request, path: &Path, place: Place) -> Result<Option<Finding>> {
+        request.options().and(request.group())?;
+        if self.machine.is_symlink(path)? {
+            let fault = "is a symbolic link, which is not followed";
+            let fix = "remove the link, or name the path that it leads to";
+            return Err(Error::refusal(
+                ErrorKind::InvalidInput,
+                "target-is-symlink",
+                path,
+                fault,
+                fix,
+            ));
+        }
+        self.machine.admit(place, path, &self.sight, request.caller)
+    }
+
+    /// If the mount at `path` is a dead one of this volume, the finding for its replacement.
+    fn dead_mount(
+        &self,
+        request: &Request,
+        path: &Path,
+        deadline: Instant,
+    ) -> Result<Option<Finding>> {
+        let condition = self.machine.condition(path, deadline)?;
+        match (condition.fault(path), condition) {
+            (Some(fault), Condition::Hung) => {
+                Err(Error::from_finding(ErrorKind::Unavailable, fault))
+            }
+            (_, Condition::Dead(why)) => {
+                let volume = self.volume(request.volume_id(), deadline)?;
+                if matches!(self.owner(path, &volume, deadline)?, Owner::Another) {
+                    let fault = "holds a dead mount of another volume";
+                    let fix = "unpublish or unstage that volume first";
+                    return Err(Error::refusal(
+                        ErrorKind::Conflict,
+                        "other-volume",
+                        path,
+                        fault,
+                        fix,
+                    ));
+                }
+                Ok(Some(removed_dead(path, &why)))
+            }
+            _ => Ok(None),
+        }
     }
 
     fn attach_and_mount(
         &self,
         request: &Request,
-        path: &Path,
-        place: Place,
+        to: &Destination<'_>,
         deadline: Instant,
     ) -> Result<Done> {
-        let attached = self.driver.attach(request, deadline);
-        let is_attached = attached.is_ok();
-        let mounted = attached.and_then(|source| {
+        let source = match self.driver.attach(request, deadline) {
+            Ok(source) => source,
+            Err(error) => return Err(self.undo_attach(request, error, false, None)),
+        };
+        let mut held = None;
+        let mut mount = || {
             if request.is_block() && !matches!(source, Source::Device(_)) {
                 let message = "it is not a device, so it cannot be given as a raw block volume";
                 return Err(Error::new(ErrorKind::Unsupported, message));
             }
-            if place == Place::Target {
-                self.refuse_second_target(request, &source, None, path)?;
+            held = self.hold(request, &source, deadline)?;
+            if to.place == Place::Target {
+                self.refuse_second_target(request, &source, None, to)?;
             }
-            let from_staging = false;
-            self.machine.mount(&Job {
-                request,
-                source: &source,
-                path,
-                place,
-                from_staging,
-                deadline,
-            })
-        });
-        mounted.map_err(|error| {
-            // The work may yet make its mount, and the orchestrator knows to call again.
-            if error.kind() == ErrorKind::StillRunning {
-                return error;
-            }
-            let deadline = Instant::now() + UNDO;
-            let location = self.driver.locate(request.volume_id(), deadline);
-            if location.is_err() && !is_attached {
-                return error;
-            }
-            match location.and_then(|at| self.release(request.volume_id(), &at, None, deadline)) {
-                Ok(_) => error,
-                Err(also) => error.leaving("the attaching of the volume".to_owned(), also),
-            }
+            self.machine.mount(&to.job(request, &source, false, deadline))
+        };
+        mount().map_err(|error| {
+            // The device is closed here, or it could not be detached.
+            let names = held.map(|Held { names, .. }| names);
+            self.undo_attach(request, error, true, names)
         })
+    }
+
+    /// Opens the volume's device, and then makes sure that it is still the volume's. Something else
+    /// may have detached it in the meantime, and its number have passed to another.
+    fn hold(&self, request: &Request, source: &Source, deadline: Instant) -> Result<Option<Held>> {
+        let Some(held) = self.machine.hold(source)? else { return Ok(None) };
+        let location = self.driver.locate(request.volume_id(), deadline)?;
+        let is_the_volumes = match location.source() {
+            Some(Source::Device(disk)) => block::number_at(disk.path())? == Some(held.number),
+            _ => location == Location::Unknown,
+        };
+        if !is_the_volumes {
+            let (node, fault) = (&held.names.node, "is no longer the volume's device");
+            let fix = "call again, and find out what else detaches this node's volumes";
+            return Err(Error::refusal(ErrorKind::Unavailable, "device-changed", node, fault, fix));
+        }
+        Ok(Some(held))
+    }
+
+    fn undo_attach(
+        &self,
+        request: &Request,
+        error: Error,
+        is_attached: bool,
+        device: Option<DeviceNames>,
+    ) -> Error {
+        const ATTACHING: &str = "the attaching of the volume";
+        // The work may yet make its mount, and the orchestrator knows to call again.
+        if error.kind() == ErrorKind::StillRunning {
+            return if is_attached { error.keeping(ATTACHING) } else { error };
+        }
+        let (id, deadline) = (request.volume_id(), Instant::now() + UNDO);
+        let location = self.driver.locate(id, deadline);
+        if location.is_err() && !is_attached {
+            return error;
+        }
+        let released = location.and_then(|at| self.release(id, &at, None, deadline));
+        let is_still_mounted = released.as_ref().is_ok_and(|outcome| !outcome.is_changed());
+        let error = match device {
+            Some(device) if !is_still_mounted => without_device(error, &device),
+            _ => error,
+        };
+        match released {
+            Ok(_) => error,
+            Err(also) => error.leaving(ATTACHING.to_owned(), also),
+        }
     }
 
     fn bind_staged(
         &self,
         request: &Request,
         staging: &Path,
-        target: &Path,
+        to: &Destination<'_>,
         deadline: Instant,
     ) -> Result<Done> {
         let refuse = |code, fault: &str, fix: &str| {
@@ -170,10 +261,10 @@ impl<D: Driver> Node<D> {
         }
         let device = if seen.is_block { self.machine.device_at(&staged)? } else { None };
         let source = device.unwrap_or_else(|| Source::Directory(staged.clone()));
+        let _held = self.hold(request, &source, deadline)?;
         let known = location.source().unwrap_or(&source);
-        self.refuse_second_target(request, known, Some(&staged), target)?;
-        let (path, place, from_staging) = (target, Place::Target, true);
-        self.machine.mount(&Job { request, source: &source, path, place, from_staging, deadline })
+        self.refuse_second_target(request, known, Some(&staged), to)?;
+        self.machine.mount(&to.job(request, &source, true, deadline))
     }
 
     fn refuse_second_target(
@@ -181,52 +272,65 @@ impl<D: Driver> Node<D> {
         request: &Request,
         source: &Source,
         staged: Option<&Path>,
-        target: &Path,
+        to: &Destination<'_>,
     ) -> Result<()> {
         let mode = request.capability().access_mode();
-        if self.driver.allows_several_targets(mode) || self.machine.look(target)?.is_some() {
+        if self.driver.allows_several_targets(mode)
+            || (!to.replaces && self.machine.look(to.path)?.is_some())
+        {
             return Ok(());
         }
         let is_staging = |path: &Path| {
             csipath::parse(path).first().is_some_and(|reading| reading.role() == Role::Staging)
         };
-        let others = self.machine.mount_points(source, staged)?;
+        let others =
+            self.machine.mount_points(source, staged.or(to.replaces.then_some(to.path)))?;
         others.iter().find(|path| !is_staging(path)).map_or(Ok(()), |other| {
             let fault = format!("already has the volume, and {mode} allows one target");
             let fix = "stop the other workload, or use an access mode that allows several";
             Err(Error::refusal(ErrorKind::Precondition, "second-target", other, fault, fix))
         })
     }
+}
 
-    /// Unmounts `path` if its server or device has gone, and then gives a finding that says so.
-    pub(super) fn clear_if_dead(
+impl<'a> Destination<'a> {
+    fn job(
         &self,
-        path: &Path,
-        remove_path: bool,
+        request: &'a Request,
+        source: &'a Source,
+        from_staging: bool,
         deadline: Instant,
-    ) -> Result<Option<Finding>> {
-        let condition = self.machine.condition(path, deadline)?;
-        match (&condition, condition.fault(path)) {
-            (Condition::Dead(why), _) => {
-                let unmount = |lazy| {
-                    self.machine.unmount(path, Removal { remove_path, lazy }, deadline).map(drop)
-                };
-                // Those who still hold a dead mount have nothing left to lose.
-                match unmount(false) {
-                    Err(error) if error.kind() == ErrorKind::Busy => unmount(true)?,
-                    other => other?,
-                }
-                Ok(Some(super::tear_down::removed_dead(path, why)))
-            }
-            (Condition::Hung, Some(fault)) => {
-                Err(Error::from_finding(ErrorKind::Unavailable, fault))
-            }
-            _ => Ok(None),
-        }
+    ) -> Job<'a> {
+        let Self { path, place, replaces } = *self;
+        Job { request, source, path, place, from_staging, replaces, deadline }
     }
 }
 
-fn staging_path(request: &Request, target: &Path) -> Result<std::path::PathBuf> {
+/// Takes the name of a device that has been detached out of `error`. It may be another volume's by the
+/// time that someone follows the fix.
+fn without_device(error: Error, device: &DeviceNames) -> Error {
+    let node = printable(&device.node).to_string();
+    let replace = |text: &str, name: &str| {
+        let mut replaced = text.to_owned();
+        for at in whole_words(text, &node).collect::<Vec<_>>().into_iter().rev() {
+            replaced.replace_range(at..at + node.len(), name);
+        }
+        replaced
+    };
+    if let Some(file) = &device.file {
+        let name = shell_word(file).to_string();
+        let path = |path: &Path| if path == device.node { file.clone() } else { path.to_owned() };
+        return error.rewritten(|text| replace(text, &name), path);
+    }
+    let fix = error.finding().and_then(Finding::fix).unwrap_or_default().to_owned();
+    if whole_words(&fix, &node).next().is_none() {
+        return error;
+    }
+    let new = format!("attach the volume by hand as DEVICE; {}", replace(&fix, "DEVICE"));
+    error.rewritten(|text| text.replace(&fix, &new), Path::to_owned)
+}
+
+fn staging_path(request: &Request, target: &Path) -> Result<PathBuf> {
     let Some(path) = request.staging_path.as_ref().filter(|path| !path.as_os_str().is_empty())
     else {
         let message = "staging_target_path is missing, and this plugin stages its volumes";

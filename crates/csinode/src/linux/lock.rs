@@ -1,0 +1,97 @@
+//! Locking a volume against other processes, such as the plugin's next version during an upgrade.
+//!
+//! The lock is an open file description lock on one byte of a directory, at an offset that is a hash
+//! of the volume's id. So it needs no file, and it ends with its process. Every release must choose
+//! the same directory and the same byte.
+
+use std::fs::File;
+use std::os::fd::AsFd;
+use std::os::unix::fs::{MetadataExt, OpenOptionsExt};
+use std::path::{Path, PathBuf};
+
+use mountns::MountStatus;
+
+use crate::error::unless_absent;
+use crate::machine::Claim;
+use crate::{Error, Result, sys};
+
+pub(crate) struct DirectoryLock {
+    directories: Vec<(PathBuf, File)>,
+    offset: u64,
+}
+
+/// The 64-bit FNV-1a hash.
+fn offset_of(volume_id: &str) -> u64 {
+    let mix = |hash: u64, byte| (hash ^ u64::from(byte)).wrapping_mul(0x100_0000_01b3);
+    volume_id.bytes().fold(0xcbf2_9ce4_8422_2325, mix)
+}
+
+fn open(directory: &Path) -> Result<Option<File>> {
+    let opened = File::options().read(true).custom_flags(libc::O_DIRECTORY).open(directory);
+    unless_absent("lock the volume in", directory, opened)
+}
+
+/// The mount point of the mount that holds the parent of `path`. Each instance of a plugin is given
+/// that directory by the orchestrator.
+fn mount_above(path: &Path) -> Result<PathBuf> {
+    for above in path.ancestors().skip(1) {
+        match MountStatus::of(above) {
+            Ok(status) => return Ok(Path::new("/").join(status.mount_point())),
+            Err(error) if error.kind() == mountns::ErrorKind::NotFound => {}
+            Err(error) if error.errno() == Some(libc::ENOTDIR) => {}
+            Err(error) => return Err(error.into()),
+        }
+    }
+    Ok("/".into())
+}
+
+impl DirectoryLock {
+    pub(super) fn open(claim: &Claim<'_>) -> Result<Self> {
+        let mut lock = Self { directories: Vec::new(), offset: offset_of(claim.volume_id) };
+        // If the named directory has been deleted, its volumes must still be taken down.
+        if let Some(directory) = claim.directory
+            && let Some(file) = open(directory)?
+        {
+            lock.directories.push((directory.to_owned(), file));
+            return Ok(lock);
+        }
+        let mut inodes = Vec::new();
+        for path in claim.paths {
+            let directory = mount_above(path)?;
+            let Some(file) = open(&directory)? else { continue };
+            let stat = file.metadata().map_err(|error| Error::io("examine", &directory, error))?;
+            // Two locks of ours on one directory would keep each other out.
+            if !inodes.contains(&(stat.dev(), stat.ino())) {
+                inodes.push((stat.dev(), stat.ino()));
+                lock.directories.push((directory, file));
+            }
+        }
+        Ok(lock)
+    }
+
+    /// Takes it in every directory, or in none.
+    pub(crate) fn try_take(&self) -> Result<bool> {
+        for (path, file) in &self.directories {
+            let is_taken = sys::lock_byte_alone(file.as_fd(), self.offset);
+            if is_taken != Ok(true) {
+                self.release();
+                return is_taken.map_err(|errno| Error::io("lock the volume in", path, errno));
+            }
+        }
+        Ok(true)
+    }
+
+    /// A child process may share the descriptors until its exec, so closing them is not enough. It
+    /// does end a lock that this fails to.
+    fn release(&self) {
+        for (_, file) in &self.directories {
+            let _ = sys::unlock_byte(file.as_fd(), self.offset);
+        }
+    }
+}
+
+impl Drop for DirectoryLock {
+    fn drop(&mut self) {
+        self.release();
+    }
+}

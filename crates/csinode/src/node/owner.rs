@@ -1,0 +1,98 @@
+//! Telling a volume's mounts from another's, also once its storage has gone.
+
+use std::path::Path;
+use std::time::Instant;
+
+use super::Node;
+use crate::machine::Condition;
+use crate::{Driver, Error, ErrorKind, Location, Result, names};
+
+/// What the driver knows of a volume.
+pub(super) struct Volume<'a> {
+    pub(super) id: &'a str,
+    pub(super) location: Location,
+    /// The driver's error, if the volume does not exist or the server that has it is dead.
+    pub(super) missing: Option<Error>,
+}
+
+/// Whose a mount is.
+pub(super) enum Owner {
+    Ours,
+    /// It shows a file or a directory that was the volume's, and has been deleted or moved.
+    Orphan,
+    /// It is dead for this reason, and nothing shows that it is another volume's.
+    Dead(String),
+    Another,
+}
+
+impl Volume<'_> {
+    fn does_not_exist(&self) -> bool {
+        self.missing.as_ref().is_some_and(|error| error.kind() == ErrorKind::NotFound)
+    }
+}
+
+impl<D: Driver> Node<D> {
+    pub(super) fn volume<'a>(&self, id: &'a str, deadline: Instant) -> Result<Volume<'a>> {
+        let mut located = self.driver.locate(id, deadline);
+        if located.as_ref().is_err_and(Error::is_broken) {
+            located = self.driver.locate(id, deadline);
+        }
+        match located {
+            Ok(location) => Ok(Volume { id, location, missing: None }),
+            Err(error) if error.kind() == ErrorKind::NotFound || error.is_broken() => {
+                Ok(Volume { id, location: Location::Detached, missing: Some(error) })
+            }
+            Err(error) => Err(error),
+        }
+    }
+
+    /// Whether the mount at `path` is of the volume as it is now.
+    pub(super) fn is_volume(&self, path: &Path, location: &Location) -> Result<bool> {
+        match location.source() {
+            Some(source) => self.machine.holds(path, source),
+            None => Ok(*location == Location::Unknown),
+        }
+    }
+
+    pub(super) fn owner(
+        &self,
+        path: &Path,
+        volume: &Volume<'_>,
+        deadline: Instant,
+    ) -> Result<Owner> {
+        let doubt = match self.is_volume(path, &volume.location) {
+            Ok(true) => return Ok(Owner::Ours),
+            Ok(false) => None,
+            Err(error) if error.is_broken() => Some(error),
+            Err(error) => return Err(error),
+        };
+        let origin = self.machine.origin(path)?;
+        // Any two of these are taken as proof.
+        let signs = [
+            origin.is_deleted,
+            volume.does_not_exist(),
+            names::is_named_after(&origin.path, volume.id),
+        ];
+        let is_orphan = signs.into_iter().filter(|sign| *sign).count() >= 2;
+        let may_be_ours = match volume.location.source() {
+            _ if is_orphan || doubt.is_some() => true,
+            Some(source) => self.machine.may_have_held(path, source)?,
+            None if origin.is_deleted => false,
+            None => {
+                !origin.is_on_loop_device || (volume.missing.is_some() && !volume.does_not_exist())
+            }
+        };
+        if !may_be_ours {
+            return Ok(Owner::Another);
+        }
+        let condition = self.machine.condition(path, deadline)?;
+        match (condition.fault(path), condition) {
+            (_, Condition::Dead(why)) => Ok(Owner::Dead(why)),
+            _ if is_orphan => Ok(Owner::Orphan),
+            (Some(fault), Condition::Hung) => {
+                Err(Error::from_finding(ErrorKind::Unavailable, fault))
+            }
+            _ => doubt.map_or(Ok(Owner::Another), Err),
+        }
+    }
+}
