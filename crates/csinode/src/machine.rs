@@ -32,9 +32,10 @@ pub(crate) struct Seen {
 /// The file or directory that a mount shows. That outlasts the driver's knowledge of a volume.
 #[derive(Debug, Default)]
 pub(crate) struct Origin {
-    /// The file behind its loop device, or else its root within its filesystem.
-    pub(crate) path: PathBuf,
-    pub(crate) is_deleted: bool,
+    /// Whether the file behind its loop device, or else its root, is named after the volume.
+    pub(crate) has_volumes_name: bool,
+    /// Whether that has been deleted, or is a file of that name whose server has died.
+    pub(crate) is_lost: bool,
     pub(crate) is_on_loop_device: bool,
 }
 
@@ -138,7 +139,7 @@ pub(crate) trait Machine: Send + Sync {
         Ok(false)
     }
 
-    fn origin(&self, _: &Path) -> Result<Origin> {
+    fn origin(&self, _: &Path, _volume_id: &str) -> Result<Origin> {
         Ok(Origin::default())
     }
 

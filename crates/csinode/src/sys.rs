@@ -11,20 +11,22 @@ use rustix::ffi::c_void;
 use rustix::fs::{Mode, OFlags};
 use rustix::io::{Errno, Result};
 use rustix::ioctl::{Getter, Ioctl, IoctlOutput, NoArg, Opcode, Setter, ioctl};
+use rustix::thread::UnshareFlags;
 
-struct GetFree;
+/// A request to `/dev/loop-control`, with its argument.
+struct Control(u32, u32);
 
-// SAFETY: LOOP_CTL_GET_FREE takes no argument, and its answer is its return value.
-unsafe impl Ioctl for GetFree {
+// SAFETY: these requests take an integer, and their answer is their return value.
+unsafe impl Ioctl for Control {
     type Output = u32;
     const IS_MUTATING: bool = false;
 
     fn opcode(&self) -> Opcode {
-        raw::LOOP_CTL_GET_FREE as Opcode
+        self.0 as Opcode
     }
 
     fn as_ptr(&mut self) -> *mut c_void {
-        ptr::null_mut()
+        ptr::without_provenance_mut(self.1 as usize)
     }
 
     unsafe fn output_from_ptr(number: IoctlOutput, _: *mut c_void) -> Result<u32> {
@@ -32,10 +34,19 @@ unsafe impl Ioctl for GetFree {
     }
 }
 
-/// The number of a loop device that is free now. `control` is `/dev/loop-control`.
+/// The lowest number of a loop device that is free now. `control` is `/dev/loop-control`.
 pub(crate) fn loop_get_free(control: BorrowedFd<'_>) -> Result<u32> {
-    // SAFETY: see `GetFree`.
-    unsafe { ioctl(control, GetFree) }
+    // SAFETY: see `Control`.
+    unsafe { ioctl(control, Control(raw::LOOP_CTL_GET_FREE, 0)) }
+}
+
+/// Makes the loop device with this number, unless it exists.
+pub(crate) fn loop_add(control: BorrowedFd<'_>, number: u32) -> Result<()> {
+    // SAFETY: see `Control`.
+    match unsafe { ioctl(control, Control(raw::LOOP_CTL_ADD, number)) } {
+        Ok(_) | Err(Errno::EXIST) => Ok(()),
+        Err(errno) => Err(errno),
+    }
 }
 
 /// Gives a loop device its file, flags and name in one step.
@@ -105,6 +116,12 @@ pub(crate) fn with_own_descriptors<T: Send>(work: impl Fn() -> T + Sync) -> T {
         Ok(thread) => thread.join().unwrap_or_else(|panic| panic::resume_unwind(panic)),
         Err(_) => work(),
     })
+}
+
+/// Moves the calling thread into a copy of its mount namespace.
+pub(crate) fn unshare_mounts() -> Result<()> {
+    // SAFETY: the descriptor table stays shared.
+    unsafe { rustix::thread::unshare_unsafe(UnshareFlags::FS | UnshareFlags::NEWNS) }
 }
 
 /// Whether a mount, a device mapping or a program has claimed a block device for itself. The only

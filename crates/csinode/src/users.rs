@@ -28,40 +28,39 @@ pub(crate) fn is_share(device: Device, source: &OsStr, share: &Share) -> bool {
     device.major() == 0 && Path::new(source) == Path::new(share.source.expose())
 }
 
-/// A device and its read-only view, as the binds of their nodes show them.
+/// A device, as the binds of its node and of its read-only view's node show it.
 struct Nodes {
     path: PathBuf,
-    devices: Vec<Device>,
+    device: Device,
     names: Vec<PathBuf>,
 }
 
 impl Nodes {
     fn of(path: &Path, device: Device) -> Result<Self> {
-        let (mut devices, mut names) = (vec![device], names::of_device(path, device)?);
-        if let Some(view) = LoopDevice::find_view(path)? {
-            devices.push(block::number(view.path())?);
-            names.extend(view.path().file_name().map(PathBuf::from));
-        }
-        Ok(Self { path: path.to_owned(), devices, names })
+        Ok(Self { path: path.to_owned(), device, names: names::of_device(path, device)? })
     }
 
-    /// Whether `mount` is a bind of one of them. `root` leads to the root of its namespace.
+    /// Whether `mount` is such a bind. `root` leads to the root of its namespace.
     fn is_bound_by(&self, mount: Mount<'_>, root: &Path) -> Result<bool> {
         let (node, point) = (names::before_deletion(mount.root()), mount.mount_point());
-        let Some(name) = self.names.iter().find(|name| node.ends_with(name)) else {
-            return Ok(false);
+        let may_be_node = mount.fs_type() == "devtmpfs" || mount.fs_type() == "tmpfs";
+        let Some(name) = node.file_name().filter(|_| may_be_node) else { return Ok(false) };
+        let device = match self.names.iter().any(|ours| ours == name) {
+            true => Some(self.device),
+            false => LoopDevice::view_named(name, self.device, &self.names)?,
         };
+        let Some(device) = device else { return Ok(false) };
         // A runtime that cannot make nodes binds the host's in their usual places.
         if point == self.path || point == Path::new("/dev").join(name) {
             return Ok(false);
         }
-        if mount.fs_type() != "tmpfs" || mount.covered_by().is_some() {
-            return Ok(mount.fs_type() == "devtmpfs" || mount.fs_type() == "tmpfs");
+        if mount.fs_type() == "devtmpfs" || mount.covered_by().is_some() {
+            return Ok(true);
         }
         // Any file in a tmpfs can have such a name.
         match block::number_at(&root.join(point.strip_prefix("/").unwrap_or(point))) {
             Err(error) if error.kind() == ErrorKind::PermissionDenied => Ok(true),
-            number => Ok(number?.is_some_and(|number| self.devices.contains(&number))),
+            number => Ok(number? == Some(device)),
         }
     }
 }

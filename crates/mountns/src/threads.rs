@@ -10,7 +10,7 @@ use rustix::io::Errno;
 use crate::{Error, ErrorKind, MountTable, Result, procfs, sys};
 
 /// Whether a filesystem of this type waits for a server.
-pub(crate) fn has_server(fs_type: &[u8]) -> bool {
+pub fn has_server(fs_type: &[u8]) -> bool {
     const TYPES: [&str; 16] = [
         "9p", "afs", "beegfs", "ceph", "cifs", "fuse", "fuseblk", "gfs2", "gpfs", "lustre", "nfs",
         "nfs4", "ocfs2", "orangefs", "smb3", "virtiofs",

@@ -1,5 +1,6 @@
 //! Formatting, checking and growing the filesystem on a block device.
 
+mod apart;
 mod check;
 mod format;
 mod program;

@@ -13,6 +13,7 @@ use mountns::shared::{self, Ending};
 use nodekit_types::text::printable;
 use nodekit_types::{Finding, Severity};
 
+use super::apart;
 use crate::{Error, ErrorKind, Result};
 
 /// How much of the end of a program's output goes in a message.
@@ -23,6 +24,8 @@ pub(super) struct Program {
     path: PathBuf,
     args: Vec<OsString>,
     may_be_killed: bool,
+    reads_the_mount_table: bool,
+    mount_point: Option<PathBuf>,
 }
 
 pub(super) struct Finished {
@@ -41,12 +44,29 @@ impl Program {
             let (kind, name) = (ErrorKind::Precondition, Path::new(name));
             return Err(Error::refusal(kind, "program-missing", name, "is not on PATH", fix));
         };
-        Ok(Self { name, path, args: Vec::new(), may_be_killed: true })
+        let (args, mount_point) = Default::default();
+        Ok(Self {
+            name,
+            path,
+            args,
+            may_be_killed: true,
+            reads_the_mount_table: false,
+            mount_point,
+        })
     }
 
     pub(super) fn args(mut self, args: impl IntoIterator<Item = impl AsRef<OsStr>>) -> Self {
         self.args.extend(args.into_iter().map(|arg| arg.as_ref().to_owned()));
         self
+    }
+
+    pub(super) fn reading_the_mount_table(self) -> Self {
+        Self { reads_the_mount_table: true, ..self }
+    }
+
+    /// Says that it needs the mount at `path`, which its arguments do not name.
+    pub(super) fn needing(self, path: &Path) -> Self {
+        Self { mount_point: Some(path.to_owned()), ..self }
     }
 
     /// For work that would damage the filesystem if it stopped half way.
@@ -61,11 +81,17 @@ impl Program {
         if Instant::now() >= deadline {
             return Err(Error::new(ErrorKind::TimedOut, format!("no time was left to run {name}")));
         }
-        let mut program = shared::Program::new(self.path).args(self.args).env("LC_ALL", "C");
-        if !self.may_be_killed {
-            program = program.patience(None);
-        }
-        let finished = program.stdin(lock.as_fd()).run(deadline);
+        let run = || {
+            let mut program = shared::Program::new(&self.path).args(&self.args).env("LC_ALL", "C");
+            if !self.may_be_killed {
+                program = program.patience(None);
+            }
+            program.stdin(lock.as_fd()).run(deadline)
+        };
+        let needed = self.args.iter().map(Path::new).chain([&*self.path]);
+        let needed: Vec<_> = needed.chain(self.mount_point.as_deref()).collect();
+        let finished =
+            if self.reads_the_mount_table { apart::from_servers(&needed, run)? } else { run() };
         let finished = finished.map_err(|error| Error::io("run", name, error))?;
         match finished.ending {
             Ending::Exited(status) => {

@@ -50,7 +50,7 @@ impl FsType {
             Self::Xfs => "xfsprogs",
             Self::Btrfs => "btrfs-progs",
         };
-        Program::new(name, package)
+        Program::new(name, package).map(Program::reading_the_mount_table)
     }
 
     /// Its mkfs. None discards: that would erase the marks of a format in progress, and a blank
@@ -99,8 +99,8 @@ impl Locked<'_> {
         deadline: Instant,
     ) -> Result<()> {
         let program = match (fs_type, mount_point) {
-            (FsType::Ext3 | FsType::Ext4, Some(_)) => {
-                fs_type.program("resize2fs")?.args([&self.path])
+            (FsType::Ext3 | FsType::Ext4, Some(path)) => {
+                fs_type.program("resize2fs")?.args([&self.path]).needing(path)
             }
             (FsType::Ext3 | FsType::Ext4, None) => {
                 self.check_with(fs_type, Some("-f"), deadline)?;

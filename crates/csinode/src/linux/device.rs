@@ -52,23 +52,19 @@ impl Mounting<'_> {
         };
         let is_mounted = locked.is_claimed()?;
         if read_only {
-            let options = if is_mounted { Options::new() } else { self.reader_options(&name)? };
+            let options = if is_mounted { Options::new() } else { self.prepare_for_reader(&name)? };
             return self.mount(&name, options).map(Done::new);
         }
         self.require_sole_writer(&name)?;
         if is_mounted { self.join_as_writer(&name).map(Done::new) } else { self.first_mount(&name) }
     }
 
-    fn may_be_mounted_on_another_node(&self, fs_type: &str) -> bool {
-        self.job.request.capability().access_mode().is_multi_node()
-            && !FOR_CLUSTERS.contains(&fs_type)
-    }
-
     fn require_sole_writer(&self, fs_type: &str) -> Result<()> {
-        if !self.may_be_mounted_on_another_node(fs_type) {
+        let mode = self.job.request.capability().access_mode();
+        if !mode.is_multi_node() || FOR_CLUSTERS.contains(&fs_type) {
             return Ok(());
         }
-        let (mode, fs_type) = (self.job.request.capability().access_mode(), printable(fs_type));
+        let fs_type = printable(fs_type);
         let fault = format!(
             "is not mounted writable: with {mode} another node may have it mounted, and {fs_type} \
              is not a cluster filesystem"
@@ -77,12 +73,18 @@ impl Mounting<'_> {
         Err(self.refusal("not-a-cluster-filesystem", fault, fix))
     }
 
-    /// A read-only mount still replays the journal, which must not happen under another node.
-    fn reader_options(&self, name: &str) -> Result<Options> {
-        let fs_type = match name.parse::<FsType>() {
-            Ok(fs_type) if self.may_be_mounted_on_another_node(name) => fs_type,
-            _ => return Ok(Options::new()),
-        };
+    /// Gives the options for the first mount, when that is read-only. Such a mount still replays the
+    /// journal, which must not happen under another node or a user of the raw device.
+    fn prepare_for_reader(&self, name: &str) -> Result<Options> {
+        if !self.job.request.capability().access_mode().is_multi_node() {
+            self.locked.require_unused(self.job.deadline)?;
+            // A writer may join later, and many kernels let no one write to a mounted device.
+            if !self.locked.is_read_only()? {
+                self.locked.wipe_marks()?;
+            }
+            return Ok(Options::new());
+        }
+        let Ok(fs_type) = name.parse::<FsType>() else { return Ok(Options::new()) };
         if skips_recovery(&self.options()?) {
             return Ok(Options::new());
         }
@@ -148,7 +150,11 @@ impl Mounting<'_> {
     }
 
     fn grow(&self, fs_type: FsType) -> Finding {
-        match self.locked.grow(fs_type, Some(self.job.path), self.job.deadline) {
+        let grow = || {
+            let status = MountStatus::of(self.job.path)?;
+            self.locked.grow(fs_type, Some(status.mount_point()), self.job.deadline)
+        };
+        match grow() {
             Ok(()) => self.info("grown", format!("had room, which its {fs_type} now fills")),
             Err(error) => {
                 let message = format!("the filesystem is smaller than its device: {error}");
@@ -181,7 +187,10 @@ impl Mounting<'_> {
                 "unstage the readers first",
             ));
         }
-        self.locked.wipe_marks()?;
+        self.locked.wipe_marks().map_err(|error| match error.is(Errno::BUSY) {
+            true => error.and("It still has the marks of its format: unstage its readers first"),
+            false => error,
+        })?;
         let allowed = set_superblock(reader, "rw");
         allowed.map_err(|errno| Error::io("allow writing to the filesystem at", reader, errno))?;
         self.mount(name, Options::new()).map_err(|error| {

@@ -88,14 +88,15 @@ pub(super) fn loop_at(path: &Path) -> Result<Option<Listed>> {
     device_at(path)?.map_or(Ok(None), Listed::of)
 }
 
-pub(super) fn origin(path: &Path) -> Result<Origin> {
+pub(super) fn origin(path: &Path, volume_id: &str) -> Result<Origin> {
     if let Some(listed) = loop_at(path)? {
-        let (path, is_deleted) = (listed.file, listed.is_deleted);
-        return Ok(Origin { path, is_deleted, is_on_loop_device: true });
+        let has_volumes_name = names::is_named_after(&listed.file, volume_id);
+        let is_lost = listed.is_deleted || (has_volumes_name && listed.is_unreachable()?);
+        return Ok(Origin { has_volumes_name, is_lost, is_on_loop_device: true });
     }
     let status = MountStatus::of(path)?;
-    let path = names::before_deletion(status.root()).to_owned();
-    Ok(Origin { path, is_deleted: status.is_deleted(), is_on_loop_device: false })
+    let has_volumes_name = names::is_named_after(names::before_deletion(status.root()), volume_id);
+    Ok(Origin { has_volumes_name, is_lost: status.is_deleted(), is_on_loop_device: false })
 }
 
 pub(super) fn holds(path: &Path, source: &Source) -> Result<bool> {

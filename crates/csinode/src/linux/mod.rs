@@ -74,8 +74,8 @@ impl Machine for Linux {
         identity::may_have_held(path, source)
     }
 
-    fn origin(&self, path: &Path) -> Result<Origin> {
-        identity::origin(path)
+    fn origin(&self, path: &Path, volume_id: &str) -> Result<Origin> {
+        identity::origin(path, volume_id)
     }
 
     fn device_at(&self, path: &Path) -> Result<Option<Source>> {
@@ -165,7 +165,7 @@ impl Machine for Linux {
         let status = MountStatus::of(path)?;
         let writable = match status.flags().contains(Flags::READ_ONLY) {
             true => users::writable_mount(disk.path())?,
-            false => Some(path.to_owned()),
+            false => Some(status.mount_point().to_owned()),
         };
         let Some(writable) = writable else {
             let fault = "and every other mount of the volume are read-only, so it cannot grow";

@@ -1,13 +1,14 @@
 //! Files as block devices.
 
+mod free;
 mod search;
 
+use std::ffi::OsStr;
 use std::fs::{self, File};
 use std::os::fd::AsFd;
 use std::os::unix::ffi::OsStrExt;
 use std::os::unix::fs::OpenOptionsExt;
 use std::path::{Path, PathBuf};
-use std::sync::{Mutex, PoisonError};
 use std::time::Instant;
 
 use linux_raw_sys::loop_device::{LO_FLAGS_AUTOCLEAR, LO_FLAGS_READ_ONLY};
@@ -106,7 +107,7 @@ impl LoopDevice {
     /// Makes it as large as its file now is.
     pub fn refresh_size(&self) -> Result<()> {
         let open = self.open()?.ok_or(Errno::NXIO);
-        let refreshed = open.and_then(|open| sys::loop_set_capacity(open.file.as_fd()));
+        let refreshed = open.and_then(|file| sys::loop_set_capacity(file.as_fd()));
         refreshed.map_err(|errno| Error::io("resize", &self.path, errno))
     }
 
@@ -119,8 +120,8 @@ impl LoopDevice {
         let in_sysfs = block::in_sysfs(block::number(&self.path)?);
         let listed = Listed::at(in_sysfs.clone())?;
         // A write that fails now would fail for ever, and must not keep the device attached.
-        let flushed = open.file.sync_all();
-        sys::loop_clear(open.file.as_fd()).map_err(|e| Error::io("detach", &self.path, e))?;
+        let flushed = open.sync_all();
+        sys::loop_clear(open.as_fd()).map_err(|e| Error::io("detach", &self.path, e))?;
         drop(open);
         // Between the last close and letting go of its file, it answers as a free device does, and
         // only `/sys` shows the difference.
@@ -129,6 +130,7 @@ impl LoopDevice {
                 None => true,
                 // Someone else has its number already.
                 Some(now) if Some(&now) != listed.as_ref() => !now.file.as_os_str().is_empty(),
+                Some(_) if self.backing == Backing::Unreachable => false,
                 Some(_) => Open::at(&self.path)?.is_some_and(|it| it.backing() != self.backing),
             };
             Ok(is_gone.then_some(()))
@@ -137,6 +139,9 @@ impl LoopDevice {
         if let Err(error) = waited.and_then(|it| it.ok_or_else(|| self.in_use(deadline))) {
             let device = printable(&self.path);
             return Err(error.keeping(format!("the request to detach {device} at its last close")));
+        }
+        if self.backing == Backing::Unreachable {
+            return Ok(Outcome::Changed);
         }
         flushed.map_err(|error| {
             let error = Error::io("write out the last data of", &self.path, error);
@@ -149,8 +154,18 @@ impl LoopDevice {
         users::in_use(&self.path, users::OwnFiles::Named, deadline)
     }
 
-    fn open(&self) -> Result<Option<Open>> {
-        Ok(Open::at(&self.path)?.filter(|open| open.backing() == self.backing))
+    pub(crate) fn is_attached(&self) -> Result<bool> {
+        Ok(self.open()?.is_some())
+    }
+
+    /// `None` if it has been detached.
+    fn open(&self) -> Result<Option<File>> {
+        match Open::at(&self.path) {
+            Err(error) if self.backing == Backing::Unreachable && error.is_broken() => {
+                block::open(&self.path).map(Some)
+            }
+            open => Ok(open?.filter(|open| open.backing() == self.backing).map(|open| open.file)),
+        }
     }
 
     /// Attaches a read-only view of a device that has none. The caller holds the device's lock.
@@ -170,6 +185,21 @@ impl LoopDevice {
         Open::view_of(device)?.map(|open| Self::keep(open, READ_ONLY)).transpose()
     }
 
+    /// The number of the device with this name, if that is the view of `device`.
+    pub(crate) fn view_named(
+        name: &OsStr,
+        device: Device,
+        names: &[PathBuf],
+    ) -> Result<Option<Device>> {
+        if name.as_bytes().starts_with(b"loop")
+            && let Some(listed) = Listed::at(Path::new("/sys/block").join(name))?
+            && let Some(view) = listed.open_if_view(device, names)?
+        {
+            return block::number(&view.path).map(Some);
+        }
+        Ok(None)
+    }
+
     /// The device that `device` is a view of, or else `device` itself.
     pub(crate) fn behind(device: Device) -> Result<Device> {
         if device.major() == LOOP_MAJOR
@@ -184,6 +214,9 @@ impl LoopDevice {
 
     /// The device that `/sys` showed, unless it has been detached since.
     pub(crate) fn of_listed(listed: &Listed) -> Result<Option<Self>> {
+        if listed.is_unreachable()? {
+            return Ok(listed.node()?.map(|path| Self { path, backing: Backing::Unreachable }));
+        }
         Ok(listed.open()?.map(Self::from))
     }
 
@@ -223,7 +256,7 @@ impl LoopDevice {
         deadline: Instant,
     ) -> Result<Self> {
         let control = block::open(Path::new("/dev/loop-control"))?;
-        let path = wait::until(deadline, || configure_free(&control, file, flags, name))?;
+        let path = wait::until(deadline, || free::configure(&control, file, flags, name))?;
         let message = "others took each free loop device first, until the deadline";
         Ok(Self { path: path.ok_or_else(|| Error::new(ErrorKind::TimedOut, message))?, backing })
     }
@@ -232,30 +265,5 @@ impl LoopDevice {
 impl From<Open> for LoopDevice {
     fn from(open: Open) -> Self {
         Self { backing: open.backing(), path: open.path }
-    }
-}
-
-/// Attaches `file` to a free device. `None` if another process took that device first.
-fn configure_free(control: &File, file: &File, flags: u32, name: &[u8]) -> Result<Option<PathBuf>> {
-    // The kernel offers every asker the same device, so this process's threads take turns.
-    static TURN: Mutex<()> = Mutex::new(());
-    let _turn = TURN.lock().unwrap_or_else(PoisonError::into_inner);
-    let number = sys::loop_get_free(control.as_fd())
-        .map_err(|errno| Error::io("get a free device from", "/dev/loop-control", errno))?;
-    let in_sysfs = PathBuf::from(format!("/sys/block/loop{number}"));
-    let Some(device) = block::number_of(&in_sysfs)? else { return Ok(None) };
-    let path = block::node(device)?;
-    let device = File::options().read(true).write(true).open(&path);
-    let configured =
-        device.and_then(|it| Ok(sys::loop_configure(it.as_fd(), file.as_fd(), flags, name)?));
-    match configured.as_ref().map_err(Errno::from_io_error) {
-        Ok(()) => Ok(Some(path)),
-        Err(Some(Errno::BUSY | Errno::NXIO | Errno::NOENT)) => Ok(None),
-        Err(Some(Errno::INVAL | Errno::NOTTY)) => {
-            let message = "the kernel refuses LOOP_CONFIGURE, which takes Linux 5.8 and a file on \
-                           a filesystem that can back a loop device";
-            Err(Error::new(ErrorKind::Unsupported, message))
-        }
-        Err(_) => configured.map(|()| None).map_err(|error| Error::io("attach", &path, error)),
     }
 }

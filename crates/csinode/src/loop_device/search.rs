@@ -26,8 +26,13 @@ use crate::{Error, Result, block, names, sys, wait};
 /// What is behind a loop device. A path would not do: it differs from one namespace to the next.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub(super) enum Backing {
-    File { device: u64, inode: u64 },
+    File {
+        device: u64,
+        inode: u64,
+    },
     ViewOf(Device),
+    /// A file whose server has died, so that the kernel cannot say which it is.
+    Unreachable,
 }
 
 impl Backing {
@@ -87,10 +92,27 @@ impl Listed {
     }
 
     pub(super) fn open(&self) -> Result<Option<Open>> {
-        match block::number_of(&self.in_sysfs)? {
-            Some(number) => Open::at(&block::node(number)?),
-            None => Ok(None),
+        self.node()?.map_or(Ok(None), |node| Open::at(&node))
+    }
+
+    /// Whether its file's server has died. This asks that server.
+    pub(crate) fn is_unreachable(&self) -> Result<bool> {
+        match self.open().or_else(|_| self.open()) {
+            Err(error) if error.is_broken() => Ok(true),
+            other => other.map(|_| false),
         }
+    }
+
+    pub(super) fn node(&self) -> Result<Option<PathBuf>> {
+        block::number_of(&self.in_sysfs)?.map(block::node).transpose()
+    }
+
+    /// Opens it if it is the view of `device`, whose node has one of these `names`.
+    pub(super) fn open_if_view(&self, device: Device, names: &[PathBuf]) -> Result<Option<Open>> {
+        if names.iter().any(|name| self.file.ends_with(name)) && self.is_read_only()? {
+            return Ok(self.open()?.filter(|open| open.backing() == Backing::ViewOf(device)));
+        }
+        Ok(None)
     }
 
     fn open_if(&self, backing: Backing) -> Result<Option<Open>> {
@@ -189,12 +211,9 @@ impl Open {
     /// The read-only view of the device whose node is at `path`.
     pub(super) fn view_of(path: &Path) -> Result<Option<Self>> {
         let device = block::number(path)?;
-        let (backing, names) = (Backing::ViewOf(device), names::of_device(path, device)?);
+        let names = names::of_device(path, device)?;
         for listed in Listed::all()?.unwrap_or_default() {
-            if names.iter().any(|name| listed.file.ends_with(name))
-                && listed.is_read_only()?
-                && let Some(open) = listed.open_if(backing)?
-            {
+            if let Some(open) = listed.open_if_view(device, &names)? {
                 return Ok(Some(open));
             }
         }

@@ -53,19 +53,28 @@ impl<D: Driver> Node<D> {
             if let Some(fault) = condition.fault(&path) {
                 return Err(Error::from_finding(ErrorKind::Precondition, fault));
             }
-            node.driver.expand(&request, deadline)?;
             // A directory can be a whole filesystem or subvolume of the host's, which is not ours to grow.
-            if location.source().is_some_and(|source| !matches!(source, Source::Device(_))) {
-                return Ok(None);
+            let before = match location.source() {
+                Some(Source::Directory(_) | Source::Share(_)) => None,
+                Some(Source::Device(_)) | None => node.machine.device_size(&path)?,
+            };
+            node.driver.expand(&request, deadline)?;
+            let Some(before) = before else { return Ok(None) };
+            let mut size = None;
+            let mut grow = || {
+                let size = *size.insert(node.machine.device_size(&path)?.unwrap_or(before));
+                if location == Location::Unknown {
+                    let message = "a device is grown only if the driver's `locate` names it";
+                    return Err(Error::new(ErrorKind::Unsupported, message));
+                }
+                request.admit(size)?;
+                node.machine.grow(&path, deadline)
+            };
+            match grow() {
+                Ok(()) => Ok(size),
+                Err(error) if size == Some(before) => Err(error),
+                Err(error) => Err(error.keeping("the driver's resizing of the device")),
             }
-            let Some(size) = node.machine.device_size(&path)? else { return Ok(None) };
-            if location == Location::Unknown {
-                let message = "a device is grown only if the driver's `locate` names it";
-                return Err(Error::new(ErrorKind::Unsupported, message));
-            }
-            request.admit(size)?;
-            node.machine.grow(&path, deadline)?;
-            Ok(Some(size))
         })
     }
 

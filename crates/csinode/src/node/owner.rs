@@ -5,7 +5,7 @@ use std::time::Instant;
 
 use super::Node;
 use crate::machine::Condition;
-use crate::{Driver, Error, ErrorKind, Location, Result, names};
+use crate::{Driver, Error, ErrorKind, Location, Result};
 
 /// What the driver knows of a volume.
 pub(super) struct Volume<'a> {
@@ -18,7 +18,8 @@ pub(super) struct Volume<'a> {
 /// Whose a mount is.
 pub(super) enum Owner {
     Ours,
-    /// It shows a file or a directory that was the volume's, and has been deleted or moved.
+    /// It shows a file or a directory that was the volume's, and has been deleted or moved, or has
+    /// lost its server.
     Orphan,
     /// It is dead for this reason, and nothing shows that it is another volume's.
     Dead(String),
@@ -66,21 +67,15 @@ impl<D: Driver> Node<D> {
             Err(error) if error.is_broken() => Some(error),
             Err(error) => return Err(error),
         };
-        let origin = self.machine.origin(path)?;
+        let origin = self.machine.origin(path, volume.id)?;
         // Any two of these are taken as proof.
-        let signs = [
-            origin.is_deleted,
-            volume.does_not_exist(),
-            names::is_named_after(&origin.path, volume.id),
-        ];
+        let signs = [origin.is_lost, origin.has_volumes_name, volume.does_not_exist()];
         let is_orphan = signs.into_iter().filter(|sign| *sign).count() >= 2;
         let may_be_ours = match volume.location.source() {
             _ if is_orphan || doubt.is_some() => true,
             Some(source) => self.machine.may_have_held(path, source)?,
-            None if origin.is_deleted => false,
-            None => {
-                !origin.is_on_loop_device || (volume.missing.is_some() && !volume.does_not_exist())
-            }
+            None if origin.is_lost => false,
+            None => !origin.is_on_loop_device,
         };
         if !may_be_ours {
             return Ok(Owner::Another);

@@ -189,8 +189,11 @@ impl<D: Driver> TearDown<'_, D> {
             match owner {
                 Owner::Another => return self.leave(path, &seen).map(|()| false),
                 Owner::Ours if is_unknown => self.device = machine.device_at(path)?,
-                Owner::Orphan => self.orphans.extend(machine.loop_device_at(path)?),
-                Owner::Ours | Owner::Dead(_) => {}
+                Owner::Ours => {}
+                Owner::Dead(_) if !machine.origin(path, self.volume.id)?.is_lost => {}
+                Owner::Orphan | Owner::Dead(_) => {
+                    self.orphans.extend(machine.loop_device_at(path)?)
+                }
             }
             self.pop(path, owner)?;
         }
@@ -275,10 +278,14 @@ impl<D: Driver> TearDown<'_, D> {
             let finding = finding.with_fix("unpublish and unstage it first");
             return Err(Error::from_finding(ErrorKind::Busy, finding));
         }
-        self.node.machine.let_go(source, self.deadline)
+        match (source, &self.volume.location) {
+            // Releasing it looks at the other namespaces.
+            (Source::Device(_), _) | (_, Location::Attached(_)) => Ok(()),
+            _ => self.node.machine.let_go(source, self.deadline),
+        }
     }
 
-    /// Detaches the volume, and the loop devices of its deleted files, unless they are still mounted.
+    /// Detaches the volume, and the loop devices of its lost files, unless they are still mounted.
     fn release(&mut self) -> Result<()> {
         let Self { node, deadline, .. } = *self;
         if let Some(error) = self.volume.missing.take_if(|it| it.kind() != ErrorKind::NotFound) {
@@ -299,7 +306,7 @@ impl<D: Driver> TearDown<'_, D> {
         orphans.dedup();
         for orphan in orphans {
             let source = Source::device(orphan.path());
-            if node.machine.mount_points(&source, None)?.is_empty() {
+            if orphan.is_attached()? && node.machine.mount_points(&source, None)?.is_empty() {
                 node.machine.let_go(&source, deadline)?;
                 orphan.detach(deadline)?;
                 self.changed(format!("the detaching of {}", printable(orphan.path())));

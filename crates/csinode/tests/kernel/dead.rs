@@ -5,8 +5,8 @@ use std::fs::{self, File};
 use csinode::*;
 use testkit::{Bindfs, Need, Test, after, sh};
 
+use crate::detach::{Detach, attached};
 use crate::rig::*;
-use crate::sweep::{Sweep, attached};
 
 pub fn tests() -> Vec<Test> {
     let mut tests = testkit::tests![
@@ -107,7 +107,7 @@ fn a_live_mount_in_use_is_never_detached_lazily() {
 }
 
 fn ext4_that_errors_have_stopped_takes_no_writer() {
-    let (_sweep, node) = (Sweep, node());
+    let (_detach, node) = (Detach, node());
     let request = with("v", MountVolume::new().mount_flags(["errors=remount-ro"]));
     image("v", 16);
     node.stage(&request, directory("s"), soon()).unwrap();
@@ -131,7 +131,7 @@ fn ext4_that_errors_have_stopped_takes_no_writer() {
 }
 
 fn xfs_that_was_shut_down_is_staged_again() {
-    let (_sweep, node, request) = (Sweep, node(), of_type("v", "xfs"));
+    let (_detach, node, request) = (Detach, node(), of_type("v", "xfs"));
     image("v", 320);
     node.stage(&request, directory("s"), soon()).unwrap();
     node.publish(&request, at("t"), soon()).unwrap();

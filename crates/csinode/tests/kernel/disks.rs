@@ -7,8 +7,8 @@ use std::time::Instant;
 use csinode::{Contents, Disk, ErrorKind, FsType, LoopDevice, Outcome};
 use testkit::{Bindfs, Need, Rng, Test, after, count_from_env, sh, wait_until};
 
+use crate::detach::Detach;
 use crate::rig::*;
-use crate::sweep::Sweep;
 
 pub fn tests() -> Vec<Test> {
     let ext4 = on_loops(testkit::tests![
@@ -35,7 +35,7 @@ fn write(disk: &Disk, offset: u64, bytes: &[u8]) {
 }
 
 fn a_device_with_anything_on_it_is_left_alone() {
-    let _sweep = Sweep;
+    let _detach = Detach;
     let poke = |offset: u64| format!("echo x | dd of=$D bs=1 seek={offset} conv=notrunc");
     let cases = [
         ("mkfs.ext2 -q $D".to_owned(), Contents::Filesystem("ext2".into())),
@@ -82,13 +82,13 @@ fn an_unreadable_device_is_not_blank() {
         refused(formatted, ErrorKind::Unavailable, "device-unreadable");
     }
     // Nor does it get in the way of other volumes.
-    let _sweep = Sweep;
+    let _detach = Detach;
     assert_eq!(disk("other", 16).contents(soon()).unwrap(), Contents::Blank);
     drop(held);
 }
 
 fn noise_is_blank_only_where_the_driver_says_so() {
-    let (_sweep, disk, mut noise) = (Sweep, disk("v", 16), vec![0; MIB as usize]);
+    let (_detach, disk, mut noise) = (Detach, disk("v", 16), vec![0; MIB as usize]);
     Rng::with_seed(1).fill(&mut noise);
     write(&disk, 0, &noise);
     refused(disk.ensure_formatted(soon()), ErrorKind::Precondition, "device-not-blank");
@@ -99,7 +99,7 @@ fn noise_is_blank_only_where_the_driver_says_so() {
 
 /// The stand-in goes on in the background, where its caller can no longer wait for it.
 fn a_tool_that_outlives_its_caller_keeps_the_device_locked() {
-    let (_sweep, disk) = (Sweep, disk("v", 16));
+    let (_detach, disk) = (Detach, disk("v", 16));
     let script = r#"echo >>runs; exec 3<&0
         (until [ -e go ] || ! [ -e script ]; do sleep 0.02; done; real/mkfs.ext4 "$@") & exit 1"#;
     stand_in("mkfs.ext4", script);
@@ -112,7 +112,7 @@ fn a_tool_that_outlives_its_caller_keeps_the_device_locked() {
 }
 
 fn a_tool_is_killed_at_the_deadline() {
-    let (_sweep, disk) = (Sweep, disk("v", 16));
+    let (_detach, disk) = (Detach, disk("v", 16));
     stand_in("mkfs.ext4", "sleep 600 & echo $! >pid; wait");
     wait_until("the tool has started in time", || {
         assert_eq!(disk.ensure_formatted(after(1.0)).unwrap_err().kind(), ErrorKind::TimedOut);
@@ -126,14 +126,14 @@ fn a_tool_is_killed_at_the_deadline() {
 }
 
 fn arguments_stay_arguments() {
-    let (_sweep, disk) = (Sweep, disk("v", 16));
+    let (_detach, disk) = (Detach, disk("v", 16));
     disk.clone().format_args(["-L", "$(id); a 'b'"]).ensure_formatted(soon()).unwrap();
     assert_eq!(sh(&format!("e2label {}", disk.path().display())), "$(id); a 'b'\n");
     refused(Disk::new("v.img").ensure_formatted(soon()), ErrorKind::Precondition, "device-missing");
 }
 
 fn ext4_is_repaired_and_grown_unmounted() {
-    let (_sweep, disk) = (Sweep, disk("v", 32));
+    let (_detach, disk) = (Detach, disk("v", 32));
     let device = disk.path().display();
     disk.ensure_formatted(soon()).unwrap();
     assert_eq!(disk.fsck(soon()).unwrap(), Outcome::Unchanged);
@@ -151,7 +151,7 @@ fn ext4_is_repaired_and_grown_unmounted() {
 
 /// The real mkfs is killed at moments spread over the time that it takes.
 fn a_killed_format_is_finished(fs_type: &'static str) {
-    let _sweep = Sweep;
+    let _detach = Detach;
     let mkfs = format!("mkfs.{fs_type}");
     let script = format!(
         r#"[ -e limit ] && exec timeout -s KILL $(cat limit) real/{mkfs} "$@"; exec real/{mkfs} "$@""#
@@ -180,7 +180,7 @@ fn a_killed_format_is_finished(fs_type: &'static str) {
 }
 
 fn damage_is_reported(fs_type: &'static str) {
-    let (_sweep, disk) = (Sweep, disk("v", 320).fs_type(fs_type.parse().unwrap()));
+    let (_detach, disk) = (Detach, disk("v", 320).fs_type(fs_type.parse().unwrap()));
     disk.ensure_formatted(soon()).unwrap();
     match fs_type.parse().unwrap() {
         FsType::Ext4 => {

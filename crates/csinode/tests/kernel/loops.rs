@@ -7,8 +7,8 @@ use std::thread;
 use csinode::{ErrorKind, LoopDevice, Outcome};
 use testkit::{Test, after, sh};
 
+use crate::detach::{Detach, attached};
 use crate::rig::*;
-use crate::sweep::{Sweep, attached};
 
 pub fn tests() -> Vec<Test> {
     on_loops(testkit::tests![
@@ -22,7 +22,7 @@ pub fn tests() -> Vec<Test> {
 }
 
 fn racers_get_one_device_for_each_file() {
-    let _sweep = Sweep;
+    let _detach = Detach;
     let files: Vec<_> = (0..8).map(|number| image(&number.to_string(), 1)).collect();
     let devices: Vec<_> = thread::scope(|scope| {
         let racers = files
@@ -38,7 +38,7 @@ fn racers_get_one_device_for_each_file() {
 }
 
 fn a_device_is_found_by_inode_whoever_attached_it() {
-    let (_sweep, file) = (Sweep, image("v", 1));
+    let (_detach, file) = (Detach, image("v", 1));
     assert_eq!(LoopDevice::find(&file).unwrap(), None);
     let path = sh("losetup --find --show v.img");
     fs::hard_link(&file, "other name").unwrap();
@@ -50,7 +50,7 @@ fn a_device_is_found_by_inode_whoever_attached_it() {
 }
 
 fn a_stale_handle_never_detaches_another_file() {
-    let _sweep = Sweep;
+    let _detach = Detach;
     let old = LoopDevice::attach(image("old", 1), soon()).unwrap();
     assert_eq!(old.detach(soon()).unwrap(), Outcome::Changed);
     // It most likely takes the same number.
@@ -60,7 +60,7 @@ fn a_stale_handle_never_detaches_another_file() {
 }
 
 fn a_held_device_names_its_holder_and_can_be_kept() {
-    let (_sweep, file) = (Sweep, image("v", 1));
+    let (_detach, file) = (Detach, image("v", 1));
     let device = LoopDevice::attach(&file, soon()).unwrap();
     let held = File::open(device.path()).unwrap();
     let error = refused(device.detach(soon()), ErrorKind::Busy, "device-busy");
@@ -72,7 +72,7 @@ fn a_held_device_names_its_holder_and_can_be_kept() {
 
 /// As in a container whose `/dev` was copied when it started.
 fn a_missing_node_is_made() {
-    let _sweep = Sweep;
+    let _detach = Detach;
     sh(
         "mkdir dev; mount -t tmpfs dev dev; cp -a /dev/null /dev/loop-control dev; mount --bind dev /dev",
     );
@@ -82,7 +82,7 @@ fn a_missing_node_is_made() {
 }
 
 fn what_cannot_be_attached_is_refused() {
-    let _sweep = Sweep;
+    let _detach = Detach;
     sh("mkfifo fifo; touch empty");
     for path in ["fifo", "empty", "."] {
         refused(LoopDevice::attach(path, after(5.0)), ErrorKind::InvalidInput, "");

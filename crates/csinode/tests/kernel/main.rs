@@ -1,24 +1,39 @@
 //! The node against the real kernel and the real tools.
 
 mod dead;
+mod detach;
 mod disks;
+mod failing;
+mod guest;
+mod hung;
+mod locks;
 mod loops;
+mod messages;
+mod ownership;
 mod paths;
 mod raw;
 mod rig;
+mod scene;
 mod sight;
-mod sweep;
 mod volumes;
+mod writes;
 
 fn main() {
     let topics = [
         dead::tests(),
         disks::tests(),
+        failing::tests(),
+        guest::tests(),
+        hung::tests(),
+        locks::tests(),
         loops::tests(),
+        messages::tests(),
+        ownership::tests(),
         paths::tests(),
         raw::tests(),
         sight::tests(),
         volumes::tests(),
+        writes::tests(),
     ];
     testkit::main(topics.into_iter().flatten());
 }

@@ -6,8 +6,8 @@ use std::os::unix::fs::FileExt;
 use csinode::*;
 use testkit::{Test, sh};
 
+use crate::detach::{Detach, attached};
 use crate::rig::*;
-use crate::sweep::{Sweep, attached};
 
 pub fn tests() -> Vec<Test> {
     on_loops(testkit::tests![
@@ -20,24 +20,20 @@ pub fn tests() -> Vec<Test> {
     ])
 }
 
-fn raw(id: &str) -> Request {
-    Request::new(id, Capability::block(AccessMode::SingleNodeWriter)).staging_path(at("s"))
-}
-
 fn write(path: &str) -> std::io::Result<()> {
     let device = File::options().write(true).open(at(path))?;
     device.write_all_at(b"data", 0).and_then(|()| device.sync_all())
 }
 
-fn staged() -> Sweep {
-    let sweep = Sweep;
+fn staged() -> Detach {
+    let detach = Detach;
     image("v", 16);
     twice(|| node().stage(&raw("v"), directory("s"), soon()));
-    sweep
+    detach
 }
 
 fn a_read_only_target_cannot_be_written() {
-    let (_sweep, node, read_only) = (staged(), node(), raw("v").read_only(true));
+    let (_detach, node, read_only) = (staged(), node(), raw("v").read_only(true));
     twice(|| node.publish(&raw("v"), at("rw"), soon()));
     write("rw").unwrap();
     twice(|| node.publish(&read_only, at("ro"), soon()));
@@ -65,7 +61,7 @@ fn a_read_only_target_cannot_be_written() {
 }
 
 fn the_device_goes_with_its_last_staging_path() {
-    let (_sweep, node) = (staged(), node());
+    let (_detach, node) = (staged(), node());
     node.stage(&raw("v"), directory("second"), soon()).unwrap();
     node.unstage("v", at("s"), soon()).unwrap();
     write("second/device").unwrap();
@@ -74,7 +70,7 @@ fn the_device_goes_with_its_last_staging_path() {
 }
 
 fn raw_and_mounted_use_do_not_mix() {
-    let (_sweep, node) = (staged(), node());
+    let (_detach, node) = (staged(), node());
     refused(node.stage(&writer("v"), at("s"), soon()), ErrorKind::Conflict, "other-access-type");
     refused(
         node.publish(&writer("v"), at("t"), soon()),
@@ -90,7 +86,7 @@ fn raw_and_mounted_use_do_not_mix() {
 
 /// A restarted container has new nodes for the same devices.
 fn a_new_dev_directory_changes_nothing() {
-    let (_sweep, node) = (staged(), node());
+    let (_detach, node) = (staged(), node());
     node.publish(&raw("v"), at("t"), soon()).unwrap();
     sh(
         "mkdir dev; mount -t tmpfs dev dev; cp -a /dev/null /dev/loop-control dev; mount --bind dev /dev",
@@ -106,7 +102,7 @@ fn a_new_dev_directory_changes_nothing() {
 }
 
 fn a_device_that_has_gone_is_dead() {
-    let (_sweep, node) = (staged(), node());
+    let (_detach, node) = (staged(), node());
     node.publish(&raw("v"), at("t"), soon()).unwrap();
     // Emptied and not detached, since another test would take its number.
     LoopDevice::find(image("v", 0)).unwrap().unwrap().refresh_size().unwrap();
@@ -118,7 +114,7 @@ fn a_device_that_has_gone_is_dead() {
 }
 
 fn a_directory_as_target_is_named() {
-    let _sweep = staged();
+    let _detach = staged();
     let published = node().publish(&raw("v"), directory("t"), soon());
     refused(published, ErrorKind::InvalidInput, "wrong-target-type");
 }

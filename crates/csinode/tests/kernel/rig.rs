@@ -2,7 +2,8 @@
 
 use std::fmt::Debug;
 use std::fs::{self, File};
-use std::path::PathBuf;
+use std::os::unix::fs::FileExt;
+use std::path::{Path, PathBuf};
 use std::time::Instant;
 
 use csinode::*;
@@ -14,7 +15,7 @@ pub fn soon() -> Instant {
     testkit::after(120.0)
 }
 
-/// The volume `ID` is the image `ID.img`, or else the directory `ID.dir`.
+/// The volume `ID` is the directory `ID.dir`, the image `ID.img`, or `ID.share` as bindfs serves it.
 pub struct Local;
 
 impl Driver for Local {
@@ -28,11 +29,17 @@ impl Driver for Local {
     }
 
     fn locate(&self, id: &str, _: Instant) -> Result<Location> {
-        let directory = at(&format!("{id}.dir"));
-        if directory.exists() {
+        let (directory, served) = (at(&format!("{id}.dir")), at(&format!("{id}.share")));
+        if exists(&directory)? {
             return Ok(Location::Fixed(Source::Directory(directory)));
         }
-        if !image_of(id).exists() {
+        if exists(&served)? {
+            let share = Share::new("fuse", served.to_str().unwrap());
+            return Ok(Location::Fixed(Source::Share(
+                share.helper(Helper::Program("bindfs".into())),
+            )));
+        }
+        if !exists(&image_of(id))? {
             return Err(Error::new(ErrorKind::NotFound, "no such volume"));
         }
         let device = LoopDevice::find(image_of(id))?;
@@ -44,9 +51,13 @@ impl Driver for Local {
     }
 
     fn expand(&self, request: &Expansion, _: Instant) -> Result<()> {
-        let image = Some(image_of(request.volume_id())).filter(|image| image.exists());
-        image.map_or(Ok(()), |image| LoopDevice::find(image)?.unwrap().refresh_size())
+        let image = image_of(request.volume_id());
+        if exists(&image)? { LoopDevice::find(image)?.unwrap().refresh_size() } else { Ok(()) }
     }
+}
+
+fn exists(path: &Path) -> Result<bool> {
+    path.try_exists().map_err(|error| Error::io("examine", path, error))
 }
 
 /// Every volume is this source.
@@ -88,6 +99,10 @@ pub fn writer(id: &str) -> Request {
 
 pub fn reader(id: &str) -> Request {
     Request::new(id, Capability::mount(AccessMode::SingleNodeReaderOnly)).staging_path(at("s"))
+}
+
+pub fn raw(id: &str) -> Request {
+    Request::new(id, Capability::block(AccessMode::SingleNodeWriter)).staging_path(at("s"))
 }
 
 pub fn with(id: &str, options: MountVolume) -> Request {
@@ -146,4 +161,14 @@ pub fn stand_in(tool: &str, script: &str) {
     fs::write(at("script"), format!("#!/bin/sh\ncd {}\n{script}\n", scratch().display())).unwrap();
     testkit::sh("chmod +x script");
     mountns::Bind::new(at("script")).ensure(&path).unwrap();
+}
+
+/// Whether an image has any of the marks that a format makes before mkfs starts.
+pub fn has_marks(image: &Path) -> bool {
+    let file = File::open(image).unwrap();
+    [701, 3_677, 12_043, 25_931, 47_119].iter().any(|block| {
+        let mut text = [0; 13];
+        let _ = file.read_at(&mut text, block * 4096).unwrap();
+        text == *b"csinode found"
+    })
 }

@@ -6,8 +6,8 @@ use csinode::*;
 use rustix::thread::CapabilitySet;
 use testkit::{Namespace, Need, Test, sh};
 
+use crate::detach::{Detach, attached};
 use crate::rig::*;
-use crate::sweep::{Sweep, attached};
 
 const MAY_RESIZE: Need = Need::Probe("cap_sys_resource", || {
     has_sys_resource().then_some(()).ok_or("the capability is missing".to_owned())
@@ -37,7 +37,7 @@ pub fn tests() -> Vec<Test> {
 
 /// Each call is made by a new node, as after a restart.
 fn a_life_cycle_can_be_repeated(fs_type: &'static str) {
-    let (_sweep, request, staging) = (Sweep, of_type("v", fs_type), directory("s"));
+    let (_detach, request, staging) = (Detach, of_type("v", fs_type), directory("s"));
     image("v", 320);
     for round in ["first", "second"] {
         twice(|| node().stage(&request, &staging, soon()));
@@ -60,7 +60,7 @@ fn a_life_cycle_can_be_repeated(fs_type: &'static str) {
 
 /// The reader comes first, so the filesystem itself is read-only when the writer arrives.
 fn staged_at_two_paths(fs_type: &'static str) {
-    let (_sweep, node, staging, second) = (Sweep, node(), directory("s"), directory("ro"));
+    let (_detach, node, staging, second) = (Detach, node(), directory("s"), directory("ro"));
     image("v", 320);
     node.stage(&of_type("v", fs_type), &staging, soon()).unwrap();
     node.unstage("v", &staging, soon()).unwrap();
@@ -84,7 +84,7 @@ fn total(path: &str) -> u64 {
 }
 
 fn a_volume_grows(fs_type: &'static str) {
-    let (_sweep, node, request) = (Sweep, node(), of_type("v", fs_type));
+    let (_detach, node, request) = (Detach, node(), of_type("v", fs_type));
     image("v", 320);
     node.stage(&request, directory("s"), soon()).unwrap();
     node.publish(&request.clone().read_only(true), at("t"), soon()).unwrap();
@@ -106,7 +106,7 @@ fn a_volume_grows(fs_type: &'static str) {
 }
 
 fn mounted_ext4_says_which_capability_it_lacks() {
-    let (_sweep, node) = (Sweep, node());
+    let (_detach, node) = (Detach, node());
     if has_sys_resource() {
         rustix::thread::remove_capability_from_bounding_set(CapabilitySet::SYS_RESOURCE).unwrap();
         let mut rights = rustix::thread::capabilities(None).unwrap();
@@ -124,7 +124,7 @@ fn mounted_ext4_says_which_capability_it_lacks() {
 }
 
 fn a_blank_device_is_not_formatted_for_a_reader() {
-    let (_sweep, file) = (Sweep, image("v", 16));
+    let (_detach, file) = (Detach, image("v", 16));
     for request in [reader("v"), with("v", MountVolume::new().mount_flags(["noatime,ro"]))] {
         refused(
             node().stage(&request, directory("s"), soon()),
@@ -137,7 +137,7 @@ fn a_blank_device_is_not_formatted_for_a_reader() {
 }
 
 fn a_failed_stage_detaches_and_hides_its_flags() {
-    let _sweep = Sweep;
+    let _detach = Detach;
     image("v", 16);
     for flag in ["errors=hunter2", "hunter2", "commit=1,hunter2"] {
         let request = with("v", MountVolume::new().mount_flags([flag]));
@@ -149,7 +149,7 @@ fn a_failed_stage_detaches_and_hides_its_flags() {
 }
 
 fn another_type_flag_or_volume_is_a_conflict() {
-    let (_sweep, node, staging) = (Sweep, node(), directory("s"));
+    let (_detach, node, staging) = (Detach, node(), directory("s"));
     let _ = [image("v", 16), image("w", 16)];
     node.stage(&of_type("v", " EXT4"), &staging, soon()).unwrap();
     assert_eq!(node.stage(&writer("v"), &staging, soon()).unwrap().outcome(), Outcome::Unchanged);
@@ -171,7 +171,7 @@ fn another_type_flag_or_volume_is_a_conflict() {
 }
 
 fn a_copy_in_another_namespace_keeps_the_device() {
-    let (_sweep, node) = (Sweep, node());
+    let (_detach, node) = (Detach, node());
     image("v", 16);
     node.stage(&writer("v"), directory("s"), soon()).unwrap();
     let container = Namespace::copy();
@@ -183,7 +183,7 @@ fn a_copy_in_another_namespace_keeps_the_device() {
 }
 
 fn a_device_is_published_with_no_staging() {
-    let (_sweep, node) = (Sweep, node().staging(false));
+    let (_detach, node) = (Detach, node().staging(false));
     image("v", 16);
     twice(|| node.publish(&writer("v"), at("a"), soon()));
     twice(|| node.publish(&writer("v").read_only(true), at("b"), soon()));
@@ -196,7 +196,7 @@ fn a_device_is_published_with_no_staging() {
 }
 
 fn the_filesystem_under_a_directory_is_not_grown() {
-    let (_sweep, expansion) = (Sweep, Expansion::new("d").required_bytes(64 * MIB));
+    let (_detach, expansion) = (Detach, Expansion::new("d").required_bytes(64 * MIB));
     image("host", 16);
     node().stage(&writer("host"), directory("d.dir"), soon()).unwrap();
     node().stage(&writer("d"), directory("s"), soon()).unwrap();

@@ -13,8 +13,8 @@ use testkit::{Need, Test, scratch};
 use tonic::Code;
 
 use crate::client::{Client, Kind};
+use crate::detach::{Detach, attached};
 use crate::plugin::{self, PROGRAM};
-use crate::sweep::{Sweep, attached};
 
 const PLUGIN_ALLOC: &str = "aa738bdf-87ba-efd0-cb76-ac653799285e";
 const WORKLOAD_ALLOC: &str = "0b1e6c52-3f0a-9d47-e2c8-51a7f4d09b63";
@@ -146,7 +146,7 @@ fn workload(runtime: Runtime, name: &str, volume: &Path, script: &str) -> Result
 }
 
 fn a_second_container_writes(runtime: Runtime) {
-    let (_sweep, host, ext4) = (Sweep, Host::new(), Kind("ext4"));
+    let (_detach, host, ext4) = (Detach, Host::new(), Kind("ext4"));
     let mut config = Document::parse(host.config("").to_string().as_bytes()).unwrap();
     let task_local = BindRequest::new(&host.task_local, "/local", Flow::None);
     for bind in host.layout.required_binds().into_iter().chain([task_local]) {

@@ -14,8 +14,8 @@ use testkit::{Need, Rng, Test, count_from_env, scratch, wait_until};
 use tonic::Code;
 
 use crate::client::{Answer, Client, Kind, MIB};
+use crate::detach::{Detach, attached};
 use crate::plugin::{self, Plugin};
-use crate::sweep::{Sweep, attached};
 
 const CLIENTS: u64 = 64;
 const KINDS: [&str; 8] =
@@ -157,7 +157,7 @@ fn tools_of(plugin: Pid) -> Vec<Pid> {
 
 fn life_cycles_survive_kills() {
     let (kills, seed) = (count_from_env("NODEKIT_KILLS", 36), count_from_env("NODEKIT_SEED", 7));
-    let (_sweep, run, mounts) = (Sweep, Run::default(), MountTable::current().unwrap().len());
+    let (_detach, run, mounts) = (Detach, Run::default(), MountTable::current().unwrap().len());
     let (mut plugin, mut rng) = (Plugin::start(&[]), Rng::with_seed(seed));
     let (mut tools_killed, mut tools_spared) = (0, 0);
     let _plugin = thread::scope(|scope| {

@@ -3,6 +3,8 @@
 mod client;
 mod container;
 mod controller;
+#[path = "../../../../crates/csinode/tests/kernel/detach.rs"]
+mod detach;
 mod fault;
 #[allow(dead_code, reason = "the tests send only some of them")]
 #[path = "../../src/messages.rs"]
@@ -11,8 +13,6 @@ mod nomad;
 mod plugin;
 mod sanity;
 mod serving;
-#[path = "../../../../crates/csinode/tests/kernel/sweep.rs"]
-mod sweep;
 
 fn main() {
     let topics = [

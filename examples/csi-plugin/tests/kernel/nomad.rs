@@ -10,8 +10,8 @@ use serde_json::Value;
 use testkit::runtime::{self, Bundle, Runtime};
 use testkit::{Need, Test, sh, wait_until};
 
+use crate::detach::{Detach, attached};
 use crate::plugin::PROGRAM;
-use crate::sweep::{Sweep, attached};
 
 const OLD: &str = "NODEKIT_NOMAD_1_6";
 const NEW: &str = "NODEKIT_NOMAD";
@@ -166,7 +166,7 @@ job "writer" {
 "#;
 
 fn a_workload_writes_to_a_volume() {
-    let (_sweep, nomad) = (Sweep, Nomad::with_plugin(OLD, "no_cgroups = true"));
+    let (_detach, nomad) = (Detach, Nomad::with_plugin(OLD, "no_cgroups = true"));
     let id = nomad.create_volume();
     let layout =
         Layout::new(format!("{DATA_DIR}/client"), PluginType::Monolith, "nodekit-csi").unwrap();

@@ -5,8 +5,8 @@ use std::{env, fs};
 
 use testkit::{Need, Test, scratch};
 
+use crate::detach::{Detach, attached};
 use crate::plugin::{self, Plugin};
-use crate::sweep::{Sweep, attached};
 
 const PROGRAM: &str = "NODEKIT_CSI_SANITY";
 
@@ -27,7 +27,7 @@ pub fn tests() -> Vec<Test> {
 }
 
 fn passes(access_type: &str, kind: &str, more: &[&str]) {
-    let (_sweep, _plugin) = (Sweep, Plugin::start(more));
+    let (_detach, _plugin) = (Detach, Plugin::start(more));
     fs::write("parameters.yaml", format!("kind: {kind}\n")).unwrap();
     let mut command = Command::new(env::var_os(PROGRAM).unwrap());
     command.args(["--ginkgo.no-color", "--csi.testvolumeparameters", "parameters.yaml"]);

@@ -1,0 +1,3 @@
+pub fn tests() -> Vec<testkit::Test> {
+    Vec::new()
+}
