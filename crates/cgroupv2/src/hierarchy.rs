@@ -6,7 +6,7 @@ use std::os::fd::AsFd;
 use std::os::unix::ffi::OsStrExt;
 use std::path::{Component, Path, PathBuf};
 
-use mountns::MountTable;
+use mountns::{Mount, MountTable};
 use nodekit_types::text::printable;
 use rustix::io::Errno;
 
@@ -38,6 +38,38 @@ impl Layout {
     }
 }
 
+/// Opens the top of `mount`, unless its mount point now leads somewhere else.
+fn open_top(mount: Mount<'_>) -> Result<Option<Cgroup>> {
+    let top = match Cgroup::open(mount.mount_point()) {
+        Ok(top) => top,
+        Err(error) if leads_nowhere(&error) || mount.covered_by().is_some() => return Ok(None),
+        Err(error) => return Err(error),
+    };
+    let id = mount_id(top.as_fd()).map_err(|errno| Error::os("inspect", top.path(), errno))?;
+    Ok((id == u64::from(mount.id().get())).then_some(top))
+}
+
+/// Whether a lookup failed because there is no cgroup at the path.
+fn leads_nowhere(error: &Error) -> bool {
+    error.kind() == ErrorKind::NotFound
+        || error.rule() == Some(Rule::NoCgroup2)
+        || error.is(Errno::NOTDIR)
+}
+
+/// The top and the root of the first mount that the caller can open.
+fn first_reachable(mounts: &[Mount<'_>]) -> Result<Option<(Cgroup, PathBuf)>> {
+    let mut denied = None;
+    for mount in mounts {
+        match open_top(*mount) {
+            Ok(Some(top)) => return Ok(Some((top, mount.root().to_owned()))),
+            Ok(None) => {}
+            Err(error) if error.is(Errno::ACCESS) => denied = denied.or(Some(error)),
+            Err(error) => return Err(error),
+        }
+    }
+    denied.map_or(Ok(None), Err)
+}
+
 /// The layout, and the best cgroup2 mount that nothing covers, with its root.
 fn survey() -> Result<(Layout, Option<(Cgroup, PathBuf)>)> {
     let table = MountTable::current().map_err(|error| {
@@ -48,11 +80,7 @@ fn survey() -> Result<(Layout, Option<(Cgroup, PathBuf)>)> {
         let usual = USUAL.iter().position(|usual| mount.mount_point() == Path::new(usual));
         (usual.unwrap_or(USUAL.len()), mount.root() != Path::new("/"))
     });
-    let best = mounts.iter().find_map(|mount| {
-        let top = Cgroup::open(mount.mount_point()).ok()?;
-        (mount_id(top.as_fd()) == Some(mount.id().get().into()))
-            .then(|| (top, mount.root().to_owned()))
-    });
+    let best = first_reachable(&mounts)?;
     let has_v1 = table.iter().any(|mount| mount.fs_type() == "cgroup");
     let layout = match &best {
         Some((top, _)) if !has_v1 || top.path() == Path::new(USUAL[0]) => Layout::Unified,
@@ -194,24 +222,46 @@ impl Hierarchy {
     /// Finds the namespace's root in a mount made outside the namespace: it is the cgroup at
     /// `depth` from which the caller's own path leads to the caller.
     fn hidden_root(&self, depth: usize) -> Result<Cgroup> {
-        let own = cgroup_of("self")?;
-        let holds_caller = |root: &Cgroup| {
-            let threads = root.open_descendant(&own).and_then(|cgroup| cgroup.threads());
-            threads.is_ok_and(|threads| threads.contains(std::process::id()))
-        };
+        let mut own = cgroup_of("self")?;
+        loop {
+            if let Some(root) = self.search_for_root(depth, &own)? {
+                return Ok(root);
+            }
+            // The search misses a caller that is moved while it runs.
+            let now = cgroup_of("self")?;
+            if now == own {
+                return Err(self.outside(&own));
+            }
+            own = now;
+        }
+    }
+
+    fn search_for_root(&self, depth: usize, own: &Path) -> Result<Option<Cgroup>> {
+        if own.starts_with("/..") {
+            return Ok(None);
+        }
         let mut pending = vec![(PathBuf::new(), 0)];
+        let mut blocked = None;
         while let Some((path, level)) = pending.pop() {
-            match self.top.open_descendant(&path) {
-                Ok(cgroup) if level < depth => {
-                    let names = cgroup.child_names().unwrap_or_default();
+            let mut visit = || -> Result<Option<Cgroup>> {
+                let cgroup = self.top.open_descendant(&path)?;
+                if level < depth {
+                    let names = cgroup.child_names()?;
                     pending.extend(names.iter().map(|name| (path.join(name), level + 1)));
+                    return Ok(None);
                 }
-                Ok(cgroup) if holds_caller(&cgroup) => return Ok(cgroup),
-                Err(error) if error.is(Errno::MFILE) => return Err(error),
-                _ => {}
+                let threads = cgroup.open_descendant(own)?.threads()?;
+                Ok(threads.contains(std::process::id()).then_some(cgroup))
+            };
+            match visit() {
+                Ok(Some(root)) => return Ok(Some(root)),
+                Ok(None) => {}
+                Err(error) if leads_nowhere(&error) => {}
+                // This matters only if the root is found nowhere else.
+                Err(error) => blocked = blocked.or(Some(error)),
             }
         }
-        Err(self.outside(&own))
+        blocked.map_or(Ok(None), Err)
     }
 }
 

@@ -33,7 +33,7 @@ impl Cgroup {
         }
         if new.domain().is_empty()
             && new.without(&self.controllers()?).is_empty()
-            && !self.is_true_root()
+            && !self.try_is_true_root()?
             && self.cgroup_type()? == CgroupType::Domain
         {
             let processes = self.processes()?;

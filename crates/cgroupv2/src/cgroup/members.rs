@@ -47,7 +47,7 @@ impl Cgroup {
         use CgroupType::*;
         let text = match self.try_read("cgroup.type") {
             Ok(text) => text,
-            Err(Errno::NOENT) if self.exists() => return Ok(Domain),
+            Err(Errno::NOENT) if self.try_exists()? => return Ok(Domain),
             Err(errno) => return Err(self.failure(Attempt::Read("cgroup.type"), errno)),
         };
         let mut known = [Domain, DomainThreaded, DomainInvalid, Threaded].into_iter();
@@ -64,6 +64,20 @@ impl Cgroup {
             return Ok(Outcome::Unchanged);
         }
         self.write("cgroup.type", "threaded").map(|()| Outcome::Changed)
+    }
+
+    /// A child of the type "threaded", which is what makes a thread root on purpose.
+    pub(crate) fn threaded_child(&self) -> Result<Option<Self>> {
+        for name in self.child_names()? {
+            let child = self.open_descendant(name);
+            match child.and_then(|child| Ok((child.cgroup_type()?, child))) {
+                Ok((CgroupType::Threaded, child)) => return Ok(Some(child)),
+                Ok(_) => {}
+                Err(error) if error.kind() == ErrorKind::NotFound => {}
+                Err(error) => return Err(error),
+            }
+        }
+        Ok(None)
     }
 
     fn listed(&self, file: &str) -> Result<Vec<u32>> {

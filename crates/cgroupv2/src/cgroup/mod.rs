@@ -10,7 +10,7 @@ use std::os::fd::{AsFd, AsRawFd, BorrowedFd, OwnedFd};
 use std::path::{Path, PathBuf};
 use std::sync::{Arc, OnceLock};
 
-pub(crate) use files::{errno_of, mount_id, read_whole};
+pub(crate) use files::{errno_of, mount_id, read_kernel_file, read_whole};
 pub use members::CgroupType;
 use rustix::fs::{CWD, Mode, OFlags};
 pub(crate) use tree::child_name;
@@ -115,17 +115,25 @@ impl Cgroup {
         Ok(*self.directory.id.get_or_init(|| stat.st_ino))
     }
 
-    /// False once the cgroup has been removed.
+    /// False once the cgroup has been removed. If the kernel cannot be asked, it is true.
     pub fn exists(&self) -> bool {
+        self.try_exists().unwrap_or(true)
+    }
+
+    pub(crate) fn try_exists(&self) -> Result<bool> {
         self.has("cgroup.procs")
     }
 
-    /// Whether this is the root of the whole hierarchy.
+    /// Whether this is the root of the whole hierarchy. If the kernel cannot be asked, it is false.
     ///
     /// The root of a cgroup namespace looks like it, but is an ordinary cgroup: it has limits, and
     /// cannot both hold processes and enable controllers.
     pub fn is_true_root(&self) -> bool {
-        !self.has("cgroup.events") && self.exists()
+        self.try_is_true_root().unwrap_or(false)
+    }
+
+    pub(crate) fn try_is_true_root(&self) -> Result<bool> {
+        Ok(!self.has("cgroup.events")? && self.try_exists()?)
     }
 }
 

@@ -128,9 +128,16 @@ impl Cgroup {
         }
     }
 
-    /// This cgroup, and then each ancestor that can be opened.
-    pub(crate) fn lineage(&self) -> impl Iterator<Item = Self> + use<> {
-        std::iter::successors(Some(self.clone()), |here| here.parent().ok()?)
+    /// This cgroup, and then each ancestor up to the top of the mount. An error is the last item.
+    pub(crate) fn lineage(&self) -> impl Iterator<Item = Result<Self>> + use<> {
+        std::iter::successors(Some(Ok(self.clone())), |here: &Result<Self>| {
+            here.as_ref().ok()?.parent().transpose()
+        })
+    }
+
+    /// As [`lineage`](Self::lineage), but it ends before an ancestor that the caller may not open.
+    pub(crate) fn visible_lineage(&self) -> impl Iterator<Item = Result<Self>> + use<> {
+        self.lineage().filter(|above| !matches!(above, Err(error) if error.is(Errno::ACCESS)))
     }
 
     /// The names of the children, sorted.
@@ -147,14 +154,14 @@ impl Cgroup {
             Ok(names)
         };
         let mut names = list().map_err(|errno| self.failure(Attempt::List, errno))?;
-        if names.is_empty() && !self.exists() {
+        if names.is_empty() && !self.try_exists()? {
             return Err(self.failure(Attempt::List, Errno::NOENT));
         }
         names.sort_unstable();
         Ok(names)
     }
 
-    /// Each child that can be listed and opened.
+    /// Each child that can be listed and opened. One that is left out may exist all the same.
     pub(crate) fn open_children(&self) -> impl Iterator<Item = Self> {
         let names = self.child_names().unwrap_or_default();
         names.into_iter().filter_map(|name| self.open_descendant(name).ok())
@@ -198,13 +205,14 @@ impl Cgroup {
     fn rmdir(&self) -> Result<Outcome, Errno> {
         let name = Path::new("..").join(self.path().file_name().ok_or(Errno::BUSY)?);
         // The name may by now be that of a new cgroup.
-        let named = rustix::fs::statat(self, &name, AtFlags::SYMLINK_NOFOLLOW);
-        let result = match named.map(|stat| Some(stat.st_ino) == self.id().ok()) {
-            Ok(true) => rustix::fs::unlinkat(self, &name, AtFlags::REMOVEDIR),
-            Ok(false) => Err(Errno::BUSY),
-            Err(errno) => Err(errno),
+        let unlink = || {
+            let named = rustix::fs::statat(self, &name, AtFlags::SYMLINK_NOFOLLOW)?;
+            if named.st_ino != rustix::fs::fstat(self)?.st_ino {
+                return Err(Errno::BUSY);
+            }
+            rustix::fs::unlinkat(self, &name, AtFlags::REMOVEDIR)
         };
-        match result {
+        match unlink() {
             Ok(()) => Ok(Outcome::Changed),
             Err(_) if !self.exists() => Ok(Outcome::Unchanged),
             Err(errno) => Err(errno),

@@ -5,7 +5,7 @@ use nodekit_types::{Finding, Report, Severity, Verdict};
 use rustix::io::Errno;
 
 use super::owner::systemd_owned;
-use crate::{Cgroup, CgroupType, Controllers, Error, Hierarchy, Layout, explain};
+use crate::{Cgroup, CgroupType, Controllers, Error, Hierarchy, Layout, Result, Rule, explain};
 
 /// Can this process make child cgroups that have the `required` controllers?
 ///
@@ -23,106 +23,119 @@ use crate::{Cgroup, CgroupType, Controllers, Error, Hierarchy, Layout, explain};
 /// ```
 pub fn check(required: impl Into<Controllers>) -> Report {
     let mut report = Report::new();
-    let hierarchy = match Hierarchy::discover() {
-        Ok(hierarchy) => hierarchy,
-        Err(error) => return record(report, &error),
-    };
-    let current = hierarchy.current();
-    let root = hierarchy.root();
-    let cgroup = match (current, root) {
-        (Ok(current), Ok(root)) => {
-            let is_ours = |cgroup: &Cgroup| {
-                cgroup.may_write(".").is_ok() && cgroup.systemd_owns() != Verdict::Yes
-            };
-            let visible =
-                current.lineage().take_while(|above| above.path().starts_with(root.path()));
-            visible.filter(is_ours).last().unwrap_or(current)
-        }
-        (Err(error), Ok(root)) => {
-            report = record(report, &error);
+    if let Err(error) = check_hierarchy(&required.into(), &mut report) {
+        record(&mut report, &error);
+    }
+    report
+}
+
+fn check_hierarchy(required: &Controllers, report: &mut Report) -> Result<()> {
+    let hierarchy = Hierarchy::discover()?;
+    let root = hierarchy.root()?;
+    let cgroup = match hierarchy.current() {
+        Ok(current) => highest_to_manage(current, &root)?,
+        Err(error) if error.rule() == Some(Rule::OutsideNamespace) => {
+            record(report, &error);
             root
         }
-        (_, Err(error)) => return record(report, &error),
+        Err(error) => return Err(error),
     };
     report.merge(cgroup.check(required));
     if hierarchy.layout() == Layout::Hybrid {
         let message = format!(
             "the host is hybrid: cgroup2 is at {}, and v1 hierarchies have [{}]",
             printable(hierarchy.mount_point()),
-            explain::v1_controllers(),
+            explain::v1_controllers()?,
         );
         let finding = Finding::new(Severity::Info, "cgroup-hybrid", message);
         report.push(finding.with_path(hierarchy.mount_point()));
     }
-    report
+    Ok(())
 }
 
-fn record(mut report: Report, error: &Error) -> Report {
+/// The highest cgroup from `current` up to `root` that is the caller's to manage, or else `current`.
+fn highest_to_manage(current: Cgroup, root: &Cgroup) -> Result<Cgroup> {
+    let mut highest = current.clone();
+    for above in current.visible_lineage() {
+        let above = above?;
+        if !above.path().starts_with(root.path()) {
+            break;
+        }
+        match above.may_write(".") {
+            Ok(()) if above.try_systemd_owns()? != Verdict::Yes => highest = above,
+            Ok(()) | Err(Errno::ACCESS | Errno::PERM | Errno::ROFS) => {}
+            Err(errno) => return Err(Error::os("test access to", above.path(), errno)),
+        }
+    }
+    Ok(highest)
+}
+
+fn record(report: &mut Report, error: &Error) {
     match error.finding() {
         Some(finding) => report.push(finding.clone()),
         None => {
             report.push(Finding::new(Severity::Warning, "cgroup-unreadable", error.to_string()))
         }
     }
-    report
 }
 
 impl Cgroup {
     /// What would stop the caller from enabling `required` here and making a child, in the same
     /// findings that those calls would fail with. It changes nothing, and needs no privilege.
     pub fn check(&self, required: impl Into<Controllers>) -> Report {
-        let required = required.into();
         let mut report = Report::new();
-        let (cgroup_type, available) =
-            match self.cgroup_type().and_then(|t| Ok((t, self.controllers()?))) {
-                Ok(facts) => facts,
-                Err(error) => return record(report, &error),
-            };
-        let mut causes = Vec::new();
+        if let Err(error) = self.check_into(&required.into(), &mut report) {
+            record(&mut report, &error);
+        }
+        report
+    }
 
+    fn check_into(&self, required: &Controllers, report: &mut Report) -> Result<()> {
+        let (cgroup_type, available) = (self.cgroup_type()?, self.controllers()?);
         let files = [".", "cgroup.subtree_control", "cgroup.procs"];
         match files.into_iter().try_for_each(|file| self.may_write(file)) {
             Ok(()) => {}
-            Err(Errno::ROFS) => causes.push(explain::read_only(self)),
-            Err(Errno::ACCESS) => causes.push(explain::not_writable(self)),
+            Err(Errno::ROFS) => report.push(explain::read_only(self).finding),
+            Err(Errno::ACCESS) => report.push(explain::not_writable(self).finding),
             Err(errno) => {
                 report.push_unchecked(Error::os("test access to", self.path(), errno).to_string())
             }
         }
-        causes.extend(explain::bad_type(self));
-        if cgroup_type == CgroupType::Domain && !self.is_true_root() {
+        report.extend(explain::bad_type(self)?.map(|cause| cause.finding));
+        if cgroup_type == CgroupType::Domain && !self.try_is_true_root()? {
             match self.processes() {
                 Ok(processes) if processes.is_empty() => {}
                 Ok(processes) => {
-                    causes.push(explain::has_processes(self, processes.clone()));
+                    report.push(explain::has_processes(self, processes.clone()).finding);
                     if processes.unseen() > 0 {
-                        causes.push(explain::unseen(self, processes));
+                        report.push(explain::unseen(self, processes).finding);
                     }
                 }
-                Err(error) => report = record(report, &error),
+                Err(error) => record(report, &error),
             }
         }
         if cgroup_type != CgroupType::Threaded {
-            causes.extend(explain::missing_controllers(self, &required));
+            let missing = explain::missing_controllers(self, required)?;
+            report.extend(missing.into_iter().map(|cause| cause.finding));
         }
-        causes.extend(explain::tree_limit(self));
-        report.extend(causes.into_iter().map(|cause| cause.finding));
+        match explain::tree_limit(self) {
+            Ok(reached) => report.extend(reached.map(|cause| cause.finding)),
+            Err(error) => report.push_unchecked(format!("the limits on descendants: {error}")),
+        }
 
         let path = printable(self.path());
-        match self.systemd_owns() {
+        match self.try_systemd_owns()? {
             Verdict::Yes => report.push(systemd_owned(self).warning()),
-            Verdict::Unknown => {
-                report.push_unchecked(format!(
-                    "whether systemd has delegated {path}: it left no mark"
-                ));
-            }
+            Verdict::Unknown => report.push_unchecked(format!(
+                "whether systemd has delegated {path}: it left no mark that can be read"
+            )),
             Verdict::No => {}
         }
-        if required.contains(crate::Controller::Cpu)
-            && self.enabled().is_ok_and(|enabled| available.without(&enabled).has("cpu"))
-            && let Some(cause) = explain::realtime_below(self)
-        {
-            report.push(cause.warning());
+        if required.has("cpu") && available.without(&self.enabled()?).has("cpu") {
+            match explain::realtime_below(self) {
+                Ok(realtime) => report.extend(realtime.map(|cause| cause.warning())),
+                Err(error) => report.push_unchecked(format!("realtime tasks: {error}")),
+            }
         }
         let finding = if available.is_empty() && required.is_empty() {
             let message = format!("{path} has no controller, so its children can have no limits");
@@ -137,6 +150,6 @@ impl Cgroup {
         };
         let names: Vec<_> = available.names().collect();
         report.push(finding.with_path(self.path()).with_detail("controllers", names.join(",")));
-        report
+        Ok(())
     }
 }

@@ -1,7 +1,6 @@
 //! Giving a subtree to a user.
 
 use std::ffi::{OsStr, OsString};
-use std::fs;
 use std::os::unix::ffi::OsStrExt;
 use std::path::PathBuf;
 
@@ -10,13 +9,14 @@ use nodekit_types::text::printable;
 use rustix::fs::{AtFlags, Dir, FileType, Gid, OFlags, Uid};
 use rustix::io::Errno;
 
+use crate::cgroup::read_kernel_file;
 use crate::{Cgroup, Error, ErrorKind, Result, explain};
 
 /// The kernel's own list of the files that go with a delegated cgroup.
-fn delegated_files() -> Vec<OsString> {
-    let list = fs::read_to_string("/sys/kernel/cgroup/delegate");
+fn delegated_files() -> Result<Vec<OsString>> {
+    let list = read_kernel_file("/sys/kernel/cgroup/delegate")?;
     let list = list.as_deref().unwrap_or("cgroup.procs cgroup.threads cgroup.subtree_control");
-    list.split_whitespace().map(OsString::from).collect()
+    Ok(list.split_whitespace().map(OsString::from).collect())
 }
 
 fn all_files(cgroup: &Cgroup) -> Result<Vec<OsString>, Errno> {
@@ -60,7 +60,7 @@ impl Cgroup {
             let error = Error::cannot(ErrorKind::InvalidInput, action, self.path());
             return Err(error.reason("that is not an id"));
         }
-        if self.is_true_root() {
+        if self.try_is_true_root()? {
             return Err(Error::refused(action, self.path(), explain::true_root(self)));
         }
         self.controllers()?;
@@ -69,7 +69,8 @@ impl Cgroup {
             let below = cgroup.path().strip_prefix(self.path()).unwrap_or(cgroup.path());
             let fail = |errno| Error::os(&action, cgroup.path(), errno);
             let is_top = below.as_os_str().is_empty();
-            let files = if is_top { delegated_files() } else { all_files(cgroup).map_err(fail)? };
+            let files =
+                if is_top { delegated_files()? } else { all_files(cgroup).map_err(fail)? };
             for file in files.into_iter().chain([".".into()]) {
                 let previous = chown(cgroup, &file, (uid, gid)).map_err(fail)?;
                 changed.extend(previous.map(|previous| (below.to_owned(), file, previous)));

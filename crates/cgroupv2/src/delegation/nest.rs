@@ -75,19 +75,19 @@ impl Cgroup {
         let refused = |cause| Err(Error::refused(ACTION, self.path(), cause));
         let cgroup_type = self.cgroup_type()?;
         let by_accident =
-            cgroup_type == CgroupType::DomainThreaded && self.threaded_child().is_none();
-        if let Some(cause) = explain::bad_type(self).filter(|_| !by_accident) {
+            cgroup_type == CgroupType::DomainThreaded && self.threaded_child()?.is_none();
+        if !by_accident && let Some(cause) = explain::bad_type(self)? {
             return refused(cause);
         }
         let wanted = nest.controllers.clone().map_or_else(|| self.controllers(), Ok)?;
-        if let Some(cause) = explain::missing_controllers(self, &wanted).pop() {
+        if let Some(cause) = explain::missing_controllers(self, &wanted)?.pop() {
             return refused(cause);
         }
-        let (enabled, is_true_root) = (self.enabled()?, self.is_true_root());
+        let (enabled, is_true_root) = (self.enabled()?, self.try_is_true_root()?);
         if wanted.without(&enabled).is_empty() && (is_true_root || self.processes()?.is_empty()) {
             return Ok(Outcome::Unchanged);
         }
-        if !nest.ignore_systemd && self.systemd_owns() == Verdict::Yes {
+        if !nest.ignore_systemd && self.try_systemd_owns()? == Verdict::Yes {
             return refused(systemd_owned(self));
         }
         if is_true_root {

@@ -166,7 +166,8 @@ impl Scope {
             let name = cgroup.path().file_name().and_then(|name| name.to_str());
             name.is_some_and(|name| name == self.name || name.strip_prefix('_') == Some(&self.name))
         };
-        match hierarchy.of_process(pid)?.lineage().find(is_scope) {
+        let mut lineage = hierarchy.of_process(pid)?.lineage();
+        match lineage.find(|above| above.as_ref().map_or(true, is_scope)).transpose()? {
             Some(scope)
                 if is_new || self.is_delegated(bus).await.map_err(|e| self.refusal(e))? =>
             {

@@ -1,14 +1,14 @@
 //! Why a controller cannot be had, enabled or disabled.
 
 use std::collections::BTreeMap;
-use std::fs;
 
 use nodekit_types::text::{printable, shell_word};
 use rustix::io::Errno;
 
 use super::members::{bad_type, has_processes, realtime_below};
+use crate::cgroup::read_kernel_file;
 use crate::error::Cause;
-use crate::{Cgroup, Controllers, Rule};
+use crate::{Cgroup, Controllers, Result, Rule};
 
 fn v2_name(v1_name: &str) -> &str {
     if v1_name == "blkio" { "io" } else { v1_name }
@@ -53,27 +53,28 @@ impl Kernel {
     }
 }
 
-fn proc_file(path: &str) -> String {
-    String::from_utf8_lossy(&fs::read(path).unwrap_or_default()).into_owned()
+fn proc_file(path: &str) -> Result<String> {
+    Ok(read_kernel_file(path)?.unwrap_or_default())
 }
 
 /// The controllers that are bound to v1 hierarchies.
-pub(crate) fn v1_controllers() -> Controllers {
-    Kernel::parse(&proc_file("/proc/self/cgroup"), "", "").on_v1
+pub(crate) fn v1_controllers() -> Result<Controllers> {
+    Ok(Kernel::parse(&proc_file("/proc/self/cgroup")?, "", "").on_v1)
 }
 
 /// One cause for each reason that `cgroup` lacks some of `wanted`.
-pub(crate) fn missing_controllers(cgroup: &Cgroup, wanted: &Controllers) -> Vec<Cause> {
-    let Ok(available) = cgroup.controllers() else { return Vec::new() };
-    let missing = wanted.without(&available);
+pub(crate) fn missing_controllers(cgroup: &Cgroup, wanted: &Controllers) -> Result<Vec<Cause>> {
+    let missing = wanted.without(&cgroup.controllers()?);
     if missing.is_empty() {
-        return Vec::new();
+        return Ok(Vec::new());
     }
-    let stat = cgroup.try_read("cgroup.stat").unwrap_or_default();
+    let stat = cgroup.read_if_present("cgroup.stat")?.unwrap_or_default();
     let mut kernel =
-        Kernel::parse(&proc_file("/proc/self/cgroup"), &proc_file("/proc/cgroups"), &stat);
-    if let Some(root) = cgroup.lineage().last().filter(Cgroup::is_true_root) {
-        kernel.on_v2 = root.controllers().ok();
+        Kernel::parse(&proc_file("/proc/self/cgroup")?, &proc_file("/proc/cgroups")?, &stat);
+    if let Some(top) = cgroup.visible_lineage().last().transpose()?
+        && top.try_is_true_root()?
+    {
+        kernel.on_v2 = Some(top.controllers()?);
     }
     let mut groups: BTreeMap<_, (Rule, Vec<&str>)> = BTreeMap::new();
     for name in missing.names() {
@@ -95,18 +96,27 @@ pub(crate) fn missing_controllers(cgroup: &Cgroup, wanted: &Controllers) -> Vec<
                 format!("the kernel was built without {these}, or booted with cgroup_disable="),
                 "drop cgroup_disable= from the kernel's command line, or use a kernel that has it",
             ),
-            _ => not_delegated(cgroup, &these),
+            _ => not_delegated(cgroup, &these)?,
         };
-        cause.at(cgroup.path()).controllers(these)
+        Ok(cause.at(cgroup.path()).controllers(these))
     };
     groups.into_values().map(explain).collect()
 }
 
-fn not_delegated(cgroup: &Cgroup, these: &Controllers) -> Cause {
-    let has_them =
-        |above: &Cgroup| above.controllers().is_ok_and(|has| these.without(&has).is_empty());
+/// The nearest ancestor that has all of `these`.
+fn ancestor_with(cgroup: &Cgroup, these: &Controllers) -> Result<Option<Cgroup>> {
+    for above in cgroup.visible_lineage().skip(1) {
+        let above = above?;
+        if these.without(&above.controllers()?).is_empty() {
+            return Ok(Some(above));
+        }
+    }
+    Ok(None)
+}
+
+fn not_delegated(cgroup: &Cgroup, these: &Controllers) -> Result<Cause> {
     let lacks = format!("{} does not have {these}", printable(cgroup.path()));
-    match cgroup.lineage().skip(1).find(has_them) {
+    Ok(match ancestor_with(cgroup, these)? {
         Some(above) => Cause::new(
             Rule::ControllerNotDelegated,
             format!("{lacks}, which {} does not pass on", printable(above.path())),
@@ -124,19 +134,24 @@ fn not_delegated(cgroup: &Cgroup, these: &Controllers) -> Cause {
             "on the host, enable it in cgroup.subtree_control of each cgroup above the container's, \
              or set Delegate= on the runtime's systemd unit",
         ),
-    }
+    })
 }
 
 pub(super) fn refused_enable(cgroup: &Cgroup, wanted: &Controllers, errno: Errno) -> Option<Cause> {
-    let missing = || missing_controllers(cgroup, wanted).into_iter().next();
+    let missing = || missing_controllers(cgroup, wanted).map(|causes| causes.into_iter().next());
     let cause = match errno {
         Errno::BUSY => has_processes(cgroup, cgroup.processes().ok()?),
-        Errno::OPNOTSUPP => bad_type(cgroup)?,
+        Errno::OPNOTSUPP => bad_type(cgroup).ok()??,
         // A threaded cgroup is not even offered the domain controllers.
-        Errno::NOENT if !wanted.domain().is_empty() => return bad_type(cgroup).or_else(missing),
-        Errno::NOENT => return missing(),
+        Errno::NOENT if !wanted.domain().is_empty() => {
+            return bad_type(cgroup).ok()?.or_else(|| missing().ok()?);
+        }
+        Errno::NOENT => return missing().ok()?,
         Errno::INVAL => {
-            return missing().or_else(|| realtime_below(cgroup).filter(|_| wanted.has("cpu")));
+            return match missing().ok()? {
+                None if wanted.has("cpu") => realtime_below(cgroup).ok()?,
+                cause => cause,
+            };
         }
         Errno::EXIST => clashing_grandchild(cgroup, wanted)?,
         _ => return None,

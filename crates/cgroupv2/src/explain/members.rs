@@ -6,8 +6,9 @@ use nodekit_types::text::printable;
 use rustix::io::Errno;
 
 use super::{Attempt, not_writable};
+use crate::cgroup::errno_of;
 use crate::error::Cause;
-use crate::{Cgroup, CgroupType, Controller, Processes, Rule};
+use crate::{Cgroup, CgroupType, Controller, Error, Processes, Result, Rule};
 
 pub(crate) fn has_processes(cgroup: &Cgroup, processes: Processes) -> Cause {
     let is_top = matches!(cgroup.parent(), Ok(None));
@@ -72,16 +73,15 @@ pub(crate) fn not_empty(cgroup: &Cgroup) -> Option<Cause> {
 }
 
 /// What a cgroup of any type but "domain" cannot do, and the way out.
-pub(crate) fn bad_type(cgroup: &Cgroup) -> Option<Cause> {
-    let is = |cgroup: &Cgroup, wanted| cgroup.cgroup_type().is_ok_and(|found| found == wanted);
+pub(crate) fn bad_type(cgroup: &Cgroup) -> Result<Option<Cause>> {
     let path = printable(cgroup.path());
-    let (rule, why) = match cgroup.cgroup_type().ok()? {
-        CgroupType::Domain => return None,
+    let (rule, why) = match cgroup.cgroup_type()? {
+        CgroupType::Domain => return Ok(None),
         CgroupType::Threaded => {
             let why =
                 format!("{path} is threaded, so it has only threads and threaded controllers");
             let fix = "use cgroup.threads here, and the thread root above it for all else";
-            return Some(Cause::new(Rule::Threaded, why, fix).at(cgroup.path()));
+            return Ok(Some(Cause::new(Rule::Threaded, why, fix).at(cgroup.path())));
         }
         CgroupType::DomainThreaded => (
             Rule::Threaded,
@@ -94,28 +94,31 @@ pub(crate) fn bad_type(cgroup: &Cgroup) -> Option<Cause> {
             ),
         ),
     };
-    let root = cgroup.lineage().find(|above| is(above, CgroupType::DomainThreaded));
-    let Some(root) = root else {
+    let Some(root) = thread_root(cgroup)? else {
         let fix = "from the host, undo the thread root above this mount";
-        return Some(Cause::new(rule, why, fix).at(cgroup.path()));
+        return Ok(Some(Cause::new(rule, why, fix).at(cgroup.path())));
     };
-    let fix = match root.threaded_child() {
+    let fix = match root.threaded_child()? {
         Some(child) => format!("remove the threaded cgroup {}", printable(child.path())),
         None => format!(
             "{} became one when {} was enabled while it held processes; \
              `nodekit cgroup nest` or Cgroup::nest undoes that",
             printable(root.path()),
-            root.enabled().ok()?,
+            root.enabled()?,
         ),
     };
-    Some(Cause::new(rule, why, fix).at(root.path()))
+    Ok(Some(Cause::new(rule, why, fix).at(root.path())))
 }
 
-impl Cgroup {
-    pub(crate) fn threaded_child(&self) -> Option<Self> {
-        let mut children = self.open_children();
-        children.find(|child| child.cgroup_type().is_ok_and(|found| found == CgroupType::Threaded))
+/// The nearest thread root at or above `cgroup`.
+fn thread_root(cgroup: &Cgroup) -> Result<Option<Cgroup>> {
+    for above in cgroup.visible_lineage() {
+        let above = above?;
+        if above.cgroup_type()? == CgroupType::DomainThreaded {
+            return Ok(Some(above));
+        }
     }
+    Ok(None)
 }
 
 pub(super) fn cannot_be_threaded(cgroup: &Cgroup) -> Option<Cause> {
@@ -125,7 +128,8 @@ pub(super) fn cannot_be_threaded(cgroup: &Cgroup) -> Option<Cause> {
         let why = format!("its tree holds {processes}");
         return Some(cause(why, "make it threaded before moving anything in").processes(processes));
     }
-    for above in cgroup.lineage().take(2) {
+    for above in cgroup.visible_lineage().take(2) {
+        let above = above.ok()?;
         let domain = above.enabled().ok()?.domain();
         if !domain.is_empty() {
             let why = format!(
@@ -149,40 +153,54 @@ pub(super) fn field_of(stat: &[u8], field: usize) -> Option<u64> {
     str::from_utf8(after_name).ok()?.split_whitespace().nth(field - 3)?.parse().ok()
 }
 
-fn stat_field(id: u32, field: usize) -> Option<u64> {
-    field_of(&fs::read(format!("/proc/{id}/stat")).ok()?, field)
+/// One field of a task's `stat` file, or `None` if the task has ended.
+fn stat_field(id: u32, field: usize) -> Result<Option<u64>> {
+    let path = format!("/proc/{id}/stat");
+    match fs::read(&path).map_err(|error| errno_of(&error)) {
+        Ok(stat) => Ok(field_of(&stat, field)),
+        Err(Errno::NOENT | Errno::SRCH) => Ok(None),
+        Err(errno) => Err(Error::os("read", path.as_ref(), errno)),
+    }
 }
 
 /// The realtime threads that enabling cpu in `cgroup` would put under that controller.
-pub(crate) fn realtime_below(cgroup: &Cgroup) -> Option<Cause> {
-    let own = cgroup.threads().ok().filter(|_| cgroup.is_true_root()).unwrap_or_default();
-    let all = cgroup.listed_in_tree(true).ok()?;
+pub(crate) fn realtime_below(cgroup: &Cgroup) -> Result<Option<Cause>> {
+    let own = if cgroup.try_is_true_root()? { cgroup.threads()? } else { Processes::default() };
+    let all = cgroup.listed_in_tree(true)?;
     let below: Vec<_> = all.pids().iter().copied().filter(|id| !own.contains(*id)).collect();
-    Some(realtime(cgroup, &below)?.controllers(Controller::Cpu.into()))
+    Ok(realtime(cgroup, &below)?.map(|cause| cause.controllers(Controller::Cpu.into())))
 }
 
-fn realtime(cgroup: &Cgroup, tasks: &[u32]) -> Option<Cause> {
+fn realtime(cgroup: &Cgroup, tasks: &[u32]) -> Result<Option<Cause>> {
     let policies =
         [libc::SCHED_FIFO, libc::SCHED_RR].map(|policy| Some(policy.unsigned_abs().into()));
-    let found = tasks.iter().copied().filter(|id| policies.contains(&stat_field(*id, POLICY)));
-    let found = Some(Processes::from_listed(found.collect())).filter(|found| !found.is_empty())?;
+    let mut found = Vec::new();
+    for id in tasks {
+        if policies.contains(&stat_field(*id, POLICY)?) {
+            found.push(*id);
+        }
+    }
+    if found.is_empty() {
+        return Ok(None);
+    }
+    let found = Processes::from_listed(found);
     let why = format!(
         "a realtime policy is in use by {found}, and a kernel with realtime group scheduling allows \
          none under the cpu controller"
     );
     let fix = "change the policy with `chrt --other -p 0 PID`, or go on without the cpu controller";
-    Some(Cause::new(Rule::Realtime, why, fix).at(cgroup.path()).processes(found))
+    Ok(Some(Cause::new(Rule::Realtime, why, fix).at(cgroup.path()).processes(found)))
 }
 
 fn refused_as_invalid(cgroup: &Cgroup, id: u32) -> Option<Cause> {
     const PF_KTHREAD: u64 = 0x0020_0000;
-    if stat_field(id, FLAGS)? & PF_KTHREAD != 0 {
+    if stat_field(id, FLAGS).ok()?? & PF_KTHREAD != 0 {
         let why = format!("{id} is a kernel thread that must stay where it is");
         return Some(Cause::new(Rule::KernelThread, why, "leave it out"));
     }
     let threads = fs::read_dir(format!("/proc/{id}/task")).ok()?;
     let threads = threads.filter_map(|entry| entry.ok()?.file_name().to_str()?.parse().ok());
-    realtime(cgroup, &threads.collect::<Vec<_>>())
+    realtime(cgroup, &threads.collect::<Vec<_>>()).ok()?
 }
 
 pub(super) fn refused_move(cgroup: &Cgroup, attempt: Attempt<'_>, errno: Errno) -> Option<Cause> {
@@ -193,7 +211,8 @@ pub(super) fn refused_move(cgroup: &Cgroup, attempt: Attempt<'_>, errno: Errno) 
     let path = printable(cgroup.path());
     let cause = match errno {
         Errno::BUSY => {
-            let enabled = cgroup.enabled().ok()?;
+            // If it enables nothing now, that has changed since, or the cause was another.
+            let enabled = cgroup.enabled().ok().filter(|enabled| !enabled.is_empty())?;
             let why =
                 format!("{path} enables {enabled} for its children, so it cannot hold processes");
             let fix =
@@ -201,21 +220,22 @@ pub(super) fn refused_move(cgroup: &Cgroup, attempt: Attempt<'_>, errno: Errno) 
             Cause::new(Rule::InnerNode, why, fix).controllers(enabled)
         }
         Errno::OPNOTSUPP if cgroup.cgroup_type().ok()? == CgroupType::DomainInvalid => {
-            return bad_type(cgroup);
+            return bad_type(cgroup).ok()?;
         }
         Errno::OPNOTSUPP => Cause::new(
             Rule::ThreadOutsideDomain,
             "a thread moves alone only within the threaded subtree of its process",
             "move the whole process",
         ),
-        Errno::ACCESS if cgroup.may_write("cgroup.procs").is_err() => {
-            return Some(not_writable(cgroup));
-        }
-        Errno::ACCESS => Cause::new(
-            Rule::Containment,
-            "a move needs write access to cgroup.procs of the common ancestor of both cgroups",
-            "have the owner of that ancestor put the first process in, and start the rest from it",
-        ),
+        Errno::ACCESS => match cgroup.may_write("cgroup.procs") {
+            Ok(()) => Cause::new(
+                Rule::Containment,
+                "a move needs write access to cgroup.procs of the common ancestor of both cgroups",
+                "have the owner of that ancestor put the first process in, and start the rest from it",
+            ),
+            Err(Errno::ACCESS) => return Some(not_writable(cgroup)),
+            Err(_) => return None,
+        },
         Errno::NOENT => Cause::new(
             Rule::OutsideNamespace,
             "under nsdelegate, both cgroups of a move must lie in the writer's cgroup namespace",
@@ -234,7 +254,8 @@ pub(super) fn refused_move(cgroup: &Cgroup, attempt: Attempt<'_>, errno: Errno) 
         Errno::INVAL => match id {
             Some(id) => return refused_as_invalid(cgroup, id),
             None => {
-                return realtime(cgroup, &[rustix::thread::gettid().as_raw_pid().unsigned_abs()]);
+                let thread = rustix::thread::gettid().as_raw_pid().unsigned_abs();
+                return realtime(cgroup, &[thread]).ok()?;
             }
         },
         _ => return None,

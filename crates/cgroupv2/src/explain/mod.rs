@@ -18,7 +18,7 @@ use rustix::fs::{AtFlags, FileType};
 use rustix::io::Errno;
 
 use crate::error::{Cause, quoted};
-use crate::{Cgroup, Controllers, Error, Limit, Rule};
+use crate::{Cgroup, Controllers, Error, Limit, Result, Rule};
 
 /// What the kernel refused.
 #[derive(Clone, Copy, Debug)]
@@ -73,10 +73,11 @@ impl Cgroup {
     }
 }
 
+/// The rule behind `errno`. There is none if a lookup fails that would have shown it.
 fn cause(cgroup: &Cgroup, attempt: Attempt<'_>, errno: Errno) -> Option<Cause> {
     use Attempt::*;
     match (attempt, errno) {
-        (_, Errno::NOENT | Errno::NODEV) if !cgroup.exists() => Some(removed(cgroup)),
+        (_, Errno::NOENT | Errno::NODEV) if !cgroup.try_exists().ok()? => Some(removed(cgroup)),
         (_, Errno::ROFS) => Some(read_only(cgroup)),
         (Move(_) | MoveThread(_) | Spawn, _) => members::refused_move(cgroup, attempt, errno),
         (Open(_) | List | Read(_), Errno::ACCESS) => None,
@@ -86,14 +87,21 @@ fn cause(cgroup: &Cgroup, attempt: Attempt<'_>, errno: Errno) -> Option<Cause> {
         (Enable(wanted), _) => controllers::refused_enable(cgroup, wanted, errno),
         (Disable(unwanted), Errno::BUSY) => controllers::in_use(cgroup, unwanted),
         (Open(name) | Create(name), Errno::EXIST | Errno::NOTDIR) => name_clash(cgroup, name),
-        (Create(_), Errno::AGAIN) => Some(tree_limit(cgroup).unwrap_or_else(|| {
-            let why = "a cgroup above this mount has reached its limit of depth or descendants";
-            Cause::new(Rule::TreeLimit, why, "remove unused cgroups, or raise it from the host")
-        })),
-        (Remove, Errno::BUSY) if cgroup.is_true_root() => Some(true_root(cgroup)),
+        (Create(_), Errno::AGAIN) => match tree_limit(cgroup) {
+            Ok(Some(cause)) => Some(cause),
+            _ => Some(Cause::new(
+                Rule::TreeLimit,
+                "this cgroup or an ancestor, which may lie above this mount, had reached its limit \
+                 of depth or descendants",
+                "remove unused cgroups, or raise the limit, from the host if need be",
+            )),
+        },
+        (Remove, Errno::BUSY) if cgroup.try_is_true_root().ok()? => Some(true_root(cgroup)),
         (Remove, Errno::BUSY) => not_empty(cgroup),
         (Read(file) | Write(file, _), Errno::NOENT) => values::missing_file(cgroup, file),
-        (Read("cgroup.procs") | Write("cgroup.kill", _), Errno::OPNOTSUPP) => bad_type(cgroup),
+        (Read("cgroup.procs") | Write("cgroup.kill", _), Errno::OPNOTSUPP) => {
+            bad_type(cgroup).ok()?
+        }
         (Write("cgroup.type", _), Errno::OPNOTSUPP) => members::cannot_be_threaded(cgroup),
         (Write(file, value), _) => values::refused_value(cgroup, file, value, errno),
         _ => None,
@@ -134,20 +142,25 @@ fn name_clash(cgroup: &Cgroup, name: &OsStr) -> Option<Cause> {
 }
 
 /// The visible limit that forbids a new child of `cgroup`.
-pub(crate) fn tree_limit(cgroup: &Cgroup) -> Option<Cause> {
-    cgroup.lineage().zip(0..).find_map(|(above, depth)| {
-        let stat = above.try_read("cgroup.stat").ok()?;
+pub(crate) fn tree_limit(cgroup: &Cgroup) -> Result<Option<Cause>> {
+    for (above, depth) in cgroup.visible_lineage().zip(0..) {
+        let above = above?;
+        let stat = above.read_if_present("cgroup.stat")?.unwrap_or_default();
         let count =
-            stat.lines().find_map(|line| line.strip_prefix("nr_descendants ")?.parse().ok())?;
-        let files = [("cgroup.max.depth", depth), ("cgroup.max.descendants", count)];
-        files.into_iter().find_map(|(file, reached)| {
-            let limit = Limit::parse(above.try_read(file).ok()?.as_bytes())?;
-            (limit <= Limit::Value(reached)).then(|| {
-                let why =
-                    format!("{file} of {} is {limit}, and is reached", printable(above.path()));
-                Cause::new(Rule::TreeLimit, why, format!("raise {file}, or use fewer cgroups"))
-                    .at(above.path())
-            })
-        })
-    })
+            stat.lines().find_map(|line| line.strip_prefix("nr_descendants ")?.parse().ok());
+        for (file, reached) in
+            [("cgroup.max.depth", Some(depth)), ("cgroup.max.descendants", count)]
+        {
+            if let Some(text) = above.read_if_present(file)?
+                && let Some(limit) = Limit::parse(text.as_bytes())
+                && reached.is_some_and(|reached| limit <= Limit::Value(reached))
+            {
+                let path = above.path();
+                let why = format!("{file} of {} is {limit}, and is reached", printable(path));
+                let fix = format!("raise {file}, or use fewer cgroups");
+                return Ok(Some(Cause::new(Rule::TreeLimit, why, fix).at(path)));
+            }
+        }
+    }
+    Ok(None)
 }

@@ -9,15 +9,19 @@ use rustix::io::Errno;
 use super::{missing_controllers, true_root};
 use crate::error::Cause;
 use crate::limits::controller_of;
-use crate::{Cgroup, Controllers, Device, Rule};
+use crate::{Cgroup, Controllers, Device, Hierarchy, Result, Rule};
 
 pub(super) fn missing_file(cgroup: &Cgroup, file: &str) -> Option<Cause> {
     let wanted = Controllers::from_names(controller_of(file));
-    if let Some(cause) = missing_controllers(cgroup, &wanted).pop() {
+    if let Some(cause) = missing_controllers(cgroup, &wanted).ok()?.pop() {
         return Some(cause);
     }
     let is_pressure = file.ends_with(".pressure");
-    if cgroup.is_true_root() && !is_pressure {
+    // Its controller was enabled in the meantime. Some kernels list pressure files that do not work.
+    if !is_pressure && cgroup.has(file).ok()? {
+        return None;
+    }
+    if !is_pressure && cgroup.try_is_true_root().ok()? {
         return Some(true_root(cgroup));
     }
     let fix = match file {
@@ -35,19 +39,21 @@ pub(super) fn missing_file(cgroup: &Cgroup, file: &str) -> Option<Cause> {
 
 pub(super) fn not_writable(cgroup: &Cgroup, file: &str) -> Option<Cause> {
     let stat = rustix::fs::statat(cgroup, file, AtFlags::SYMLINK_NOFOLLOW).ok()?;
-    let cause = if stat.st_mode & 0o222 == 0 {
-        Cause::new(
-            Rule::BadValue,
-            format!("{file} can only be read"),
-            "name a file that is a limit",
-        )
-    } else if cgroup.may_write("cgroup.procs").is_ok() {
-        let why = format!("{file} of a delegated cgroup stays with whoever delegated it");
-        Cause::new(Rule::NotWritable, why, "make a child cgroup, and use that")
-    } else {
-        return Some(super::not_writable(cgroup));
-    };
-    Some(cause.at(cgroup.path()))
+    if stat.st_mode & 0o222 == 0 {
+        let why = format!("{file} can only be read");
+        return Some(
+            Cause::new(Rule::BadValue, why, "name a file that is a limit").at(cgroup.path()),
+        );
+    }
+    match cgroup.may_write("cgroup.procs") {
+        Ok(()) => {
+            let why = format!("{file} of a delegated cgroup stays with whoever delegated it");
+            let fix = "make a child cgroup, and use that";
+            Some(Cause::new(Rule::NotWritable, why, fix).at(cgroup.path()))
+        }
+        Err(Errno::ACCESS) => Some(super::not_writable(cgroup)),
+        Err(_) => None,
+    }
 }
 
 pub(super) fn refused_value(
@@ -58,13 +64,13 @@ pub(super) fn refused_value(
 ) -> Option<Cause> {
     let bad = |why: &str| Cause::new(Rule::BadValue, why, "choose another value");
     let cause = match (controller_of(file), errno) {
-        (_, Errno::PERM) if is_namespace_root(cgroup) => Cause::new(
+        (_, Errno::PERM) if is_namespace_root(cgroup).ok()? => Cause::new(
             Rule::NamespaceRoot,
             "under nsdelegate, the limits of a cgroup namespace's root are set from outside it",
             "set them on a child cgroup, or from the host",
         ),
         (Some("io"), Errno::NODEV) => {
-            not_a_disk(crate::value::device(value.split(' ').next()?.as_bytes())?)
+            not_a_disk(crate::value::device(value.split(' ').next()?.as_bytes())?)?
         }
         (Some("io"), Errno::OPNOTSUPP) => Cause::new(
             Rule::NotADisk,
@@ -72,7 +78,7 @@ pub(super) fn refused_value(
             "select bfq in the disk's queue/scheduler, or enable it in io.cost.qos",
         ),
         (Some("rdma"), Errno::NODEV) => bad("there is no such RDMA device"),
-        (Some("cpuset"), Errno::NOSPC) => Cause::new(
+        (Some("cpuset"), Errno::NOSPC) if value.is_empty() => Cause::new(
             Rule::EmptyCpuset,
             "the list of a cgroup with processes cannot be emptied",
             "write the parent's effective list instead",
@@ -109,24 +115,24 @@ pub(super) fn refused_value(
     Some(cause.at(cgroup.path()))
 }
 
-fn is_namespace_root(cgroup: &Cgroup) -> bool {
-    let root = crate::Hierarchy::discover().and_then(|hierarchy| hierarchy.root()?.id());
-    !cgroup.is_true_root() && (root.ok() == cgroup.id().ok() || matches!(cgroup.parent(), Ok(None)))
+fn is_namespace_root(cgroup: &Cgroup) -> Result<bool> {
+    if cgroup.try_is_true_root()? {
+        return Ok(false);
+    }
+    Ok(cgroup.parent()?.is_none() || Hierarchy::discover()?.root()?.id()? == cgroup.id()?)
 }
 
-fn not_a_disk(device: Device) -> Cause {
+/// Why the kernel did not know `device`, unless sysfs shows it to be a whole disk.
+fn not_a_disk(device: Device) -> Option<Cause> {
     let block = format!("/sys/dev/block/{device}");
-    let is_partition = fs::exists(format!("{block}/partition")).unwrap_or(false);
-    match fs::read_to_string(format!("{block}/../dev")).ok().filter(|_| is_partition) {
-        Some(disk) => Cause::new(
-            Rule::NotADisk,
-            format!("{device} is a partition, and I/O is limited on whole disks"),
-            format!("use its disk, {}", disk.trim()),
-        ),
-        None => Cause::new(
-            Rule::NotADisk,
-            format!("{device} is not a whole disk of this machine"),
-            "use a number that `lsblk --nodeps` shows",
-        ),
+    if !fs::exists(&block).ok()? {
+        let why = format!("{device} is not a whole disk of this machine");
+        return Some(Cause::new(Rule::NotADisk, why, "use a number that `lsblk --nodeps` shows"));
     }
+    if !fs::exists(format!("{block}/partition")).ok()? {
+        return None;
+    }
+    let disk = fs::read_to_string(format!("{block}/../dev")).ok()?;
+    let why = format!("{device} is a partition, and I/O is limited on whole disks");
+    Some(Cause::new(Rule::NotADisk, why, format!("use its disk, {}", disk.trim())))
 }

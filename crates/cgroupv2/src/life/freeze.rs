@@ -4,27 +4,49 @@ use std::time::Instant;
 
 use nodekit_types::Outcome;
 use nodekit_types::text::printable;
+use rustix::io::Errno;
 
 use crate::error::Cause;
 use crate::{Cgroup, Error, ErrorKind, Result, Rule};
 
 pub(super) const FREEZE: &str = "cgroup.freeze";
 
-pub(super) fn is_asked_to_freeze(cgroup: &Cgroup) -> bool {
-    cgroup.try_read(FREEZE).is_ok_and(|request| request == "1")
+/// Whether `cgroup.freeze` is 1. The true root and kernels before 5.2 do not have the file.
+pub(super) fn is_asked_to_freeze(cgroup: &Cgroup) -> Result<bool> {
+    Ok(cgroup.read_if_present(FREEZE)?.is_some_and(|request| request == "1"))
 }
 
-/// Names the highest cgroup that keeps this one frozen.
-pub(crate) fn frozen(cgroup: &Cgroup) -> Cause {
-    match cgroup.lineage().filter(is_asked_to_freeze).last() {
-        Some(asked) => {
-            let why = format!("{} is frozen, and so is all below it", printable(asked.path()));
-            Cause::new(Rule::Frozen, why, "thaw that cgroup").at(asked.path())
-        }
-        None => {
-            Cause::new(Rule::Frozen, "a cgroup above this mount is frozen", "thaw it from the host")
+/// The highest of `cgroups` whose `cgroup.freeze` is 1, as far as the caller may read them.
+fn highest_frozen(cgroups: impl Iterator<Item = Result<Cgroup>>) -> Result<Option<Cgroup>> {
+    let mut highest = None;
+    for cgroup in cgroups {
+        let cgroup = cgroup?;
+        match is_asked_to_freeze(&cgroup) {
+            Ok(true) => highest = Some(cgroup),
+            Ok(false) => {}
+            Err(error) if error.is(Errno::ACCESS) => {}
+            Err(error) => return Err(error),
         }
     }
+    Ok(highest)
+}
+
+fn frozen_by(asked: &Cgroup) -> Cause {
+    let why = format!("{} is frozen, and so is all below it", printable(asked.path()));
+    Cause::new(Rule::Frozen, why, "thaw that cgroup").at(asked.path())
+}
+
+/// Explains a cgroup that was seen frozen, and names the cgroup that keeps it so if it can.
+pub(crate) fn frozen(cgroup: &Cgroup) -> Cause {
+    if let Ok(Some(asked)) = highest_frozen(cgroup.visible_lineage()) {
+        return frozen_by(&asked);
+    }
+    let why = "it was frozen, by itself or by an ancestor, which may lie above this mount";
+    Cause::new(
+        Rule::Frozen,
+        why,
+        "thaw the cgroup whose cgroup.freeze is 1, from the host if need be",
+    )
 }
 
 impl Cgroup {
@@ -41,7 +63,7 @@ impl Cgroup {
     /// back, so the cgroup is never left half frozen, and the kind is `TimedOut`.
     pub fn freeze(&self, deadline: Instant) -> Result<Outcome> {
         self.others("freeze")?;
-        let was_asked = is_asked_to_freeze(self);
+        let was_asked = is_asked_to_freeze(self)?;
         self.write(FREEZE, "1")?;
         let error = match self.wait_for(|state| state.frozen, None, deadline) {
             Ok(true) => return Ok(Outcome::changed_if(!was_asked)),
@@ -57,10 +79,10 @@ impl Cgroup {
     ///
     /// Under a frozen ancestor it is refused, and changes nothing.
     pub fn thaw(&self, deadline: Instant) -> Result<Outcome> {
-        if self.lineage().skip(1).any(|above| is_asked_to_freeze(&above)) {
-            return Err(Error::refused("thaw", self.path(), frozen(self)));
+        if let Some(above) = highest_frozen(self.visible_lineage().skip(1))? {
+            return Err(Error::refused("thaw", self.path(), frozen_by(&above)));
         }
-        let was_asked = is_asked_to_freeze(self);
+        let was_asked = is_asked_to_freeze(self)?;
         self.write(FREEZE, "0")?;
         if self.wait_for(|state| !state.frozen, None, deadline)? {
             return Ok(Outcome::changed_if(was_asked));

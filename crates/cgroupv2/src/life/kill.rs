@@ -58,6 +58,22 @@ impl Cgroup {
         }
     }
 
+    /// Asks the tree to freeze, and answers whether it must be thawed afterwards. It does not if
+    /// it was frozen already, or if there is no freezer that the caller may use.
+    fn freeze_for_signals(&self) -> Result<bool> {
+        let frozen = match is_asked_to_freeze(self) {
+            Ok(true) => return Ok(false),
+            Ok(false) => self.write(FREEZE, "1"),
+            Err(error) => Err(error),
+        };
+        let unavailable = [Errno::NOENT, Errno::ACCESS, Errno::PERM, Errno::ROFS];
+        match frozen {
+            Ok(()) => Ok(true),
+            Err(error) if unavailable.into_iter().any(|errno| error.is(errno)) => Ok(false),
+            Err(error) => Err(error),
+        }
+    }
+
     fn signal_all(&self, seen: Processes, deadline: Instant) -> Result<()> {
         // Its tasks are threads, and a signal would end their whole processes.
         if self.cgroup_type()? == CgroupType::Threaded {
@@ -67,7 +83,7 @@ impl Cgroup {
             return Err(Error::refused(ACTION, self.path(), explain::unseen(self, seen)));
         }
         // Frozen processes neither fork nor exit, so the list is whole and no id in it is reused.
-        let froze = !is_asked_to_freeze(self) && self.try_write(FREEZE, "1").is_ok();
+        let froze = self.freeze_for_signals()?;
         let signalled = (|| {
             if froze {
                 self.wait_for(|state| state.frozen, None, deadline)?;

@@ -33,7 +33,7 @@ impl Cgroup {
     pub fn spawn(&self, mut command: Command) -> Result<Child> {
         let refused = |errno| self.failure(Attempt::Spawn, errno);
         let procs = self.open_at("cgroup.procs", OFlags::WRONLY).map_err(refused)?;
-        if self.state().is_ok_and(|state| state.frozen) {
+        if self.is_frozen()? {
             return Err(Error::refused(Attempt::Spawn, self.path(), frozen(self)));
         }
         // `CLONE_INTO_CGROUP` cannot give a `Child`, and on some kernels it kills what it starts in

@@ -107,7 +107,7 @@ impl Cgroup {
 
     /// The processes in the tree, which must not include the caller.
     pub(super) fn others(&self, action: &str) -> Result<Processes> {
-        if self.is_true_root() {
+        if self.try_is_true_root()? {
             return Err(Error::refused(action, self.path(), explain::true_root(self)));
         }
         let processes = match self.processes_in_tree() {

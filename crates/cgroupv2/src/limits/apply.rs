@@ -2,6 +2,7 @@
 
 use nodekit_types::{Outcome, Verdict};
 use rustix::fs::OFlags;
+use rustix::io::Errno;
 
 use super::planner::{self, Current};
 use super::undo::inverse;
@@ -18,10 +19,14 @@ impl Cgroup {
     /// files are taken to be as [`Kernel::new`] has them.
     pub fn kernel(&self) -> Result<Kernel> {
         let sizes = page_sizes(self).map_err(|errno| self.failure(Attempt::List, errno))?;
+        let mut hugetlb_rsvd = true;
+        for size in sizes {
+            hugetlb_rsvd &= self.has(&format!("hugetlb.{size}.rsvd.max"))?;
+        }
         Ok(Kernel::new()
-            .swap(self.has("memory.swap.max") || !self.has("memory.max"))
-            .bfq(self.has("io.bfq.weight"))
-            .hugetlb_rsvd(sizes.iter().all(|size| self.has(&format!("hugetlb.{size}.rsvd.max")))))
+            .swap(self.has("memory.swap.max")? || !self.has("memory.max")?)
+            .bfq(self.has("io.bfq.weight")?)
+            .hugetlb_rsvd(hugetlb_rsvd))
     }
 
     /// The CPUs that its processes may run on: `cpuset.cpus.effective`.
@@ -34,28 +39,30 @@ impl Cgroup {
         self.read("cpuset.mems.effective")?.parse()
     }
 
-    fn current(&self) -> Current {
+    fn current(&self, limits: &Limits) -> Result<Current> {
         let mut current = Current::default();
-        let text = |file| self.try_read(file).ok();
-        let number = |file| text(file)?.parse().ok();
-        if let Some((quota, period)) = text("cpu.max").as_ref().and_then(|max| max.split_once(' '))
+        let number = |file| -> Result<Option<u64>> {
+            Ok(self.read_if_present(file)?.and_then(|text| text.parse().ok()))
+        };
+        if let Some(max) = self.read_if_present("cpu.max")?
+            && let Some((quota, period)) = max.split_once(' ')
         {
             current.quota = Limit::parse(quota.as_bytes()).unwrap_or(current.quota);
             current.period = period.parse().unwrap_or(current.period);
-            current.burst = number("cpu.max.burst").unwrap_or(current.burst);
+            current.burst = number("cpu.max.burst")?.unwrap_or(current.burst);
         }
-        current.idle = number("cpu.idle") == Some(1);
-        current.memory = number("memory.current");
+        current.idle = number("cpu.idle")? == Some(1);
+        current.memory = number("memory.current")?;
         for file in ["cpuset.cpus", "cpuset.mems"] {
-            if text(file).is_some_and(|list| !list.is_empty())
-                && self.is_populated().unwrap_or(false)
-                && let Ok(Some(parent)) = self.parent()
-                && let Ok(list) = parent.try_read(&format!("{file}.effective"))
+            if limits.value_of(file).is_some_and(str::is_empty)
+                && self.read_if_present(file)?.is_some_and(|list| !list.is_empty())
+                && self.is_populated()?
+                && let Some(parent) = self.parent()?
             {
-                current.inherited.push((file, list));
+                current.inherited.push((file, parent.read(&format!("{file}.effective"))?));
             }
         }
-        current
+        Ok(current)
     }
 
     /// The writes that would take this cgroup from where it is to `limits`. It changes nothing.
@@ -76,14 +83,20 @@ impl Cgroup {
             // What is missing then is the controller, which the search for the file will say.
             kernel = kernel.bfq(true);
         }
-        let mut plan = planner::plan(limits, &kernel, &self.current())?;
-        if self.systemd_owns() == Verdict::Yes {
-            plan.report.push(systemd_owned(self).warning());
+        let mut plan = planner::plan(limits, &kernel, &self.current(limits)?)?;
+        match self.try_systemd_owns() {
+            Ok(Verdict::Yes) => plan.report.push(systemd_owned(self).warning()),
+            Ok(_) => {}
+            Err(error) => {
+                plan.report.push_unchecked(format!("whether systemd manages it: {error}"))
+            }
         }
-        match plan.writes().iter().find(|write| !self.has(write.file())) {
-            Some(write) => Err(self.failure(write.attempt(), rustix::io::Errno::NOENT)),
-            None => Ok(plan),
+        for write in plan.writes() {
+            if !self.has(write.file())? {
+                return Err(self.failure(write.attempt(), Errno::NOENT));
+            }
         }
+        Ok(plan)
     }
 
     /// [Plans](Self::plan) and [applies](Plan::apply) `limits`.
@@ -197,6 +210,10 @@ impl Done<'_> {
 
 #[cfg(test)]
 mod tests {
+    use std::time::Duration;
+
+    use rstest::rstest;
+
     use super::*;
     use crate::Bytes;
     use crate::cgroup::fake;
@@ -221,6 +238,19 @@ mod tests {
         assert_eq!(plan.to_string(), "cpuset.cpus: 0-7\ncpu.max: max 250000\n");
         let codes: Vec<_> = plan.report().findings().iter().map(|finding| finding.code()).collect();
         assert_eq!(codes, ["limit-omitted", "limit-parent-cpuset"]);
+    }
+
+    #[rstest]
+    #[case::would_lift_the_quota("cpu.max", Limits::new().cpu_period(Duration::from_millis(10)))]
+    #[case::would_kill(
+        "memory.current",
+        Limits::new().memory_max(Bytes::new(0)).refuse_below_usage(true)
+    )]
+    fn no_plan_is_made_from_a_file_that_cannot_be_read(#[case] file: &str, #[case] limits: Limits) {
+        let (directory, cgroup) =
+            fake(&[("cgroup.controllers", "cpu memory"), ("memory.max", "max")]);
+        std::os::unix::fs::symlink("memory.max", directory.path().join(file)).unwrap();
+        assert_eq!(cgroup.plan(&limits).unwrap_err().errno(), Some(libc::ELOOP));
     }
 
     #[test]

@@ -91,6 +91,11 @@ impl Limits {
         planner::plan(self, kernel, &planner::Current::default())
     }
 
+    /// What is asked for in a file of one value.
+    pub(super) fn value_of(&self, file: &str) -> Option<&str> {
+        self.raw.get(file).or(self.single.get(file)).map(|value| value.trim())
+    }
+
     fn set(mut self, file: &'static str, value: impl Display) -> Self {
         self.single.insert(file, value.to_string());
         self

@@ -92,10 +92,11 @@ impl Stats {
         if live.contains(&statfs.f_type.into()) {
             return Cgroup::open(directory)?.stats();
         }
-        let entries =
-            fs::read_dir(directory).map_err(|e| Error::os(ACTION, directory, errno_of(&e)))?;
-        let names: Vec<_> =
-            entries.filter_map(|entry| entry.ok()?.file_name().into_string().ok()).collect();
+        let fail = |error| Error::os(ACTION, directory, errno_of(&error));
+        let mut names = Vec::new();
+        for entry in fs::read_dir(directory).map_err(fail)? {
+            names.push(entry.map_err(fail)?.file_name().to_string_lossy().into_owned());
+        }
         if names.iter().any(|name| name == "cgroup.clone_children") {
             let error = Error::cannot(ErrorKind::Unsupported, ACTION, directory);
             return Err(error.reason("it is a copy of a v1 cgroup, whose files mean other things"));

@@ -4,7 +4,7 @@ use std::collections::{BTreeSet, HashMap};
 use std::os::fd::OwnedFd;
 
 use rustix::buffer::spare_capacity;
-use rustix::fs::{Dir, OFlags};
+use rustix::fs::{Dir, FileType, OFlags};
 use rustix::io::{Errno, retry_on_intr};
 
 use super::copy::too_large;
@@ -16,9 +16,14 @@ use crate::{Cgroup, PageSize, Result};
 
 /// The huge page sizes that `cgroup` has files for.
 pub(crate) fn page_sizes(cgroup: &Cgroup) -> Result<BTreeSet<PageSize>, Errno> {
-    let names =
-        Dir::read_from(cgroup)?.map(|entry| Ok(entry?.file_name().to_string_lossy().into_owned()));
-    let names: Vec<String> = names.collect::<Result<_, Errno>>()?;
+    let mut names = Vec::new();
+    for entry in Dir::read_from(cgroup)? {
+        let entry = entry?;
+        // A workload can give a child cgroup any name.
+        if entry.file_type() != FileType::Directory {
+            names.push(entry.file_name().to_string_lossy().into_owned());
+        }
+    }
     Ok(sizes_in(names.iter().map(String::as_str)))
 }
 
@@ -93,10 +98,11 @@ impl Sampler {
     fn fill(&mut self, cgroup: &Cgroup) -> Result<()> {
         // The sizes are the machine's, so the first cgroup that has any tells them all.
         if self.sources.contains(Sources::HUGETLB) && self.stats.hugetlb.is_empty() {
-            let controllers = cgroup.open_at("cgroup.controllers", OFlags::RDONLY);
-            if controllers.and_then(|fd| read_record(&fd, &mut self.text)).is_ok()
-                && words(&self.text).any(|name| name == b"hugetlb")
-            {
+            const FILE: &str = "cgroup.controllers";
+            let fail = |errno| cgroup.failure(Attempt::Read(FILE), errno);
+            let controllers = cgroup.open_at(FILE, OFlags::RDONLY).map_err(fail)?;
+            read_record(&controllers, &mut self.text).map_err(fail)?;
+            if words(&self.text).any(|name| name == b"hugetlb") {
                 let sizes =
                     page_sizes(cgroup).map_err(|errno| cgroup.failure(Attempt::List, errno))?;
                 self.stats.set_page_sizes(sizes);
@@ -110,7 +116,7 @@ impl Sampler {
         let (budget, open, text) = (self.budget, &mut self.open, &mut self.text);
         let mut files = Live { cgroup, kept, next: 0, budget, open, text, any_missing: false };
         self.stats.fill(self.sources, &mut files)?;
-        if files.any_missing && !cgroup.exists() {
+        if files.any_missing && !cgroup.try_exists()? {
             return Err(cgroup.failure(Attempt::Read("the statistics"), Errno::NOENT));
         }
         Ok(())

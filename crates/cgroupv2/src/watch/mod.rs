@@ -186,6 +186,8 @@ impl Watcher {
     }
 
     /// Waits for events, and gives all that are ready. At the deadline it gives none.
+    ///
+    /// An error loses no event and ends no watch: the next call tries again.
     pub fn wait(&mut self, deadline: Instant) -> Result<Vec<(WatchId, Event)>> {
         let mut ready = Vec::with_capacity(self.watches.len() + 1);
         let mut events = Vec::new();
@@ -196,20 +198,25 @@ impl Watcher {
                 Err(errno) => return Err(failure(errno)),
             }
             let is_lent = self.is_lent.load(Ordering::Relaxed);
+            // Each edge is told once, so an error does not keep the others from being handled.
+            let mut handled = Ok(());
             for epoll::Event { flags, data, .. } in ready.drain(..) {
                 if data.u64() == REMOVALS {
-                    let suspects = self.removals.suspects().map_err(failure)?;
-                    suspects.into_iter().for_each(|id| self.refresh(id, false, false, &mut events));
+                    let mut suspects = Vec::new();
+                    handled = handled.and(self.removals.read_suspects(&mut suspects));
+                    for id in suspects {
+                        handled = handled.and(self.refresh(id, false, false, &mut events));
+                    }
                 } else {
-                    self.refresh(
-                        WatchId(data.u64()),
-                        flags.contains(EventFlags::PRI),
-                        is_lent,
-                        &mut events,
-                    );
+                    let (id, fired) = (WatchId(data.u64()), flags.contains(EventFlags::PRI));
+                    handled = handled.and(self.refresh(id, fired, is_lent, &mut events));
                 }
             }
-            if !events.is_empty() || Instant::now() >= deadline {
+            if !events.is_empty() {
+                return Ok(events);
+            }
+            handled.map_err(failure)?;
+            if Instant::now() >= deadline {
                 return Ok(events);
             }
         }
@@ -221,8 +228,8 @@ impl Watcher {
         fired: bool,
         may_have_fired: bool,
         events: &mut Vec<(WatchId, Event)>,
-    ) {
-        let Some(Watch { fd, subject, .. }) = self.watches.get_mut(&id) else { return };
+    ) -> Result<(), Errno> {
+        let Some(Watch { fd, subject, .. }) = self.watches.get_mut(&id) else { return Ok(()) };
         let mut report = |event| events.push((id, event));
         let read = match subject {
             Subject::State(last) => {
@@ -252,14 +259,17 @@ impl Watcher {
                 .map(|stalled| stalled.map(Event::Pressure).into_iter().for_each(&mut report)),
         };
         match read {
-            Ok(()) => {}
-            // Arming it again makes a new edge, and so a new try.
-            Err(Errno::NOMEM) => {
-                _ = epoll::modify(&self.epoll, &*fd, EventData::new_u64(id.0), INTEREST);
-            }
-            Err(_) => {
+            Ok(()) => Ok(()),
+            // The file is gone, or no longer has what was watched.
+            Err(Errno::NODEV | Errno::NOENT | Errno::OPNOTSUPP) => {
                 report(Event::Removed);
                 self.unwatch(id);
+                Ok(())
+            }
+            // Arming it again makes a new edge, and so a new try.
+            Err(errno) => {
+                epoll::modify(&self.epoll, &*fd, EventData::new_u64(id.0), INTEREST)?;
+                Err(errno)
             }
         }
     }
@@ -293,7 +303,7 @@ mod tests {
         for (oom, kills) in [(7, 1), (7, 3), (8, 3)] {
             let text = format!("oom {oom}\noom_kill {kills}\noom_group_kill 9\n");
             std::fs::write(directory.path().join("memory.events"), text).unwrap();
-            watcher.refresh(id, true, false, &mut events);
+            watcher.refresh(id, true, false, &mut events).unwrap();
         }
         assert_eq!(events, [(id, Event::OomKills(2))]);
     }

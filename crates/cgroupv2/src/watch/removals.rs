@@ -52,11 +52,10 @@ impl Removals {
         }
     }
 
-    /// The watches whose cgroups may have been removed.
-    pub(super) fn suspects(&self) -> Result<Vec<WatchId>, Errno> {
+    /// Adds the watches whose cgroups may have been removed to `ids`, also if a later read fails.
+    pub(super) fn read_suspects(&self, ids: &mut Vec<WatchId>) -> Result<(), Errno> {
         let mut buffer = [MaybeUninit::uninit(); 4096];
         let mut reader = inotify::Reader::new(&self.inotify, &mut buffer);
-        let mut ids = Vec::new();
         loop {
             match reader.next() {
                 Ok(event) if event.events().contains(ReadFlags::QUEUE_OVERFLOW) => {
@@ -67,7 +66,8 @@ impl Removals {
                     let named = self.parents.get(&event.wd()).and_then(|names| names.get(name));
                     ids.extend(named.into_iter().flatten());
                 }
-                Err(Errno::AGAIN) => return Ok(ids),
+                Err(Errno::AGAIN) => return Ok(()),
+                Err(Errno::INTR) => {}
                 Err(errno) => return Err(errno),
             }
         }

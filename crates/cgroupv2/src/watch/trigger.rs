@@ -57,7 +57,7 @@ impl Trigger {
             let total = self.total(&fd)?;
             // Some kernels overwrite the last byte that they are given.
             rustix::io::write(&fd, format!("{command}\0").as_bytes())?;
-            Ok((fd, Armed { trigger: *self, total, since: Some(Instant::now()) }))
+            Ok((fd, Armed { trigger: *self, total, since: Some(Instant::now()), has_fired: false }))
         };
         // With PSI off, some kernels have the files and refuse to use them.
         let or_missing = |errno| if errno == Errno::OPNOTSUPP { Errno::NOENT } else { errno };
@@ -72,6 +72,8 @@ pub(super) struct Armed {
     total: Duration,
     /// When it was armed, until the wake-up that every new watch gets.
     since: Option<Instant>,
+    /// The kernel says only once that it fired, so this is kept until the total has been read.
+    has_fired: bool,
 }
 
 impl Armed {
@@ -83,7 +85,9 @@ impl Armed {
         fired: bool,
         may_have_fired: bool,
     ) -> Result<Option<Duration>, Errno> {
+        self.has_fired |= fired;
         let total = self.trigger.total(fd)?;
+        let fired = std::mem::take(&mut self.has_fired);
         let stalled = total.saturating_sub(self.total);
         let is_news = self.since.take().is_none_or(|armed| armed.elapsed() <= self.trigger.window);
         if stalled < self.trigger.stall || !(fired || may_have_fired && is_news) {
