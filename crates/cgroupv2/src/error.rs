@@ -168,6 +168,11 @@ impl Error {
         self
     }
 
+    /// Records what a failed attempt at undoing says that it leaves behind.
+    pub(crate) fn after_undoing(self, undone: Result<()>) -> Self {
+        self.leaving(undone.err().into_iter().flat_map(|error| error.0.not_undone))
+    }
+
     pub(crate) fn is(&self, errno: Errno) -> bool {
         self.0.errno == Some(errno)
     }

@@ -1,17 +1,15 @@
 //! Finding the cgroup2 mount, and a process's place in it.
 
-use std::ffi::OsStr;
-use std::fs;
 use std::os::fd::AsFd;
-use std::os::unix::ffi::OsStrExt;
 use std::path::{Component, Path, PathBuf};
 
 use mountns::{Mount, MountTable};
 use nodekit_types::text::printable;
 use rustix::io::Errno;
 
-use crate::cgroup::{errno_of, mount_id};
+use crate::cgroup::mount_id;
 use crate::error::Cause;
+use crate::membership::{CUT_AT, Membership};
 use crate::{Cgroup, Error, ErrorKind, Result, Rule};
 
 const USUAL: [&str; 2] = ["/sys/fs/cgroup", "/sys/fs/cgroup/unified"];
@@ -126,16 +124,6 @@ fn place<'a>(mount_root: &Path, path: &'a Path) -> Place<'a> {
     }
 }
 
-/// The `0::` line of `/proc/PROCESS/cgroup`.
-fn cgroup_of(process: &str) -> Result<PathBuf> {
-    let file = PathBuf::from(format!("/proc/{process}/cgroup"));
-    let text = fs::read(&file).map_err(|error| Error::os("read", &file, errno_of(&error)))?;
-    let path = text.split(|byte| *byte == b'\n').find_map(|line| line.strip_prefix(b"0::"));
-    path.map(|path| OsStr::from_bytes(path).into()).ok_or_else(|| {
-        Error::cannot(ErrorKind::Malformed, "read", &file).reason("it has no line for cgroup v2")
-    })
-}
-
 impl Hierarchy {
     /// Finds the cgroup2 mount, wherever it is. Needs `/proc`, and no privilege.
     ///
@@ -179,16 +167,42 @@ impl Hierarchy {
 
     /// The cgroup of the calling process.
     pub fn current(&self) -> Result<Cgroup> {
-        self.open(cgroup_of("self")?)
+        self.holding(&Membership::of_caller()?)
     }
 
     /// The cgroup of the process `pid`.
+    ///
+    /// Where the kernel cuts the path in `/proc/PID/cgroup` short, the cgroups below the part that
+    /// it shows are searched for the process. A kernel that refuses to show it gives `TooLarge`.
     pub fn of_process(&self, pid: u32) -> Result<Cgroup> {
-        self.open(cgroup_of(&pid.to_string())?)
+        self.holding(&Membership::of_process(pid)?)
+    }
+
+    fn holding(&self, member: &Membership) -> Result<Cgroup> {
+        let named = self.open_whole(&member.path)?;
+        if !member.is_cut {
+            return Ok(named);
+        }
+        member.find_from(named)?.ok_or_else(|| {
+            Error::cannot(ErrorKind::NotFound, "find the process's cgroup below", &member.path)
+                .reason("the kernel cut its path short, and no cgroup there lists the process")
+        })
     }
 
     /// Opens a cgroup by its path as `/proc/PID/cgroup` gives it, such as `/system.slice`.
+    ///
+    /// A path of exactly 4095 bytes is `TooLarge`, because the kernel may have cut a longer one
+    /// there. [`of_process`](Self::of_process) finds such a cgroup.
     pub fn open(&self, path: impl AsRef<Path>) -> Result<Cgroup> {
+        let path = path.as_ref();
+        if path.as_os_str().len() == CUT_AT {
+            let error = Error::cannot(ErrorKind::TooLarge, "open the cgroup", path);
+            return Err(error.reason("the kernel may have cut a path of this length short"));
+        }
+        self.open_whole(path)
+    }
+
+    fn open_whole(&self, path: &Path) -> Result<Cgroup> {
         let path = Path::new("/").join(path);
         match place(&self.mount_root, &path) {
             Place::Below(rest) => self.top.open_descendant(rest),
@@ -222,22 +236,22 @@ impl Hierarchy {
     /// Finds the namespace's root in a mount made outside the namespace: it is the cgroup at
     /// `depth` from which the caller's own path leads to the caller.
     fn hidden_root(&self, depth: usize) -> Result<Cgroup> {
-        let mut own = cgroup_of("self")?;
+        let mut own = Membership::of_caller()?;
         loop {
             if let Some(root) = self.search_for_root(depth, &own)? {
                 return Ok(root);
             }
             // The search misses a caller that is moved while it runs.
-            let now = cgroup_of("self")?;
+            let now = Membership::of_caller()?;
             if now == own {
-                return Err(self.outside(&own));
+                return Err(self.outside(&own.path));
             }
             own = now;
         }
     }
 
-    fn search_for_root(&self, depth: usize, own: &Path) -> Result<Option<Cgroup>> {
-        if own.starts_with("/..") {
+    fn search_for_root(&self, depth: usize, own: &Membership) -> Result<Option<Cgroup>> {
+        if own.path.starts_with("/..") {
             return Ok(None);
         }
         let mut pending = vec![(PathBuf::new(), 0)];
@@ -250,8 +264,7 @@ impl Hierarchy {
                     pending.extend(names.iter().map(|name| (path.join(name), level + 1)));
                     return Ok(None);
                 }
-                let threads = cgroup.open_descendant(own)?.threads()?;
-                Ok(threads.contains(std::process::id()).then_some(cgroup))
+                Ok(own.find_from(cgroup.open_descendant(&own.path)?)?.map(|_| cgroup))
             };
             match visit() {
                 Ok(Some(root)) => return Ok(Some(root)),

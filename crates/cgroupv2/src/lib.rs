@@ -47,6 +47,7 @@ mod explain;
 mod hierarchy;
 mod life;
 mod limits;
+mod membership;
 mod processes;
 mod rule;
 mod stats;

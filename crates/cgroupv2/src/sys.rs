@@ -1,28 +1,65 @@
 //! The crate's unsafe calls: `bpf(2)`, and the hook between fork and exec.
 #![allow(unsafe_code)]
 
+use std::ffi::CString;
 use std::io;
 use std::os::fd::{AsRawFd, BorrowedFd, FromRawFd, OwnedFd};
 use std::os::unix::process::CommandExt;
 use std::process::Command;
+use std::sync::Arc;
 
-use rustix::io::{Errno, Result};
+use rustix::fs::{Access, AtFlags, CWD};
+use rustix::io::{Errno, Result, retry_on_intr};
 
-/// All that a child can tell its parent through `Command` is one number. This bit, far above any
-/// errno, marks it as a failure to join.
+/// All that a child can tell its parent is one number. This bit, far above any errno, marks it as a
+/// failure to join.
 const JOIN_FAILED: i32 = 1 << 24;
 
-/// Makes the child write itself into `procs` before it execs.
-pub(crate) fn join_before_exec(command: &mut Command, procs: OwnedFd) {
-    let join = move || match rustix::io::retry_on_intr(|| rustix::io::write(&procs, b"0")) {
-        Ok(_) => Ok(()),
-        Err(errno) => Err(io::Error::from_raw_os_error(errno.raw_os_error() | JOIN_FAILED)),
+/// Makes the child write itself into `procs`, and look for its program among `programs`, before it
+/// execs.
+///
+/// If either fails, the child adds the error to the eventfd `failures` and exits. Were it to fail
+/// through `Command`, that would wait for it, and panic if the host had reaped it first.
+pub(crate) fn join_before_exec(
+    command: &mut Command,
+    procs: OwnedFd,
+    programs: Vec<CString>,
+    failures: Arc<OwnedFd>,
+) {
+    let join = move || {
+        let code = match retry_on_intr(|| rustix::io::write(&procs, b"0")) {
+            Ok(_) => match why_none_can_run(&programs) {
+                Some(errno) => errno.raw_os_error(),
+                None => return Ok(()),
+            },
+            Err(errno) => errno.raw_os_error() | JOIN_FAILED,
+        };
+        let number = u64::from(code.unsigned_abs()).to_ne_bytes();
+        if rustix::io::write(&failures, &number).is_ok() {
+            // SAFETY: it ends the child, and runs none of the parent's handlers.
+            unsafe { libc::_exit(127) }
+        }
+        Err(io::Error::from_raw_os_error(code))
     };
-    // SAFETY: the hook makes one system call, and neither allocates nor locks.
+    // SAFETY: the hook only makes system calls, and neither allocates nor locks.
     unsafe { command.pre_exec(join) };
 }
 
-/// The errno of the hook of [`join_before_exec`], if that is what failed.
+/// The error that `execvp(3)` is sure to give for these paths, if there is one.
+fn why_none_can_run(programs: &[CString]) -> Option<Errno> {
+    let mut why = None;
+    for program in programs {
+        match rustix::fs::accessat(CWD, program.as_c_str(), Access::EXEC_OK, AtFlags::EACCESS) {
+            Err(Errno::NOENT) => why = why.or(Some(Errno::NOENT)),
+            // Before `faccessat2` the kernel answers as if only root had capabilities.
+            Err(Errno::ACCESS) if rustix::process::geteuid().is_root() => why = Some(Errno::ACCESS),
+            _ => return None,
+        }
+    }
+    why
+}
+
+/// The errno of the hook of [`join_before_exec`], if joining is what failed.
 pub(crate) fn join_failure(error: &io::Error) -> Option<Errno> {
     let code = error.raw_os_error().filter(|code| code & JOIN_FAILED != 0)?;
     Some(Errno::from_raw_os_error(code & !JOIN_FAILED))

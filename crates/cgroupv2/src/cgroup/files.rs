@@ -59,12 +59,13 @@ impl Cgroup {
     pub(crate) fn open_at(&self, name: impl AsRef<OsStr>, flags: OFlags) -> Result<OwnedFd, Errno> {
         let (name, flags) = (name.as_ref(), flags | OFlags::CLOEXEC | OFlags::NOFOLLOW);
         if !self.is_classic() {
-            match rustix::fs::openat2(self, name, flags, Mode::empty(), ResolveFlags::NO_XDEV) {
+            let resolve = ResolveFlags::NO_XDEV;
+            match retry_on_intr(|| rustix::fs::openat2(self, name, flags, Mode::empty(), resolve)) {
                 Err(Errno::NOSYS | Errno::PERM) => {}
                 result => return result,
             }
         }
-        let fd = rustix::fs::openat(self, name, flags, Mode::empty())?;
+        let fd = retry_on_intr(|| rustix::fs::openat(self, name, flags, Mode::empty()))?;
         if mount_id(self.as_fd())? == mount_id(fd.as_fd())? { Ok(fd) } else { Err(Errno::XDEV) }
     }
 

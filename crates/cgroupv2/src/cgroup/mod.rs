@@ -3,15 +3,18 @@
 mod controllers;
 mod files;
 mod members;
+mod paths;
 mod tree;
 
 use std::fs;
-use std::os::fd::{AsFd, AsRawFd, BorrowedFd, OwnedFd};
+use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
 use std::path::{Path, PathBuf};
 use std::sync::{Arc, OnceLock};
 
-pub(crate) use files::{errno_of, mount_id, read_kernel_file, read_whole};
+pub(crate) use files::{errno_of, mount_id, read_kernel_file, read_whole, write_line};
 pub use members::CgroupType;
+pub(crate) use paths::{PATH_MAX, link_to};
+use paths::{path_of, split_at_path_max};
 use rustix::fs::{CWD, Mode, OFlags};
 pub(crate) use tree::child_name;
 
@@ -56,20 +59,23 @@ const DIRECTORY: OFlags = OFlags::RDONLY.union(OFlags::DIRECTORY).union(OFlags::
 
 impl Cgroup {
     /// Opens the cgroup at a path of the filesystem, such as `/sys/fs/cgroup/system.slice`.
+    ///
+    /// The path may be longer than `PATH_MAX`, as that of a deep cgroup is.
     pub fn open(path: impl AsRef<Path>) -> Result<Self> {
         let given = path.as_ref();
         let fail = |errno| Error::os("open the cgroup", given, errno);
-        let path = fs::canonicalize(given).map_err(|error| fail(errno_of(&error)))?;
+        let (head, rest) = split_at_path_max(given);
+        let path = fs::canonicalize(head).map_err(|error| fail(errno_of(&error)))?;
         let fd = rustix::fs::openat(CWD, &path, DIRECTORY, Mode::empty()).map_err(fail)?;
-        Self::checked(fd, path)
+        Self::checked(fd, path)?.open_descendant(rest)
     }
 
     /// Opens the cgroup that `directory` refers to. An `O_PATH` descriptor will do. Needs `/proc`.
     pub fn from_fd(directory: impl AsFd) -> Result<Self> {
-        let link = PathBuf::from(format!("/proc/thread-self/fd/{}", directory.as_fd().as_raw_fd()));
+        let link = link_to(directory.as_fd());
         let fail = |errno| Error::os("open the cgroup", &link, errno);
         let fd = rustix::fs::openat(&directory, ".", DIRECTORY, Mode::empty()).map_err(fail)?;
-        Self::checked(fd, fs::read_link(&link).map_err(|error| fail(errno_of(&error)))?)
+        Self::checked(fd, path_of(directory.as_fd()).map_err(fail)?)
     }
 
     fn checked(fd: OwnedFd, path: PathBuf) -> Result<Self> {

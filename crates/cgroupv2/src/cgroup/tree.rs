@@ -102,20 +102,40 @@ impl Cgroup {
         controllers: impl Into<Controllers>,
     ) -> Result<Self> {
         let (names, controllers) = (names(path.as_ref())?, controllers.into());
-        let (mut made, mut left) = (Vec::<Self>::new(), Vec::new());
-        let result = names.into_iter().try_fold(self.clone(), |here, name| {
-            if here.enable(&controllers)?.is_changed() && made.is_empty() {
-                left.push(format!("{} enables {controllers}", printable(here.path())));
+        let mut here = self.clone();
+        // For each level from the first that was made down to `here`, whether it was made.
+        let (mut made, mut enabled) = (Vec::new(), Vec::new());
+        let result = names.into_iter().try_for_each(|name| {
+            if here.enable(&controllers)?.is_changed() && made.last() != Some(&true) {
+                enabled.push(format!("{} enables {controllers}", printable(here.path())));
             }
             let (child, outcome) = here.ensure_child(name)?;
-            made.extend(outcome.is_changed().then(|| child.clone()));
-            Ok(child)
+            if outcome.is_changed() || !made.is_empty() {
+                made.push(outcome.is_changed());
+            }
+            here = child;
+            Ok::<_, Error>(())
         });
-        result.map_err(|error: Error| {
-            let stuck = made.iter().rev().filter(|cgroup| cgroup.remove().is_err());
-            let stuck = stuck.map(|cgroup| format!("{} was made", printable(cgroup.path())));
-            error.leaving(stuck).leaving(left)
-        })
+        match result {
+            Ok(()) => Ok(here),
+            Err(error) => Err(error.leaving(here.remove_upwards(made)).leaving(enabled)),
+        }
+    }
+
+    /// Removes this cgroup and its ancestors, one for each `true` at the end of `made`, and says
+    /// which of those that were made stay. It holds two descriptors however many there are.
+    fn remove_upwards(self, mut made: Vec<bool>) -> Vec<String> {
+        let mut path = self.path().to_owned();
+        let mut lineage = self.lineage();
+        drop(self);
+        while made.last() == Some(&true)
+            && matches!(lineage.next(), Some(Ok(cgroup)) if cgroup.rmdir().is_ok())
+        {
+            made.pop();
+            path.pop();
+        }
+        let stuck = path.ancestors().zip(made.iter().rev()).filter(|(_, is_made)| **is_made);
+        stuck.map(|(path, _)| format!("{} was made", printable(path))).collect()
     }
 
     /// The parent, or `None` at the top of the cgroup2 mount.

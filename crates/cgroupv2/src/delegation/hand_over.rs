@@ -1,8 +1,8 @@
 //! Giving a subtree to a user.
 
+use std::collections::HashMap;
 use std::ffi::{OsStr, OsString};
 use std::os::unix::ffi::OsStrExt;
-use std::path::PathBuf;
 
 use nodekit_types::Outcome;
 use nodekit_types::text::printable;
@@ -31,6 +31,9 @@ fn all_files(cgroup: &Cgroup) -> Result<Vec<OsString>, Errno> {
 }
 
 type Owner = (u32, u32);
+
+/// For each cgroup's id, the files that were given away and their previous owners.
+type Changed = HashMap<u64, Vec<(OsString, Owner)>>;
 
 /// Gives `file` to `owner`. Answers with the previous owner, if that was another.
 fn chown(cgroup: &Cgroup, file: &OsStr, (uid, gid): Owner) -> Result<Option<Owner>, Errno> {
@@ -64,26 +67,41 @@ impl Cgroup {
             return Err(Error::refused(action, self.path(), explain::true_root(self)));
         }
         self.controllers()?;
-        let mut changed: Vec<(PathBuf, OsString, Owner)> = Vec::new();
+        let (top, mut changed) = (self.id()?, Changed::new());
         let result = self.walk(|cgroup| {
-            let below = cgroup.path().strip_prefix(self.path()).unwrap_or(cgroup.path());
             let fail = |errno| Error::os(&action, cgroup.path(), errno);
-            let is_top = below.as_os_str().is_empty();
+            let id = cgroup.id()?;
             let files =
-                if is_top { delegated_files()? } else { all_files(cgroup).map_err(fail)? };
+                if id == top { delegated_files()? } else { all_files(cgroup).map_err(fail)? };
             for file in files.into_iter().chain([".".into()]) {
-                let previous = chown(cgroup, &file, (uid, gid)).map_err(fail)?;
-                changed.extend(previous.map(|previous| (below.to_owned(), file, previous)));
+                if let Some(previous) = chown(cgroup, &file, (uid, gid)).map_err(fail)? {
+                    changed.entry(id).or_default().push((file, previous));
+                }
             }
             Ok(())
         });
-        let Err(error) = result else { return Ok(Outcome::changed_if(!changed.is_empty())) };
-        let stuck = changed.iter().rev().filter(|(below, file, previous)| {
-            !self.open_descendant(below).is_ok_and(|cgroup| chown(&cgroup, file, *previous).is_ok())
+        match result {
+            Ok(()) => Ok(Outcome::changed_if(!changed.is_empty())),
+            Err(error) => Err(error.leaving(self.give_back(changed, uid))),
+        }
+    }
+
+    /// Gives each file back to its previous owner, and says which stay with `uid`.
+    fn give_back(&self, mut changed: Changed, uid: u32) -> Vec<String> {
+        let mut left = Vec::new();
+        let walked = self.walk(|cgroup| {
+            for (file, previous) in changed.remove(&cgroup.id()?).unwrap_or_default() {
+                if chown(cgroup, &file, previous).is_err() {
+                    left.push(format!("{} is user {uid}'s", printable(&cgroup.path().join(file))));
+                }
+            }
+            Ok(())
         });
-        let path = |below, file| self.path().join(below).join(file);
-        let left = stuck
-            .map(|(below, file, _)| format!("{} is user {uid}'s", printable(&path(below, file))));
-        Err(error.leaving(left))
+        // A whole walk misses only the cgroups that have been removed.
+        if walked.is_err() && !changed.is_empty() {
+            let (count, top) = (changed.len(), printable(self.path()));
+            left.push(format!("files of {count} cgroup(s) in the tree of {top} are user {uid}'s"));
+        }
+        left
     }
 }

@@ -102,7 +102,8 @@ impl Cgroup {
         if !made.is_changed() && leaf.is_frozen()? && !self.is_frozen()? {
             return refused(frozen(&leaf));
         }
-        let mut run = Run { cgroup: self, leaf, wanted: wanted.with(&enabled), moved: 0 };
+        let wanted = wanted.with(&enabled);
+        let mut run = Run { cgroup: self, leaf, wanted, enabled: enabled.clone(), moved: 0 };
         let Err(error) = run.until(deadline) else { return Ok(Outcome::Changed) };
 
         let leaf = printable(run.leaf.path());
@@ -112,8 +113,9 @@ impl Cgroup {
         } else if made.is_changed() && run.leaf.remove().is_err() {
             left.push(format!("{leaf} was made"));
         }
-        let lost = enabled.without(&self.enabled().unwrap_or_default());
+        let (lost, gained) = (enabled.without(&run.enabled), run.enabled.without(&enabled));
         left.extend((!lost.is_empty()).then(|| format!("{lost} was disabled")));
+        left.extend((!gained.is_empty()).then(|| format!("{gained} was enabled")));
         Err(error.leaving(left))
     }
 }
@@ -138,6 +140,8 @@ struct Run<'a> {
     cgroup: &'a Cgroup,
     leaf: Cgroup,
     wanted: Controllers,
+    /// What `cgroup.subtree_control` holds after the writes so far.
+    enabled: Controllers,
     moved: usize,
 }
 
@@ -173,6 +177,7 @@ impl Run<'_> {
         let cgroup = self.cgroup;
         if cgroup.cgroup_type()? == CgroupType::DomainThreaded {
             cgroup.disable(cgroup.enabled()?)?;
+            self.enabled = Controllers::default();
         }
         for pid in pids {
             match self.leaf.try_write("cgroup.procs", &pid.to_string()) {
@@ -188,7 +193,10 @@ impl Run<'_> {
             return Ok(false);
         }
         match cgroup.try_write("cgroup.subtree_control", &self.wanted.command('+')) {
-            Ok(()) => Ok(kernel_checks || cgroup.cgroup_type()? == CgroupType::Domain),
+            Ok(()) => {
+                self.enabled = self.wanted.clone();
+                Ok(kernel_checks || cgroup.cgroup_type()? == CgroupType::Domain)
+            }
             Err(Errno::BUSY) => Ok(false),
             Err(errno) => Err(cgroup.failure(Attempt::Enable(&self.wanted), errno)),
         }

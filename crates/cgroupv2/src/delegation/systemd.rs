@@ -1,15 +1,19 @@
 //! Asking systemd, over D-Bus, for a cgroup that is the caller's to manage.
 
+mod bus;
+
 use std::fmt;
 use std::time::Instant;
 
-use futures_lite::{FutureExt, StreamExt};
+use futures_lite::StreamExt;
 use nodekit_types::text::printable;
-use zbus::connection::Builder;
+use rustix::io::Errno;
 use zbus::message::Type;
 use zbus::zvariant::{DynamicType, OwnedObjectPath, OwnedValue, Value};
-use zbus::{Connection, Message, MessageStream};
+use zbus::{Address, Connection, Message, MessageStream};
 
+use self::bus::Driver;
+use crate::cgroup::errno_of;
 use crate::error::quoted;
 use crate::{Cgroup, Error, ErrorKind, Hierarchy, Result};
 
@@ -99,16 +103,15 @@ impl Scope {
             return Err(self.failure(ErrorKind::InvalidInput, why));
         }
         let hierarchy = Hierarchy::discover()?;
-        let late = |kind| async move {
-            async_io::Timer::at(deadline).await;
-            self.failure(kind, "systemd had not answered by the deadline")
-        };
-        async_io::block_on(async {
-            let bus = self.connect().or(async { Err(late(ErrorKind::TimedOut).await) }).await?;
-            self.request(&bus, &hierarchy)
-                .or(async { Err(late(ErrorKind::StillRunning).await) })
-                .await
-        })
+        let late = |kind| self.failure(kind, "systemd had not answered by the deadline");
+        let driver =
+            Driver::new(deadline).map_err(|error| self.failure(ErrorKind::Other, error))?;
+        let bus = self.connect(&driver)?.ok_or_else(|| late(ErrorKind::TimedOut))?;
+        match driver.run(&bus, self.request(&bus, &hierarchy)) {
+            Ok(Some(result)) => result,
+            Ok(None) => Err(late(ErrorKind::StillRunning)),
+            Err(error) => Err(self.failure(ErrorKind::StillRunning, error)),
+        }
     }
 
     fn failure(&self, kind: ErrorKind, why: impl fmt::Display) -> Error {
@@ -134,14 +137,19 @@ impl Scope {
 
     /// The manager's private socket is no way round a missing bus: its signals have a sender that
     /// is not a unique name, on which zbus panics.
-    async fn connect(&self) -> Result<Connection> {
-        let (bus, fix) = match self.manager {
-            Manager::System => (Builder::system(), "start dbus.service"),
+    fn connect(&self, driver: &Driver) -> Result<Option<Connection>> {
+        let (address, fix) = match self.manager {
+            Manager::System => (Address::system(), "start dbus.service"),
             Manager::User => {
-                (Builder::session(), "install dbus-user-session and set XDG_RUNTIME_DIR")
+                (Address::session(), "install dbus-user-session and set XDG_RUNTIME_DIR")
             }
         };
-        async { bus?.build().await }.await.map_err(|error| {
+        address.and_then(|address| driver.connect(address)).map_err(|error| {
+            if let zbus::Error::Connection(cause, _) | zbus::Error::InputOutput(cause) = &error
+                && matches!(errno_of(cause), Errno::MFILE | Errno::NFILE | Errno::NOMEM)
+            {
+                return self.failure(ErrorKind::Other, error);
+            }
             let why = format!(
                 "its bus cannot be reached: {error}. Fix: {fix}; where no systemd runs, \
                  Cgroup::nest needs no scope"
@@ -161,21 +169,14 @@ impl Scope {
             Err(error) if error_name(&error) == Some("UnitExists") => false,
             Err(error) => return Err(self.refusal(error)),
         };
-        // The process shows where the scope is from here, even inside a cgroup namespace.
-        let is_scope = |cgroup: &Cgroup| {
-            let name = cgroup.path().file_name().and_then(|name| name.to_str());
-            name.is_some_and(|name| name == self.name || name.strip_prefix('_') == Some(&self.name))
-        };
-        let mut lineage = hierarchy.of_process(pid)?.lineage();
-        match lineage.find(|above| above.as_ref().map_or(true, is_scope)).transpose()? {
-            Some(scope)
-                if is_new || self.is_delegated(bus).await.map_err(|e| self.refusal(e))? =>
-            {
-                Ok(scope)
-            }
-            None if is_new => {
-                Err(self.failure(ErrorKind::Other, format!("process {pid} is not in it")))
-            }
+        let found = self.find(hierarchy, pid);
+        if is_new {
+            let outside = || self.failure(ErrorKind::Other, format!("process {pid} is not in it"));
+            let scope = found.and_then(|scope| scope.ok_or_else(outside));
+            return scope.map_err(|error| error.leaving([format!("{} was started", self.name)]));
+        }
+        match found? {
+            Some(scope) if self.is_delegated(bus).await.map_err(|e| self.refusal(e))? => Ok(scope),
             _ => {
                 let why = format!(
                     "a unit of that name exists, and is not delegated or lacks process {pid}"
@@ -183,6 +184,16 @@ impl Scope {
                 Err(self.failure(ErrorKind::Conflict, why))
             }
         }
+    }
+
+    /// The process shows where the scope is from here, even inside a cgroup namespace.
+    fn find(&self, hierarchy: &Hierarchy, pid: u32) -> Result<Option<Cgroup>> {
+        let is_scope = |cgroup: &Cgroup| {
+            let name = cgroup.path().file_name().and_then(|name| name.to_str());
+            name.is_some_and(|name| name == self.name || name.strip_prefix('_') == Some(&self.name))
+        };
+        let mut lineage = hierarchy.of_process(pid)?.visible_lineage();
+        lineage.find(|above| above.as_ref().map_or(true, is_scope)).transpose()
     }
 
     /// Starts the unit, and gives the result of its job.

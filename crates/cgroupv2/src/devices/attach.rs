@@ -1,8 +1,8 @@
 //! Putting a device program in force, in place of the previous one.
 
+use std::io;
 use std::os::fd::{AsFd, OwnedFd};
 
-use nodekit_types::Outcome;
 use rustix::io::Errno;
 
 use super::DeviceRules;
@@ -20,11 +20,17 @@ pub(crate) struct Program {
     tag: [u8; 8],
 }
 
-/// What [`Program::attach`] took away, kept so that it can be put back.
-#[derive(Debug)]
+/// What [`Program::attach`] has changed, kept so that it can be put back.
+#[derive(Debug, Default)]
 pub(crate) struct Replaced {
-    previous: Option<Program>,
-    pub(crate) outcome: Outcome,
+    is_attached: bool,
+    detached: Vec<Program>,
+}
+
+impl Replaced {
+    pub(crate) fn is_changed(&self) -> bool {
+        self.is_attached
+    }
 }
 
 fn failure(cgroup: &Cgroup, errno: Errno) -> Error {
@@ -77,38 +83,44 @@ impl Program {
         program.map_err(|errno| failure(cgroup, errno))
     }
 
-    pub(crate) fn attach(&self, cgroup: &Cgroup) -> Result<Replaced> {
-        loop {
-            let mut old = attached(cgroup).map_err(|errno| failure(cgroup, errno))?;
+    /// Makes this the one program of this crate on `cgroup`. Each change goes into `replaced`, also
+    /// if a later step fails.
+    pub(crate) fn attach(&self, cgroup: &Cgroup, replaced: &mut Replaced) -> Result<()> {
+        let fail = |errno| failure(cgroup, errno);
+        let stale = loop {
+            let mut old = attached(cgroup).map_err(fail)?;
             if matches!(&old[..], [only] if only.tag == self.tag) {
-                return Ok(Replaced { previous: None, outcome: Outcome::Unchanged });
+                return Ok(());
             }
-            let previous = old.pop();
-            match self.swap_in(cgroup, previous.as_ref()) {
+            match self.put_in_force(cgroup, old.last()) {
+                Ok(true) => replaced.detached.extend(old.pop()),
+                Ok(false) => {}
                 // Another writer replaced it first.
-                Err(Errno::NOENT) if previous.is_some() && cgroup.exists() => continue,
-                result => {
-                    result.and_then(|()| old.iter().try_for_each(|extra| extra.detach(cgroup)))
-                }
+                Err(Errno::NOENT) if !old.is_empty() && cgroup.try_exists()? => continue,
+                Err(errno) => return Err(fail(errno)),
             }
-            .map_err(|errno| failure(cgroup, errno))?;
-            return Ok(Replaced { previous, outcome: Outcome::Changed });
+            break old;
+        };
+        replaced.is_attached = true;
+        for program in stale {
+            program.detach(cgroup).map_err(fail)?;
+            replaced.detached.push(program);
         }
+        Ok(())
     }
 
-    fn swap_in(&self, cgroup: &Cgroup, previous: Option<&Self>) -> Result<(), Errno> {
+    /// Attaches the program, and answers whether it took the place of `previous` in the same step.
+    /// If it did not, both are in force, which allows just what both allow.
+    fn put_in_force(&self, cgroup: &Cgroup, previous: Option<&Self>) -> Result<bool, Errno> {
         let attach =
             |replaced| sys::attach_device_program(cgroup.as_fd(), self.fd.as_fd(), replaced);
-        let Some(previous) = previous else { return attach(None) };
-        if !cgroup.is_classic() {
+        if let Some(previous) = previous.filter(|_| !cgroup.is_classic()) {
             match attach(Some(previous.fd.as_fd())) {
                 Err(Errno::INVAL) => {}
-                result => return result,
+                result => return result.map(|()| true),
             }
         }
-        // For a moment both are in force, which allows just what both allow.
-        attach(None)?;
-        previous.detach(cgroup).inspect_err(|_| _ = self.detach(cgroup))
+        attach(None).map(|()| false)
     }
 
     fn detach(&self, cgroup: &Cgroup) -> Result<(), Errno> {
@@ -118,11 +130,15 @@ impl Program {
         }
     }
 
-    /// Takes back [`attach`](Self::attach).
-    pub(crate) fn undo(&self, cgroup: &Cgroup, replaced: &Replaced) -> Result<(), Errno> {
-        match &replaced.previous {
-            Some(previous) => previous.swap_in(cgroup, Some(self)),
-            None => self.detach(cgroup),
-        }
+    /// Takes back [`attach`](Self::attach), or says what stays.
+    pub(crate) fn undo(&self, cgroup: &Cgroup, replaced: &Replaced) -> Option<String> {
+        let put_back = || {
+            let mut is_detached = false;
+            for previous in &replaced.detached {
+                is_detached |= previous.put_in_force(cgroup, (!is_detached).then_some(self))?;
+            }
+            if is_detached { Ok(()) } else { self.detach(cgroup) }
+        };
+        put_back().err().map(|errno| format!("the new device rules ({})", io::Error::from(errno)))
     }
 }

@@ -1,19 +1,49 @@
 //! Freezing and thawing.
 
+use std::os::fd::OwnedFd;
 use std::time::Instant;
 
 use nodekit_types::Outcome;
 use nodekit_types::text::printable;
+use rustix::fs::OFlags;
 use rustix::io::Errno;
 
+use crate::cgroup::write_line;
 use crate::error::Cause;
+use crate::explain::Attempt;
 use crate::{Cgroup, Error, ErrorKind, Result, Rule};
 
-pub(super) const FREEZE: &str = "cgroup.freeze";
+const FREEZE: &str = "cgroup.freeze";
 
 /// Whether `cgroup.freeze` is 1. The true root and kernels before 5.2 do not have the file.
 pub(super) fn is_asked_to_freeze(cgroup: &Cgroup) -> Result<bool> {
     Ok(cgroup.read_if_present(FREEZE)?.is_some_and(|request| request == "1"))
+}
+
+/// A request to freeze. It keeps `cgroup.freeze` open, so that taking it back needs no descriptor.
+pub(super) struct Request<'a> {
+    cgroup: &'a Cgroup,
+    file: OwnedFd,
+}
+
+impl<'a> Request<'a> {
+    pub(super) fn make(cgroup: &'a Cgroup) -> Result<Self> {
+        let fail = |errno| cgroup.failure(Attempt::Write(FREEZE, "1"), errno);
+        let file = cgroup.open_at(FREEZE, OFlags::WRONLY).map_err(fail)?;
+        write_line(&file, "1").map_err(fail)?;
+        Ok(Self { cgroup, file })
+    }
+
+    /// Its error lists the request as not undone.
+    pub(super) fn take_back(self) -> Result<()> {
+        match write_line(&self.file, "0") {
+            Err(errno) if self.cgroup.exists() => {
+                let error = self.cgroup.failure(Attempt::Write(FREEZE, "0"), errno);
+                Err(error.leaving(["cgroup.freeze is 1".to_owned()]))
+            }
+            _ => Ok(()),
+        }
+    }
 }
 
 /// The highest of `cgroups` whose `cgroup.freeze` is 1, as far as the caller may read them.
@@ -64,15 +94,14 @@ impl Cgroup {
     pub fn freeze(&self, deadline: Instant) -> Result<Outcome> {
         self.others("freeze")?;
         let was_asked = is_asked_to_freeze(self)?;
-        self.write(FREEZE, "1")?;
+        let request = Request::make(self)?;
         let error = match self.wait_for(|state| state.frozen, None, deadline) {
             Ok(true) => return Ok(Outcome::changed_if(!was_asked)),
             Ok(false) => Error::cannot(ErrorKind::TimedOut, "freeze", self.path())
                 .reason("some process had not stopped by the deadline"),
             Err(error) => error,
         };
-        let is_stuck = !was_asked && self.try_write(FREEZE, "0").is_err() && self.exists();
-        Err(error.leaving(is_stuck.then(|| "cgroup.freeze is 1".to_owned())))
+        Err(if was_asked { error } else { error.after_undoing(request.take_back()) })
     }
 
     /// Lets the processes run again, and returns once the kernel confirms it. Linux 5.2.
@@ -84,10 +113,13 @@ impl Cgroup {
         }
         let was_asked = is_asked_to_freeze(self)?;
         self.write(FREEZE, "0")?;
-        if self.wait_for(|state| !state.frozen, None, deadline)? {
-            return Ok(Outcome::changed_if(was_asked));
-        }
-        let error = Error::refused("thaw", self.path(), frozen(self)).of_kind(ErrorKind::TimedOut);
+        let error = match self.wait_for(|state| !state.frozen, None, deadline) {
+            Ok(true) => return Ok(Outcome::changed_if(was_asked)),
+            Ok(false) => {
+                Error::refused("thaw", self.path(), frozen(self)).of_kind(ErrorKind::TimedOut)
+            }
+            Err(error) => error,
+        };
         Err(error.leaving(was_asked.then(|| "cgroup.freeze is 0".to_owned())))
     }
 }

@@ -6,7 +6,7 @@ use nodekit_types::Outcome;
 use rustix::io::Errno;
 use rustix::process::{Pid, Signal, kill_process};
 
-use super::freeze::{FREEZE, is_asked_to_freeze};
+use super::freeze::{Request, is_asked_to_freeze};
 use crate::explain::{self, Attempt};
 use crate::{Cgroup, CgroupType, Error, ErrorKind, Processes, Result};
 
@@ -22,7 +22,15 @@ impl Cgroup {
     /// reap its own children.
     ///
     /// At the deadline the kind is `StillRunning`: those that are left have been sent `SIGKILL`.
+    /// Any error after the first signal says in [`Error::not_undone`] that it was sent.
     pub fn kill(&self, deadline: Instant) -> Result<Outcome> {
+        let mut has_signalled = false;
+        self.kill_in_rounds(deadline, &mut has_signalled).map_err(|error| {
+            error.leaving(has_signalled.then(|| "processes were sent SIGKILL".to_owned()))
+        })
+    }
+
+    fn kill_in_rounds(&self, deadline: Instant, has_signalled: &mut bool) -> Result<Outcome> {
         let mut processes = self.others(ACTION)?;
         if processes.is_empty() && self.wait_for_empty(None, Instant::now())? {
             return Ok(Outcome::Unchanged);
@@ -33,7 +41,7 @@ impl Cgroup {
         loop {
             if !by_signals {
                 match self.try_write("cgroup.kill", "1") {
-                    Ok(()) => {}
+                    Ok(()) => *has_signalled = true,
                     Err(Errno::NOENT | Errno::NODEV) => by_signals = true,
                     Err(errno) => {
                         return Err(self.failure(Attempt::Write("cgroup.kill", "1"), errno));
@@ -42,7 +50,7 @@ impl Cgroup {
             }
             let round_ends = || deadline.min(Instant::now() + patience);
             if by_signals && !processes.is_empty() {
-                self.signal_all(processes.clone(), round_ends())
+                self.signal_all(processes.clone(), round_ends(), has_signalled)
                     .or_else(|error| if self.exists() { Err(error) } else { Ok(()) })?;
             }
             if self.wait_for_empty(processes.pids().last().copied(), round_ends())? {
@@ -58,23 +66,26 @@ impl Cgroup {
         }
     }
 
-    /// Asks the tree to freeze, and answers whether it must be thawed afterwards. It does not if
-    /// it was frozen already, or if there is no freezer that the caller may use.
-    fn freeze_for_signals(&self) -> Result<bool> {
-        let frozen = match is_asked_to_freeze(self) {
-            Ok(true) => return Ok(false),
-            Ok(false) => self.write(FREEZE, "1"),
+    /// Asks the tree to freeze, unless it is frozen already or has no freezer for the caller to use.
+    fn freeze_for_signals(&self) -> Result<Option<Request<'_>>> {
+        let request = match is_asked_to_freeze(self) {
+            Ok(true) => return Ok(None),
+            Ok(false) => Request::make(self),
             Err(error) => Err(error),
         };
         let unavailable = [Errno::NOENT, Errno::ACCESS, Errno::PERM, Errno::ROFS];
-        match frozen {
-            Ok(()) => Ok(true),
-            Err(error) if unavailable.into_iter().any(|errno| error.is(errno)) => Ok(false),
-            Err(error) => Err(error),
+        match request {
+            Err(error) if unavailable.into_iter().any(|errno| error.is(errno)) => Ok(None),
+            request => request.map(Some),
         }
     }
 
-    fn signal_all(&self, seen: Processes, deadline: Instant) -> Result<()> {
+    fn signal_all(
+        &self,
+        seen: Processes,
+        deadline: Instant,
+        has_signalled: &mut bool,
+    ) -> Result<()> {
         // Its tasks are threads, and a signal would end their whole processes.
         if self.cgroup_type()? == CgroupType::Threaded {
             return Err(self.failure(Attempt::Write("cgroup.kill", "1"), Errno::OPNOTSUPP));
@@ -83,23 +94,30 @@ impl Cgroup {
             return Err(Error::refused(ACTION, self.path(), explain::unseen(self, seen)));
         }
         // Frozen processes neither fork nor exit, so the list is whole and no id in it is reused.
-        let froze = self.freeze_for_signals()?;
-        let signalled = (|| {
-            if froze {
-                self.wait_for(|state| state.frozen, None, deadline)?;
-            }
-            let processes = self.others(ACTION)?;
-            let pids = processes.pids().iter().filter_map(|pid| Pid::from_raw(pid.cast_signed()));
-            let results = pids.map(|pid| match kill_process(pid, Signal::KILL) {
-                Ok(()) | Err(Errno::SRCH) => Ok(()),
+        let Some(request) = self.freeze_for_signals()? else {
+            return self.signal_each(has_signalled);
+        };
+        let frozen = self.wait_for(|state| state.frozen, None, deadline);
+        match frozen.and_then(|_| self.signal_each(has_signalled)) {
+            Ok(()) => request.take_back(),
+            Err(error) => Err(error.after_undoing(request.take_back())),
+        }
+    }
+
+    /// A process that cannot be signalled does not spare the rest.
+    fn signal_each(&self, has_signalled: &mut bool) -> Result<()> {
+        let processes = self.others(ACTION)?;
+        let mut result = Ok(());
+        for pid in processes.pids().iter().filter_map(|pid| Pid::from_raw(pid.cast_signed())) {
+            match kill_process(pid, Signal::KILL) {
+                Ok(()) => *has_signalled = true,
+                Err(Errno::SRCH) => {}
                 Err(errno) => {
-                    Err(Error::os(format!("signal process {pid} in"), self.path(), errno))
+                    let error = Error::os(format!("signal process {pid} in"), self.path(), errno);
+                    result = result.and(Err(error));
                 }
-            });
-            // One that cannot be signalled does not spare the rest.
-            results.collect::<Vec<_>>().into_iter().collect()
-        })();
-        let thawed = if froze { self.write(FREEZE, "0") } else { Ok(()) };
-        thawed.map_err(|error| error.leaving(["cgroup.freeze is 1".to_owned()])).and(signalled)
+            }
+        }
+        result
     }
 }

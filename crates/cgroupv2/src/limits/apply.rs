@@ -1,12 +1,16 @@
 //! Planning for a live cgroup, and carrying a plan out.
 
+use std::collections::hash_map::{Entry, HashMap};
+use std::os::fd::OwnedFd;
+
 use nodekit_types::{Outcome, Verdict};
 use rustix::fs::OFlags;
 use rustix::io::Errno;
 
 use super::planner::{self, Current};
-use super::undo::inverse;
+use super::undo::Undo;
 use super::{Kernel, Limits, Plan, Write};
+use crate::cgroup::write_line;
 use crate::delegation::systemd_owned;
 use crate::devices::{Program, Replaced};
 use crate::error::{Cause, quoted};
@@ -111,14 +115,12 @@ impl Write {
     }
 }
 
+/// Each file of a plan, open for writing, so that undoing needs no free descriptor.
+type Files<'a> = HashMap<&'a str, OwnedFd>;
+
 /// A step that changed something.
 enum Done<'a> {
-    Write {
-        write: &'a Write,
-        inverse: Option<String>,
-    },
-    /// `cpu.idle` resets the weight, so this is to be written back after it.
-    Weight(String),
+    Write(Undo<'a>),
     Devices(&'a Program, Replaced),
 }
 
@@ -126,85 +128,85 @@ impl Plan {
     /// Makes the writes, in order, and attaches the device rules. Unchanged if every file reads
     /// afterwards as it did before, and the rules are the same.
     ///
-    /// Before the first write it makes sure that every file can be opened and that the device
-    /// program loads. If a step fails, those before it are undone, and [`Error::not_undone`] lists
-    /// any that could not be.
+    /// Before the first write it opens every file and loads the device program. If a step fails,
+    /// those before it are undone, and [`Error::not_undone`] lists any that could not be.
+    ///
+    /// Many kernels refuse to empty `cpuset.cpus` or `cpuset.mems` while the cgroup has processes.
+    /// Such a file is undone with the list that was in effect before, and the error says so.
     pub fn apply(&self, cgroup: &Cgroup) -> Result<Outcome> {
+        let mut files = Files::new();
         for write in self.writes() {
-            let opened = cgroup.open_at(write.file(), OFlags::WRONLY);
-            opened.map_err(|errno| cgroup.failure(write.attempt(), errno))?;
+            if let Entry::Vacant(slot) = files.entry(write.file()) {
+                let opened = cgroup.open_at(write.file(), OFlags::WRONLY);
+                slot.insert(opened.map_err(|errno| cgroup.failure(write.attempt(), errno))?);
+            }
         }
         let program = self.devices().map(|rules| Program::load(rules, cgroup)).transpose()?;
         let mut done = Vec::new();
-        match self.run(cgroup, program.as_ref(), &mut done) {
-            Ok(()) => Ok(Outcome::changed_if(!done.is_empty())),
-            Err(error) if !cgroup.exists() => Err(error),
-            Err(error) => {
-                Err(error.leaving(done.iter().rev().filter_map(|step| step.undo(cgroup))))
-            }
-        }
+        let error = match self.run(cgroup, &files, program.as_ref(), &mut done) {
+            Ok(()) => return Ok(Outcome::changed_if(!done.is_empty())),
+            Err(error) if !cgroup.exists() => return Err(error),
+            Err(error) => error,
+        };
+        let write = |file: &str, value: &str| match files.get(file) {
+            Some(fd) => write_line(fd, value),
+            None => cgroup.try_write(file, value),
+        };
+        Err(error.leaving(done.iter().rev().flat_map(|step| match step {
+            Done::Write(undo) => undo.run(write),
+            Done::Devices(program, replaced) => Vec::from_iter(program.undo(cgroup, replaced)),
+        })))
     }
 
     fn run<'a>(
         &'a self,
         cgroup: &Cgroup,
+        files: &Files<'_>,
         program: Option<&'a Program>,
         done: &mut Vec<Done<'a>>,
     ) -> Result<()> {
         let (harmless, killing) = self.halves();
-        harmless.iter().try_for_each(|write| make(write, cgroup, done))?;
+        harmless.iter().try_for_each(|write| make(write, cgroup, &files[write.file()], done))?;
         if let Some(program) = program {
-            let replaced = program.attach(cgroup)?;
-            done.extend(replaced.outcome.is_changed().then_some(Done::Devices(program, replaced)));
+            let mut replaced = Replaced::default();
+            let attached = program.attach(cgroup, &mut replaced);
+            done.extend(replaced.is_changed().then_some(Done::Devices(program, replaced)));
+            attached?;
         }
-        killing.iter().try_for_each(|write| make(write, cgroup, done))
+        killing.iter().try_for_each(|write| make(write, cgroup, &files[write.file()], done))
     }
 }
 
-fn make<'a>(write: &'a Write, cgroup: &Cgroup, done: &mut Vec<Done<'a>>) -> Result<()> {
-    let before = cgroup.try_read(write.file()).ok();
-    let goes_idle = write.file() == "cpu.idle" && before.as_deref() == Some("0");
-    let weight = goes_idle.then(|| cgroup.try_read("cpu.weight").ok()).flatten();
-    cgroup.write(write.file(), write.value())?;
-    let after = cgroup.try_read(write.file()).ok();
-    if before.is_none() || before != after {
-        done.extend(weight.map(Done::Weight));
-        done.push(Done::Write {
-            write,
-            inverse: before.and_then(|before| inverse(write, &before)),
-        });
+/// The text of the file that `write` goes to, or `None` if that file can only be written.
+fn text_of(write: &Write, cgroup: &Cgroup) -> Result<Option<String>> {
+    match cgroup.try_read(write.file()) {
+        Ok(text) => Ok(Some(text)),
+        Err(Errno::ACCESS | Errno::INVAL) => Ok(None),
+        Err(errno) => Err(cgroup.failure(Attempt::Read(write.file()), errno)),
     }
-    match after.filter(|after| write.file() == "cpuset.cpus.partition" && after.contains("invalid"))
-    {
-        Some(state) => {
+}
+
+fn make<'a>(
+    write: &'a Write,
+    cgroup: &Cgroup,
+    file: &OwnedFd,
+    done: &mut Vec<Done<'a>>,
+) -> Result<()> {
+    let before = text_of(write, cgroup)?;
+    let undo = Undo::prepare(write, before.as_deref(), cgroup)?;
+    write_line(file, write.value()).map_err(|errno| cgroup.failure(write.attempt(), errno))?;
+    let after = text_of(write, cgroup);
+    if !matches!(&after, Ok(after) if after.is_some() && *after == before) {
+        done.push(Done::Write(undo));
+    }
+    match after? {
+        Some(state) if write.file() == "cpuset.cpus.partition" && state.contains("invalid") => {
             let why = format!("the kernel marked it {}", quoted(&state));
             let fix = "give it CPUs that no sibling has, under a parent that is a partition root";
             let cause = Cause::new(Rule::InvalidPartition, why, fix).at(cgroup.path());
             Err(Error::refused(write.attempt(), cgroup.path(), cause))
         }
-        None => Ok(()),
-    }
-}
-
-impl Done<'_> {
-    /// Takes the step back, or says what stays.
-    fn undo(&self, cgroup: &Cgroup) -> Option<String> {
-        let (stays, errno) = match self {
-            Self::Write { write, inverse: None } => {
-                return Some(format!("{write} (its old value is not known)"));
-            }
-            Self::Write { write, inverse: Some(value) } => {
-                (write.to_string(), cgroup.try_write(write.file(), value).err()?)
-            }
-            Self::Weight(weight) => (
-                format!("cpu.weight is no longer {weight}"),
-                cgroup.try_write("cpu.weight", weight).err()?,
-            ),
-            Self::Devices(program, replaced) => {
-                ("the new device rules".to_owned(), program.undo(cgroup, replaced).err()?)
-            }
-        };
-        Some(format!("{stays} ({})", std::io::Error::from(errno)))
+        _ => Ok(()),
     }
 }
 
@@ -251,16 +253,5 @@ mod tests {
             fake(&[("cgroup.controllers", "cpu memory"), ("memory.max", "max")]);
         std::os::unix::fs::symlink("memory.max", directory.path().join(file)).unwrap();
         assert_eq!(cgroup.plan(&limits).unwrap_err().errno(), Some(libc::ELOOP));
-    }
-
-    #[test]
-    fn what_cannot_be_undone_is_listed() {
-        let (_directory, cgroup) = fake(&[]);
-        let undo = |file, inverse: Option<&str>| {
-            let inverse = inverse.map(str::to_owned);
-            Done::Write { write: &Write::new(file, "1"), inverse }.undo(&cgroup).unwrap()
-        };
-        assert_eq!(undo("a.max", None), "a.max: 1 (its old value is not known)");
-        assert!(undo("a.max", Some("2")).starts_with("a.max: 1 (No such file"));
     }
 }

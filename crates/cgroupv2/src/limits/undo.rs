@@ -1,10 +1,69 @@
 //! The write that takes another back.
 
+use std::io;
+
+use rustix::io::Errno;
+
 use super::Write;
 use super::planner::is_keyed;
+use crate::{Cgroup, Result};
+
+/// All that it takes to undo one write. It is gathered before that write is made.
+pub(super) struct Undo<'a> {
+    write: &'a Write,
+    inverse: Option<String>,
+    /// For a cpuset file that was empty, the list that was in effect.
+    effective: Option<String>,
+    /// `cpu.idle` resets the weight, so this is written back after it.
+    weight: Option<String>,
+}
+
+impl<'a> Undo<'a> {
+    /// `before` is the file's text, unless the file can only be written.
+    pub(super) fn prepare(write: &'a Write, before: Option<&str>, cgroup: &Cgroup) -> Result<Self> {
+        let inverse = before.and_then(|before| inverse(write, before));
+        let mut undo = Self { write, inverse, effective: None, weight: None };
+        match (write.file(), before) {
+            (file @ ("cpuset.cpus" | "cpuset.mems"), Some("")) => {
+                undo.effective = Some(cgroup.read(&format!("{file}.effective"))?);
+            }
+            ("cpu.idle", Some("0")) => undo.weight = cgroup.read_if_present("cpu.weight")?,
+            _ => {}
+        }
+        Ok(undo)
+    }
+
+    /// Takes the write back through `write_to`, which takes a file's name and a value. It answers
+    /// with what stays changed.
+    pub(super) fn run(&self, write_to: impl Fn(&str, &str) -> Result<(), Errno>) -> Vec<String> {
+        let (write, file) = (self.write, self.write.file());
+        let failed = |stays: String, errno| format!("{stays} ({})", io::Error::from(errno));
+        let Some(inverse) = &self.inverse else {
+            return vec![format!("{write} (its old value is not known)")];
+        };
+        let mut left = Vec::new();
+        match (write_to(file, inverse), &self.effective) {
+            (Ok(()), _) => {}
+            (Err(Errno::NOSPC), Some(list)) => left.push(match write_to(file, list) {
+                Ok(()) => format!(
+                    "{file} is {list}, the list that was in effect before, since it cannot be \
+                     emptied while the cgroup has processes"
+                ),
+                Err(errno) => failed(write.to_string(), errno),
+            }),
+            (Err(errno), _) => left.push(failed(write.to_string(), errno)),
+        }
+        if let Some(weight) = &self.weight
+            && let Err(errno) = write_to("cpu.weight", weight)
+        {
+            left.push(failed(format!("cpu.weight is no longer {weight}"), errno));
+        }
+        left
+    }
+}
 
 /// The value that restores what `write` changes, given the file's text `before` it.
-pub(super) fn inverse(write: &Write, before: &str) -> Option<String> {
+fn inverse(write: &Write, before: &str) -> Option<String> {
     let file = write.file();
     if file == "cpuset.cpus.partition" {
         // It may go on with "invalid (reason)".
@@ -30,9 +89,56 @@ pub(super) fn inverse(write: &Write, before: &str) -> Option<String> {
 
 #[cfg(test)]
 mod tests {
+    use std::cell::RefCell;
+
     use rstest::rstest;
 
     use super::*;
+    use crate::cgroup::fake;
+
+    /// The writes that were taken and what stays, where the kernel refuses one value with `ENOSPC`.
+    fn undone(write: Write, before: Option<&str>, refused: &str) -> (String, Vec<String>) {
+        let (_directory, cgroup) = fake(&[
+            ("cpuset.cpus.effective", "0-7\n"),
+            ("cpuset.mems.effective", "0-1\n"),
+            ("cpu.weight", "7\n"),
+        ]);
+        let taken = RefCell::new(Vec::new());
+        let left = Undo::prepare(&write, before, &cgroup).unwrap().run(|file, value| {
+            if value == refused {
+                return Err(Errno::NOSPC);
+            }
+            taken.borrow_mut().push(format!("{file}={value}"));
+            Ok(())
+        });
+        (taken.into_inner().join(" "), left)
+    }
+
+    #[rstest]
+    #[case("cpuset.cpus", "0-7")]
+    #[case("cpuset.mems", "0-1")]
+    fn a_cpuset_that_cannot_be_emptied_gets_the_list_that_was_in_effect(
+        #[case] file: &str,
+        #[case] list: &str,
+    ) {
+        let (taken, left) = undone(Write::new(file, "1"), Some(""), "");
+        assert_eq!((taken, left.len()), (format!("{file}={list}"), 1));
+        assert!(left[0].starts_with(&format!("{file} is {list}, ")), "{left:?}");
+        assert_eq!(undone(Write::new(file, "1"), Some(""), "none"), (format!("{file}="), vec![]));
+    }
+
+    #[test]
+    fn the_weight_comes_back_after_idleness_ends() {
+        let (taken, left) = undone(Write::new("cpu.idle", "1"), Some("0"), "none");
+        assert_eq!((taken.as_str(), left), ("cpu.idle=0 cpu.weight=7", vec![]));
+    }
+
+    #[test]
+    fn what_cannot_be_undone_is_listed() {
+        let left = |before| undone(Write::new("a.max", "1"), before, "2").1.concat();
+        assert_eq!(left(None), "a.max: 1 (its old value is not known)");
+        assert!(left(Some("2")).starts_with("a.max: 1 (No space"));
+    }
 
     #[rstest]
     #[case("memory.max", "4096", "max", Some("max"))]

@@ -86,8 +86,10 @@ impl Stats {
     pub fn from_directory(path: impl AsRef<Path>) -> Result<Self> {
         const ACTION: &str = "read statistics from";
         let directory = path.as_ref();
-        let statfs =
-            rustix::fs::statfs(directory).map_err(|errno| Error::os(ACTION, directory, errno))?;
+        let statfs = match rustix::fs::statfs(directory) {
+            Err(Errno::NAMETOOLONG) => return Cgroup::open(directory)?.stats(),
+            statfs => statfs.map_err(|errno| Error::os(ACTION, directory, errno))?,
+        };
         let live = [libc::CGROUP2_SUPER_MAGIC, libc::CGROUP_SUPER_MAGIC].map(i128::from);
         if live.contains(&statfs.f_type.into()) {
             return Cgroup::open(directory)?.stats();

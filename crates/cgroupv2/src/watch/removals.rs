@@ -6,7 +6,7 @@
 use std::collections::HashMap;
 use std::ffi::{OsStr, OsString};
 use std::mem::MaybeUninit;
-use std::os::fd::{AsFd, AsRawFd, BorrowedFd, OwnedFd};
+use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
 use std::os::unix::ffi::OsStrExt;
 
 use rustix::fs::inotify::{self, CreateFlags, ReadFlags, WatchFlags};
@@ -14,6 +14,7 @@ use rustix::io::Errno;
 
 use super::WatchId;
 use crate::Cgroup;
+use crate::cgroup::link_to;
 
 /// The inotify watch of a cgroup's parent, and the cgroup's name.
 pub(super) type Key = (i32, OsString);
@@ -31,7 +32,7 @@ impl Removals {
     }
 
     pub(super) fn add(&mut self, parent: &Cgroup, name: &OsStr, id: WatchId) -> Result<Key, Errno> {
-        let path = format!("/proc/thread-self/fd/{}", parent.as_fd().as_raw_fd());
+        let path = link_to(parent.as_fd());
         let watch = inotify::add_watch(&self.inotify, path, WatchFlags::DELETE)?;
         self.parents.entry(watch).or_default().entry(name.to_owned()).or_default().push(id);
         Ok((watch, name.to_owned()))

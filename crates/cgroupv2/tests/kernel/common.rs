@@ -26,7 +26,7 @@ pub fn contained(tests: Vec<Test>) -> Vec<Test> {
     tests.into_iter().map(|test| test.needs(Need::Container)).collect()
 }
 
-type Named = (&'static str, fn(Cgroup));
+pub type Named = (&'static str, fn(Cgroup));
 
 /// Each test three times, on a new cgroup: as is, with the fallbacks forced, and under a seccomp
 /// filter that hides the newer system calls.
@@ -113,6 +113,11 @@ pub fn become_nobody() {
     rustix::thread::set_thread_groups(&[]).unwrap();
     rustix::thread::set_thread_res_gid(gid, gid, gid).unwrap();
     rustix::thread::set_thread_res_uid(uid, uid, uid).unwrap();
+}
+
+/// Makes every later attempt of this thread to start a thread or a process fail.
+pub fn forbid_threads() {
+    testkit::deny_syscalls(&[libc::SYS_clone, libc::SYS_clone3], libc::EAGAIN);
 }
 
 /// The error of a call that must have broken `rule`, with this errno, and come with a fix.

@@ -24,6 +24,7 @@ pub fn tests() -> Vec<Test> {
         a_quota_throttles_and_keeps_its_period: [CPU],
         burst_and_idle_go_in_an_order_that_works: [CPU],
         a_cpuset_binds_and_can_be_emptied: [CPUSET],
+        a_cpuset_with_processes_is_undone: [CPUSET],
         an_invalid_partition_is_an_error: [CPUSET],
         an_oom_kill_below_the_limit_is_reported: [MEMORY],
         a_failed_memory_limit_undoes_the_rest: [MEMORY, PIDS],
@@ -103,6 +104,18 @@ fn a_cpuset_binds_and_can_be_emptied() {
     assert_eq!(job.effective_cpus().unwrap(), all);
     let absent = Limits::new().cpuset_cpus([99_999].into_iter().collect());
     assert_eq!(job.apply(&absent).unwrap_err().rule(), Some(Rule::BadValue));
+}
+
+fn a_cpuset_with_processes_is_undone() {
+    let job = job();
+    occupy(&job);
+    let all = job.effective_cpus().unwrap();
+    let limits = Limits::new().cpuset_cpus(all.iter().take(1).collect());
+    let failing = limits.raw("cpuset.cpus.partition", "plenty");
+    let error = refused(job.apply(&failing), Rule::BadValue, libc::EINVAL);
+    assert_eq!(job.effective_cpus().unwrap(), all);
+    let is_empty_again = job.read("cpuset.cpus").unwrap().is_empty();
+    assert_eq!(error.not_undone().is_empty(), is_empty_again, "{error}");
 }
 
 fn an_invalid_partition_is_an_error() {

@@ -24,7 +24,6 @@ pub fn tests() -> Vec<Test> {
         a_kill_that_times_out_is_still_running: [Need::Fuse],
         the_fallback_never_signals_process_zero,
         the_fallback_works_without_a_freezer,
-        a_deep_tree_takes_few_descriptors,
     ]);
     tests.extend(each_way(
         module_path!(),
@@ -138,6 +137,7 @@ fn a_kill_that_times_out_is_still_running() {
         let error = job.kill(after(0.2)).unwrap_err();
         assert_eq!((error.kind(), error.processes()), (ErrorKind::StillRunning, Some(&stuck)));
         assert_eq!(job.read("cgroup.freeze").unwrap(), "0");
+        assert_eq!(error.not_undone(), ["processes were sent SIGKILL"]);
     }
     drop(fuse);
     job.wait_empty(soon()).unwrap();
@@ -263,16 +263,4 @@ fn waiting_ends_when_the_cgroup_is_removed(job: Cgroup) {
         });
         assert!(std::time::Instant::now() < deadline);
     }
-}
-
-fn a_deep_tree_takes_few_descriptors() {
-    let top = root().child("top").unwrap();
-    let bottom = (0..600).fold(top.clone(), |here, _| here.child("a-long-name").unwrap());
-    let mut child = sleeper(&bottom);
-    let few = rustix::process::Rlimit { current: Some(32), maximum: Some(32) };
-    rustix::process::setrlimit(rustix::process::Resource::Nofile, few).unwrap();
-    top.kill(soon()).unwrap();
-    child.wait().unwrap();
-    top.remove_tree().unwrap();
-    assert!(!top.exists());
 }

@@ -2,9 +2,12 @@
 
 mod common;
 mod controllers;
+mod deep;
 mod delegate;
 mod devices;
 mod events;
+mod faults;
+mod guest;
 mod life;
 mod limits;
 mod nest;
@@ -18,9 +21,12 @@ mod systemd;
 fn main() {
     let topics = [
         controllers::tests(),
+        deep::tests(),
         delegate::tests(),
         devices::tests(),
         events::tests(),
+        faults::tests(),
+        guest::tests(),
         life::tests(),
         limits::tests(),
         nest::tests(),

@@ -22,6 +22,7 @@ const INSTALLED: Need = Need::Probe("systemd", || {
 pub fn tests() -> Vec<Test> {
     contained(testkit::tests![
         a_scope_comes_over_the_bus: [INSTALLED, Need::Program("dbus-daemon")],
+        a_scope_needs_no_thread: [INSTALLED, Need::Program("dbus-daemon")],
         no_manager_or_a_silent_one_is_told,
     ])
 }
@@ -92,6 +93,17 @@ fn a_scope_comes_over_the_bus() {
 
     let other = Scope::new(Manager::User, "other.scope").process(outsider).start(soon()).unwrap();
     assert_eq!(other.processes().unwrap().pids(), [outsider]);
+}
+
+fn a_scope_needs_no_thread() {
+    log_in();
+    forbid_threads();
+    let descriptors = testkit::open_descriptors();
+    for _ in 0..2 {
+        let scope = Scope::new(Manager::User, "runtime").start(soon()).unwrap();
+        assert_eq!(scope.processes().unwrap().pids(), [me()]);
+    }
+    assert_eq!(testkit::open_descriptors(), descriptors);
 }
 
 fn no_manager_or_a_silent_one_is_told() {
