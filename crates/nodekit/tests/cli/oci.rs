@@ -16,6 +16,7 @@ pub fn tests() -> Vec<Test> {
         bad_input_names_its_place,
         resources_are_files,
         a_rootfs_beside_the_config_is_used,
+        an_unreadable_rootfs_is_not_called_absent,
         other_peoples_configs_come_back_unchanged: [Need::Env("NODEKIT_OCI_SAMPLES")],
     ];
     tests.extend(under_each(&named("the_missing_mount_is_found_and_mended"), missing_mount));
@@ -171,6 +172,17 @@ fn resources_are_files() {
         assert_eq!(run.json()["files"], json!({"cpu.weight": weight}));
         assert_eq!(run.codes(), ["resource-omitted"]);
     }
+}
+
+fn an_unreadable_rootfs_is_not_called_absent() {
+    let mounts = [json!({"destination": "/a", "type": "tmpfs", "source": "tmpfs"})];
+    let config = save(json!({"ociVersion": "1.0.2", "root": {"path": "loop"}, "mounts": mounts}));
+    sh("ln -s loop loop");
+    let said = oci("check", config, &[]).stdout;
+    assert!(said.contains("loop/a: Too many levels") && !said.contains("no rootfs"), "{said}");
+    assert!(
+        oci("check", config, &["--rootfs", "loop"]).exits(2).stderr.contains("Too many levels")
+    );
 }
 
 fn a_rootfs_beside_the_config_is_used() {

@@ -314,5 +314,8 @@ impl Checker<'_> {
         ];
         self.unchecked
             .extend(spots.into_iter().filter(|(holds, _)| *holds).map(|(_, what)| what.to_owned()));
+        if let Some(lookup) = self.runs.iter().find_map(|run| run.failed_lookup.as_ref()) {
+            self.unchecked.push(format!("files that could not be looked up, such as {lookup}"));
+        }
     }
 }

@@ -2,10 +2,12 @@
 
 use std::collections::BTreeMap;
 use std::ffi::{OsStr, OsString};
-use std::io::ErrorKind::{NotADirectory, NotFound};
+use std::io::ErrorKind::{InvalidInput, NotADirectory, NotFound};
 use std::iter::successors;
-use std::path::PathBuf;
-use std::{fs, ops};
+use std::path::{Path, PathBuf};
+use std::{fs, io, ops};
+
+use nodekit_types::text::printable;
 
 /// A file of some filesystem.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
@@ -26,14 +28,14 @@ pub(super) enum Content {
 }
 
 impl Content {
-    fn of(path: PathBuf) -> Self {
-        match fs::symlink_metadata(&path) {
-            Ok(found) if found.is_symlink() => {
-                fs::read_link(path).map_or(Self::Unknown, Self::Link)
-            }
-            Ok(_) => Self::At(path),
-            Err(error) if matches!(error.kind(), NotFound | NotADirectory) => Self::Missing,
-            Err(_) => Self::Unknown,
+    fn of(path: &Path) -> io::Result<Self> {
+        match fs::symlink_metadata(path) {
+            Ok(found) if found.is_symlink() => fs::read_link(path).map(Self::Link),
+            Ok(_) => Ok(Self::At(path.to_owned())),
+            Err(error) if matches!(error.kind(), NotFound | NotADirectory) => Ok(Self::Missing),
+            // The model's stand-ins for unknown places have a NUL, so no file has their names.
+            Err(error) if error.kind() == InvalidInput => Ok(Self::Unknown),
+            Err(error) => Err(error),
         }
     }
 }
@@ -46,30 +48,34 @@ pub(super) struct File {
 }
 
 #[derive(Default)]
-pub(super) struct Files(Vec<File>);
+pub(super) struct Files {
+    all: Vec<File>,
+    /// The first path whose lookup failed, with the error.
+    pub(super) failed_lookup: Option<String>,
+}
 
 impl ops::Index<FileId> for Files {
     type Output = File;
 
     fn index(&self, id: FileId) -> &File {
-        &self.0[id.0]
+        &self.all[id.0]
     }
 }
 
 impl ops::IndexMut<FileId> for Files {
     fn index_mut(&mut self, id: FileId) -> &mut File {
-        &mut self.0[id.0]
+        &mut self.all[id.0]
     }
 }
 
 impl Files {
     fn push(&mut self, parent: Option<FileId>, name: &OsStr, content: Content) -> FileId {
-        self.0.push(File { parent, name: name.to_owned(), children: BTreeMap::new(), content });
-        FileId(self.0.len() - 1)
+        self.all.push(File { parent, name: name.to_owned(), children: BTreeMap::new(), content });
+        FileId(self.all.len() - 1)
     }
 
     pub(super) fn len(&self) -> usize {
-        self.0.len()
+        self.all.len()
     }
 
     /// The root of a new filesystem.
@@ -91,12 +97,19 @@ impl Files {
         let child = self.child(parent, name);
         if self[child].content == Content::Unseen {
             self[child].content = match &self[parent].content {
-                Content::At(path) => Content::of(path.join(name)),
+                Content::At(path) => self.examine(&path.join(name)),
                 Content::Made | Content::Missing => Content::Missing,
                 _ => Content::Unknown,
             };
         }
         child
+    }
+
+    fn examine(&mut self, path: &Path) -> Content {
+        Content::of(path).unwrap_or_else(|error| {
+            self.failed_lookup.get_or_insert_with(|| format!("{}: {error}", printable(path)));
+            Content::Unknown
+        })
     }
 
     /// `file` and each directory above it.

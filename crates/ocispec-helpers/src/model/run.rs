@@ -70,6 +70,8 @@ pub(crate) struct Run {
     pub(crate) derailed: bool,
     /// The model gave up, and only `target` and `covered_by` hold.
     pub(crate) exhausted: bool,
+    /// The first path whose lookup failed, with the error. It was taken for a directory.
+    pub(crate) failed_lookup: Option<String>,
 }
 
 struct Runner<'a> {
@@ -122,7 +124,8 @@ impl Run {
                 *fate = Fate { target, covered_by: nesting.hider(index), ..Fate::default() };
             }
         }
-        Self { scenario, fates, protected_leaks, derailed: runner.derailed, exhausted }
+        let (derailed, failed_lookup) = (runner.derailed, runner.world.files.failed_lookup);
+        Self { scenario, fates, protected_leaks, derailed, exhausted, failed_lookup }
     }
 }
 

@@ -132,6 +132,16 @@ fn features_show_what_the_runtime_lacks() {
 }
 
 #[test]
+fn a_failed_lookup_is_listed_and_is_no_missing_file() {
+    let top = tempfile::tempdir().unwrap();
+    symlink("loop", top.path().join("loop")).unwrap();
+    let check = Check::new().host_root(top.path().join("loop")).rootfs(top.path());
+    let report = check.run(&document("", "/a=/s:rbind")).unwrap();
+    assert_eq!(codes(&report), "");
+    assert!(report.unchecked().iter().any(|what| what.contains("loop/s: Too many")), "{report}");
+}
+
+#[test]
 fn files_are_looked_at_only_inside_their_roots() {
     let top = tempfile::tempdir().unwrap();
     let (host, rootfs) = (top.path().join("host"), top.path().join("rootfs"));

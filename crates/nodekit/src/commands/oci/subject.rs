@@ -1,9 +1,10 @@
 //! Gathering a config, and what it is to be checked against.
 
 use std::fs;
+use std::io::ErrorKind;
 use std::path::{Path, PathBuf};
 
-use anyhow::{Context, ensure};
+use anyhow::{Context, bail, ensure};
 use mountns::MountTable;
 use nodekit_types::text::printable;
 use ocispec_helpers::{CgroupDriver, Check, Config, Document, Features, Runtime};
@@ -40,11 +41,25 @@ pub struct Surroundings {
 
 /// The config, and the directory that it lies in if it is a file.
 pub fn read_config(path: &Path) -> anyhow::Result<(Document, Option<PathBuf>)> {
-    let path = if path.is_dir() { path.join("config.json") } else { path.to_owned() };
+    let is_bundle = path != Path::new("-") && inspect(path)?.is_dir();
+    let path = if is_bundle { path.join("config.json") } else { path.to_owned() };
     let config = Document::parse(&input::read(&path, Document::MAX_BYTES)?)
         .with_context(|| printable(&path).to_string())?;
-    let file = std::path::absolute(&path).ok().filter(|file| file.is_file());
-    Ok((config, file.and_then(|file| file.parent()?.canonicalize().ok())))
+    if path == Path::new("-") || !inspect(&path)?.is_file() {
+        return Ok((config, None));
+    }
+    let find = || std::path::absolute(&path)?.parent().map(fs::canonicalize).transpose();
+    match find() {
+        // The file was reached through the working directory, whose ancestors may be shut.
+        Err(error) if error.kind() == ErrorKind::PermissionDenied => Ok((config, None)),
+        found => {
+            Ok((config, found.with_context(|| format!("cannot resolve {}", printable(&path)))?))
+        }
+    }
+}
+
+fn inspect(path: &Path) -> anyhow::Result<fs::Metadata> {
+    fs::metadata(path).with_context(|| format!("cannot read {}", printable(path)))
 }
 
 fn read_features(path: &Path) -> anyhow::Result<Features> {
@@ -52,21 +67,30 @@ fn read_features(path: &Path) -> anyhow::Result<Features> {
         .with_context(|| printable(path).to_string())
 }
 
-/// Whether `path` is a directory with something in it. An engine leaves an empty one behind.
-fn is_filled(path: &Path) -> bool {
-    fs::read_dir(path).is_ok_and(|mut entries| entries.next().is_some())
+/// Whether `path` may be a directory with something in it. An engine leaves an empty one behind.
+/// One that cannot be read is left to the check, which lists the lookups that fail.
+fn may_be_filled(path: &Path) -> bool {
+    match fs::read_dir(path) {
+        Ok(mut entries) => entries.next().is_some(),
+        Err(error) => !matches!(error.kind(), ErrorKind::NotFound | ErrorKind::NotADirectory),
+    }
 }
 
 impl Subject {
     pub fn load(&self) -> anyhow::Result<(Document, Surroundings)> {
         let (config, bundle) = read_config(&self.config)?;
         if let Some(rootfs) = &self.rootfs {
-            ensure!(rootfs.is_dir(), "--rootfs {} is not a directory", printable(rootfs));
+            let refusal = format!("--rootfs {} is not a directory", printable(rootfs));
+            match fs::metadata(rootfs) {
+                Ok(metadata) => ensure!(metadata.is_dir(), refusal),
+                Err(error) if error.kind() == ErrorKind::NotFound => bail!(refusal),
+                Err(error) => bail!("cannot read --rootfs {}: {error}", printable(rootfs)),
+            }
         }
         let named =
             bundle.as_ref().zip(config.root_path()?).map(|(bundle, root)| bundle.join(root));
         let is_here = self.rootfs.is_some() || named.as_ref().is_some_and(|path| path.is_dir());
-        let rootfs = self.rootfs.clone().or(named.filter(|path| is_filled(path)));
+        let rootfs = self.rootfs.clone().or(named.filter(|path| may_be_filled(path)));
         let pid = self.host.as_ref().and_then(|host| host.to_str()?.parse::<u32>().ok());
         let table = match (pid, &self.host) {
             (Some(pid), _) => Some(MountTable::of_process(pid)?),
