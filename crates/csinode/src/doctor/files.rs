@@ -62,15 +62,44 @@ struct Walk {
 }
 
 impl Walk {
-    fn names(&mut self, directory: &Path) -> impl Iterator<Item = fs::DirEntry> + use<> {
-        let entries = fs::read_dir(on_host(&self.host_root, directory));
-        let is_absent = |error: &io::Error| {
-            matches!(error.kind(), io::ErrorKind::NotFound | io::ErrorKind::NotADirectory)
-        };
-        if let Some(error) = entries.as_ref().err().filter(|error| !is_absent(error)) {
-            self.unreadable.push(format!("{}: {error}", printable(directory)));
+    /// The value of a lookup of `path`. A failure is noted, unless it says that nothing is there.
+    fn noting<T>(&mut self, path: &Path, result: io::Result<T>) -> Option<T> {
+        use io::ErrorKind::{NotADirectory, NotFound};
+        match result {
+            Ok(value) => return Some(value),
+            Err(error) if matches!(error.kind(), NotFound | NotADirectory) => {}
+            Err(error) => self.unreadable.push(format!("{}: {error}", printable(path))),
         }
-        entries.into_iter().flatten().flatten()
+        None
+    }
+
+    fn subdirectories(&mut self, directory: &Path) -> Vec<OsString> {
+        let entries = fs::read_dir(on_host(&self.host_root, directory));
+        let mut names = Vec::new();
+        for entry in self.noting(directory, entries).into_iter().flatten() {
+            let name =
+                entry.and_then(|entry| Ok(entry.file_type()?.is_dir().then(|| entry.file_name())));
+            names.extend(self.noting(directory, name).flatten());
+        }
+        names
+    }
+
+    /// Whether `target` has nothing mounted on it, and holds something other than mount points.
+    fn is_written(&self, target: &Path) -> io::Result<bool> {
+        // It may have been mounted since the table was read, and some drivers publish a symlink.
+        let on_host = on_host(&self.host_root, target);
+        let is_bare = || -> io::Result<bool> {
+            Ok(!mountns::is_mount_point(&on_host).map_err(io::Error::other)?
+                && !fs::symlink_metadata(&on_host)?.is_symlink())
+        };
+        if is_bare()? {
+            for entry in fs::read_dir(&on_host)? {
+                if !self.mount_points.contains(target.join(entry?.file_name()).as_os_str()) {
+                    return is_bare();
+                }
+            }
+        }
+        Ok(false)
     }
 
     fn visit(&mut self, path: &Path, pattern: &[&str]) {
@@ -78,11 +107,8 @@ impl Walk {
             [] if self.mount_points.contains(path.as_os_str()) => {}
             [] => self.visit_target(path),
             ["*", rest @ ..] => {
-                for entry in self
-                    .names(path)
-                    .filter(|entry| entry.file_type().is_ok_and(|kind| kind.is_dir()))
-                {
-                    self.visit(&path.join(entry.file_name()), rest);
+                for name in self.subdirectories(path) {
+                    self.visit(&path.join(name), rest);
                 }
             }
             [name, rest @ ..] => self.visit(&path.join(name), rest),
@@ -94,24 +120,14 @@ impl Walk {
             r.role() == Role::Target && r.side() != Side::Plugin && r.remainder().is_none()
         };
         let Some(reading) = csipath::parse(path).into_iter().find(is_target) else { return };
-        // It may have been mounted since the table was read, and some drivers publish a symlink.
-        let on_host = on_host(&self.host_root, path);
-        let is_bare = || {
-            !mountns::is_mount_point(&on_host).unwrap_or(true) && !Path::new(&on_host).is_symlink()
-        };
-        if is_bare()
-            && self
-                .names(path)
-                .any(|entry| !self.mount_points.contains(path.join(entry.file_name()).as_os_str()))
-            && is_bare()
-        {
+        if self.noting(path, self.is_written(path)) == Some(true) {
             self.written.push((path.to_owned(), reading));
         }
     }
 }
 
 /// A search on a thread of its own, since the directories may be on a disk that hangs.
-pub(super) struct Search(Receiver<Walk>);
+pub(super) struct Search(io::Result<Receiver<Walk>>);
 
 impl Search {
     pub(super) fn start<'t>(host: &Host<'t>, containers: &'t [Container], host_root: &str) -> Self {
@@ -129,20 +145,28 @@ impl Search {
             unreadable: Vec::new(),
         };
         let (sender, receiver) = mpsc::channel();
-        // If no thread can be had, the sender is dropped and the search is listed as unchecked.
-        let _ = thread::Builder::new().spawn(move || {
+        let started = thread::Builder::new().spawn(move || {
             roots.iter().for_each(|(root, pattern)| walk.visit(root, pattern));
             let _ = sender.send(walk);
         });
-        Self(receiver)
+        Self(started.map(|_| receiver))
     }
 
     pub(super) fn finish(self, deadline: Instant) -> Report {
         let mut report = Report::new();
-        let Ok(mut walk) = self.0.recv_timeout(deadline.saturating_duration_since(Instant::now()))
-        else {
-            report.push_unchecked("files in unmounted targets: the search did not end in time");
-            return report;
+        let left = deadline.saturating_duration_since(Instant::now());
+        let walk = match self.0 {
+            Ok(receiver) => {
+                receiver.recv_timeout(left).map_err(|_| "the search did not end in time".to_owned())
+            }
+            Err(error) => Err(format!("no thread could be started for the search: {error}")),
+        };
+        let mut walk = match walk {
+            Ok(walk) => walk,
+            Err(why) => {
+                report.push_unchecked(format!("files in unmounted targets: {why}"));
+                return report;
+            }
         };
         if let Some(first) = walk.unreadable.first() {
             report.push_unchecked(format!(

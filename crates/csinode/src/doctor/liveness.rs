@@ -5,11 +5,12 @@ use std::ffi::OsString;
 use std::path::Path;
 use std::sync::Mutex;
 use std::time::Instant;
-use std::{fs, io, thread};
+use std::{fs, thread};
 
 use mountns::{Health, Mount};
 use nodekit_types::text::printable;
 use nodekit_types::{Finding, Report, Severity};
+use rustix::io::Errno;
 
 use super::host::Host;
 use super::wording::{self, Named};
@@ -33,17 +34,20 @@ pub(super) fn on_host(root: &str, path: &Path) -> OsString {
 }
 
 fn ask_local(path: OsString) -> State {
-    match fs::metadata(path) {
-        Ok(_) => State::Well,
-        Err(error)
-            if matches!(
-                error.kind(),
-                io::ErrorKind::NotFound | io::ErrorKind::PermissionDenied
-            ) =>
-        {
-            State::Unknown(error.to_string())
-        }
-        Err(_) => State::Dead,
+    let Err(error) = fs::metadata(path) else { return State::Well };
+    match Errno::from_io_error(&error) {
+        // The device has gone, or the filesystem has shut down or is corrupt. Any other error is
+        // about the caller or the path.
+        Some(
+            Errno::IO
+            | Errno::NODEV
+            | Errno::NXIO
+            | Errno::STALE
+            | Errno::UCLEAN
+            | Errno::BADMSG
+            | Errno::SHUTDOWN,
+        ) => State::Dead,
+        _ => State::Unknown(error.to_string()),
     }
 }
 

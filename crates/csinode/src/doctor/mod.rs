@@ -100,8 +100,9 @@ impl Tables {
         }
         let limit = fs::read_to_string("/proc/sys/fs/mount-max").ok();
         tables.mount_max = limit.and_then(|limit| limit.trim().parse().ok());
-        let same_root = MountStatus::of("/").ok().map(|root| root.id())
-            == tables.host.holding("/").map(|root| root.id());
+        // Unless the two are known to be the same, the way through `/proc` is the right one.
+        let roots = MountStatus::of("/").ok().zip(tables.host.holding("/"));
+        let same_root = roots.is_some_and(|(ours, hosts)| ours.id() == hosts.id());
         tables.host_root =
             Some(if same_root { String::new() } else { format!("/proc/{host_pid}/root") });
         Ok(tables)

@@ -56,8 +56,11 @@ impl Tables {
             files.iter().try_for_each(|(name, text)| fs::write(directory.join(name), text));
         written.map_err(|error| {
             files.iter().for_each(|(name, _)| drop(fs::remove_file(directory.join(name))));
-            let _ = fs::remove_dir(directory);
-            Error::io("write to", directory, error)
+            let error = Error::io("write to", directory, error);
+            match fs::remove_dir(directory) {
+                Ok(()) => error,
+                Err(cause) => error.leaving(format!("{} was made", printable(directory)), cause),
+            }
         })
     }
 

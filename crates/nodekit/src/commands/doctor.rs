@@ -1,8 +1,11 @@
 //! `nodekit doctor`.
 
+use std::io::{self, Write};
 use std::path::PathBuf;
 
+use cgroupv2::{Hierarchy, Rule};
 use csinode::doctor::Tables;
+use nodekit_types::Report;
 use nodekit_types::text::printable;
 
 use crate::input::Seconds;
@@ -28,10 +31,16 @@ pub struct Command {
     from: Option<PathBuf>,
 }
 
-/// Whether the top of the visible cgroups is an ordinary cgroup, as in a cgroup namespace.
-fn is_in_a_container() -> bool {
-    let root = cgroupv2::Hierarchy::discover().and_then(|hierarchy| hierarchy.root());
-    root.is_ok_and(|root| !root.is_true_root())
+/// Checks the cgroups if the top of those in sight is an ordinary cgroup, as in a cgroup namespace.
+fn check_cgroups() -> Report {
+    let mut report = Report::new();
+    match Hierarchy::discover().and_then(|hierarchy| hierarchy.root()) {
+        Ok(root) if root.is_true_root() => {}
+        Ok(_) => return cgroupv2::check([]),
+        Err(error) if error.rule() == Some(Rule::NoCgroup2) => {}
+        Err(error) => report.push_unchecked(format!("the cgroups: {error}")),
+    }
+    report
 }
 
 impl Command {
@@ -41,12 +50,13 @@ impl Command {
             self.from.as_ref().map_or_else(|| Tables::gather(self.host), Tables::from_directory)?;
         if let Some(directory) = &self.save {
             tables.save(directory)?;
-            eprintln!("nodekit: the tables are in {}", printable(directory));
+            // The tables and the report stand even if nobody reads this.
+            let _ = writeln!(io::stderr(), "nodekit: the tables are in {}", printable(directory));
         }
         let mut report = tables.check();
         report.merge(tables.check_volumes(deadline));
-        if self.from.is_none() && is_in_a_container() {
-            report.merge(cgroupv2::check([]));
+        if self.from.is_none() {
+            report.merge(check_cgroups());
         }
         let found = if report.unchecked().is_empty() {
             "No faults"

@@ -1,8 +1,11 @@
 //! `nodekit doctor`, with each fault built on the real kernel and then cured as its fix says.
 
 use std::fs;
+use std::os::unix::process::CommandExt;
 use std::path::Path;
+use std::process::{Command, Stdio};
 
+use csinode::doctor::Tables;
 use serde_json::Value;
 use testkit::{Bindfs, DeafFuse, Namespace, Need, Test, scratch, sh, tmpfs};
 
@@ -46,7 +49,7 @@ const KUBELET: Layout = Layout {
 pub fn tests() -> Vec<Test> {
     const FUSE: &[Need] = &[Need::Fuse, Need::Program("bindfs")];
     type Case = (&'static str, fn(Layout), &'static [Need]);
-    let cases: [Case; 9] = [
+    let cases: [Case; 11] = [
         ("a_healthy_node_gets_one_line", a_healthy_node_gets_one_line, &[]),
         ("each_way_not_to_reach_the_host", each_way_not_to_reach_the_host, &[]),
         ("a_private_host_is_named", a_private_host_is_named, &[]),
@@ -55,6 +58,8 @@ pub fn tests() -> Vec<Test> {
         ("stacked_and_multiplying_mounts", stacked_and_multiplying_mounts, &[]),
         ("dead_and_hung_volumes", dead_and_hung_volumes, FUSE),
         ("saved_tables_give_the_same_findings", saved_tables_give_the_same_findings, &[]),
+        ("a_failed_lookup_is_never_no_fault", a_failed_lookup_is_never_no_fault, &[Need::Root]),
+        ("a_strict_host_gets_a_true_report", a_strict_host_gets_a_true_report, &[]),
         ("what_cannot_be_seen_is_listed", what_cannot_be_seen_is_listed, &[Need::Root]),
     ];
     let test = |layout: Layout, (name, body, needs): Case| {
@@ -66,7 +71,10 @@ pub fn tests() -> Vec<Test> {
     };
     let mounts =
         [NOMAD, KUBELET].into_iter().flat_map(|layout| cases.map(|case| test(layout, case)));
-    let cgroups = testkit::tests![a_busy_cgroup: [Need::Controller("hugetlb")]];
+    let cgroups = testkit::tests![
+        a_busy_cgroup: [Need::Controller("hugetlb")],
+        cgroups_that_cannot_be_opened_are_listed: [Need::Container],
+    ];
     mounts.chain(cgroups).collect()
 }
 
@@ -294,11 +302,44 @@ fn saved_tables_give_the_same_findings(layout: Layout) {
     nodekit(["doctor", "--from", "secret"]).exits(2);
 }
 
+fn a_failed_lookup_is_never_no_fault(layout: Layout) {
+    tmpfs(layout.on_host().replace("/web/", "/db/"));
+    sh(&format!("mkdir -p {0}; echo lost >{0}/file", layout.on_host()));
+    let tables = Tables::gather(1).unwrap();
+    testkit::sweep_faults(|trial| {
+        let report = trial.run(|| tables.check_volumes(testkit::after(60.0)));
+        assert!(report.find("target-not-empty").is_some() || !report.unchecked().is_empty());
+        assert!(report.find("volume-broken").is_none() || trial.errno() == Some(libc::EIO));
+        assert!(!report.to_string().contains("in time"), "{report}");
+    });
+    testkit::sweep_faults(|trial| {
+        if let Err(error) = trial.run(|| tables.save("saved")) {
+            assert_eq!(fs::exists("saved").unwrap(), !error.not_undone().is_empty(), "{error}");
+        }
+        sh("rm -rf saved");
+    });
+}
+
+fn a_strict_host_gets_a_true_report(_: Layout) {
+    // Standard error is a closed pipe, and then a full disk.
+    let streams: [Stdio; 2] =
+        [std::io::pipe().unwrap().1.into(), fs::File::create("/dev/full").unwrap().into()];
+    for (stderr, directory) in streams.into_iter().zip(["one", "two"]) {
+        let mut doctor = Command::new(NODEKIT);
+        let output = doctor.args(["doctor", "--save", directory]).stderr(stderr).output().unwrap();
+        assert!(output.status.success() && output.stdout.starts_with(b"No faults: "), "{output:?}");
+    }
+
+    let tables = Tables::gather(1).unwrap();
+    testkit::deny_syscalls(&[libc::SYS_clone, libc::SYS_clone3], libc::EAGAIN);
+    let report = tables.check_volumes(testkit::after(60.0));
+    assert!(report.unchecked()[0].contains("no thread could be started"), "{report}");
+}
+
 fn what_cannot_be_seen_is_listed(layout: Layout) {
-    use std::os::unix::process::CommandExt;
     let _plugin = layout.plugin("slave", [(layout.volumes, ""), (layout.above, "")]);
     fs::copy(NODEKIT, "nodekit").unwrap();
-    let output = std::process::Command::new("./nodekit").arg("doctor").uid(65534).output().unwrap();
+    let output = Command::new("./nodekit").arg("doctor").uid(65534).output().unwrap();
     assert_eq!(output.status.code(), Some(1));
     let said = String::from_utf8(output.stdout).unwrap();
     assert!(said.contains("warning[node-unseen]"), "{said}");
@@ -318,4 +359,13 @@ fn a_busy_cgroup() {
     };
     assert!(is_found(&[]));
     assert!(!is_found(&["cgroup", "nest", "--", NODEKIT]));
+}
+
+fn cgroups_that_cannot_be_opened_are_listed() {
+    // This is the test's own scratch cgroup.
+    sh("chmod 700 /sys/fs/cgroup");
+    fs::copy(NODEKIT, "nodekit").unwrap();
+    let output = Command::new("./nodekit").arg("doctor").uid(65534).output().unwrap();
+    let said = String::from_utf8(output.stdout).unwrap();
+    assert!(said.contains("not checked: the cgroups: cannot open"), "{said}");
 }
