@@ -94,8 +94,8 @@ fn standard_streams_may_be_closed() {
     let log = File::create("log").unwrap();
     command.stdin(File::open("/dev/null").unwrap());
     command.stdout(log.try_clone().unwrap()).stderr(log);
-    let child = sys::without_standard_streams(|| job.spawn(command)).unwrap();
-    assert_eq!(job.processes().unwrap().pids(), [child.id()]);
+    let pid = sys::without_standard_streams(|| job.spawn(command)).unwrap().id();
+    assert_eq!(job.processes().unwrap().pids(), [pid]);
     assert_eq!(fs::read_to_string("log").unwrap(), "");
 }
 
