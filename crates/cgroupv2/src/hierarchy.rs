@@ -205,8 +205,8 @@ impl Hierarchy {
     fn open_whole(&self, path: &Path) -> Result<Cgroup> {
         let path = Path::new("/").join(path);
         match place(&self.mount_root, &path) {
-            Place::Below(rest) => self.top.open_descendant(rest),
-            Place::Hidden(depth) => self.hidden_root(depth)?.open_descendant(&path),
+            Place::Below(rest) => self.top.open_below(rest),
+            Place::Hidden(depth) => self.hidden_root(depth)?.open_below(&path),
             Place::Outside => Err(self.outside(&path)),
         }
     }
@@ -258,13 +258,13 @@ impl Hierarchy {
         let mut blocked = None;
         while let Some((path, level)) = pending.pop() {
             let mut visit = || -> Result<Option<Cgroup>> {
-                let cgroup = self.top.open_descendant(&path)?;
+                let cgroup = self.top.open_below(&path)?;
                 if level < depth {
                     let names = cgroup.child_names()?;
                     pending.extend(names.iter().map(|name| (path.join(name), level + 1)));
                     return Ok(None);
                 }
-                Ok(own.find_from(cgroup.open_descendant(&own.path)?)?.map(|_| cgroup))
+                Ok(own.find_from(cgroup.open_below(&own.path)?)?.map(|_| cgroup))
             };
             match visit() {
                 Ok(Some(root)) => return Ok(Some(root)),

@@ -69,7 +69,7 @@ impl Cgroup {
     /// A child of the type "threaded", which is what makes a thread root on purpose.
     pub(crate) fn threaded_child(&self) -> Result<Option<Self>> {
         for name in self.child_names()? {
-            let child = self.open_descendant(name);
+            let child = self.open_one(&name);
             match child.and_then(|child| Ok((child.cgroup_type()?, child))) {
                 Ok((CgroupType::Threaded, child)) => return Ok(Some(child)),
                 Ok(_) => {}

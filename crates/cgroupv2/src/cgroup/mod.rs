@@ -1,6 +1,7 @@
 //! The handle of one cgroup.
 
 mod controllers;
+mod entries;
 mod files;
 mod members;
 mod paths;
@@ -11,6 +12,7 @@ use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
 use std::path::{Path, PathBuf};
 use std::sync::{Arc, OnceLock};
 
+pub(crate) use entries::each_entry;
 pub(crate) use files::{errno_of, mount_id, read_kernel_file, read_whole, write_line};
 pub use members::CgroupType;
 pub(crate) use paths::{PATH_MAX, link_to};
@@ -67,7 +69,7 @@ impl Cgroup {
         let (head, rest) = split_at_path_max(given);
         let path = fs::canonicalize(head).map_err(|error| fail(errno_of(&error)))?;
         let fd = rustix::fs::openat(CWD, &path, DIRECTORY, Mode::empty()).map_err(fail)?;
-        Self::checked(fd, path)?.open_descendant(rest)
+        Self::checked(fd, path)?.open_below(&rest)
     }
 
     /// Opens the cgroup that `directory` refers to. An `O_PATH` descriptor will do. Needs `/proc`.

@@ -1,15 +1,14 @@
 //! Paths of cgroups, which a workload can make longer than the kernel takes or gives.
 
-use std::ffi::{OsStr, OsString};
+use std::ffi::OsString;
 use std::fs;
 use std::os::fd::{AsFd, AsRawFd, BorrowedFd, OwnedFd};
-use std::os::unix::ffi::OsStrExt;
 use std::path::{Path, PathBuf};
 
-use rustix::fs::{Dir, Mode};
+use rustix::fs::Mode;
 use rustix::io::Errno;
 
-use super::{DIRECTORY, errno_of};
+use super::{DIRECTORY, each_entry, errno_of};
 
 /// The size of the kernel's buffer for a path, which includes the final NUL.
 pub(crate) const PATH_MAX: usize = libc::PATH_MAX as usize;
@@ -48,12 +47,11 @@ pub(super) fn path_of(directory: BorrowedFd<'_>) -> Result<PathBuf, Errno> {
 }
 
 fn name_in(parent: &OwnedFd, inode: u64) -> Result<OsString, Errno> {
-    for entry in Dir::read_from(parent)? {
-        let entry = entry?;
-        let name = entry.file_name().to_bytes();
-        if entry.ino() == inode && name != b"." && name != b".." {
-            return Ok(OsStr::from_bytes(name).to_owned());
+    let mut found = None;
+    each_entry(parent, |name, _, its_inode| {
+        if its_inode == inode {
+            found = Some(name.to_owned());
         }
-    }
-    Err(Errno::NAMETOOLONG)
+    })?;
+    found.ok_or(Errno::NAMETOOLONG)
 }

@@ -1,18 +1,22 @@
 //! Parents and children: opening, making and removing cgroups.
 
 use std::ffi::{OsStr, OsString};
+use std::os::fd::{AsFd, BorrowedFd};
 use std::os::unix::ffi::OsStrExt;
 use std::path::{Component, Path};
 
 use nodekit_types::Outcome;
 use nodekit_types::text::printable;
-use rustix::fs::{AtFlags, Dir, FileType, Mode};
+use rustix::fs::{AtFlags, FileType, Mode};
 use rustix::io::Errno;
 
-use super::{Cgroup, DIRECTORY};
+use super::{Cgroup, DIRECTORY, each_entry};
 use crate::error::quoted;
 use crate::explain::{self, Attempt};
 use crate::{Controllers, Error, ErrorKind, Result};
+
+/// The longest name that this crate gives a cgroup. The kernel lets others give longer ones.
+const NAME_MAX: usize = 255;
 
 /// Checks that `name` is one name in a directory.
 pub(crate) fn child_name(name: &OsStr) -> Result<&OsStr> {
@@ -21,7 +25,7 @@ pub(crate) fn child_name(name: &OsStr) -> Result<&OsStr> {
         b"." | b".." => "it would lead out of the cgroup",
         bytes if bytes.contains(&b'/') => "it holds a slash",
         bytes if bytes.contains(&b'\n') || bytes.contains(&0) => "it holds a newline or a NUL",
-        bytes if bytes.len() > 255 => "it is longer than 255 bytes",
+        bytes if bytes.len() > NAME_MAX => "it is longer than 255 bytes",
         _ => return Ok(name),
     };
     let name = quoted(&name.to_string_lossy());
@@ -35,7 +39,7 @@ fn names(path: &Path) -> Result<Vec<&OsStr>> {
 }
 
 impl Cgroup {
-    fn open_one(&self, name: &OsStr) -> Result<Self> {
+    pub(crate) fn open_one(&self, name: &OsStr) -> Result<Self> {
         match self.open_at(name, DIRECTORY) {
             Ok(fd) => Ok(Self::trusted(fd, self.path().join(name)).api(self.api)),
             Err(errno) => Err(self.failure(Attempt::Open(name), errno)),
@@ -82,6 +86,14 @@ impl Cgroup {
     /// Opens a cgroup that exists below this one, such as `a/b`. A `..` is refused.
     pub fn open_descendant(&self, path: impl AsRef<Path>) -> Result<Self> {
         names(path.as_ref())?.into_iter().try_fold(self.clone(), |here, name| here.open_one(name))
+    }
+
+    /// As [`open_descendant`](Self::open_descendant), but a name may be longer than `NAME_MAX`.
+    pub(crate) fn open_below(&self, path: &Path) -> Result<Self> {
+        path.iter().try_fold(self.clone(), |here, name| match name.len() {
+            ..=NAME_MAX => here.open_descendant(name),
+            _ => here.open_one(name),
+        })
     }
 
     /// Opens the cgroup at `path` below this one, making what is missing, and enables
@@ -162,18 +174,11 @@ impl Cgroup {
 
     /// The names of the children, sorted.
     pub fn child_names(&self) -> Result<Vec<OsString>> {
-        let list = || {
-            let mut names = Vec::new();
-            for entry in Dir::new(self.open_at(".", DIRECTORY)?)? {
-                let entry = entry?;
-                let name = entry.file_name().to_bytes();
-                if entry.file_type() == FileType::Directory && name != b"." && name != b".." {
-                    names.push(OsStr::from_bytes(name).to_owned());
-                }
-            }
-            Ok(names)
-        };
-        let mut names = list().map_err(|errno| self.failure(Attempt::List, errno))?;
+        let mut names = Vec::new();
+        each_entry(self, |name, file_type, _| {
+            names.extend((file_type == FileType::Directory).then(|| name.to_owned()));
+        })
+        .map_err(|errno| self.failure(Attempt::List, errno))?;
         if names.is_empty() && !self.try_exists()? {
             return Err(self.failure(Attempt::List, Errno::NOENT));
         }
@@ -184,7 +189,7 @@ impl Cgroup {
     /// Each child that can be listed and opened. One that is left out may exist all the same.
     pub(crate) fn open_children(&self) -> impl Iterator<Item = Self> {
         let names = self.child_names().unwrap_or_default();
-        names.into_iter().filter_map(|name| self.open_descendant(name).ok())
+        names.into_iter().filter_map(|name| self.open_one(&name).ok())
     }
 
     /// Calls `visit` on each cgroup of the tree, children before their parent. It holds two
@@ -223,14 +228,19 @@ impl Cgroup {
     }
 
     fn rmdir(&self) -> Result<Outcome, Errno> {
-        let name = Path::new("..").join(self.path().file_name().ok_or(Errno::BUSY)?);
+        let name = Path::new(self.path().file_name().ok_or(Errno::BUSY)?);
         // The name may by now be that of a new cgroup.
-        let unlink = || {
-            let named = rustix::fs::statat(self, &name, AtFlags::SYMLINK_NOFOLLOW)?;
+        let unlink_at = |directory: BorrowedFd<'_>, name: &Path| {
+            let named = rustix::fs::statat(directory, name, AtFlags::SYMLINK_NOFOLLOW)?;
             if named.st_ino != rustix::fs::fstat(self)?.st_ino {
                 return Err(Errno::BUSY);
             }
-            rustix::fs::unlinkat(self, &name, AtFlags::REMOVEDIR)
+            rustix::fs::unlinkat(directory, name, AtFlags::REMOVEDIR)
+        };
+        let unlink = || match unlink_at(self.as_fd(), &Path::new("..").join(name)) {
+            // A workload can choose a name that fills a whole path.
+            Err(Errno::NAMETOOLONG) => unlink_at(self.open_at("..", DIRECTORY)?.as_fd(), name),
+            result => result,
         };
         match unlink() {
             Ok(()) => Ok(Outcome::Changed),

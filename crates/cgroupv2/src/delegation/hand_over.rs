@@ -2,14 +2,13 @@
 
 use std::collections::HashMap;
 use std::ffi::{OsStr, OsString};
-use std::os::unix::ffi::OsStrExt;
 
 use nodekit_types::Outcome;
 use nodekit_types::text::printable;
-use rustix::fs::{AtFlags, Dir, FileType, Gid, OFlags, Uid};
+use rustix::fs::{AtFlags, FileType, Gid, OFlags, Uid};
 use rustix::io::Errno;
 
-use crate::cgroup::read_kernel_file;
+use crate::cgroup::{each_entry, read_kernel_file};
 use crate::{Cgroup, Error, ErrorKind, Result, explain};
 
 /// The kernel's own list of the files that go with a delegated cgroup.
@@ -21,12 +20,9 @@ fn delegated_files() -> Result<Vec<OsString>> {
 
 fn all_files(cgroup: &Cgroup) -> Result<Vec<OsString>, Errno> {
     let mut files = Vec::new();
-    for entry in Dir::read_from(cgroup)? {
-        let entry = entry?;
-        if entry.file_type() == FileType::RegularFile {
-            files.push(OsStr::from_bytes(entry.file_name().to_bytes()).to_owned());
-        }
-    }
+    each_entry(cgroup, |name, file_type, _| {
+        files.extend((file_type == FileType::RegularFile).then(|| name.to_owned()));
+    })?;
     Ok(files)
 }
 

@@ -4,26 +4,26 @@ use std::collections::{BTreeSet, HashMap};
 use std::os::fd::OwnedFd;
 
 use rustix::buffer::spare_capacity;
-use rustix::fs::{Dir, FileType, OFlags};
+use rustix::fs::{FileType, OFlags};
 use rustix::io::{Errno, retry_on_intr};
 
 use super::copy::too_large;
 use super::fill::{Files, sizes_in};
 use super::text::words;
 use super::{Sources, Stats};
+use crate::cgroup::each_entry;
 use crate::explain::Attempt;
 use crate::{Cgroup, PageSize, Result};
 
 /// The huge page sizes that `cgroup` has files for.
 pub(crate) fn page_sizes(cgroup: &Cgroup) -> Result<BTreeSet<PageSize>, Errno> {
     let mut names = Vec::new();
-    for entry in Dir::read_from(cgroup)? {
-        let entry = entry?;
+    each_entry(cgroup, |name, file_type, _| {
         // A workload can give a child cgroup any name.
-        if entry.file_type() != FileType::Directory {
-            names.push(entry.file_name().to_string_lossy().into_owned());
+        if file_type != FileType::Directory {
+            names.push(name.to_string_lossy().into_owned());
         }
-    }
+    })?;
     Ok(sizes_in(names.iter().map(String::as_str)))
 }
 

@@ -4,6 +4,8 @@ use std::fs;
 use std::path::{Path, PathBuf};
 
 use cgroupv2::{Cgroup, ErrorKind, Event, Hierarchy, Limits, Nest, Rule, Stats, Watcher};
+use rustix::fs::{AtFlags, Mode, OFlags};
+use rustix::io::Errno;
 use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
 use rustix::thread::UnshareFlags;
 use testkit::Test;
@@ -19,6 +21,7 @@ pub fn tests() -> Vec<Test> {
         a_deep_tree_takes_few_descriptors,
         a_failed_deep_chain_is_removed,
         a_long_path_opens,
+        the_longest_name_is_killed_and_removed,
         a_cut_path_is_not_taken_for_an_ancestor,
         a_caller_with_a_cut_path_finds_itself,
     ])
@@ -93,6 +96,37 @@ fn a_long_path_opens() {
     watcher.events().unwrap();
     bottom.remove().unwrap();
     assert_eq!(watcher.wait(soon()).unwrap(), [(id, Event::Removed)]);
+}
+
+/// cgroup2 takes names far past `NAME_MAX`, although this crate makes none.
+fn the_longest_name_is_killed_and_removed() {
+    struct Long<'a>(&'a Cgroup, String);
+    impl Drop for Long<'_> {
+        /// This needs no listing, which may be what failed.
+        fn drop(&mut self) {
+            let _ = plain_write(self.0, "cgroup.kill", "1");
+            let remove = || rustix::fs::unlinkat(self.0, &self.1, AtFlags::REMOVEDIR);
+            testkit::wait_until("it is removed", || remove() != Err(Errno::BUSY));
+        }
+    }
+    let top = Top::new();
+    for name in [300, 4095].map(|length| "n".repeat(length)) {
+        let made = Long(&top.0, name);
+        match rustix::fs::mkdirat(&top.0, &made.1, Mode::RWXU) {
+            Err(Errno::NAMETOOLONG) => continue,
+            result => result.unwrap(),
+        }
+        let long = rustix::fs::openat(&top.0, &made.1, OFlags::RDONLY, Mode::empty()).unwrap();
+        let long = Cgroup::from_fd(long).unwrap();
+        assert_eq!(Cgroup::open(long.path()).unwrap().id().unwrap(), long.id().unwrap());
+        let pid = occupy(&long);
+        assert_found(Hierarchy::discover().unwrap().of_process(pid), &long, pid);
+        top.0.apply(&Limits::new().max_depth(1)).unwrap();
+        top.0.delegate(NOBODY, NOBODY).unwrap();
+        top.0.kill(soon()).unwrap();
+        long.remove_tree().unwrap();
+        assert!(top.0.child_names().unwrap().is_empty());
+    }
 }
 
 /// Asserts that `found` is `cgroup`, or is refused by a kernel that does not show long paths.
