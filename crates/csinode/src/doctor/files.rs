@@ -147,6 +147,10 @@ impl Search {
         let (sender, receiver) = mpsc::channel();
         let started = thread::Builder::new().spawn(move || {
             roots.iter().for_each(|(root, pattern)| walk.visit(root, pattern));
+            // Once the host's process has ended, every path through its root seems not to exist.
+            if let Err(error) = fs::metadata(on_host(&walk.host_root, "/".as_ref())) {
+                walk.unreadable.push(format!("the host's root: {error}"));
+            }
             let _ = sender.send(walk);
         });
         Self(started.map(|_| receiver))

@@ -318,6 +318,12 @@ fn a_failed_lookup_is_never_no_fault(layout: Layout) {
         }
         sh("rm -rf saved");
     });
+
+    let host = Namespace::copy();
+    let tables = Tables::gather(host.pid()).unwrap();
+    drop(host);
+    let report = tables.check_volumes(testkit::after(60.0));
+    assert!(report.unchecked().iter().any(|what| what.contains("the host's root")), "{report}");
 }
 
 fn a_strict_host_gets_a_true_report(_: Layout) {
