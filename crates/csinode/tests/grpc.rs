@@ -21,6 +21,8 @@ struct Slow {
 impl Driver for Slow {
     fn attach(&self, request: &Request, _: Instant) -> csinode::Result<Source> {
         assert_ne!(request.volume_id(), "panic", "hunter2");
+        // Drivers use this to call asynchronous code.
+        tokio::runtime::Handle::current();
         self.begun.send(()).unwrap();
         let _ = self.go.lock().unwrap().recv();
         Ok(Source::Directory("/source".into()))
@@ -45,7 +47,10 @@ async fn start(time_limit: Duration) -> Rig {
     let ended = Arc::new(Mutex::new(Vec::new()));
     let (node, log) = (machine.node(Slow { begun: begins, go: Mutex::new(goes) }), ended.clone());
     let node = NodeService::new(node, "n1").time_limit(time_limit).max_volumes(5);
-    let node = node.observer(move |call| log.lock().unwrap().push(call.method()));
+    let node = node.observer(move |call| {
+        log.lock().unwrap().push(call.method());
+        assert_ne!(call.volume_id(), "no log", "as eprintln! does when stderr has gone");
+    });
     let server = Server::new(Identity::new("test.example", "1").unwrap()).node(node);
     let address = format!("unix://{}/csi.sock", directory.path().display());
     let endpoint = address.parse().unwrap();
@@ -139,6 +144,22 @@ async fn shutdown_waits_for_the_work_of_a_cancelled_call() {
     rig.server.await.unwrap().unwrap();
     assert_eq!(rig.machine.mounts().len(), 1);
     assert!(!rig.directory.path().join("csi.sock").exists());
+}
+
+#[tokio::test]
+async fn work_that_is_stuck_holds_up_neither_its_answer_nor_the_shutdown() {
+    let rig = start(Duration::from_millis(200)).await;
+    assert_eq!(stage(&rig.channel, "v").await.unwrap().unwrap_err().code(), Code::Aborted);
+    drop((rig.stop, rig.channel));
+    rig.server.await.unwrap().unwrap();
+    assert!(rig.machine.mounts().is_empty());
+}
+
+#[tokio::test]
+async fn an_observer_that_panics_does_not_change_the_answer() {
+    let rig = start(LONG).await;
+    drop(rig.go);
+    stage(&rig.channel, "no log").await.unwrap().unwrap();
 }
 
 #[tokio::test]

@@ -32,7 +32,7 @@ pub use need::Need;
 pub use runner::{Test, main};
 pub use sandbox::scratch;
 pub use seccomp::deny_syscalls;
-pub use sys::ignore_sigchld;
+pub use sys::{ignore_sigchld, without_standard_streams};
 pub use util::{after, count_from_env, open_descriptors, sh, tmpfs, wait_until};
 
 /// A `Vec` of [`Test`]s named after their functions, each with an optional list of [`Need`]s.

@@ -87,6 +87,20 @@ pub(crate) fn answer_syscall(listener: BorrowedFd<'_>, id: u64, errno: Option<i3
     unsafe { libc::ioctl(listener.as_raw_fd(), libc::SECCOMP_IOCTL_NOTIF_SEND, &raw const answer) };
 }
 
+/// Runs `work` while descriptors 0, 1 and 2 are closed. It must leave none of them open.
+pub fn without_standard_streams<T>(work: impl FnOnce() -> T) -> T {
+    // SAFETY: nothing owns these three numbers, and each is put back.
+    unsafe {
+        let copies = [0, 1, 2].map(|fd| (fd, libc::fcntl(fd, libc::F_DUPFD_CLOEXEC, 3)));
+        copies.iter().for_each(|(fd, _)| assert_eq!(libc::close(*fd), 0));
+        let result = work();
+        for (fd, copy) in copies {
+            assert_eq!((libc::dup2(copy, fd), libc::close(copy)), (fd, 0));
+        }
+        result
+    }
+}
+
 /// Makes the kernel reap this process's children, as it does for a program that ignores SIGCHLD.
 pub fn ignore_sigchld(ignore: bool) {
     // SAFETY: neither disposition runs any code.

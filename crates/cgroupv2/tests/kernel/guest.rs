@@ -10,7 +10,6 @@ use rustix::process::{WaitOptions, wait};
 use testkit::Test;
 
 use crate::common::*;
-use crate::sys;
 
 pub fn tests() -> Vec<Test> {
     contained(testkit::tests![
@@ -94,7 +93,7 @@ fn standard_streams_may_be_closed() {
     let log = File::create("log").unwrap();
     command.stdin(File::open("/dev/null").unwrap());
     command.stdout(log.try_clone().unwrap()).stderr(log);
-    let pid = sys::without_standard_streams(|| job.spawn(command)).unwrap().id();
+    let pid = testkit::without_standard_streams(|| job.spawn(command)).unwrap().id();
     assert_eq!(job.processes().unwrap().pids(), [pid]);
     assert_eq!(fs::read_to_string("log").unwrap(), "");
 }

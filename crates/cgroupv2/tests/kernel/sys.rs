@@ -52,20 +52,6 @@ pub fn in_child(work: impl FnOnce()) {
     assert_eq!(status.exit_status(), Some(0));
 }
 
-/// Runs `work` while descriptors 0, 1 and 2 are closed. It must leave none of them open.
-pub fn without_standard_streams<T>(work: impl FnOnce() -> T) -> T {
-    // SAFETY: nothing owns these three numbers, and each is put back.
-    unsafe {
-        let copies = [0, 1, 2].map(|fd| (fd, libc::fcntl(fd, libc::F_DUPFD_CLOEXEC, 3)));
-        copies.iter().for_each(|(fd, _)| assert_eq!(libc::close(*fd), 0));
-        let result = work();
-        for (fd, copy) in copies {
-            assert_eq!((libc::dup2(copy, fd), libc::close(copy)), (fd, 0));
-        }
-        result
-    }
-}
-
 /// Attaches a device program as another manager would, which gives one answer to everything.
 pub fn attach_foreign_program(cgroup: &Cgroup, allow: bool, exclusive: bool) {
     let program = [[0xb7u32.to_le(), allow.into()], [0x95u32.to_le(), 0]];

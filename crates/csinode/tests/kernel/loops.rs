@@ -5,7 +5,7 @@ use std::fs::{self, File};
 use std::thread;
 
 use csinode::{ErrorKind, LoopDevice, Outcome};
-use testkit::{Test, after, sh};
+use testkit::{Test, after, sh, sweep_faults};
 
 use crate::detach::{Detach, attached};
 use crate::rig::*;
@@ -18,6 +18,8 @@ pub fn tests() -> Vec<Test> {
         a_held_device_names_its_holder_and_can_be_kept,
         a_missing_node_is_made,
         what_cannot_be_attached_is_refused,
+        a_failed_search_never_says_that_there_is_no_device,
+        a_view_is_named_as_the_holder,
     ])
 }
 
@@ -90,4 +92,34 @@ fn what_cannot_be_attached_is_refused() {
     image("v", 1);
     sh("losetup --find --read-only v.img");
     refused(LoopDevice::attach("v.img", soon()), ErrorKind::Busy, "device-busy");
+}
+
+/// The file has a new name each time, so that nothing is remembered of it. Under the second name that
+/// a hard link gives it, the devices must be asked one by one.
+fn a_failed_search_never_says_that_there_is_no_device() {
+    let _detach = Detach;
+    let device = LoopDevice::attach(image("0", 1), soon()).unwrap();
+    fs::hard_link(image_of("0"), "link").unwrap();
+    let mut round = 0;
+    for by_link in [false, true] {
+        sweep_faults(|trial| {
+            fs::rename(image_of(&round.to_string()), image_of(&(round + 1).to_string())).unwrap();
+            round += 1;
+            let file = if by_link { at("link") } else { image_of(&round.to_string()) };
+            let (found, again) =
+                trial.run(|| (LoopDevice::find(&file), LoopDevice::attach(&file, soon())));
+            assert!(found.ok().is_none_or(|found| found.as_ref() == Some(&device)));
+            assert!(again.ok().is_none_or(|again| again == device));
+        });
+    }
+}
+
+fn a_view_is_named_as_the_holder() {
+    let (_detach, node) = (Detach, node().staging(false));
+    let file = image("v", 1);
+    node.publish(&raw("v").read_only(true), at("t"), soon()).unwrap();
+    let view = attached().remove(0);
+    let detached = LoopDevice::find(file).unwrap().unwrap().detach(after(0.2));
+    let error = refused(detached, ErrorKind::Busy, "device-busy");
+    assert!(error.to_string().contains(&format!("read-only loop device {view} ")), "{error}");
 }

@@ -19,6 +19,8 @@ pub fn tests() -> Vec<Test> {
         the_callers_own_namespace_needs_no_sharing,
         a_mount_that_is_shared_with_no_one_is_refused,
         a_route_that_worked_is_checked_again,
+        a_known_route_does_not_hide_a_new_leak,
+        no_failure_lets_an_unseen_publish_through: [Need::Root],
         without_the_host_private_is_no_and_shared_is_unknown,
         staging_need_not_reach_the_host,
         a_publish_reads_no_table_once_the_route_is_known: [COUNTS_READS],
@@ -148,4 +150,27 @@ fn a_publish_reads_no_table_once_the_route_is_known() {
     });
     let (first, later) = (staged - start, bytes_read() - staged);
     assert!(first > 50_000 && later < 5_000, "{first} bytes, then {later}");
+}
+
+fn a_known_route_does_not_hide_a_new_leak() {
+    let (plugin, node) = (plugin(), unstaged(Host::Caller));
+    let publish = |name: &str| plugin.run(|| node.publish(&called(), at(name), soon()));
+    for name in ["csi/a", "csi/b"] {
+        publish(name).unwrap();
+    }
+    let leak = directory("nomad/alloc/0a1b2c3d-0000-4000-8000-000000000001/plugin/local/csi");
+    testkit::sh(&format!("mount --bind csi {}", leak.display()));
+    refused(publish("csi/c"), ErrorKind::Precondition, "volume-would-be-deleted");
+    mountns::Unmount::new().ensure(leak).unwrap();
+    publish("csi/c").unwrap();
+}
+
+/// Without the host's table, a mount that is shared would pass with a warning.
+fn no_failure_lets_an_unseen_publish_through() {
+    let (plugin, node) = (plugin(), unstaged(Host::Caller));
+    plugin.run(|| [Propagation::Slave, Propagation::Shared].map(make));
+    testkit::sweep_faults(|trial| {
+        let publish = || node.publish(&called(), at("csi/t"), soon());
+        assert!(plugin.run(|| trial.run(publish)).is_err() && !at("csi/t").exists());
+    });
 }

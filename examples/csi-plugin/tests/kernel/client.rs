@@ -1,6 +1,7 @@
 //! A blocking CSI client, which makes a connection for each call.
 
 use std::path::{Path, PathBuf};
+use std::time::Duration;
 
 use csinode::grpc::proto::*;
 use csinode::{AccessMode, AccessType, Capability};
@@ -60,12 +61,17 @@ impl Kind {
 pub struct Client {
     socket: PathBuf,
     runtime: tokio::runtime::Runtime,
+    timeout: Option<Duration>,
 }
 
 impl Client {
     pub fn new(socket: impl Into<PathBuf>) -> Self {
         let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build().unwrap();
-        Self { socket: socket.into(), runtime }
+        Self { socket: socket.into(), runtime, timeout: None }
+    }
+
+    pub fn with_timeout(self, timeout: Duration) -> Self {
+        Self { timeout: Some(timeout), ..self }
     }
 
     pub fn call<Out>(&self, method: &str, request: impl prost::Message + 'static) -> Answer<Out>
@@ -81,7 +87,11 @@ impl Client {
             grpc.ready().await.map_err(away)?;
             let path = format!("/csi.v1.{method}").parse().unwrap();
             let codec = tonic_prost::ProstCodec::default();
-            Ok(grpc.unary(tonic::Request::new(request), path, codec).await?.into_inner())
+            let mut request = tonic::Request::new(request);
+            if let Some(timeout) = self.timeout {
+                request.set_timeout(timeout);
+            }
+            Ok(grpc.unary(request, path, codec).await?.into_inner())
         })
     }
 

@@ -17,6 +17,8 @@ pub fn tests() -> Vec<Test> {
         what_cannot_be_made_is_refused,
         no_name_or_id_leads_out_of_the_data_directory,
         pages_go_on_after_a_deletion,
+        a_deep_tree_is_deleted_with_few_descriptors,
+        a_deletion_enters_no_mount_and_follows_no_link,
     ]
 }
 
@@ -107,4 +109,31 @@ fn pages_go_on_after_a_deletion() {
     assert_eq!(first, ids[..2]);
     client.delete(&ids[2]).unwrap();
     assert_eq!(page(token), (ids[3..].to_vec(), String::new()));
+}
+
+fn a_deep_tree_is_deleted_with_few_descriptors() {
+    let (plugin, client) = start();
+    let id = client.create(Kind("directory").request("v")).unwrap().volume_id;
+    std::env::set_current_dir(format!("data/{id}/files")).unwrap();
+    for _ in 0..20_000 {
+        fs::write("file", "").and_then(|()| fs::create_dir("d")).unwrap();
+        std::env::set_current_dir("d").unwrap();
+    }
+    std::env::set_current_dir(testkit::scratch()).unwrap();
+    plugin.limit_descriptors(plugin.descriptors() + 10);
+    client.delete(&id).unwrap();
+    assert_eq!(fs::read_dir("data").unwrap().count(), 0);
+}
+
+fn a_deletion_enters_no_mount_and_follows_no_link() {
+    let (_plugin, client) = start();
+    let id = client.create(Kind("directory").request("v")).unwrap().volume_id;
+    testkit::sh(&format!(
+        "mkdir -p outside data/{id}/files/a/m; touch outside/precious
+         ln -s $PWD/outside data/{id}/files/link; mount --bind outside data/{id}/files/a/m"
+    ));
+    assert_eq!(client.delete(&id).unwrap_err().code(), Code::FailedPrecondition);
+    testkit::sh(&format!("umount data/{id}.old/files/a/m"));
+    client.delete(&id).unwrap();
+    assert!(fs::exists("outside/precious").unwrap() && fs::read_dir("data").unwrap().count() == 0);
 }

@@ -5,7 +5,7 @@ use std::os::unix::net::UnixStream;
 use std::path::{Path, PathBuf};
 use std::process::{Child, Command, ExitStatus, Stdio};
 
-use rustix::process::{Pid, Signal, kill_process};
+use rustix::process::{Pid, Resource, Rlimit, Signal, getrlimit, kill_process, prlimit};
 use testkit::{scratch, wait_until};
 
 use crate::client::Client;
@@ -47,6 +47,15 @@ impl Plugin {
 
     pub fn pid(&self) -> Pid {
         Pid::from_child(&self.0)
+    }
+
+    pub fn descriptors(&self) -> u64 {
+        fs::read_dir(format!("/proc/{}/fd", self.0.id())).unwrap().count() as u64
+    }
+
+    pub fn limit_descriptors(&self, most: u64) {
+        let limit = Rlimit { current: Some(most), ..getrlimit(Resource::Nofile) };
+        prlimit(Some(self.pid()), Resource::Nofile, limit).unwrap();
     }
 
     pub fn terminate(mut self) -> ExitStatus {

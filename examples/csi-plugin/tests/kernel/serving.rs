@@ -2,9 +2,13 @@
 
 use std::fs;
 use std::os::unix::fs::PermissionsExt;
+use std::os::unix::net::UnixStream;
+use std::sync::mpsc;
+use std::thread;
+use std::time::{Duration, Instant};
 
 use csinode::grpc::proto::*;
-use testkit::{Test, scratch};
+use testkit::{Test, after, scratch, wait_until};
 use tonic::Code;
 
 use crate::client::{Client, Kind, message};
@@ -19,6 +23,8 @@ pub fn tests() -> Vec<Test> {
         volumes_stay_published_across_a_restart,
         secrets_reach_neither_the_log_nor_the_client,
         bad_arguments_are_named,
+        the_server_sleeps_while_it_has_no_descriptor_for_accept,
+        a_call_that_is_cancelled_behind_another_process_never_runs,
     ]
 }
 
@@ -92,4 +98,56 @@ fn secrets_reach_neither_the_log_nor_the_client() {
 fn bad_arguments_are_named() {
     assert!(complaint(&["--fs-type", "zfs"]).contains("ext4, xfs and btrfs"));
     assert!(complaint(&["--host", "nearby"]).contains("caller, here"));
+}
+
+fn the_server_sleeps_while_it_has_no_descriptor_for_accept() {
+    let plugin = Plugin::start(&[]);
+    let limit = plugin.descriptors() + 2;
+    plugin.limit_descriptors(limit);
+    let clients: Vec<_> = (0..8).map(|_| UnixStream::connect(plugin::socket()).unwrap()).collect();
+    wait_until("its descriptors are used up", || plugin.descriptors() >= limit);
+    // A server that tries again at once is always running or waiting to run.
+    let status = format!("/proc/{}/status", plugin.pid().as_raw_nonzero());
+    for _ in 0..20 {
+        thread::sleep(Duration::from_millis(10));
+        wait_until("it sleeps", || fs::read_to_string(&status).unwrap().contains("S (sleeping)"));
+    }
+    drop(clients);
+    Client::new(plugin::socket()).probe().unwrap();
+}
+
+/// The driver of another process that has the same data directory.
+struct NoVolumes;
+
+impl csinode::Driver for NoVolumes {
+    fn attach(&self, _: &csinode::Request, _: Instant) -> csinode::Result<csinode::Source> {
+        unreachable!("it only deletes")
+    }
+
+    fn locate(&self, _: &str, _: Instant) -> csinode::Result<csinode::Location> {
+        Ok(csinode::Location::Detached)
+    }
+}
+
+fn a_call_that_is_cancelled_behind_another_process_never_runs() {
+    let (_plugin, client) = (Plugin::start(&[]), Client::new(plugin::socket()));
+    let id = client.create(DIRECTORY.request("v")).unwrap().volume_id;
+    let staging = testkit::tmpfs("top").join("s");
+    fs::create_dir(&staging).unwrap();
+    let ((has_lock, locked), (let_go, released)) = (mpsc::channel(), mpsc::channel::<()>());
+    let other = csinode::Node::new(NoVolumes).lock_directory(scratch().join("data"));
+    let hold = move || {
+        has_lock.send(()).unwrap();
+        let _ = released.recv();
+        Ok(())
+    };
+    thread::scope(|scope| {
+        scope.spawn(|| other.delete(&id, after(60.0), hold).unwrap());
+        locked.recv().unwrap();
+        let impatient = Client::new(plugin::socket()).with_timeout(Duration::from_secs(1));
+        assert!(impatient.stage(&id, DIRECTORY, &staging).is_err());
+        wait_until("the call has ended", || plugin::log().contains("cancelled before it began"));
+        drop(let_go);
+    });
+    assert!(!mountns::is_mount_point(&staging).unwrap());
 }
