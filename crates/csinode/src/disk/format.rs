@@ -62,21 +62,23 @@ fn mark(offset: u64) -> [u8; SECTOR] {
 impl Locked<'_> {
     pub(crate) fn contents(&self, deadline: Instant) -> Result<Contents> {
         self.drop_cache()?;
-        let signature = self.signature(deadline)?;
-        let may_be_ours = match &signature {
-            Some(Contents::Filesystem(_)) => self.is_xfs_in_progress()?,
-            Some(_) => false,
-            None => true,
+        match self.signature(deadline)? {
+            Some(Contents::Filesystem(_)) if self.is_xfs_in_progress()? && self.is_marked()? => {
+                return Ok(Contents::Unfinished);
+            }
+            Some(contents) => return Ok(contents),
+            None => {}
+        }
+        if self.is_zeroed()? {
+            return Ok(if self.is_marked()? { Contents::Unfinished } else { Contents::Blank });
+        }
+        let contents = match (self.is_marked()?, self.disk.blank_is_noise) {
+            (true, _) => Contents::Unfinished,
+            (false, true) => Contents::Blank,
+            (false, false) => return Ok(Contents::Unknown),
         };
-        if may_be_ours && !self.marks()?.is_empty() {
-            return Ok(Contents::Unfinished);
-        }
-        match signature {
-            Some(contents) => Ok(contents),
-            // blkid also finds nothing on a device that it cannot read, so the reading comes first.
-            None if self.is_zeroed()? || self.disk.blank_is_noise => Ok(Contents::Blank),
-            None => Ok(Contents::Unknown),
-        }
+        // blkid also finds nothing where it cannot read. Those blocks have now been read.
+        Ok(self.signature(deadline)?.unwrap_or(contents))
     }
 
     /// Another node may have written since these pages were cached, or a write of ours have failed.
@@ -145,6 +147,10 @@ impl Locked<'_> {
 
     pub(crate) fn has_marks(&self) -> Result<bool> {
         self.drop_cache()?;
+        self.is_marked()
+    }
+
+    fn is_marked(&self) -> Result<bool> {
         Ok(!self.marks()?.is_empty())
     }
 

@@ -12,6 +12,7 @@ pub fn tests() -> Vec<Test> {
     let mut tests = on_loops(testkit::tests![
         marks_are_gone_before_anyone_can_write,
         a_full_disk_does_not_cost_the_journal,
+        a_read_that_fails_for_blkid_formats_nothing,
         a_checker_that_met_io_errors_has_repaired_nothing,
         a_device_in_raw_use_is_neither_checked_nor_mounted,
         a_failed_writer_leaves_the_readers_filesystem_read_only,
@@ -59,6 +60,14 @@ fn marks_are_gone_before_anyone_can_write() {
         paths.iter().for_each(|path| drop(node.unstage("v", path, soon()).unwrap()));
         fs::remove_file(file).unwrap();
     }
+}
+
+fn a_read_that_fails_for_blkid_formats_nothing() {
+    let _detach = Detach;
+    with_a_file(&writer("v"), 16);
+    stand_in("blkid", r#"[ -e failed ] && exec real/blkid "$@"; touch failed; exit 2"#);
+    let disk = Disk::new(LoopDevice::attach(image_of("v"), soon()).unwrap().path());
+    assert_eq!(disk.blank_is_noise(true).ensure_formatted(soon()).unwrap(), Outcome::Unchanged);
 }
 
 /// The file's inode is only in the journal, and its place in the sparse image is a hole.
