@@ -10,7 +10,7 @@ use rustix::fs::{Mode, OFlags};
 use rustix::io::Errno;
 use rustix::thread::{LinkNameSpaceType, move_into_link_name_space};
 
-use crate::{Error, ErrorKind, MountTable, Result, procfs, sys};
+use crate::{Error, ErrorKind, MountTable, Result, procfs, sys, threads};
 
 /// The number in `mnt:[4026531841]`, which is how it prints.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
@@ -141,7 +141,8 @@ impl Namespace {
         };
         let result = thread::scope(|scope| {
             let thread = thread::Builder::new().name("mountns".into()).spawn_scoped(scope, inside);
-            let joined = thread.map_err(Error::io)?.join();
+            let no_thread = |cause| threads::no_thread(&cause, "no namespace can be entered");
+            let joined = thread.map_err(no_thread)?.join();
             joined.unwrap_or_else(|panic| std::panic::resume_unwind(panic)).map_err(explain_entry)
         });
         result.map_err(|error| error.during(format_args!("enter {}", self.id())))

@@ -183,7 +183,7 @@ fn explain_flags(error: Error) -> Error {
     if error.is(Errno::PERM) && error.finding().is_none() { refusal::locked_flags() } else { error }
 }
 
-fn open_submount(mount: Mount<'_>) -> Result<OwnedFd> {
+pub(crate) fn open_submount(mount: Mount<'_>) -> Result<OwnedFd> {
     let flags = OFlags::PATH | OFlags::NOFOLLOW | OFlags::CLOEXEC;
     match rustix::fs::open(mount.mount_point(), flags, Mode::empty()) {
         Ok(fd) if procfs::mount_of(fd.as_fd())? == mount.id() => Ok(fd),

@@ -7,6 +7,7 @@ pub use crate::errno::{insist, is_absent, is_broken, is_transient};
 pub use crate::index::MountIndex;
 pub use crate::namespace::other_tables;
 pub use crate::program::{Ending, Finished, Program, find_program};
+pub use crate::target::{Journal, NewPath};
 pub use crate::threads::{has_server, spawn, within};
 use crate::worker::{Key, Lane, Turn};
 use crate::{Holder, Holders, Options, Target};

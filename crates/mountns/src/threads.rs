@@ -19,9 +19,8 @@ pub fn has_server(fs_type: &[u8]) -> bool {
     TYPES.iter().any(|name| name.as_bytes() == main_type)
 }
 
-fn no_thread(cause: &io::Error) -> Error {
-    let message = "no thread can be started, and without one a hung server could block the caller \
-                   past its deadline";
+pub(crate) fn no_thread(cause: &io::Error, consequence: &str) -> Error {
+    let message = format!("no thread can be started, and without one {consequence}");
     Error::new(ErrorKind::Other, "no-thread", message)
         .with_errno(Errno::from_io_error(cause).unwrap_or(Errno::AGAIN))
         .fix("raise the limit on processes (pids.max, RLIMIT_NPROC) or on memory, then try again")
@@ -54,7 +53,7 @@ fn start(
     let may_hang =
         |table: MountTable| table.iter().any(|it| has_server(crate::bytes::of(it.fs_type())));
     if needs_thread || MountTable::current().map_or(true, may_hang) {
-        return Err(no_thread(&cause));
+        return Err(no_thread(&cause, "a hung server could block the caller past its deadline"));
     }
     run();
     Ok(None)

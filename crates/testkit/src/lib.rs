@@ -23,6 +23,7 @@ mod seccomp;
 mod sys;
 mod syscalls;
 mod util;
+mod world;
 
 pub use fastrand::Rng;
 pub use faults::{Trial, sweep_faults, sweep_moments};
@@ -34,6 +35,7 @@ pub use sandbox::scratch;
 pub use seccomp::deny_syscalls;
 pub use sys::{ignore_sigchld, without_standard_streams};
 pub use util::{after, count_from_env, open_descriptors, sh, tmpfs, wait_until};
+pub use world::{State, World};
 
 /// A `Vec` of [`Test`]s named after their functions, each with an optional list of [`Need`]s.
 #[macro_export]

@@ -4,6 +4,7 @@
 use std::io;
 use std::os::fd::{AsRawFd, BorrowedFd, FromRawFd, OwnedFd};
 use std::os::unix::process::CommandExt;
+use std::path::Path;
 use std::process::Command;
 
 use rustix::net::{AddressFamily, SocketType};
@@ -105,4 +106,12 @@ pub fn without_standard_streams<T>(work: impl FnOnce() -> T) -> T {
 pub fn ignore_sigchld(ignore: bool) {
     // SAFETY: neither disposition runs any code.
     unsafe { libc::signal(libc::SIGCHLD, if ignore { libc::SIG_IGN } else { libc::SIG_DFL }) };
+}
+
+/// Sets `TMPDIR` for the rest of the test.
+pub(crate) fn set_temp_dir(path: &Path) {
+    if std::env::temp_dir() != path {
+        // SAFETY: a test's threads read the environment only through std, which takes a lock.
+        unsafe { std::env::set_var("TMPDIR", path) };
+    }
 }

@@ -77,6 +77,11 @@ pub(crate) trait Mountable: Sync {
         Ok(())
     }
 
+    /// Whether making it ready waits for a server.
+    fn needs_server(&self) -> bool {
+        false
+    }
+
     /// The propagation type that can be set only once it is attached.
     fn last_propagation(&self) -> Option<Propagation>;
 }
@@ -100,6 +105,9 @@ fn check_beneath_works(api: Api) -> Result<()> {
     match move_mount(rustix::fs::ABS, rustix::fs::ABS, true) {
         Err(Errno::BADF) if api != Api::Classic => Ok(()),
         Err(Errno::PERM) if !crate::sys::may_mount() => Err(refusal::no_privilege()),
+        Err(errno) if ![Errno::BADF, Errno::INVAL, Errno::NOSYS, Errno::PERM].contains(&errno) => {
+            Err(Error::os(errno))
+        }
         _ => {
             Err(refusal::unsupported("replacing with no gap takes MOVE_MOUNT_BENEATH (Linux 6.5)")
                 .fix("unmount, then mount"))
@@ -198,15 +206,24 @@ impl<M: Mountable> Job<'_, M> {
 
     /// Its error is `target-changed` if the failure may be due to another process.
     fn attempt(&self) -> Result<Attempt<M::Found>> {
+        let make_ready =
+            |api: Api| api.choose(|api| self.what.make_ready(api, None, &self.leftovers));
         let bring = |api| match api {
             Api::Classic => {
                 Err(refusal::unsupported("mount(2) cannot carry a mount between namespaces"))
             }
-            _ => api.choose(|api| self.what.make_ready(api, None, &self.leftovers))?.detached(),
+            _ => make_ready(api)?.detached(),
         };
-        let brought = self.target.namespace().map(|_| bring(self.request.api)).transpose()?;
+        let brought = match self.target.namespace() {
+            Some(_) => Some(bring(self.request.api)?),
+            // The lock on the parent is that of other targets too, so no server may prolong it.
+            None if self.request.mode == Mode::Replace && self.what.needs_server() => {
+                Some(make_ready(self.request.api)?)
+            }
+            None => None,
+        };
         self.target.enter(|| {
-            let mut made = Made::default();
+            let mut made = Made::for_target(self.target);
             // The site, and with it the lock, is held until a new target has been removed again.
             let site = match Site::claim(self.target, self.request, &mut made) {
                 Ok(site) => site,
@@ -240,6 +257,7 @@ pub(crate) fn attach<M: Mountable>(
     target: &Target,
     request: &Request,
 ) -> Result<Outcome> {
+    stage::remove_abandoned();
     let job = Job { what, target, request, leftovers: Leftovers::default() };
     let result = job.run();
     let left = job.leftovers.take();

@@ -5,7 +5,7 @@
 
 use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
 use std::path::{Path, PathBuf};
-use std::sync::{Arc, Mutex, PoisonError};
+use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 
 use nodekit_types::text::printable;
 use rustix::fs::{Mode, OFlags};
@@ -30,9 +30,38 @@ impl Leftovers {
     }
 }
 
+/// The scratch directories that earlier calls of this process could not remove.
+static ABANDONED: Mutex<Vec<PathBuf>> = Mutex::new(Vec::new());
+
+fn abandoned() -> MutexGuard<'static, Vec<PathBuf>> {
+    ABANDONED.lock().unwrap_or_else(PoisonError::into_inner)
+}
+
+/// Tries once more to remove what earlier calls have left.
+pub(super) fn remove_abandoned() {
+    let mut left = std::mem::take(&mut *abandoned());
+    left.retain(|directory| remove(directory).is_err_and(|errno| !errno::is_absent(errno)));
+    abandoned().extend(left);
+}
+
+fn unmount(directory: &Path) -> Result<(), Errno> {
+    // Made private first, or this would unmount the submounts of its peers.
+    let private = || mount_change(directory, Type::PRIVATE | Type::REC);
+    private().or_else(|_| insist(private))?;
+    insist(|| rustix::mount::unmount(directory, UnmountFlags::DETACH))
+}
+
+/// Removes a scratch directory, with the mounts on it if it has any.
+fn remove(directory: &Path) -> Result<(), Errno> {
+    let rmdir = || insist(|| rustix::fs::rmdir(directory));
+    match unmount(directory) {
+        Ok(()) => rmdir(),
+        Err(errno) => rmdir().map_err(|other| if other == Errno::BUSY { errno } else { other }),
+    }
+}
+
 pub(crate) struct Stage {
     directory: PathBuf,
-    is_mounted: bool,
     path: PathBuf,
     leftovers: Leftovers,
 }
@@ -63,8 +92,7 @@ fn make_directory() -> Result<PathBuf> {
 impl Stage {
     pub(crate) fn new(is_dir: bool, leftovers: &Leftovers) -> Result<Self> {
         let (directory, leftovers) = (make_directory()?, leftovers.clone());
-        let mut stage =
-            Self { path: directory.join("mount"), directory, is_mounted: false, leftovers };
+        let stage = Self { path: directory.join("mount"), directory, leftovers };
         rustix::mount::mount(
             "mountns",
             &stage.directory,
@@ -73,22 +101,10 @@ impl Stage {
             c"mode=700",
         )
         .map_err(refusal::of_mount)?;
-        stage.is_mounted = true;
         // Unbindable, so that a recursive bind of a directory above it leaves it out.
         mount_change(&stage.directory, Type::UNBINDABLE).map_err(refusal::of_mount)?;
         Made::default().make(open(&stage.directory)?.as_fd(), "mount".as_ref(), is_dir)?;
         Ok(stage)
-    }
-
-    fn remove(&self) -> Result<(), Errno> {
-        let top = &self.directory;
-        if self.is_mounted {
-            // Made private first, or this would unmount the submounts of its peers.
-            let private = || mount_change(top, Type::PRIVATE | Type::REC);
-            private().or_else(|_| insist(private))?;
-            insist(|| rustix::mount::unmount(top, UnmountFlags::DETACH))?;
-        }
-        insist(|| rustix::fs::rmdir(top))
     }
 
     /// Where to mount.
@@ -111,9 +127,10 @@ impl Stage {
 
 impl Drop for Stage {
     fn drop(&mut self) {
-        if let Err(errno) = self.remove() {
+        if let Err(errno) = remove(&self.directory) {
             let directory = printable(&self.directory);
             self.leftovers.add(format!("the scratch directory {directory} ({errno})"));
+            abandoned().push(self.directory.clone());
         }
     }
 }

@@ -17,8 +17,8 @@ use crate::attach::{self, Create, Leftovers, Mode, Mountable, Ready, Request, Si
 use crate::flags::Attributes;
 use crate::worker::{self, Key, Lane, Manner};
 use crate::{
-    Api, Error, ErrorKind, FlagChange, Flags, Options, Outcome, Propagation, Result, Target, bytes,
-    mask, refusal, threads, vocabulary,
+    Api, Error, ErrorKind, FlagChange, Flags, Options, Outcome, Propagation, Remount, Result,
+    Target, bytes, mask, refusal, threads, vocabulary,
 };
 
 /// The directories of an overlay.
@@ -169,7 +169,7 @@ impl Filesystem {
             let (filesystem, program) = (self.clone(), self.helper.find(&self.fs_type)?);
             // Time to kill the program and undo what it did.
             let grace = Duration::from_secs(if program.is_some() { 5 } else { 0 });
-            let needs_thread = program.is_some() || threads::has_server(self.fs_type.as_bytes());
+            let needs_thread = self.needs_server(program.is_some());
             let create = Create::new(self.create_target, self.create_parents);
             let request = Request { mode, create, is_dir: true, api: self.api, deadline };
             worker::run(
@@ -178,13 +178,20 @@ impl Filesystem {
                 Manner { grace, needs_thread },
                 move || {
                     let job = Job { filesystem: &filesystem, target: &target, program, deadline };
-                    attach::attach(&job, &target, &request)
+                    match attach::attach(&job, &target, &request)? {
+                        Outcome::Unchanged => job.finish_earlier_call(),
+                        changed => Ok(changed),
+                    }
                 },
             )
         };
         attempt().map_err(|error| {
             error.at(&shown).during(format_args!("mount {} on {}", self.name(), printable(&shown)))
         })
+    }
+
+    fn needs_server(&self, has_program: bool) -> bool {
+        has_program || threads::has_server(self.fs_type.as_bytes())
     }
 
     fn check(&self) -> Result<()> {
@@ -254,6 +261,16 @@ struct Job<'a> {
     deadline: Instant,
 }
 
+impl Job<'_> {
+    /// A call that was cut short may have attached the mount without setting its propagation.
+    fn finish_earlier_call(&self) -> Result<Outcome> {
+        match self.last_propagation() {
+            Some(to) => Remount::new().propagation(to).api(self.filesystem.api).ensure(self.target),
+            None => Ok(Outcome::Unchanged),
+        }
+    }
+}
+
 impl Mountable for Job<'_> {
     type Found = compare::Found;
 
@@ -264,6 +281,10 @@ impl Mountable for Job<'_> {
             }
             (None, _) => self.filesystem.make_ready(api, leftovers),
         }
+    }
+
+    fn needs_server(&self) -> bool {
+        self.filesystem.needs_server(self.program.is_some())
     }
 
     fn last_propagation(&self) -> Option<Propagation> {

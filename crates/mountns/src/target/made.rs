@@ -7,13 +7,23 @@ use nodekit_types::text::printable;
 use rustix::fs::{AtFlags, FileType, Mode};
 use rustix::io::Errno;
 
+use super::{Journal, NewPath, Target};
 use crate::{Error, ErrorKind, Result, errno, procfs};
 
 /// The directories and files that one call has made.
 #[derive(Default)]
-pub(crate) struct Made(Vec<(OwnedFd, OsString, AtFlags)>);
+pub(crate) struct Made {
+    names: Vec<(OwnedFd, OsString, AtFlags)>,
+    /// Where to tell of them if they are kept, and what to tell.
+    journal: Option<(Journal, Vec<NewPath>)>,
+}
 
 impl Made {
+    pub(crate) fn for_target(target: &Target) -> Self {
+        let journal = target.journal.clone().map(|journal| (journal, Vec::new()));
+        Self { names: Vec::new(), journal }
+    }
+
     /// Makes a directory or an empty file, unless something has that name already.
     pub(crate) fn make(
         &mut self,
@@ -22,6 +32,11 @@ impl Made {
         is_dir: bool,
     ) -> Result<()> {
         let kept = parent.try_clone_to_owned().map_err(Error::io)?;
+        let describe = |_| {
+            let (path, holder) = (procfs::path_of(parent)?.join(name), procfs::mount_of(parent)?);
+            Ok::<_, Error>(NewPath { path, holder })
+        };
+        let entry = self.journal.as_ref().map(describe).transpose()?;
         let (made, removal) = if is_dir {
             (rustix::fs::mkdirat(parent, name, Mode::from(0o755)), AtFlags::REMOVEDIR)
         } else {
@@ -30,7 +45,10 @@ impl Made {
         };
         let (code, why, fix) = match made {
             Ok(()) => {
-                self.0.push((kept, name.to_owned(), removal));
+                self.names.push((kept, name.to_owned(), removal));
+                if let Some((_, entries)) = &mut self.journal {
+                    entries.extend(entry);
+                }
                 return Ok(());
             }
             Err(Errno::EXIST) => return Ok(()),
@@ -53,8 +71,11 @@ impl Made {
 
     /// Keeps everything if `result` is a success, and otherwise removes it.
     pub(crate) fn settle<T>(self, result: Result<T>) -> Result<T> {
+        if let (Ok(_), Some((journal, entries))) = (&result, self.journal) {
+            journal.extend(entries);
+        }
         result.map_err(|mut error| {
-            for (parent, name, removal) in self.0.iter().rev() {
+            for (parent, name, removal) in self.names.iter().rev() {
                 match errno::insist(|| rustix::fs::unlinkat(parent, name, *removal)) {
                     Ok(()) | Err(Errno::NOENT) => {}
                     Err(errno) => {

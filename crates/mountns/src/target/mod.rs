@@ -1,11 +1,13 @@
 //! Where a mount goes, and resolving that to descriptors.
 
+mod journal;
 mod made;
 mod spot;
 mod walk;
 
 use std::path::{Path, PathBuf};
 
+pub use self::journal::{Journal, NewPath};
 pub(crate) use self::made::Made;
 pub(crate) use self::spot::{Resolve, Spot};
 use crate::{Namespace, Result};
@@ -20,15 +22,20 @@ pub struct Target {
     root: Option<PathBuf>,
     namespace: Option<Namespace>,
     follow_symlink: bool,
+    journal: Option<Journal>,
 }
 
 impl Target {
+    fn plain_path(path: PathBuf) -> Self {
+        Self { path, root: None, namespace: None, follow_symlink: true, journal: None }
+    }
+
     /// `path` as a process whose root is `root` would see it.
     ///
     /// No symlink and no `..` leads outside `root`, even one that is swapped in during the call.
     /// `root` itself is trusted.
     pub fn beneath(root: impl Into<PathBuf>, path: impl Into<PathBuf>) -> Self {
-        Self { path: path.into(), root: Some(root.into()), namespace: None, follow_symlink: true }
+        Self { root: Some(root.into()), ..Self::plain_path(path.into()) }
     }
 
     /// `path` inside another mount namespace, confined beneath the root of its process.
@@ -95,7 +102,7 @@ impl Target {
 
 impl<P: AsRef<Path>> From<P> for Target {
     fn from(path: P) -> Self {
-        Self { path: path.as_ref().to_owned(), root: None, namespace: None, follow_symlink: true }
+        Self::plain_path(path.as_ref().to_owned())
     }
 }
 

@@ -2,6 +2,7 @@
 
 mod explain;
 mod peers;
+mod rejoin;
 mod tree;
 
 use std::time::Instant;

@@ -6,17 +6,18 @@
 
 use std::cell::OnceCell;
 use std::os::fd::AsFd;
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 
 use foldhash::HashSet;
 use nodekit_types::text::printable;
 
 use super::Unmount;
+use super::rejoin::Model;
 use crate::namespace::other_tables;
 use crate::target::{Resolve, Spot};
 use crate::{
-    Api, Error, ErrorKind, Member, Mount, MountId, MountTable, Namespace, Predictor, Propagation,
-    Result, Target, procfs, remount,
+    Api, Device, Error, ErrorKind, Member, Mount, MountId, MountTable, Namespace, Predictor,
+    Propagation, Result, Target, bytes, procfs, remount,
 };
 
 /// The tables of the other namespaces, read when they are first needed.
@@ -39,6 +40,11 @@ struct Copy {
     member: Option<Member>,
     id: MountId,
     mount_point: PathBuf,
+}
+
+/// Each mount of a tree: its place in the tree, and what it shows.
+fn contents(top: Mount<'_>) -> impl Iterator<Item = (Option<&[u8]>, Device, &Path)> {
+    top.subtree().map(move |it| (bytes::below(it.point(), top.point()), it.device(), it.root()))
 }
 
 /// What must happen before a tree that has to be made private is unmounted.
@@ -80,7 +86,12 @@ impl Isolation {
         if !is_alone && !going.difference(&meant).any(may_be_source) {
             return Ok(None);
         }
-        let copies = twins.into_iter().filter(|twin| *twin != top && going.contains(twin));
+        // A call that failed may have left a copy private, so that propagation would not take it.
+        let ours: HashSet<_> = contents(top).collect();
+        let is_to_go = |twin: &Mount<'_>| {
+            going.contains(twin) || contents(*twin).all(|mount| ours.contains(&mount))
+        };
+        let copies = twins.into_iter().filter(|twin| *twin != top && is_to_go(twin));
         let copies = copies.filter(|twin| twin.children().next().is_some()).map(|twin| Copy {
             member: member_of(twin).cloned(),
             id: twin.id(),
@@ -90,12 +101,12 @@ impl Isolation {
     }
 
     /// Empties the copies and makes the tree at `spot` private. `log` is told what has changed.
-    pub(super) fn apply(self, spot: &Spot, unmount: &Unmount, log: &mut Log) -> Result<()> {
-        for copy in self.copies {
+    pub(super) fn apply(&self, spot: &Spot, unmount: &Unmount, log: &mut Log) -> Result<()> {
+        for copy in &self.copies {
             let mut inside = Log::default();
             let emptied = copy.empty(unmount, &mut inside);
             if inside.has_changes() {
-                log.changed.push(format!("the changes to {copy}"));
+                add_once(&mut log.changed, format!("the changes to {copy}"));
             }
             match emptied {
                 Ok(()) => {}
@@ -108,7 +119,7 @@ impl Isolation {
                         ErrorKind::PermissionDenied | ErrorKind::Locked | ErrorKind::Conflict
                     ) =>
                 {
-                    log.copies_left.push(format!("{copy} ({error})"));
+                    add_once(&mut log.copies_left, format!("{copy} ({error})"));
                 }
                 Err(error) => return Err(error),
             }
@@ -117,10 +128,17 @@ impl Isolation {
     }
 }
 
+fn add_once(list: &mut Vec<String>, entry: String) {
+    if !list.contains(&entry) {
+        list.push(entry);
+    }
+}
+
 fn make_private(spot: &Spot, log: &mut Log) -> Result<()> {
     let fd = spot.open().map_err(Error::os)?;
+    let model = Model::of(fd.as_fd());
     remount::set_propagation(fd.as_fd(), Propagation::Private, true, Api::Auto)?;
-    log.changed.push("the change of the tree's propagation to private".to_owned());
+    (log.is_private, log.model) = (true, model);
     Ok(())
 }
 
@@ -150,7 +168,7 @@ impl Copy {
         }
         let spot = Spot::find(&Target::beneath("/", path), Resolve::NO_FOLLOW)?;
         make_private(&spot, log)?;
-        unmount.clear_below(&spot, top, log)
+        unmount.clear_below(&spot, top, log).inspect_err(|_| log.restore_propagation(top))
     }
 }
 
@@ -170,13 +188,30 @@ pub(super) struct Log {
     pub(super) removed: usize,
     /// Changes other than unmounts, in words. They matter only while their tree is still mounted.
     pub(super) changed: Vec<String>,
+    /// Whether the tree that is being unmounted has been made private.
+    is_private: bool,
+    /// What can take that back.
+    model: Option<Model>,
     /// The copies that could not be removed, in words.
     copies_left: Vec<String>,
 }
 
 impl Log {
     fn has_changes(&self) -> bool {
-        self.removed > 0 || !self.changed.is_empty()
+        self.removed > 0 || self.is_private || !self.changed.is_empty()
+    }
+
+    /// Takes back the change of propagation, if it can, for a tree that stays mounted.
+    pub(super) fn restore_propagation(&mut self, top: Mount<'_>) {
+        if self.model.take().is_some_and(|model| model.restore(top)) {
+            self.is_private = false;
+        }
+    }
+
+    /// Forgets the changes to a tree that has gone.
+    pub(super) fn tree_is_gone(&mut self) {
+        self.changed.clear();
+        (self.is_private, self.model) = (false, None);
     }
 
     /// Adds to an error what stays changed.
@@ -193,6 +228,8 @@ impl Log {
         };
         let unmounts = (self.removed > 0)
             .then(|| format!("the unmounting of {} other mount(s)", self.removed));
-        Err(error.leaving_all(unmounts).leaving_all(self.changed))
+        let private =
+            self.is_private.then(|| "the change of the tree's propagation to private".to_owned());
+        Err(error.leaving_all(unmounts).leaving_all(self.changed).leaving_all(private))
     }
 }

@@ -94,8 +94,8 @@ impl Unmount {
             isolation.apply(spot, self, log)?;
         }
         let steps = if self.lazy { vec![Step::Unmount(top)] } else { steps(top) };
-        self.take_steps(spot, top, &steps, log)?;
-        log.changed.clear();
+        self.take_steps(spot, top, &steps, log).inspect_err(|_| log.restore_propagation(top))?;
+        log.tree_is_gone();
         // A round for each layer of a stack would take quadratic time. If no layer has submounts
         // there are no peers to spare, however many layers propagation takes with each.
         let lower = |mount: &Mount<'t>| mount.parent().filter(|lower| lower.point() == top.point());
@@ -167,8 +167,7 @@ fn is_disconnected(error: &Error) -> bool {
     error.kind() == ErrorKind::Broken && !error.is(Errno::IO)
 }
 
-/// A mount that another is about to be put beneath. All that can fail for want of a descriptor or
-/// of a table is done beforehand.
+/// A mount that another is about to be put beneath. The tables are read beforehand.
 pub(crate) struct Replaced(Option<Isolation>);
 
 impl Replaced {
@@ -183,7 +182,10 @@ impl Replaced {
     /// Unmounts it lazily.
     pub(crate) fn detach(self, spot: &Spot) -> Result<()> {
         let (unmount, mut log) = (Unmount::new().lazy(true), Log::default());
-        let isolated = self.0.map_or(Ok(()), |isolation| isolation.apply(spot, &unmount, &mut log));
+        let mut isolate =
+            || self.0.as_ref().map_or(Ok(()), |it| it.apply(spot, &unmount, &mut log));
+        // The new mount cannot be taken back from beneath, so a passing error gets another chance.
+        let isolated = isolate().or_else(|_| isolate());
         let detach = || crate::errno::insist(|| spot.unmount(UnmountFlags::DETACH));
         let detached = isolated
             .and_then(|()| detach().map_err(|errno| super::explain::refusal(spot, errno, false)));

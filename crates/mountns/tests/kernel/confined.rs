@@ -1,8 +1,8 @@
 use std::sync::atomic::{AtomicBool, Ordering};
 
-use mountns::{Api, Bind, ErrorKind, Outcome, Target, Unmount};
+use mountns::{Api, Bind, ErrorKind, Filesystem, Outcome, Target, Unmount};
 use rustix::fs::{CWD, RenameFlags, renameat_with};
-use testkit::{Test, sh};
+use testkit::{Test, after, sh, tmpfs};
 
 use crate::support::*;
 
@@ -12,6 +12,7 @@ pub fn tests() -> Vec<Test> {
         a_link_that_is_swapped_in_leads_nowhere,
         parents_are_made_on_request_and_removed_on_failure,
         a_plain_target_follows_links_as_mount_does,
+        a_last_link_can_be_left_unfollowed,
     ]
     .collect()
 }
@@ -94,4 +95,27 @@ fn a_plain_target_follows_links_as_mount_does(api: Api) {
         assert_eq!(mounts(), ["real"]);
         assert_eq!(Unmount::new().ensure("link").unwrap(), Outcome::Changed);
     }
+}
+
+fn a_last_link_can_be_left_unfollowed(api: Api) {
+    tmpfs("theirs");
+    sh("mkdir source real; ln -s theirs link; ln -s absent dangling; ln -s real above");
+    let bind = Bind::new("source").create_target(true).api(api);
+    let plain = ["link", "link/", "link/.", "dangling"].map(Target::from);
+    for target in plain.into_iter().chain([Target::beneath(".", "link")]) {
+        let target = target.follow_symlink(false);
+        leaves_nothing(|| {
+            assert!(!mountns::is_mount_point(&target).unwrap());
+            refused(bind.ensure(&target), ErrorKind::InvalidInput, "target-is-symlink");
+            let mounted = Filesystem::tmpfs().api(api).ensure(&target, after(60.0));
+            refused(mounted, ErrorKind::InvalidInput, "target-is-symlink");
+            for unmount in [Unmount::new(), Unmount::new().recursive(true).lazy(true)] {
+                assert_eq!(unmount.ensure(&target).unwrap(), Outcome::Unchanged);
+            }
+            let removed = Unmount::new().remove_target(true).ensure(&target);
+            refused(removed, ErrorKind::NotEmpty, "target-not-empty");
+        });
+    }
+    bind.ensure(Target::from("above/m").follow_symlink(false)).unwrap();
+    assert_eq!(mounts(), ["real/m", "theirs"]);
 }

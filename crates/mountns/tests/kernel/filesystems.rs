@@ -9,11 +9,12 @@ use testkit::{Namespace, Need, Test, after, sh};
 use crate::support::*;
 
 const OVERLAY: Need = Need::Filesystem("overlay");
-const MKFS: Need = Need::Program("mkfs.ext4");
 
 pub fn tests() -> Vec<Test> {
     let mut tests = testkit::tests![
         the_kernels_message_is_in_the_error: [SETATTR],
+        the_rejected_option_can_be_told: [SETATTR],
+        a_full_disk_is_not_the_mount_limit: [SETATTR],
         hundreds_of_layers: [OVERLAY, STATMOUNT],
         options_are_never_cut: [OVERLAY],
         a_busy_device_names_the_namespace: [Need::Loop, MKFS],
@@ -21,6 +22,7 @@ pub fn tests() -> Vec<Test> {
     tests.extend(each_way![
         tmpfs_is_ensured,
         quotes_are_not_part_of_a_value,
+        fstab_options_stay_away_from_the_kernel,
         overlay_layers_may_have_any_name: [OVERLAY],
         a_long_value_goes_through_mount: [OVERLAY],
         bad_requests_leave_nothing,
@@ -171,25 +173,43 @@ fn the_kernels_message_is_in_the_error() {
     assert!(said.contains("'huge'") && !said.contains("hunter2"), "{said}");
 }
 
-/// A loop device over a fresh ext4 image. It is detached on drop.
-struct Disk(String);
-
-impl Disk {
-    fn new(image: &str) -> Self {
-        Self(
-            sh(&format!(
-                "truncate -s 16M {image}; mkfs.ext4 -q {image}; losetup -f --show {image}"
-            ))
-            .trim()
-            .into(),
-        )
+fn the_rejected_option_can_be_told() {
+    for (text, told) in [
+        ("noatime,size=1m,hard", "option hard, which is number 3"),
+        ("defaults,mode=700,size=hunter2", "option size=***, which is number 3"),
+        ("size=1m,hunter2,inode64", "option ***, which is number 2"),
+    ] {
+        let tmpfs = Filesystem::tmpfs().options(options(text).sensitive(true));
+        let said =
+            refused(ensure(&tmpfs, "m"), ErrorKind::InvalidInput, "mount-refused").to_string();
+        assert!(said.contains(told) && !said.contains("hunter2"), "{said}");
     }
 }
 
-impl Drop for Disk {
-    fn drop(&mut self) {
-        sh(&format!("losetup -d {}", self.0));
+fn a_full_disk_is_not_the_mount_limit() {
+    ensure(&Filesystem::tmpfs().options(options("nr_inodes=1")), "full").unwrap();
+    let no_mount_point = ensure(&Filesystem::tmpfs(), "full/m").unwrap_err();
+    deny(&[linux_raw_sys::general::__NR_fsconfig], libc::ENOSPC);
+    let no_superblock =
+        refused(ensure(&Filesystem::tmpfs(), "m"), ErrorKind::Other, "storage-full");
+    for error in [no_mount_point, no_superblock] {
+        assert_eq!(error.errno(), Some(libc::ENOSPC));
+        assert!(!error.to_string().contains("mount-max"), "{error}");
     }
+}
+
+/// tmpfs rejects any option that it does not know.
+fn fstab_options_stay_away_from_the_kernel(api: Api) {
+    let text =
+        "defaults,user,exec,nofail,noauto,_netdev,x-systemd.automount,X-mine=1,comment=a,shared";
+    let tmpfs = Filesystem::tmpfs().options(options(text)).api(api);
+    assert_eq!(ensure(&tmpfs, "m").unwrap(), Outcome::Changed);
+    assert_eq!(ensure(&tmpfs, "m").unwrap(), Outcome::Unchanged);
+    let status = MountStatus::of("m").unwrap();
+    assert_eq!(status.flags(), Flags::NO_SUID | Flags::NO_DEV);
+    assert!(status.propagation().is_shared());
+    let subdir = tmpfs.options(options("X-mount.subdir=a"));
+    refused(ensure(&subdir, "other"), ErrorKind::InvalidInput, "invalid-input");
 }
 
 fn a_block_filesystem_is_ensured(api: Api) {

@@ -8,8 +8,6 @@ use testkit::{
 
 use crate::support::*;
 
-const BINDFS: Need = Need::Program("bindfs");
-
 pub fn tests() -> Vec<Test> {
     let mut tests = testkit::tests![
         a_thousand_probes_stay_bounded: [Need::Fuse, Need::PidNamespace],
@@ -18,6 +16,7 @@ pub fn tests() -> Vec<Test> {
         force_frees_a_mount_with_stuck_users: [Need::Fuse],
         a_dead_mount_is_replaced_with_no_gap: [Need::Fuse, BINDFS, STATMOUNT],
         replacing_is_unsupported_without_beneath,
+        a_filesystem_without_statfs_is_alive,
     ];
     tests.extend(each_way![
         healthy_and_unmounted,
@@ -182,4 +181,11 @@ fn replacing_is_unsupported_without_beneath() {
     leaves_nothing(|| refused(replace(Api::Auto, "m"), ErrorKind::Unsupported, "unsupported"));
     replace(Api::Auto, "bare").unwrap();
     assert_eq!(mounts(), ["bare", "m"]);
+}
+
+fn a_filesystem_without_statfs_is_alive() {
+    tmpfs("m");
+    deny(&[linux_raw_sys::general::__NR_fstatfs], libc::ENOSYS);
+    assert_eq!(health("m"), Health::Healthy);
+    assert_eq!(Filesystem::tmpfs().ensure("m", after(60.0)).unwrap(), Outcome::Unchanged);
 }

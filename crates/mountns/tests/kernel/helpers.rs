@@ -1,14 +1,12 @@
 //! Mounting through `mount.TYPE` programs.
 
 use std::fs;
-use std::os::unix::fs::PermissionsExt;
 
-use mountns::{ErrorKind, Filesystem, Helper, Options, Outcome, Target, Unmount};
+use mountns::{ErrorKind, Filesystem, Options, Outcome, Target, Unmount};
 use testkit::{Need, Test, after, sh, wait_until};
 
 use crate::support::*;
 
-const BINDFS: Need = Need::Program("bindfs");
 const MOUNT_FUSE: Need = Need::Program("mount.fuse");
 
 pub fn tests() -> Vec<Test> {
@@ -16,15 +14,11 @@ pub fn tests() -> Vec<Test> {
         a_real_fuse_helper_mounts: [Need::Fuse, BINDFS, MOUNT_FUSE, Need::PidNamespace],
         a_dead_mount_is_broken_and_is_replaced: [Need::Fuse, BINDFS, MOUNT_FUSE, STATMOUNT, Need::PidNamespace],
         arguments_stay_arguments,
+        fstab_options_stay_away_from_the_program,
         secrets_reach_no_error,
+        masking_keeps_paths_and_plain_flags,
         a_program_is_killed_and_reaped_at_the_deadline: [Need::PidNamespace],
     ]
-}
-
-fn script(body: &str) -> Helper {
-    fs::write(at("mount.test"), format!("#!/bin/sh\n{body}\n")).unwrap();
-    fs::set_permissions(at("mount.test"), fs::Permissions::from_mode(0o755)).unwrap();
-    Helper::Program(at("mount.test"))
 }
 
 fn bindfs() -> Filesystem {
@@ -92,6 +86,24 @@ fn arguments_stay_arguments() {
         ErrorKind::TooLarge,
         "options-too-long",
     );
+}
+
+fn fstab_options_stay_away_from_the_program() {
+    let helper = script(r#"echo "$4" >options; mount -t tmpfs t "$2""#);
+    let options = Options::parse("defaults,hard,user,x-systemd.idle=1,_netdev,user=me").unwrap();
+    let nfs = Filesystem::new("nfs", "host:/").options(options).helper(helper);
+    nfs.create_target(true).mount("m", after(60.0)).unwrap();
+    assert_eq!(sh("cat options"), "hard,user=me,nosuid,nodev,noexec\n");
+}
+
+fn masking_keeps_paths_and_plain_flags() {
+    let options = Options::parse("vers=4,hard,sec=volume,timeo=600").unwrap().sensitive(true);
+    let nfs = Filesystem::new("nfs", "host:/volume/4").options(options).create_target(true);
+    let failed = nfs.helper(script(r#"echo "$*"; exit 32"#)).ensure("volume-4-600", after(60.0));
+    let error = refused(failed, ErrorKind::Other, "program-failed");
+    let target = at("volume-4-600");
+    let said = format!("host:/volume/4 {} -o vers=***,hard,sec=***,timeo=***", target.display());
+    assert!(error.to_string().ends_with(&said), "{error}");
 }
 
 fn secrets_reach_no_error() {

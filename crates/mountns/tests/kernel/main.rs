@@ -2,11 +2,16 @@
 
 mod binds;
 mod confined;
+mod faults;
 mod filesystems;
 mod health;
 mod helpers;
+mod hosts;
+mod hung;
 mod namespaces;
+mod peers;
 mod prediction;
+mod races;
 mod refusals;
 mod status;
 mod support;
@@ -14,14 +19,22 @@ mod unmounts;
 mod watching;
 
 fn main() {
+    if let Some(source) = std::env::var_os(races::RACER) {
+        return races::replace_repeatedly(source.into());
+    }
     let areas = [
         binds::tests(),
         confined::tests(),
+        faults::tests(),
         filesystems::tests(),
         health::tests(),
         helpers::tests(),
+        hosts::tests(),
+        hung::tests(),
         namespaces::tests(),
+        peers::tests(),
         prediction::tests(),
+        races::tests(),
         refusals::tests(),
         status::tests(),
         unmounts::tests(),

@@ -2,11 +2,12 @@
 
 use std::fmt::Debug;
 use std::fs;
+use std::os::unix::fs::PermissionsExt;
 use std::path::{Path, PathBuf};
 
 use linux_raw_sys::general as nr;
-use mountns::{Api, Error, ErrorKind, MountTable};
-use testkit::{Need, Test, scratch};
+use mountns::{Api, Error, ErrorKind, Helper, MountTable};
+use testkit::{Need, Test, scratch, sh};
 
 /// Every call that is newer than Linux 4.10.
 const NEW_CALLS: [u32; 9] = [
@@ -33,6 +34,8 @@ pub fn deny_new_calls(errno: i32) {
 pub const SETATTR: Need = Need::Syscall("mount_setattr", nr::__NR_mount_setattr);
 /// From Linux 6.8, which also has `MOVE_MOUNT_BENEATH`, `lowerdir+` and id-mapped tmpfs.
 pub const STATMOUNT: Need = Need::Syscall("statmount", nr::__NR_statmount);
+pub const BINDFS: Need = Need::Program("bindfs");
+pub const MKFS: Need = Need::Program("mkfs.ext4");
 
 /// One test for each interface, for an old kernel, and for seccomp filters that answer EPERM.
 pub fn every_way(name: &str, body: fn(Api), needs: &[Need]) -> Vec<Test> {
@@ -106,7 +109,7 @@ pub fn refused<T: Debug>(result: Result<T, Error>, kind: ErrorKind, code: &str) 
 pub fn leaves_nothing<T>(work: impl FnOnce() -> T) -> T {
     let state = || {
         let table = MountTable::current().unwrap().to_masked_bytes();
-        let files = testkit::sh(&format!("find {} | sort", scratch().display()));
+        let files = sh(&format!("find {} | sort", scratch().display()));
         (String::from_utf8_lossy(&table).into_owned(), files, testkit::open_descriptors())
     };
     let before = state();
@@ -132,4 +135,32 @@ pub fn in_nested_user_namespace(set_up: impl FnOnce(), body: impl FnOnce()) {
         .env("NODEKIT_TEST_SCRATCH", at("inner"))
         .status();
     assert!(status.unwrap().success());
+}
+
+/// A mount program that runs this shell script.
+pub fn script(body: &str) -> Helper {
+    fs::write(at("mount.test"), format!("#!/bin/sh\n{body}\n")).unwrap();
+    fs::set_permissions(at("mount.test"), fs::Permissions::from_mode(0o755)).unwrap();
+    Helper::Program(at("mount.test"))
+}
+
+/// A loop device over a fresh ext4 image. It is detached on drop.
+pub struct Disk(pub String);
+
+impl Disk {
+    pub fn new(image: &str) -> Self {
+        Self(
+            sh(&format!(
+                "truncate -s 16M {image}; mkfs.ext4 -q {image}; losetup -f --show {image}"
+            ))
+            .trim()
+            .into(),
+        )
+    }
+}
+
+impl Drop for Disk {
+    fn drop(&mut self) {
+        sh(&format!("losetup -d {}", self.0));
+    }
 }

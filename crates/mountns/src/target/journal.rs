@@ -1,0 +1,36 @@
+//! Telling a caller which mount points its mounts have made.
+
+use std::path::PathBuf;
+use std::sync::{Arc, Mutex, PoisonError};
+
+use super::Target;
+use crate::MountId;
+
+/// A directory or a file that was made for a mount.
+#[derive(Debug)]
+pub struct NewPath {
+    /// Its path, with no symlink in it.
+    pub path: PathBuf,
+    /// The mount on which it was made.
+    pub holder: MountId,
+}
+
+/// What successful mounts have made of their targets. A mount that fails removes what it made.
+#[derive(Clone, Debug, Default)]
+pub struct Journal(Arc<Mutex<Vec<NewPath>>>);
+
+impl Journal {
+    /// The same target, with what is made for it written down here.
+    pub fn watch(&self, target: Target) -> Target {
+        Target { journal: Some(self.clone()), ..target }
+    }
+
+    /// Takes the entries out, the oldest first.
+    pub fn take(&self) -> Vec<NewPath> {
+        std::mem::take(&mut self.0.lock().unwrap_or_else(PoisonError::into_inner))
+    }
+
+    pub(super) fn extend(&self, entries: Vec<NewPath>) {
+        self.0.lock().unwrap_or_else(PoisonError::into_inner).extend(entries);
+    }
+}
