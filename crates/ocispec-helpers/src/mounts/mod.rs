@@ -6,7 +6,7 @@ mod progress;
 use std::path::{Path, PathBuf};
 use std::time::Instant;
 
-use mountns::{FlagChange, Flags, MountStatus, Remount, Target};
+use mountns::{FlagChange, Flags, MountId, MountStatus, Remount, Target};
 
 pub use operation::{Action, Operation};
 
@@ -85,8 +85,9 @@ impl Mounts {
     ///
     /// # Errors
     ///
-    /// If one fails, those before it are unmounted. Their mount points stay, and so does the effect
-    /// of a `remount`: [`Error::not_undone`] lists both.
+    /// If one fails, those before it are unmounted. The mount points and directories that were made
+    /// for them stay, and so does the effect of a `remount`. [`Error::not_undone`] lists these, and
+    /// any mount that could not be unmounted.
     pub fn apply(&self, rootfs: impl AsRef<Path>, deadline: Instant) -> Result<()> {
         let mut done = Progress::default();
         self.mount_all(rootfs.as_ref(), deadline, &mut done).map_err(|error| done.undo(error))
@@ -94,50 +95,72 @@ impl Mounts {
 
     fn mount_all(&self, rootfs: &Path, deadline: Instant, done: &mut Progress) -> Result<()> {
         let rootfs = &rootfs.canonicalize().map_err(|error| Error::from_io(rootfs, &error))?;
-        let waits =
-            |index: usize| self.holds_another[index] && self.operations[index].is_read_only_tmpfs();
-        let place = |index: usize| Target::beneath(rootfs, self.operations[index].destination());
+        let in_mount = |index: usize| {
+            move |error: Error| error.in_mount(index, self.operations[index].destination())
+        };
+        let mut unsealed = Vec::new();
         for (index, operation) in self.operations.iter().enumerate() {
-            let (target, flags) = (place(index), operation.flags(waits(index)));
-            let mut step = || {
-                let before = MountStatus::of(&target);
-                match operation.action_with(flags)? {
-                    Action::Bind(bind) => bind.mount(&target)?,
-                    Action::Filesystem(filesystem) => filesystem.mount(&target, deadline)?,
-                    Action::Remount(remount) => {
-                        if remount.ensure(&target)?.is_changed() {
-                            done.remounted(&before?);
-                        }
-                        return operation.finish(&target);
-                    }
-                }
-                let status = MountStatus::of(&target)?;
-                let expected =
-                    rootfs.iter().chain(clean(target.path()).iter().skip(1)).collect::<PathBuf>();
-                let is_astray =
-                    operation.must_not_be_redirected() && status.mount_point() != expected;
-                // A recursive change reads the whole table, so it is made only where it is needed.
-                let is_done = operation.sets_own_mode() && !status.propagation().is_shared();
-                let is_new =
-                    before.is_err_and(|error| error.kind() == mountns::ErrorKind::NotFound);
-                done.mounted(index, operation, status, is_new);
-                if is_astray {
-                    let message = "a symlink in the rootfs redirects it, which would get round its masked paths";
-                    return Err(Error::new(ErrorKind::Conflict, message));
-                }
-                if is_done { Ok(()) } else { operation.finish(&target) }
-            };
-            step().map_err(|error| error.in_mount(index, operation.destination()))?;
+            let waits = self.holds_another[index] && operation.is_read_only_tmpfs();
+            let made =
+                perform(operation, rootfs, waits, deadline, done).map_err(in_mount(index))?;
+            unsealed.extend(made.filter(|_| waits).map(|id| (index, id)));
         }
-        for (index, status) in done.mounts().iter().filter(|(index, _)| waits(*index)) {
-            // One that is hidden by now cannot be reached, by us or by the container.
-            if MountStatus::of(place(*index)).is_ok_and(|top| top.id() == status.id()) {
-                let seal = Remount::new().flags(FlagChange::new().set(Flags::READ_ONLY));
-                seal.ensure(place(*index)).map_err(|error| {
-                    Error::from(error).in_mount(*index, self.operations[*index].destination())
-                })?;
-            }
+        for (index, id) in unsealed {
+            let target = Target::beneath(rootfs, self.operations[index].destination());
+            seal(&target, id).map_err(in_mount(index))?;
         }
         Ok(())
     }
+}
+
+/// Carries out one operation, and gives the id of the mount that it made.
+fn perform(
+    operation: &Operation,
+    rootfs: &Path,
+    keep_writable: bool,
+    deadline: Instant,
+    done: &mut Progress,
+) -> Result<Option<MountId>> {
+    let target = done.watch(Target::beneath(rootfs, operation.destination()));
+    match operation.action_with(operation.flags(keep_writable))? {
+        Action::Bind(bind) => bind.mount(&target)?,
+        Action::Filesystem(filesystem) => filesystem.mount(&target, deadline)?,
+        Action::Remount(remount) => {
+            let before = MountStatus::of(&target)?;
+            done.remounted(&before, remount.ensure(&target)?);
+            done.remounted(&before, operation.finish(&target)?);
+            return Ok(None);
+        }
+    }
+    let expected = rootfs.iter().chain(clean(target.path()).iter().skip(1)).collect::<PathBuf>();
+    let status = done.mounted(operation, &target, &expected)?;
+    if operation.must_not_be_redirected() && status.mount_point() != expected {
+        let message =
+            "a symlink in the rootfs redirects it, which would get round its masked paths";
+        return Err(Error::new(ErrorKind::Conflict, message));
+    }
+    // A recursive change reads the whole table, so it is made only where it is needed.
+    if !operation.sets_own_mode() || status.propagation().is_shared() {
+        operation.finish(&target)?;
+    }
+    Ok(Some(status.id()))
+}
+
+/// Makes the mount `id` at `target` read-only. One that is hidden by now cannot be reached, by us or
+/// by the container.
+fn seal(target: &Target, id: MountId) -> Result<()> {
+    match MountStatus::of(target) {
+        Ok(top) if top.id() == id => {
+            Remount::new().flags(FlagChange::new().set(Flags::READ_ONLY)).ensure(target)?;
+        }
+        Err(error) if !leads_nowhere(&error) => return Err(error.into()),
+        _ => {}
+    }
+    Ok(())
+}
+
+/// Whether a lookup met a missing name, a file in place of a directory, or a loop of symlinks.
+fn leads_nowhere(error: &mountns::Error) -> bool {
+    use mountns::ErrorKind::{InvalidInput, NotFound};
+    error.errno().is_some() && matches!(error.kind(), NotFound | InvalidInput)
 }

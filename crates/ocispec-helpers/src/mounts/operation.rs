@@ -4,8 +4,8 @@ use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 
 use mountns::{
-    Atime, Bind, Filesystem, FlagChange, Flags, Helper, IdRange, MountStatus, Options, Propagation,
-    Remount, Target,
+    Atime, Bind, Filesystem, FlagChange, Flags, Helper, IdRange, MountStatus, Options, Outcome,
+    Propagation, Remount, Target,
 };
 
 use crate::layout::{Entry, Layout};
@@ -232,9 +232,8 @@ impl Operation {
         matches!(self.kind, Kind::Bind { .. }) && self.modes.len() == 1
     }
 
-    pub(super) fn finish(&self, target: &Target) -> Result<()> {
-        self.afterwards().map(|change| change.ensure(target)).transpose()?;
-        Ok(())
+    pub(super) fn finish(&self, target: &Target) -> Result<Outcome> {
+        Ok(self.afterwards().map_or(Ok(Outcome::Unchanged), |change| change.ensure(target))?)
     }
 
     /// The flags of the top mount.

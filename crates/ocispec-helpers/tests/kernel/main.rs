@@ -4,6 +4,7 @@ mod apply;
 mod common;
 mod differential;
 mod edits;
+mod faults;
 mod limits;
 mod runtimes;
 mod systemd;
@@ -13,6 +14,7 @@ fn main() {
         apply::tests(),
         differential::tests(),
         edits::tests(),
+        faults::tests(),
         limits::tests(),
         runtimes::tests(),
         systemd::tests(),

@@ -1,0 +1,107 @@
+//! Fault sweeps of `Mounts::apply`: each of its system calls fails in turn.
+
+use ocispec_helpers::mountns::{Flags, MountStatus, Unmount};
+use ocispec_helpers::{Error, ErrorKind, Mounts, Result};
+use serde_json::{Value, json};
+use testkit::{Need, State, Test, World, after, scratch};
+
+use crate::common::*;
+
+pub fn tests() -> Vec<Test> {
+    testkit::tests![apply: [Need::PidNamespace], undo: [Need::PidNamespace]]
+}
+
+/// The rootfs is shared with a second namespace, and a dangling link leads to new directories.
+const NODE: &str = "volume src; volume src/sub; volume rootfs/old; mount -n --make-rshared .
+    ln -s /far/away rootfs/link";
+
+fn mounts() -> Vec<Value> {
+    vec![
+        bind("w/src", "/a/b/peer", "rbind,rshared"),
+        bind("w/src/data", "/link", "bind,ro"),
+        tmpfs("/sealed", "ro"),
+        tmpfs("/sealed/inner", ""),
+        json!({"destination": "/old", "options": ["remount", "bind", "noexec"]}),
+    ]
+}
+
+fn apply_all(mounts: &[Value]) -> Result<()> {
+    Mounts::new(&document(&json!({"mounts": mounts})), scratch())?.apply("w/rootfs", after(60.0))
+}
+
+/// Checks that `not_undone` has every change, and that none is outside the rootfs.
+fn check_listed(error: &Error, changes: &[String]) {
+    for change in changes {
+        let path = change.split(' ').nth(1).unwrap();
+        let inside = path.trim_start_matches("w/").strip_prefix("rootfs/");
+        let inside = inside.unwrap_or_else(|| panic!("{change} is outside the rootfs: {error}"));
+        let names = |entry: &String, what: &str| {
+            let named = entry.strip_prefix(what)?.split(' ').next()?;
+            Some(named.rsplit("/rootfs/").next()?.to_owned())
+        };
+        let is_named = |entry: &String| match change.starts_with("+file") {
+            true => ["the new directory ", "the new mount point ", "the new "]
+                .iter()
+                .any(|what| names(entry, what).is_some_and(|named| inside.ends_with(&named))),
+            // A mount is listed without its submounts, and by its destination if need be.
+            false => ["the mount at ", "the remount of "].iter().any(|what| {
+                names(entry, what).is_some_and(|named| {
+                    inside.starts_with(&named) || (&*named, inside) == ("link", "far/away")
+                })
+            }),
+        };
+        assert!(error.not_undone().iter().any(is_named), "{change} is not listed: {error}");
+    }
+}
+
+fn has_mounts_left(error: &Error) -> bool {
+    error.not_undone().iter().any(|entry| entry.starts_with("the mount at"))
+}
+
+fn apply() {
+    let mut wanted = None::<State>;
+    testkit::sweep_faults(|trial| {
+        let world = World::new(NODE);
+        let before = world.state();
+        if let Err(error) = trial.run(|| apply_all(&mounts())) {
+            assert!(trial.was_disturbed(), "{error}");
+            check_listed(&error, &world.state().since(&before));
+            assert!(trial.fault_lasted() || !has_mounts_left(&error), "{error}");
+            // Applying stacks mounts, so the caller removes those that are listed.
+            for stuck in ["a", "far", "sealed"].iter().filter(|_| has_mounts_left(&error)) {
+                Unmount::new().recursive(true).ensure(format!("w/rootfs/{stuck}")).unwrap();
+            }
+            apply_all(&mounts()).unwrap();
+        }
+        assert!(MountStatus::of("w/rootfs/sealed").unwrap().flags().contains(Flags::READ_ONLY));
+        let now = world.state();
+        now.assert_is(wanted.get_or_insert_with(|| now.clone()), "after success");
+    });
+}
+
+/// The last mount fails by itself, so the faults hit the undoing too.
+fn undo() {
+    let mut mounts = mounts();
+    mounts.push(bind("absent", "/last", "bind"));
+    testkit::sweep_faults(|trial| {
+        let world = World::new(NODE);
+        let before = world.state();
+        let error = trial.run(|| apply_all(&mounts)).unwrap_err();
+        check_listed(&error, &world.state().since(&before));
+        if !trial.was_disturbed() {
+            assert_eq!(error.kind(), ErrorKind::NotFound);
+            let rootfs = scratch().join("w/rootfs");
+            let left = [
+                ("new directory", "a"),
+                ("new directory", "a/b"),
+                ("new mount point", "a/b/peer"),
+                ("new directory", "far"),
+                ("new mount point", "far/away"),
+                ("new mount point", "sealed"),
+                ("remount of", "old"),
+            ];
+            let words = |(what, path)| format!("the {what} {}", rootfs.join(path).display());
+            assert_eq!(error.not_undone(), left.map(words));
+        }
+    });
+}
