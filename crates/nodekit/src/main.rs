@@ -1,6 +1,7 @@
 //! The `nodekit` command: it gathers, calls the crates, and prints.
 
 mod commands;
+mod deputy;
 mod input;
 mod output;
 

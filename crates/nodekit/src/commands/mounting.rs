@@ -1,10 +1,12 @@
 //! `nodekit bind`, `unmount` and `health`.
 
 use std::path::{Path, PathBuf};
+use std::time::Instant;
 
 use mountns::{Namespace, Outcome, Target};
 use nodekit_types::text::printable;
 
+use crate::deputy;
 use crate::input::Seconds;
 use crate::output::{Output, Status};
 
@@ -19,10 +21,19 @@ struct Place {
 }
 
 impl Place {
-    fn target(&self, path: &Path) -> mountns::Result<Target> {
-        Ok(match self.into {
-            Some(pid) => Target::inside(&Namespace::of_process(pid)?, path),
-            None => path.into(),
+    /// Does `work` on the target at `path`, and stops waiting for it when the time is up.
+    fn change(
+        &self,
+        path: &Path,
+        work: impl FnOnce(Target, Instant) -> mountns::Result<Outcome>,
+    ) -> anyhow::Result<Outcome> {
+        let deadline = self.timeout.deadline();
+        deputy::run(deadline, || {
+            let target = match self.into {
+                Some(pid) => Target::inside(&Namespace::of_process(pid)?, path),
+                None => path.into(),
+            };
+            work(target, deadline)
         })
     }
 }
@@ -64,9 +75,9 @@ impl Bind {
     pub fn run(self, out: &mut Output) -> anyhow::Result<Status> {
         let bind =
             mountns::Bind::new(self.source).read_only(self.read_only).recursive(self.recursive);
-        let target = self.place.target(&self.target)?;
-        let outcome =
-            bind.create_target(true).ensure_within(target, self.place.timeout.deadline())?;
+        let outcome = self.place.change(&self.target, |target, deadline| {
+            bind.create_target(true).ensure_within(target, deadline)
+        })?;
         Ok(print(out, outcome, &self.target, ["bound", "already bound"]))
     }
 }
@@ -99,8 +110,9 @@ impl Unmount {
     pub fn run(self, out: &mut Output) -> anyhow::Result<Status> {
         let unmount = mountns::Unmount::new().recursive(self.recursive).top_only(self.top);
         let unmount = unmount.lazy(self.lazy).force(self.force);
-        let outcome =
-            unmount.ensure_within(self.place.target(&self.path)?, self.place.timeout.deadline())?;
+        let outcome = self
+            .place
+            .change(&self.path, |target, deadline| unmount.ensure_within(target, deadline))?;
         Ok(print(out, outcome, &self.path, ["unmounted", "not mounted"]))
     }
 }

@@ -3,7 +3,7 @@
 use std::process::{Command, Stdio};
 
 use serde_json::json;
-use testkit::{Bindfs, DeafFuse, Namespace, Need, scratch, sh, tmpfs};
+use testkit::{Bindfs, DeafFuse, Namespace, Need, scratch, sh, tmpfs, wait_until};
 
 use crate::run::{NODEKIT, nodekit};
 
@@ -19,6 +19,10 @@ pub fn tests() -> Vec<testkit::Test> {
         racing_processes_make_one_mount,
         bind_goes_into_a_container: [MOVE_MOUNT],
         dead_and_hung_mounts_are_told_and_removed: [Need::Fuse, Need::Program("bindfs")],
+        the_command_exits_when_its_time_is_up: [Need::Fuse, Need::PidNamespace],
+        the_work_ends_with_the_command: [Need::Fuse, Need::Program("bindfs"), Need::PidNamespace],
+        sigchld_may_be_ignored_and_stderr_closed: [Need::Program("bash")],
+        the_work_is_done_inline_if_no_process_can_start,
     ]
 }
 
@@ -198,4 +202,51 @@ fn dead_and_hung_mounts_are_told_and_removed() {
         assert!(changed(&["unmount", path]));
         assert_eq!(nodekit(["health", path]).exits(1).stdout, "unmounted\n");
     }
+}
+
+/// The output is read to its end, so nothing that is left stuck may hold the pipes either.
+fn the_command_exits_when_its_time_is_up() {
+    sh("mkdir source");
+    let _deaf = DeafFuse::mount("deaf");
+    for words in ["bind source deaf/a", "bind deaf/b source", "unmount deaf/c/d --json"] {
+        let run = nodekit(words.split(' ').chain(["--timeout", "1"])).exits(2);
+        assert!(run.stdout.is_empty() && run.stderr.contains("may yet take effect"), "{run:?}");
+    }
+    assert!(changed(&["unmount", "--force", "deaf"]));
+}
+
+fn the_work_ends_with_the_command() {
+    sh("mkdir source");
+    let server = Bindfs::uncached("share", "m");
+    server.stop();
+    let mut command = Command::new(NODEKIT).args(["bind", "source", "m/a"]).spawn().unwrap();
+    let workers = || sh("grep -ls '^Name:.mountns' /proc/[0-9]*/task/*/status || true");
+    wait_until("the work has begun", || !workers().is_empty());
+    command.kill().unwrap();
+    command.wait().unwrap();
+    wait_until("the work has ended", || workers().is_empty());
+    server.resume();
+    assert!(!scratch().join("share/a").exists());
+}
+
+fn sigchld_may_be_ignored_and_stderr_closed() {
+    sh("mkdir source");
+    for set_up in ["trap '' CHLD", "exec 2>&-", "exec <&- 2>&-"] {
+        let run = |words: &str| {
+            let script = format!("{set_up}; exec \"$0\" {words}");
+            let output = Command::new("bash").args(["-c", &script, NODEKIT]).output().unwrap();
+            (output.status.code().unwrap(), String::from_utf8(output.stdout).unwrap())
+        };
+        assert_eq!(run("bind source target"), (0, "target: bound\n".into()));
+        assert_eq!(run("bind absent target"), (2, String::new()));
+        assert_eq!(run("unmount target"), (0, "target: unmounted\n".into()));
+    }
+}
+
+fn the_work_is_done_inline_if_no_process_can_start() {
+    // Without /proc the command cannot find its own program.
+    sh("mkdir source");
+    tmpfs("m");
+    rustix::mount::mount_bind("source", "/proc").unwrap();
+    assert!(changed(&["unmount", "m"]) && !changed(&["unmount", "m"]));
 }
