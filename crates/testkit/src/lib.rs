@@ -32,7 +32,7 @@ pub use namespace::Namespace;
 pub use need::Need;
 pub use runner::{Test, main};
 pub use sandbox::scratch;
-pub use seccomp::deny_syscalls;
+pub use seccomp::{deny_ioctl, deny_syscalls};
 pub use sys::{ignore_sigchld, without_standard_streams};
 pub use util::{after, count_from_env, open_descriptors, sh, tmpfs, wait_until};
 pub use world::{State, World};

@@ -2,7 +2,9 @@
 
 use std::fs;
 
-use mountns::{Api, Bind, Error, Filesystem, Outcome, Propagation, Result, Target, Unmount};
+use mountns::{
+    Api, Bind, Error, Filesystem, Health, Outcome, Propagation, Result, Target, Unmount,
+};
 use testkit::{Need, State, Test, Trial, World, after, open_descriptors, sh, wait_until};
 
 use crate::support::*;
@@ -14,11 +16,13 @@ pub fn tests() -> Vec<Test> {
         bind_into_a_container: [SETATTR],
         mount_program,
         mount_program_beneath_a_root,
+        mount_program_through_a_relay,
         unmount_a_stack,
         unmount_and_remove_a_file,
         unmount_a_tree,
         unmount_a_tree_with_peers,
         unmount_lazily,
+        a_mount_is_never_called_absent,
     ];
     macro_rules! each_api {
         ($($function:ident $(: [$($need:expr),*])?),* $(,)?) => {$(
@@ -227,6 +231,11 @@ fn mount_program_beneath_a_root() {
     sweep("", &["w/dst"], || share.ensure(Target::beneath("w", "dst"), after(60.0)));
 }
 
+fn mount_program_through_a_relay() {
+    deny_pidfd_get_info();
+    mount_program();
+}
+
 fn unmount_a_stack() {
     let unmount = Unmount::new().remove_target(true);
     sweep("volume dst; volume dst", &["w/dst"], || unmount.ensure_within("w/dst", after(60.0)));
@@ -253,4 +262,24 @@ fn unmount_a_tree_with_peers() {
 
 fn unmount_lazily() {
     sweep(PEERS, &PEER_POINTS, || Unmount::new().lazy(true).ensure("w/dst"));
+}
+
+fn a_mount_is_never_called_absent() {
+    testkit::tmpfs("a/m");
+    testkit::sweep_faults(|trial| {
+        let (answers, health) = trial.run(|| {
+            let targets = [Target::from("a/m"), Target::beneath(".", "a/m")];
+            (targets.map(mountns::is_mount_point), Health::probe("a/m", after(60.0)))
+        });
+        for answer in answers {
+            assert!(answer.unwrap_or_else(|_| trial.was_disturbed()));
+        }
+        match health {
+            Ok(Health::Healthy) => {}
+            Ok(Health::Broken { errno, .. }) => {
+                assert_eq!([Some(errno), trial.errno()], [Some(libc::EIO); 2])
+            }
+            other => assert_eq!(other.unwrap_err().errno(), trial.errno()),
+        }
+    });
 }

@@ -47,11 +47,6 @@ fn children_are_understood() {
     });
 }
 
-/// As before Linux 6.15, where a relay child passes the status on.
-fn deny_pidfd_get_info() {
-    deny(&[nr::__NR_ioctl], libc::ENOTTY);
-}
-
 fn sigchld_is_ignored() {
     testkit::ignore_sigchld(true);
     children_are_understood();

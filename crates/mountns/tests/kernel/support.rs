@@ -30,6 +30,12 @@ pub fn deny_new_calls(errno: i32) {
     deny(&NEW_CALLS, errno);
 }
 
+/// As before Linux 6.15, where a relay child passes a program's status on.
+pub fn deny_pidfd_get_info() {
+    const PIDFD_GET_INFO: u32 = rustix::ioctl::opcode::read_write::<[u64; 8]>(0xff, 11) as _;
+    testkit::deny_ioctl(PIDFD_GET_INFO, libc::ENOTTY);
+}
+
 /// The descriptor API, from Linux 5.12.
 pub const SETATTR: Need = Need::Syscall("mount_setattr", nr::__NR_mount_setattr);
 /// From Linux 6.8, which also has `MOVE_MOUNT_BENEATH`, `lowerdir+` and id-mapped tmpfs.
