@@ -40,7 +40,12 @@ fn abandoned() -> MutexGuard<'static, Vec<PathBuf>> {
 /// Tries once more to remove what earlier calls have left.
 pub(super) fn remove_abandoned() {
     let mut left = std::mem::take(&mut *abandoned());
-    left.retain(|directory| remove(directory).is_err_and(|errno| !errno::is_absent(errno)));
+    // Someone may have put a symlink in its place since. Only a mount point gives EBUSY.
+    let try_again = |directory: &Path| match rustix::fs::rmdir(directory) {
+        Err(Errno::BUSY) => remove(directory),
+        other => other,
+    };
+    left.retain(|directory| try_again(directory).is_err_and(|errno| !errno::is_absent(errno)));
     abandoned().extend(left);
 }
 
