@@ -24,8 +24,8 @@ use crate::{
 /// A bind mount of a directory, a file or a device.
 ///
 /// Flags and propagation are set before the mount is attached, so a read-only bind is read-only in
-/// every namespace that it reaches. A failed call leaves no mount, directory or descriptor behind.
-/// It takes `CAP_SYS_ADMIN` over the mount namespace.
+/// every namespace that it reaches. A failed call leaves no mount, directory or descriptor behind,
+/// except as [`Error::not_undone`] lists. It takes `CAP_SYS_ADMIN` over the mount namespace.
 ///
 /// ```no_run
 /// use mountns::{Bind, Outcome};

@@ -23,8 +23,8 @@ use crate::{Error, ErrorKind, Outcome, Result, Target, wait};
 /// A target that is missing or not mounted is `Unchanged`. A mount whose server has died is removed
 /// like any other. If the tree is a peer of another in this namespace or on the host, as a plain
 /// `mount --rbind` leaves it, it is made private first so that the other keeps its submounts. Its
-/// copies are then unmounted from inside their namespaces. It requires `CAP_SYS_ADMIN` over the
-/// mount namespace.
+/// copies are then unmounted from inside their namespaces, and if it proves busy it gets its
+/// propagation back (Linux 5.15). It requires `CAP_SYS_ADMIN` over the mount namespace.
 ///
 /// ```no_run
 /// mountns::Unmount::new().remove_target(true).ensure("/csi/per-alloc/a/db")?;
