@@ -9,6 +9,7 @@ use std::io::{self, Read, Write};
 use std::os::fd::OwnedFd;
 use std::os::unix::net::UnixStream;
 use std::os::unix::process::{CommandExt, parent_id};
+use std::path::Path;
 use std::process::{self, Child, Command};
 use std::time::{Duration, Instant};
 
@@ -27,12 +28,16 @@ type Answer = Result<bool, String>;
 
 /// Has `work` done by a deputy, or in this process if none can be started. `work` must itself return
 /// at the deadline. In a deputy this does not return.
-pub fn run(
+pub fn run<'a>(
+    mut paths: impl Iterator<Item = &'a Path>,
     deadline: Instant,
     work: impl FnOnce() -> mountns::Result<Outcome>,
 ) -> anyhow::Result<Outcome> {
     if let Ok(parent) = env::var(PARENT) {
         serve(&parent, work);
+    }
+    if paths.any(names_our_output) {
+        return Ok(work()?);
     }
     let Ok((mut deputy, socket)) = start() else { return Ok(work()?) };
     let answer = read_answer(socket, deadline + GRACE);
@@ -47,6 +52,11 @@ pub fn run(
             "the process that does the work gave no answer, and its work may yet take effect: {error}"
         ),
     }
+}
+
+/// Whether `path` would name something else in a deputy.
+fn names_our_output(path: &Path) -> bool {
+    ["/dev/stdout", "/dev/stderr", "fd/1", "fd/2"].iter().any(|name| path.ends_with(name))
 }
 
 fn serve(parent: &str, work: impl FnOnce() -> mountns::Result<Outcome>) -> ! {

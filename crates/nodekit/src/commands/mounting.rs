@@ -24,11 +24,12 @@ impl Place {
     /// Does `work` on the target at `path`, and stops waiting for it when the time is up.
     fn change(
         &self,
+        source: Option<&Path>,
         path: &Path,
         work: impl FnOnce(Target, Instant) -> mountns::Result<Outcome>,
     ) -> anyhow::Result<Outcome> {
         let deadline = self.timeout.deadline();
-        deputy::run(deadline, || {
+        deputy::run(source.into_iter().chain([path]), deadline, || {
             let target = match self.into {
                 Some(pid) => Target::inside(&Namespace::of_process(pid)?, path),
                 None => path.into(),
@@ -74,8 +75,8 @@ pub struct Bind {
 impl Bind {
     pub fn run(self, out: &mut Output) -> anyhow::Result<Status> {
         let bind =
-            mountns::Bind::new(self.source).read_only(self.read_only).recursive(self.recursive);
-        let outcome = self.place.change(&self.target, |target, deadline| {
+            mountns::Bind::new(&self.source).read_only(self.read_only).recursive(self.recursive);
+        let outcome = self.place.change(Some(&self.source), &self.target, |target, deadline| {
             bind.create_target(true).ensure_within(target, deadline)
         })?;
         Ok(print(out, outcome, &self.target, ["bound", "already bound"]))
@@ -112,7 +113,7 @@ impl Unmount {
         let unmount = unmount.lazy(self.lazy).force(self.force);
         let outcome = self
             .place
-            .change(&self.path, |target, deadline| unmount.ensure_within(target, deadline))?;
+            .change(None, &self.path, |target, deadline| unmount.ensure_within(target, deadline))?;
         Ok(print(out, outcome, &self.path, ["unmounted", "not mounted"]))
     }
 }

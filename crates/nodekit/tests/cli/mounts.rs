@@ -23,6 +23,7 @@ pub fn tests() -> Vec<testkit::Test> {
         the_work_ends_with_the_command: [Need::Fuse, Need::Program("bindfs"), Need::PidNamespace],
         sigchld_may_be_ignored_and_stderr_closed: [Need::Program("bash")],
         the_work_is_done_inline_if_no_process_can_start,
+        the_commands_own_stderr_can_be_bound,
     ]
 }
 
@@ -249,4 +250,9 @@ fn the_work_is_done_inline_if_no_process_can_start() {
     tmpfs("m");
     rustix::mount::mount_bind("source", "/proc").unwrap();
     assert!(changed(&["unmount", "m"]) && !changed(&["unmount", "m"]));
+}
+
+fn the_commands_own_stderr_can_be_bound() {
+    assert_eq!(sh(&format!("{NODEKIT} bind /dev/stderr console 2>log")), "console: bound\n");
+    assert_eq!(sh("echo line >console; cat log"), "line\n");
 }
