@@ -9,7 +9,7 @@ use nodekit_types::{Finding, Outcome, Severity};
 
 use crate::linux::DirectoryLock;
 use crate::node::Sight;
-use crate::{Done, LoopDevice, Request, Result, Source, Stats};
+use crate::{Done, Error, ErrorKind, LoopDevice, Request, Result, Source, Stats};
 
 /// Which of a request's paths is mounted on.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -50,6 +50,15 @@ pub(crate) enum Condition {
 }
 
 impl Condition {
+    /// The error for a call that needs the mount at `path` to work, unless it does.
+    pub(crate) fn require_sound(&self, path: &Path) -> Result<()> {
+        let kind = match self {
+            Self::Hung => ErrorKind::Unavailable,
+            _ => ErrorKind::Precondition,
+        };
+        self.fault(path).map_or(Ok(()), |fault| Err(Error::from_finding(kind, fault)))
+    }
+
     pub(crate) fn fault(&self, path: &Path) -> Option<Finding> {
         let (code, fault, fix) = match self {
             Self::Sound => return None,

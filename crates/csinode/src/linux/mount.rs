@@ -9,7 +9,7 @@ use nodekit_types::text::printable;
 use nodekit_types::{Finding, Outcome, Severity};
 
 use super::{device, group, health, identity, is_swarm_staging, raw, unfollowed};
-use crate::machine::{Condition, Job, Place};
+use crate::machine::{Job, Place};
 use crate::{Done, Error, ErrorKind, Result, Source};
 
 pub(super) fn mount(job: &Job<'_>) -> Result<Done> {
@@ -103,12 +103,8 @@ fn put(
 /// Makes sure that the mount works as asked, and applies the group.
 fn finish(job: &Job<'_>) -> Result<Outcome> {
     // A new mount shares the state of a filesystem that is still mounted elsewhere.
-    let condition = match job.from_staging {
-        true => Condition::Sound,
-        false => health::condition(job.path, job.deadline)?,
-    };
-    if let Some(fault) = condition.fault(job.path) {
-        return Err(Error::from_finding(ErrorKind::Precondition, fault));
+    if !job.from_staging {
+        health::condition(job.path, job.deadline)?.require_sound(job.path)?;
     }
     let Some(gid) = job.request.group()?.filter(|_| !job.request.is_read_only()) else {
         return Ok(Outcome::Unchanged);

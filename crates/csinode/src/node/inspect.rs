@@ -50,9 +50,7 @@ impl<D: Driver> Node<D> {
         self.call(subject, deadline, move |node, id| {
             request.check()?;
             let (path, condition, location) = node.find(id, &path, deadline)?;
-            if let Some(fault) = condition.fault(&path) {
-                return Err(Error::from_finding(ErrorKind::Precondition, fault));
-            }
+            condition.require_sound(&path)?;
             // A directory can be a whole filesystem or subvolume of the host's, which is not ours to grow.
             let before = match location.source() {
                 Some(Source::Directory(_) | Source::Share(_)) => None,

@@ -80,13 +80,10 @@ impl<D: Driver> Node<D> {
         if !may_be_ours {
             return Ok(Owner::Another);
         }
-        let condition = self.machine.condition(path, deadline)?;
-        match (condition.fault(path), condition) {
-            (_, Condition::Dead(why)) => Ok(Owner::Dead(why)),
+        match self.machine.condition(path, deadline)? {
+            Condition::Dead(why) => Ok(Owner::Dead(why)),
             _ if is_orphan => Ok(Owner::Orphan),
-            (Some(fault), Condition::Hung) => {
-                Err(Error::from_finding(ErrorKind::Unavailable, fault))
-            }
+            Condition::Hung => Condition::Hung.require_sound(path).map(|()| Owner::Another),
             _ => doubt.map_or(Ok(Owner::Another), Err),
         }
     }

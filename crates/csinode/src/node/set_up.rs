@@ -127,12 +127,9 @@ impl<D: Driver> Node<D> {
         path: &Path,
         deadline: Instant,
     ) -> Result<Option<Finding>> {
-        let condition = self.machine.condition(path, deadline)?;
-        match (condition.fault(path), condition) {
-            (Some(fault), Condition::Hung) => {
-                Err(Error::from_finding(ErrorKind::Unavailable, fault))
-            }
-            (_, Condition::Dead(why)) => {
+        match self.machine.condition(path, deadline)? {
+            Condition::Hung => Condition::Hung.require_sound(path).map(|()| None),
+            Condition::Dead(why) => {
                 let volume = self.volume(request.volume_id(), deadline)?;
                 if matches!(self.owner(path, &volume, deadline)?, Owner::Another) {
                     let fault = "holds a dead mount of another volume";
@@ -242,11 +239,8 @@ impl<D: Driver> Node<D> {
             return refuse("not-staged", fault, "stage the volume first");
         };
         let condition = self.machine.condition(&staged, deadline)?;
-        let can_be_read = condition == Condition::Frozen && request.is_read_only();
-        if let Some(fault) = condition.fault(&staged).filter(|_| !can_be_read) {
-            let hung = condition == Condition::Hung;
-            let kind = if hung { ErrorKind::Unavailable } else { ErrorKind::Precondition };
-            return Err(Error::from_finding(kind, fault));
+        if !(condition == Condition::Frozen && request.is_read_only()) {
+            condition.require_sound(&staged)?;
         }
         if !self.is_volume(&staged, &location)? {
             let fix = "give each volume a staging path of its own";

@@ -85,6 +85,8 @@ fn a_hung_mount_is_reported_and_kept() {
         "mount-hung",
     );
     refused(node.stage(&writer("v"), at("s"), after(2.0)), ErrorKind::Unavailable, "mount-hung");
+    let expanded = node.expand(&Expansion::new("v"), at("t"), after(2.0));
+    refused(expanded, ErrorKind::Unavailable, "mount-hung");
     node.unpublish("v", at("t"), soon()).unwrap();
     server.resume();
     assert_eq!(fault(&node, "s", 120.0), None);
