@@ -32,7 +32,8 @@ pub trait Driver: Send + Sync + 'static {
     }
 
     /// Undoes `attach`. It is called when `locate` says [`Location::Attached`] and the last mount
-    /// has gone, and that includes a stage or a publish that failed.
+    /// has gone, and that includes a stage or a publish that failed, unless `attach` gave
+    /// [`ErrorKind::Busy`](crate::ErrorKind::Busy).
     fn detach(&self, volume_id: &str, deadline: Instant) -> Result<()> {
         let _ = (volume_id, deadline);
         Ok(())

@@ -148,7 +148,8 @@ pub(crate) trait Machine: Send + Sync {
         Ok(false)
     }
 
-    fn origin(&self, _: &Path, _volume_id: &str) -> Result<Origin> {
+    /// `is_missing` says that the volume's files are not where the driver has them.
+    fn origin(&self, _: &Path, _volume_id: &str, _is_missing: bool) -> Result<Origin> {
         Ok(Origin::default())
     }
 
@@ -163,6 +164,17 @@ pub(crate) trait Machine: Send + Sync {
     /// The loop devices whose files were named after this volume, and have been deleted.
     fn loop_devices_of_deleted(&self, _volume_id: &str) -> Result<Vec<LoopDevice>> {
         Ok(Vec::new())
+    }
+
+    /// Refuses a volume if a file or a directory that is named after it is mounted in this
+    /// namespace, whether or not the driver knows it as the volume's.
+    fn require_no_namesake(&self, _volume_id: &str, _: Option<&Source>) -> Result<()> {
+        Ok(())
+    }
+
+    /// Whether `path` is on a filesystem that has lost its server or its device.
+    fn is_unreachable(&self, _: &Path) -> bool {
+        false
     }
 
     /// Opens a device, so that its number cannot pass to another.

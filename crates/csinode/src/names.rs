@@ -22,10 +22,23 @@ pub(crate) fn end_alike(one: &Path, other: &Path) -> bool {
     from_the_end(one).zip(from_the_end(other)).take(2).all(|(one, other)| one == other)
 }
 
+/// Whether a volume's id, or a file's name, is too long to turn up by chance.
+pub(crate) fn is_unmistakable(name: impl AsRef<OsStr>) -> bool {
+    name.as_ref().len() >= 16
+}
+
+fn is_id(name: &OsStr, volume_id: &str) -> bool {
+    name == volume_id || Path::new(name).file_stem().is_some_and(|stem| stem == volume_id)
+}
+
 /// Whether the file or its directory is named after the volume, as `ID/image` and `ID.img` are.
 pub(crate) fn is_named_after(path: &Path, volume_id: &str) -> bool {
-    let is_id = |name: &OsStr| name == volume_id;
-    from_the_end(path).take(2).any(|it| is_id(it) || Path::new(it).file_stem().is_some_and(is_id))
+    from_the_end(path).take(2).any(|name| is_id(name, volume_id))
+}
+
+/// Whether any directory on the way to it is named after the volume, or it is.
+pub(crate) fn is_within_namesake(path: &Path, volume_id: &str) -> bool {
+    from_the_end(path).any(|name| is_id(name, volume_id))
 }
 
 /// A mount's root, without the kernel's mark for one that has been deleted.

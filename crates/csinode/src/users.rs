@@ -10,8 +10,10 @@ use std::time::Instant;
 
 use mountns::{Device, Flags, Hold, Holder, Holders, Mount, MountStatus, MountTable, shared};
 use nodekit_types::text::printable;
+use nodekit_types::{Finding, Severity};
 
 use crate::error::unless_absent;
+use crate::loop_device::Listed;
 use crate::{Error, ErrorKind, LoopDevice, Result, Share, Source, block, names, wait};
 
 /// The block device that a mount's filesystem is on. Btrfs shows it only as the source.
@@ -143,7 +145,7 @@ fn require_no_mount_elsewhere(
                 let (namespace, point) = (member.namespace(), printable(mount.mount_point()));
                 let fault =
                     format!("is still in use: {namespace} of {member} has it bound at {point}");
-                let fix = "stop that container";
+                let fix = "stop the container that has that namespace, or unmount it there";
                 return Err(Error::refusal(ErrorKind::Busy, code, source, fault, fix));
             }
         }
@@ -164,6 +166,43 @@ pub(crate) fn require_directory_unbound_elsewhere(directory: &Path) -> Result<()
     require_no_mount_elsewhere(directory, "volume-in-use", |mount, _| {
         Ok(mount.device() == holder.device() && mount.root().starts_with(&root))
     })
+}
+
+/// The driver knows a volume by its inode, which is another once its files have been restored from a
+/// copy, or are reached through another mount of a share. Their names stay. In another namespace,
+/// the name may be that of another plugin's volume.
+pub(crate) fn require_no_namesake(volume_id: &str, source: Option<&Source>) -> Result<()> {
+    let refuse = |what: &Path, point: &Path| {
+        let (what, point) = (printable(what), printable(point));
+        let message = format!("{what} is named after the volume, and is still in use as {point}");
+        let finding = Finding::new(Severity::Error, "volume-in-use", message);
+        Err(Error::from_finding(
+            ErrorKind::Busy,
+            finding.with_fix("unpublish and unstage it first"),
+        ))
+    };
+    for listed in Listed::all()?.unwrap_or_default() {
+        if !listed.is_deleted
+            && names::is_named_after(&listed.file, volume_id)
+            && let Some(node) = listed.node()?
+            && let Some(point) = mount_points(&Source::device(node), None)?.first()
+        {
+            return refuse(&listed.file, point);
+        }
+    }
+    let is_namesake = |root: &Path| names::is_within_namesake(root, volume_id);
+    let table = MountTable::current()?;
+    // A volume that is a mount itself has that name for as long as it exists.
+    if let Some(Source::Directory(directory)) = source
+        && let Some((holder, _)) = holder_of(&table, directory)?
+        && is_namesake(holder.root())
+    {
+        return Ok(());
+    }
+    match table.iter().find(|mount| !mount.is_deleted() && is_namesake(mount.root())) {
+        Some(mount) => refuse(mount.root(), mount.mount_point()),
+        None => Ok(()),
+    }
 }
 
 /// Whether the files that this process has open count among a device's holders.

@@ -139,11 +139,10 @@ async fn shutdown_waits_for_the_work_of_a_cancelled_call() {
     running.abort();
     drop((rig.stop, rig.channel));
     pause().await;
-    assert!(!rig.server.is_finished());
+    assert!(!rig.server.is_finished() && !rig.directory.path().join("csi.sock").exists());
     drop(rig.go);
     rig.server.await.unwrap().unwrap();
     assert_eq!(rig.machine.mounts().len(), 1);
-    assert!(!rig.directory.path().join("csi.sock").exists());
 }
 
 #[tokio::test]

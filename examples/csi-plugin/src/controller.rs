@@ -126,16 +126,15 @@ impl Controller {
         let (size, id) = (choose_size(&range, least, 1024 * MIB)?, store::id_of(&request.name));
         let (required, limit) = range.bounds()?;
         let fitting = required.unwrap_or(0).max(least)..=limit.unwrap_or(u64::MAX);
-        let _turn = self.store.take_turn()?;
         let volume = match self.store.find(&id)? {
             None => self.store.create(&id, kind, size)?,
-            Some(volume) if volume.kind() == kind && fitting.contains(&volume.capacity) => volume,
-            Some(volume) => {
-                let (name, kind, size) = (printable(&request.name), volume.kind(), volume.capacity);
-                let message = format!("{name} exists already: {kind:?}, of {size} bytes");
-                return Err(Error::new(ErrorKind::Conflict, message));
-            }
+            Some(volume) => volume,
         };
+        if volume.kind() != kind || !fitting.contains(&volume.capacity) {
+            let (name, kind, size) = (printable(&request.name), volume.kind(), volume.capacity);
+            let message = format!("{name} exists already: {kind:?}, of {size} bytes");
+            return Err(Error::new(ErrorKind::Conflict, message));
+        }
         Ok(CreateVolumeResponse { volume: self.describe(volume) })
     }
 
@@ -200,7 +199,6 @@ impl Controller {
     ) -> Result<ControllerExpandVolumeResponse> {
         require("volume_id", !request.volume_id.is_empty())?;
         require("capacity_range", request.capacity_range.is_some())?;
-        let _turn = self.store.take_turn()?;
         let volume = self.store.volume(&request.volume_id)?;
         let range = request.capacity_range.unwrap_or_default();
         let size = choose_size(&range, volume.capacity, volume.capacity)?;

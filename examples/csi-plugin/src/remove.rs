@@ -2,12 +2,13 @@
 //!
 //! `std::fs::remove_dir_all` needs a stack frame and a descriptor for each level, and enters mounts.
 
-use std::ffi::{CStr, CString};
+use std::ffi::{CStr, CString, OsStr};
 use std::io;
 use std::os::fd::{AsFd, OwnedFd};
 use std::os::unix::ffi::OsStrExt;
 use std::path::Path;
 
+use csinode::text::printable;
 use rustix::fs::{AtFlags, CWD, Dir, Mode, OFlags, fstat, openat, unlinkat};
 use rustix::io::Errno;
 
@@ -34,7 +35,12 @@ fn remove(parent: impl AsFd, name: &CStr) -> io::Result<bool> {
     match removed {
         Ok(()) | Err(Errno::NOENT) => Ok(true),
         Err(Errno::NOTEMPTY | Errno::EXIST) => Ok(false),
-        Err(errno) => Err(errno.into()),
+        Err(errno) => {
+            let (name, cause) =
+                (printable(OsStr::from_bytes(name.to_bytes())), io::Error::from(errno));
+            let hint = if errno == Errno::BUSY { ", which is a mount point" } else { "" };
+            Err(io::Error::new(cause.kind(), format!("the entry {name}{hint}: {cause}")))
+        }
     }
 }
 

@@ -65,9 +65,10 @@ fn sized_file(kind: Kind) -> &'static str {
     }
 }
 
-fn set_length(file: &Path, bytes: u64) -> io::Result<()> {
-    let file = File::options().write(true).create(true).truncate(false).open(file)?;
-    file.set_len(bytes).and_then(|()| file.sync_all())
+/// Takes an exclusive `flock`, which lasts until the file is closed.
+fn lock(file: File) -> io::Result<File> {
+    rustix::io::retry_on_intr(|| rustix::fs::flock(&file, FlockOperation::LockExclusive))?;
+    Ok(file)
 }
 
 fn sizing_failed(path: &Path, bytes: u64, error: io::Error) -> Error {
@@ -92,17 +93,10 @@ impl Store {
         &self.root
     }
 
-    /// Keeps other threads and processes from making, growing or removing a volume until the file is
-    /// closed. Those steps are short, so they simply take turns.
-    pub fn take_turn(&self) -> Result<File> {
-        let lock = || {
-            let directory = File::open(&self.root)?;
-            rustix::io::retry_on_intr(|| {
-                rustix::fs::flock(&directory, FlockOperation::LockExclusive)
-            })?;
-            io::Result::Ok(directory)
-        };
-        lock().map_err(|error| Error::io("lock", &self.root, error))
+    /// Keeps other threads and processes from making or removing a volume until the file is closed.
+    /// Whoever has the turn looks inside no volume, which could be on a server that hangs.
+    fn take_turn(&self) -> Result<File> {
+        File::open(&self.root).and_then(lock).map_err(|error| Error::io("lock", &self.root, error))
     }
 
     pub fn find(&self, id: &str) -> Result<Option<Volume>> {
@@ -138,6 +132,7 @@ impl Store {
         Ok(ids)
     }
 
+    /// Makes the volume, unless another call has just done so, and gives it as it is then.
     pub fn create(&self, id: &str, kind: Kind, capacity: u64) -> Result<Volume> {
         let draft = self.root.join(format!("{id}.new"));
         let make = || {
@@ -146,21 +141,32 @@ impl Store {
             if kind == Kind::Directory {
                 fs::create_dir(draft.join("files"))?;
             }
-            set_length(&draft.join(sized_file(kind)), capacity)?;
+            let file = File::create(draft.join(sized_file(kind)))?;
+            file.set_len(capacity).and_then(|()| file.sync_all())?;
             File::open(&draft)?.sync_all()?;
             fs::rename(&draft, self.root.join(id))?;
             File::open(&self.root)?.sync_all()
         };
-        make().map_err(|error| {
-            let _ = remove_all(&draft);
-            sizing_failed(&draft, capacity, error)
-        })?;
-        self.volume(id)
+        let turn = self.take_turn()?;
+        let made = make().inspect_err(|_| drop(remove_all(&draft)));
+        drop(turn);
+        match made {
+            Ok(()) => self.volume(id),
+            Err(error) if error.kind() == io::ErrorKind::DirectoryNotEmpty => {
+                self.find(id)?.ok_or_else(|| Error::io("make", self.root.join(id), error))
+            }
+            Err(error) => Err(sizing_failed(&draft, capacity, error)),
+        }
     }
 
+    /// It never shrinks the volume, which another call may have grown further meanwhile.
     pub fn grow(&self, volume: &Volume, capacity: u64) -> Result<()> {
-        let file = self.root.join(&volume.id).join(sized_file(volume.kind()));
-        set_length(&file, capacity).map_err(|error| sizing_failed(&file, capacity, error))
+        let path = self.root.join(&volume.id).join(sized_file(volume.kind()));
+        let grow = || {
+            let file = File::options().write(true).open(&path).and_then(lock)?;
+            file.set_len(capacity.max(file.metadata()?.len())).and_then(|()| file.sync_all())
+        };
+        grow().map_err(|error| sizing_failed(&path, capacity, error))
     }
 
     /// Deletes a volume, and whatever a killed call left of it. The caller has the volume locked.
@@ -170,14 +176,21 @@ impl Store {
         }
         let (path, doomed) = (self.root.join(id), self.root.join(format!("{id}.old")));
         let failed = |error| Error::io("delete", &path, error);
-        remove_all(&doomed).map_err(failed)?;
+        let finish = || {
+            let failed = |error| {
+                Error::io("finish deleting the volume, part of which is left in", &doomed, error)
+            };
+            remove_all(&doomed).map_err(failed)
+        };
+        finish()?;
         let turn = self.take_turn()?;
-        if path.try_exists().map_err(failed)? {
-            fs::rename(&path, &doomed).map_err(failed)?;
+        match fs::rename(&path, &doomed) {
+            Err(error) if error.kind() != io::ErrorKind::NotFound => return Err(failed(error)),
+            _ => {}
         }
         remove_all(&path.with_extension("new")).map_err(failed)?;
         drop(turn);
-        remove_all(&doomed).map_err(|error| Error::io("finish deleting", &doomed, error))
+        finish()
     }
 
     pub fn available_bytes(&self) -> Result<u64> {

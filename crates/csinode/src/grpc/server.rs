@@ -59,15 +59,15 @@ impl Server {
     /// Serves at `endpoint` until `stop` is ready. It needs a tokio runtime with I/O and time.
     ///
     /// The socket has mode 0600. One that a killed plugin left is replaced, and one that is being
-    /// served is refused. On `stop` it takes no new call, lets each node call that has begun run to
-    /// its end or its time limit, gives the connections two more seconds, and removes the socket. It
-    /// unmounts nothing, and installs no signal handler.
+    /// served is refused. On `stop` it removes the socket, so that a successor can start. It then lets
+    /// each node call that has begun run to its end or its time limit, and gives the connections two
+    /// more seconds. It unmounts nothing, and installs no signal handler.
     pub async fn serve(self, endpoint: &Endpoint, stop: impl Future<Output = ()>) -> Result<()> {
         let path = endpoint.path().as_path();
         let failed = |error: std::io::Error| Error::io("serve at", path, error);
         let owned = path.to_owned();
         let patience = Instant::now() + Duration::from_secs(30);
-        let (listener, _file) = blocking(patience, move || socket::bind(&owned)).await?;
+        let (listener, file) = blocking(patience, move || socket::bind(&owned)).await?;
         let listener = tokio::net::UnixListener::from_std(listener).map_err(failed)?;
         let incoming = UnixListenerStream::new(listener).then(async |accepted| {
             if accepted.is_err() {
@@ -88,7 +88,8 @@ impl Server {
         };
         let stopped = async {
             stop.await;
-            drop(begin_shutdown);
+            // A successor can serve the other volumes while a call here is stuck.
+            drop((begin_shutdown, file));
             close().await;
             // tonic would wait for ever for a client that has stopped reading.
             tokio::time::sleep(LAST_ANSWERS).await;

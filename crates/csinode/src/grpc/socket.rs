@@ -18,8 +18,7 @@ use crate::{Error, ErrorKind, Result, wait};
 /// A socket's file, which is removed on drop unless a successor has replaced it.
 pub(super) struct SocketFile {
     path: PathBuf,
-    /// Holding the socket keeps its inode's number from being reused, and tells a successor that
-    /// this plugin is still at work.
+    /// Holding the socket keeps its inode's number from being reused.
     _socket: UnixListener,
     inode: (u64, u64),
 }

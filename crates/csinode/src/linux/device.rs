@@ -9,7 +9,7 @@ use rustix::io::Errno;
 use rustix::mount::{FsPickFlags, fsconfig_reconfigure, fsconfig_set_flag, fspick};
 
 use super::identity;
-use super::mount::{after_unmounting, mount_filesystem, not_writable};
+use super::mount::{after_unmounting, lost_loop_device, mount_filesystem, not_writable};
 use crate::disk::Locked;
 use crate::machine::Job;
 use crate::{Contents, Disk, Done, Error, ErrorKind, FsType, Result, block, users};
@@ -26,6 +26,9 @@ struct Mounting<'a> {
 
 pub(super) fn mount(job: &Job<'_>, disk: &Disk) -> Result<Done> {
     let locked = &disk.lock(job.deadline)?;
+    if let Some(old) = lost_loop_device(job, locked)? {
+        old.detach_when_unused()?;
+    }
     // A new mount would share the superblock of a dead one, so that goes first.
     after_unmounting(job, |job| Mounting { job, disk, locked }.run())
 }

@@ -61,6 +61,11 @@ fn probe(path: &Path, status: &MountStatus, deadline: Instant) -> Result<Conditi
 
 pub(super) fn condition(path: &Path, deadline: Instant) -> Result<Condition> {
     let gone = |device| Condition::Dead(format!("its device {device} has gone"));
+    if let Some(listed) = identity::loop_at(path)?
+        && listed.is_unreachable()?
+    {
+        return Ok(Condition::Dead("the file behind its loop device cannot be reached".to_owned()));
+    }
     if let Some(device) = identity::raw_device_at(path)? {
         for device in [device, LoopDevice::behind(device)?] {
             if block::is_gone(device)? {

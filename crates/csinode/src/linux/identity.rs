@@ -88,9 +88,14 @@ pub(super) fn loop_at(path: &Path) -> Result<Option<Listed>> {
     device_at(path)?.map_or(Ok(None), Listed::of)
 }
 
-pub(super) fn origin(path: &Path, volume_id: &str) -> Result<Origin> {
+pub(super) fn origin(path: &Path, volume_id: &str, is_missing: bool) -> Result<Origin> {
     if let Some(listed) = loop_at(path)? {
-        let has_volumes_name = names::is_named_after(&listed.file, volume_id);
+        let is_named = |file: &Path| names::is_named_after(file, volume_id);
+        // Asking for the first name waits for the file's server, which may be another volume's.
+        let has_volumes_name = is_named(&listed.file)
+            || (is_missing
+                && !listed.is_unreachable()?
+                && listed.first_name()?.is_some_and(|name| is_named(&name)));
         let is_lost = listed.is_deleted || (has_volumes_name && listed.is_unreachable()?);
         return Ok(Origin { has_volumes_name, is_lost, is_on_loop_device: true });
     }

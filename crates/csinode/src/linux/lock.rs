@@ -10,6 +10,8 @@ use std::os::unix::fs::{MetadataExt, OpenOptionsExt};
 use std::path::{Path, PathBuf};
 
 use mountns::MountStatus;
+use mountns::shared::{has_server, is_broken};
+use rustix::io::Errno;
 
 use crate::error::unless_absent;
 use crate::machine::Claim;
@@ -31,6 +33,21 @@ fn open(directory: &Path) -> Result<Option<File>> {
     unless_absent("lock the volume in", directory, opened)
 }
 
+/// `None` if it has been deleted or has lost its server. Its volumes must still be taken down.
+fn open_named(directory: &Path) -> Result<Option<File>> {
+    match open(directory).or_else(|_| open(directory)) {
+        Err(error) if error.is_broken() => Ok(None),
+        Ok(Some(file)) if file.metadata().or_else(|_| file.metadata()).is_err_and(is_dead) => {
+            Ok(None)
+        }
+        other => other,
+    }
+}
+
+fn is_dead(error: std::io::Error) -> bool {
+    Errno::from_io_error(&error).is_some_and(is_broken)
+}
+
 /// The mount point of the mount that holds the parent of `path`. Each instance of a plugin is given
 /// that directory by the orchestrator.
 fn mount_above(path: &Path) -> Result<PathBuf> {
@@ -48,22 +65,29 @@ fn mount_above(path: &Path) -> Result<PathBuf> {
 impl DirectoryLock {
     pub(super) fn open(claim: &Claim<'_>) -> Result<Self> {
         let mut lock = Self { directories: Vec::new(), offset: offset_of(claim.volume_id) };
-        // If the named directory has been deleted, its volumes must still be taken down.
-        if let Some(directory) = claim.directory
-            && let Some(file) = open(directory)?
-        {
-            lock.directories.push((directory.to_owned(), file));
-            return Ok(lock);
-        }
         let mut inodes = Vec::new();
-        for path in claim.paths {
-            let directory = mount_above(path)?;
-            let Some(file) = open(&directory)? else { continue };
+        let mut add = |directory: PathBuf, file: File| {
             let stat = file.metadata().map_err(|error| Error::io("examine", &directory, error))?;
             // Two locks of ours on one directory would keep each other out.
             if !inodes.contains(&(stat.dev(), stat.ino())) {
                 inodes.push((stat.dev(), stat.ino()));
                 lock.directories.push((directory, file));
+            }
+            Ok::<_, Error>(())
+        };
+        if let Some(directory) = claim.directory
+            && let Some(file) = open_named(directory)?
+        {
+            add(directory.to_owned(), file)?;
+            // Another process may have a mount of its own, and not see a lock on this one.
+            if !has_server(MountStatus::of(directory)?.fs_type().as_encoded_bytes()) {
+                return Ok(lock);
+            }
+        }
+        for path in claim.paths {
+            let directory = mount_above(path)?;
+            if let Some(file) = open(&directory)? {
+                add(directory, file)?;
             }
         }
         Ok(lock)

@@ -39,6 +39,26 @@ fn disk_at(path: &Path) -> Result<Option<Disk>> {
     identity::device_at(path)?.map(|device| block::node(device).map(Disk::new)).transpose()
 }
 
+/// Makes sure that no other namespace uses a device, and detaches its read-only view.
+fn let_go_of_device(disk: &Disk, deadline: Instant) -> Result<()> {
+    let Some(device) = block::number_at(disk.path())? else { return Ok(()) };
+    let locked = if block::is_gone(device)? { None } else { Some(disk.lock(deadline)) };
+    match locked {
+        Some(Ok(locked)) => locked.require_unused_elsewhere(deadline)?,
+        // An offline device cannot be opened, and detaching it is the cure.
+        Some(Err(error))
+            if ![Errno::NXIO, Errno::NODEV, Errno::NOMEDIUM].iter().any(|it| error.is(*it)) =>
+        {
+            return Err(error);
+        }
+        _ => users::require_device_unbound_elsewhere(disk.path())?,
+    }
+    match LoopDevice::find_view(disk.path())? {
+        Some(view) => view.detach(deadline).map(drop),
+        None => Ok(()),
+    }
+}
+
 impl Machine for Linux {
     fn volume_lock(&self, claim: &Claim<'_>) -> Result<Option<DirectoryLock>> {
         DirectoryLock::open(claim).map(Some)
@@ -74,8 +94,8 @@ impl Machine for Linux {
         identity::may_have_held(path, source)
     }
 
-    fn origin(&self, path: &Path, volume_id: &str) -> Result<Origin> {
-        identity::origin(path, volume_id)
+    fn origin(&self, path: &Path, volume_id: &str, is_missing: bool) -> Result<Origin> {
+        identity::origin(path, volume_id, is_missing)
     }
 
     fn device_at(&self, path: &Path) -> Result<Option<Source>> {
@@ -93,6 +113,14 @@ impl Machine for Linux {
 
     fn loop_devices_of_deleted(&self, volume_id: &str) -> Result<Vec<LoopDevice>> {
         LoopDevice::of_deleted_files(volume_id)
+    }
+
+    fn require_no_namesake(&self, volume_id: &str, source: Option<&Source>) -> Result<()> {
+        users::require_no_namesake(volume_id, source)
+    }
+
+    fn is_unreachable(&self, path: &Path) -> bool {
+        rustix::fs::stat(path).is_err_and(mountns::shared::is_broken)
     }
 
     fn hold(&self, source: &Source) -> Result<Option<Held>> {
@@ -123,26 +151,10 @@ impl Machine for Linux {
     }
 
     fn let_go(&self, source: &Source, deadline: Instant) -> Result<()> {
-        let disk = match source {
-            Source::Device(disk) => disk,
-            Source::Directory(path) => return users::require_directory_unbound_elsewhere(path),
-            Source::Share(_) => return Ok(()),
-        };
-        let Some(device) = block::number_at(disk.path())? else { return Ok(()) };
-        let locked = if block::is_gone(device)? { None } else { Some(disk.lock(deadline)) };
-        match locked {
-            Some(Ok(locked)) => locked.require_unused_elsewhere(deadline)?,
-            // An offline device cannot be opened, and detaching it is the cure.
-            Some(Err(error))
-                if ![Errno::NXIO, Errno::NODEV, Errno::NOMEDIUM].iter().any(|it| error.is(*it)) =>
-            {
-                return Err(error);
-            }
-            _ => users::require_device_unbound_elsewhere(disk.path())?,
-        }
-        match LoopDevice::find_view(disk.path())? {
-            Some(view) => view.detach(deadline).map(drop),
-            None => Ok(()),
+        match source {
+            Source::Device(disk) => let_go_of_device(disk, deadline),
+            Source::Directory(path) => users::require_directory_unbound_elsewhere(path),
+            Source::Share(_) => Ok(()),
         }
     }
 

@@ -9,8 +9,9 @@ use nodekit_types::text::printable;
 use nodekit_types::{Finding, Outcome, Severity};
 
 use super::{device, group, health, identity, is_swarm_staging, raw, unfollowed};
+use crate::disk::Locked;
 use crate::machine::{Job, Place};
-use crate::{Done, Error, ErrorKind, Result, Source};
+use crate::{Done, Error, ErrorKind, LoopDevice, Result, Source};
 
 pub(super) fn mount(job: &Job<'_>) -> Result<Done> {
     let staging = match job.request.is_block() {
@@ -31,7 +32,7 @@ pub(super) fn mount(job: &Job<'_>) -> Result<Done> {
 
 fn mount_source(job: &Job<'_>) -> Result<Done> {
     match job.source {
-        Source::Device(disk) if job.request.is_block() => raw::bind(job, disk).map(Done::new),
+        Source::Device(disk) if job.request.is_block() => raw::bind(job, disk),
         Source::Device(disk) => device::mount(job, disk),
         Source::Directory(directory) => bind(job, directory),
         Source::Share(share) => {
@@ -45,6 +46,18 @@ fn mount_source(job: &Job<'_>) -> Result<Done> {
 pub(super) fn not_writable(path: &Path) -> Error {
     let fix = "ask for it read-only, or make it writable";
     Error::refusal(ErrorKind::Precondition, "volume-read-only", path, "is read-only", fix)
+}
+
+/// The loop device of the dead mount that the job replaces, if its file is lost. The driver no longer
+/// knows of it, and so will never detach it.
+pub(super) fn lost_loop_device(job: &Job<'_>, new: &Locked<'_>) -> Result<Option<LoopDevice>> {
+    if job.replaces
+        && let Some(listed) = identity::loop_at(job.path)?
+        && (listed.is_deleted || listed.is_unreachable()?)
+    {
+        return Ok(LoopDevice::of_listed(&listed)?.filter(|old| old.path() != new.path));
+    }
+    Ok(None)
 }
 
 /// Unmounts the dead mount that the job replaces, if it has one, and then does `work`. The path

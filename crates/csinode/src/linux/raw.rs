@@ -4,26 +4,27 @@ use std::path::Path;
 use std::time::Instant;
 
 use mountns::Bind;
-use nodekit_types::Outcome;
 use nodekit_types::text::printable;
+use nodekit_types::{Finding, Outcome, Severity};
 
-use super::mount::{after_unmounting, not_writable};
+use super::mount::{after_unmounting, lost_loop_device, not_writable};
 use super::{identity, unfollowed};
 use crate::disk::Locked;
 use crate::machine::{Job, Place};
 use crate::node::UNDO;
-use crate::{Disk, Error, ErrorKind, LoopDevice, Result, block};
+use crate::{Disk, Done, Error, ErrorKind, LoopDevice, Result, Source, block, users};
 
 /// Binds a device's node. A read-only bind would not stop writes to it, so a read-only target gets
 /// a device that is read-only itself.
-pub(super) fn bind(job: &Job<'_>, disk: &Disk) -> Result<Outcome> {
+pub(super) fn bind(job: &Job<'_>, disk: &Disk) -> Result<Done> {
     let (locked, read_only) = (disk.lock(job.deadline)?, job.request.is_read_only());
     let is_protected = locked.is_read_only()?;
     if is_protected && !read_only {
         return Err(not_writable(&locked.path));
     }
     let needs_view = read_only && !is_protected && job.place == Place::Target;
-    after_unmounting(job, |job| {
+    let old = lost_loop_device(job, &locked)?;
+    let outcome = after_unmounting(job, |job| {
         if let Some(seen) = identity::look(job.path)? {
             let is_the_device =
                 identity::raw_device_at(job.path)? == Some(block::number(disk.path())?);
@@ -40,13 +41,36 @@ pub(super) fn bind(job: &Job<'_>, disk: &Disk) -> Result<Outcome> {
             let (kind, fix) = (ErrorKind::Conflict, "unpublish or unstage it first");
             return Err(Error::refusal(kind, "target-conflict", job.path, fault, fix));
         }
+        if !read_only
+            && !job.from_staging
+            && locked.is_claimed()?
+            && let Some((path, _)) = users::filesystem_mounts(disk.path())?.first()
+        {
+            let fault = "has the volume's filesystem mounted, which raw writes would corrupt";
+            let fix = "unpublish and unstage that first";
+            return Err(Error::refusal(ErrorKind::Busy, "device-busy", path, fault, fix));
+        }
         // What a workload writes must never be taken for the remains of a format.
         if !read_only && !job.from_staging && locked.has_marks()? {
             locked.require_unclaimed(job.deadline)?;
             locked.wipe_marks()?;
         }
         if needs_view { bind_view(job, &locked) } else { bind_node(job, &locked.path) }
-    })
+    })?;
+    let left = old.and_then(|old| detach_if_unbound(&old, job.deadline).err()).map(|error| {
+        let message = format!("the loop device of the dead mount stays attached: {error}");
+        Finding::new(Severity::Warning, "not-detached", message)
+    });
+    Ok(Done::new(outcome).noting(left))
+}
+
+/// A bind does not keep a device's number from passing on, so it stays while it has any.
+fn detach_if_unbound(device: &LoopDevice, deadline: Instant) -> Result<()> {
+    if Source::device(device.path()).mount_points()?.is_empty() {
+        super::let_go_of_device(&Disk::new(device.path()), deadline)?;
+        device.detach(deadline)?;
+    }
+    Ok(())
 }
 
 fn bind_node(job: &Job<'_>, node: &Path) -> Result<Outcome> {

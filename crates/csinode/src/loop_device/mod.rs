@@ -7,12 +7,13 @@ use std::ffi::OsStr;
 use std::fs::{self, File};
 use std::os::fd::AsFd;
 use std::os::unix::ffi::OsStrExt;
-use std::os::unix::fs::OpenOptionsExt;
+use std::os::unix::fs::{MetadataExt, OpenOptionsExt};
 use std::path::{Path, PathBuf};
 use std::time::Instant;
 
-use linux_raw_sys::loop_device::{LO_FLAGS_AUTOCLEAR, LO_FLAGS_READ_ONLY};
-use mountns::Device;
+use linux_raw_sys::loop_device::{LO_FLAGS_AUTOCLEAR, LO_FLAGS_READ_ONLY, LO_NAME_SIZE};
+use mountns::shared::has_server;
+use mountns::{Device, MountStatus};
 use nodekit_types::Outcome;
 use nodekit_types::text::printable;
 use rustix::io::Errno;
@@ -53,6 +54,9 @@ impl LoopDevice {
     /// The writable device of `file`, which is attached if there is none.
     ///
     /// Threads and processes that race get the same device: each takes a `flock` on the file.
+    ///
+    /// On a FUSE or network filesystem, a file is [`ErrorKind::Busy`] if one of the same name has a
+    /// device through another mount, since the two may be one file.
     pub fn attach(file: impl AsRef<Path>, deadline: Instant) -> Result<Self> {
         let path = file.as_ref();
         let metadata = fs::metadata(path).map_err(|error| Error::io("attach", path, error))?;
@@ -60,12 +64,18 @@ impl LoopDevice {
             let path = printable(path);
             return Err(Error::invalid(format!("{path} is not a file of 512 bytes or more")));
         }
+        let real = path.canonicalize().map_err(|error| Error::io("attach", path, error))?;
+        let mount = MountStatus::of(&real)?;
         sys::with_own_descriptors(|| {
             // The kernel keeps the descriptor that it is given, so the lock needs another.
             let lock = block::open(path)?;
             wait::lock(&lock, path, deadline)?;
             if let Some(open) = Open::of_file(path, &lock)? {
                 return Self::keep(open, 0);
+            }
+            if has_server(mount.fs_type().as_bytes()) {
+                let depth = real.strip_prefix(mount.mount_point()).unwrap_or(&real).iter().count();
+                Open::require_no_twin(&real, depth.max(1), metadata.dev())?;
             }
             let failed = |error| Error::io("attach", path, error);
             let file = File::options().read(true).write(true).open(path).map_err(failed)?;
@@ -74,7 +84,10 @@ impl LoopDevice {
                 let message = format!("{} was replaced while it was attached", printable(path));
                 return Err(Error::new(ErrorKind::Unavailable, message));
             }
-            Self::configure(&file, backing, 0, path.as_os_str().as_bytes(), deadline)
+            // The kernel keeps this much of a name, and the end says most.
+            let name = real.as_os_str().as_bytes();
+            let name = &name[name.len().saturating_sub(LO_NAME_SIZE as usize - 1)..];
+            Self::configure(&file, backing, 0, name, deadline)
         })
     }
 
@@ -148,6 +161,12 @@ impl LoopDevice {
             error.keeping(format!("the detaching of {}", printable(&self.path)))
         })?;
         Ok(Outcome::Changed)
+    }
+
+    /// Has the kernel detach it once nothing has it open or mounted.
+    pub(crate) fn detach_when_unused(&self) -> Result<()> {
+        let Some(open) = self.open()? else { return Ok(()) };
+        sys::loop_clear(open.as_fd()).map_err(|errno| Error::io("detach", &self.path, errno))
     }
 
     fn in_use(&self, deadline: Instant) -> Error {

@@ -17,11 +17,12 @@ use std::time::{Duration, Instant};
 
 use linux_raw_sys::loop_device::loop_info64;
 use mountns::Device;
+use nodekit_types::text::printable;
 use rustix::io::Errno;
 
 use super::{READ_ONLY, VIEW};
 use crate::error::unless_absent;
-use crate::{Error, Result, block, names, sys, wait};
+use crate::{Error, ErrorKind, Result, block, names, sys, wait};
 
 /// What is behind a loop device. A path would not do: it differs from one namespace to the next.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
@@ -76,7 +77,7 @@ impl Listed {
     }
 
     /// Every one. `None` if `/sys` is not mounted.
-    pub(super) fn all() -> Result<Option<Vec<Self>>> {
+    pub(crate) fn all() -> Result<Option<Vec<Self>>> {
         let Some(devices) = block::entries(Path::new("/sys/block"))? else { return Ok(None) };
         let mut all = Vec::new();
         for device in devices {
@@ -103,8 +104,16 @@ impl Listed {
         }
     }
 
-    pub(super) fn node(&self) -> Result<Option<PathBuf>> {
+    pub(crate) fn node(&self) -> Result<Option<PathBuf>> {
         block::number_of(&self.in_sysfs)?.map(block::node).transpose()
+    }
+
+    /// The end of the path by which its file was attached, whatever the file is called now.
+    pub(crate) fn first_name(&self) -> Result<Option<PathBuf>> {
+        Ok(self.open()?.map(|open| {
+            let name = open.status.lo_file_name.split(|byte| *byte == 0).next();
+            OsStr::from_bytes(name.unwrap_or_default()).into()
+        }))
     }
 
     /// Opens it if it is the view of `device`, whose node has one of these `names`.
@@ -206,6 +215,36 @@ impl Open {
             }
         }
         Ok(None)
+    }
+
+    /// Refuses a file on a FUSE or network filesystem that may have a device through another mount of
+    /// that filesystem. Its inode is then another, so only its name tells. `depth` is the number of
+    /// components of `path` that are below its mount point.
+    pub(super) fn require_no_twin(path: &Path, depth: usize, filesystem: u64) -> Result<()> {
+        // At the top of a share, the name of its directory is only that of the mount point.
+        let is_known_by_name =
+            depth == 1 && names::is_unmistakable(path.file_name().unwrap_or_default());
+        for listed in Listed::all()?.unwrap_or_default() {
+            let is_alike = names::common_end(&listed.file, path) > 0
+                && (is_known_by_name || names::end_alike(&listed.file, path));
+            if listed.is_deleted || !is_alike || listed.is_unreachable()? {
+                continue;
+            }
+            let Some(open) = listed.open()? else { continue };
+            let other = open.status.lo_device;
+            if other != filesystem && Device::from_raw(other).major() == 0 {
+                let fault = format!(
+                    "may be the file {} of another mount, which has the loop device {}. Two devices \
+                     would corrupt it",
+                    printable(&listed.file),
+                    printable(&open.path)
+                );
+                let fix = "unpublish and unstage the volume wherever it is in use, and give every \
+                           process of the plugin the same mount of its files";
+                return Err(Error::refusal(ErrorKind::Busy, "device-busy", path, fault, fix));
+            }
+        }
+        Ok(())
     }
 
     /// The read-only view of the device whose node is at `path`.

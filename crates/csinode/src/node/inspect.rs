@@ -11,6 +11,8 @@ use super::{Node, checked, missing};
 use crate::machine::Condition;
 use crate::{Driver, Error, ErrorKind, Expansion, Location, Result, Source, Stats};
 
+const ORPHANED: &str = "it shows files that have been deleted, moved or replaced";
+
 impl<D: Driver> Node<D> {
     /// `NodeGetVolumeStats`: the usage and condition of the volume that is staged or published at
     /// `volume_path`.
@@ -100,7 +102,8 @@ impl<D: Driver> Node<D> {
             let condition = match self.owner(&path, &volume, deadline)? {
                 Owner::Ours => Some(self.machine.condition(&path, deadline)?),
                 Owner::Dead(why) => Some(Condition::Dead(why)),
-                Owner::Orphan | Owner::Another => None,
+                Owner::Orphan => Some(Condition::Dead(ORPHANED.to_owned())),
+                Owner::Another => None,
             };
             if let Some(condition) = condition {
                 return Ok((path, condition, volume.location));

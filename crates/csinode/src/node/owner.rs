@@ -5,21 +5,21 @@ use std::time::Instant;
 
 use super::Node;
 use crate::machine::Condition;
-use crate::{Driver, Error, ErrorKind, Location, Result};
+use crate::{Driver, Error, ErrorKind, Location, Result, names};
 
 /// What the driver knows of a volume.
 pub(super) struct Volume<'a> {
     pub(super) id: &'a str,
     pub(super) location: Location,
-    /// The driver's error, if the volume does not exist or the server that has it is dead.
+    /// The driver's error, if the volume does not exist or is on a filesystem that is dead.
     pub(super) missing: Option<Error>,
 }
 
 /// Whose a mount is.
 pub(super) enum Owner {
     Ours,
-    /// It shows a file or a directory that was the volume's, and has been deleted or moved, or has
-    /// lost its server.
+    /// It shows a file or a directory that was the volume's, and has been deleted, moved or
+    /// replaced, or is reached through another mount now.
     Orphan,
     /// It is dead for this reason, and nothing shows that it is another volume's.
     Dead(String),
@@ -27,20 +27,19 @@ pub(super) enum Owner {
 }
 
 impl Volume<'_> {
-    fn does_not_exist(&self) -> bool {
+    pub(super) fn does_not_exist(&self) -> bool {
         self.missing.as_ref().is_some_and(|error| error.kind() == ErrorKind::NotFound)
     }
 }
 
 impl<D: Driver> Node<D> {
     pub(super) fn volume<'a>(&self, id: &'a str, deadline: Instant) -> Result<Volume<'a>> {
-        let mut located = self.driver.locate(id, deadline);
-        if located.as_ref().is_err_and(Error::is_broken) {
-            located = self.driver.locate(id, deadline);
-        }
-        match located {
+        let is_on_dead_filesystem = |error: &Error| {
+            error.is_broken() && error.path().is_some_and(|path| self.machine.is_unreachable(path))
+        };
+        match self.driver.locate(id, deadline) {
             Ok(location) => Ok(Volume { id, location, missing: None }),
-            Err(error) if error.kind() == ErrorKind::NotFound || error.is_broken() => {
+            Err(error) if error.kind() == ErrorKind::NotFound || is_on_dead_filesystem(&error) => {
                 Ok(Volume { id, location: Location::Detached, missing: Some(error) })
             }
             Err(error) => Err(error),
@@ -67,10 +66,11 @@ impl<D: Driver> Node<D> {
             Err(error) if error.is_broken() => Some(error),
             Err(error) => return Err(error),
         };
-        let origin = self.machine.origin(path, volume.id)?;
-        // Any two of these are taken as proof.
+        let origin = self.machine.origin(path, volume.id, volume.does_not_exist())?;
+        // Any two of these are taken as proof, and so is a name that cannot be chance.
         let signs = [origin.is_lost, origin.has_volumes_name, volume.does_not_exist()];
-        let is_orphan = signs.into_iter().filter(|sign| *sign).count() >= 2;
+        let is_orphan = signs.into_iter().filter(|sign| *sign).count() >= 2
+            || (origin.has_volumes_name && names::is_unmistakable(volume.id));
         let may_be_ours = match volume.location.source() {
             _ if is_orphan || doubt.is_some() => true,
             Some(source) => self.machine.may_have_held(path, source)?,

@@ -206,6 +206,10 @@ impl<D: Driver> Node<D> {
         if error.kind() == ErrorKind::StillRunning {
             return if is_attached { error.keeping(ATTACHING) } else { error };
         }
+        // Someone else has attached it, in a way that does not suit the driver.
+        if error.kind() == ErrorKind::Busy && !is_attached {
+            return error;
+        }
         let (id, deadline) = (request.volume_id(), Instant::now() + UNDO);
         let location = self.driver.locate(id, deadline);
         if location.is_err() && !is_attached {

@@ -10,10 +10,7 @@ use super::call::Subject;
 use super::owner::{Owner, Volume};
 use super::{Node, STAGED_DEVICE, checked};
 use crate::machine::{Condition, Seen};
-use crate::{Done, Driver, Error, ErrorKind, Location, LoopDevice, Result, Source, linux};
-
-/// An id of this length is in no file's name by chance.
-const UNMISTAKABLE_ID: usize = 16;
+use crate::{Done, Driver, Error, ErrorKind, Location, LoopDevice, Result, Source, linux, names};
 
 fn warning(code: &'static str, path: &Path, text: &str) -> Finding {
     Finding::new(Severity::Warning, code, format!("{} {text}", printable(path))).with_path(path)
@@ -190,7 +187,7 @@ impl<D: Driver> TearDown<'_, D> {
                 Owner::Another => return self.leave(path, &seen).map(|()| false),
                 Owner::Ours if is_unknown => self.device = machine.device_at(path)?,
                 Owner::Ours => {}
-                Owner::Dead(_) if !machine.origin(path, self.volume.id)?.is_lost => {}
+                Owner::Dead(_) if !machine.origin(path, self.volume.id, false)?.is_lost => {}
                 Owner::Orphan | Owner::Dead(_) => {
                     self.orphans.extend(machine.loop_device_at(path)?)
                 }
@@ -241,13 +238,17 @@ impl<D: Driver> TearDown<'_, D> {
         if !self.done.outcome.is_changed()
             && let Some(error) = self.volume.missing.take()
         {
-            return Err(error.and(finding));
+            return Err(error.and(format_args!(
+                "Nothing shows that the mount at {} is this volume's, so it was left alone. Fix: if \
+                 it is, put the volume's files back or unmount it by hand",
+                printable(path)
+            )));
         }
         if let Some(source) = self.volume.location.source() {
             let places = [seen.mount_point.clone(), seen.mount_point.join(STAGED_DEVICE)];
             if self.node.machine.mount_points(source, None)?.iter().any(|it| places.contains(it)) {
-                let fault = "holds another volume, whose mount covers a mount of this one";
-                let fix = "unpublish or unstage the other volume first";
+                let fault = "holds only a part of this volume, or holds it under another's mount";
+                let fix = "unpublish, unstage or unmount the top mount there first";
                 return Err(Error::refusal(ErrorKind::Busy, "other-volume", path, fault, fix));
             }
         }
@@ -262,16 +263,26 @@ impl<D: Driver> TearDown<'_, D> {
         Ok(())
     }
 
-    fn require_unused(&self) -> Result<()> {
-        let Some(source) = self.volume.location.source() else {
+    fn require_unused(&mut self) -> Result<()> {
+        let is_unreachable = !self.volume.does_not_exist();
+        if let Some(error) = self.volume.missing.take_if(|_| is_unreachable) {
+            return Err(error);
+        }
+        if self.volume.location == Location::Unknown {
             let message = "the driver's `locate` does not say whether it is in use";
-            let is_unknown = self.volume.location == Location::Unknown;
-            return if is_unknown {
-                Err(Error::new(ErrorKind::Unsupported, message))
-            } else {
-                Ok(())
-            };
-        };
+            return Err(Error::new(ErrorKind::Unsupported, message));
+        }
+        let source = self.volume.location.source();
+        if let Some(source) = source {
+            self.require_unmounted(source)?;
+        }
+        match names::is_unmistakable(self.volume.id) {
+            true => self.node.machine.require_no_namesake(self.volume.id, source),
+            false => Ok(()),
+        }
+    }
+
+    fn require_unmounted(&self, source: &Source) -> Result<()> {
         if let Some(path) = self.node.machine.mount_points(source, None)?.first() {
             let message = format!("the volume is still mounted at {}", printable(path));
             let finding = Finding::new(Severity::Error, "volume-in-use", message).with_path(path);
@@ -288,15 +299,18 @@ impl<D: Driver> TearDown<'_, D> {
     /// Detaches the volume, and the loop devices of its lost files, unless they are still mounted.
     fn release(&mut self) -> Result<()> {
         let Self { node, deadline, .. } = *self;
-        if let Some(error) = self.volume.missing.take_if(|it| it.kind() != ErrorKind::NotFound) {
-            return Err(error);
+        if let Some(error) = self.volume.missing.as_ref().filter(|_| !self.volume.does_not_exist())
+        {
+            let message = format!("the driver cannot say whether the volume is attached: {error}");
+            let finding = Finding::new(Severity::Warning, "not-detached", message);
+            self.done.report.push(finding.with_fix("bring that filesystem back, and call again"));
         }
         let (id, location) = (self.volume.id, self.volume.location.clone());
         if node.release(id, &location, self.device.as_ref(), deadline)?.is_changed() {
             self.changed("the detaching of the volume".to_owned());
         }
         // An earlier call may have unmounted them, and failed or been killed before it got here.
-        if id.len() >= UNMISTAKABLE_ID
+        if names::is_unmistakable(id)
             && matches!(location, Location::Detached | Location::Attached(_))
         {
             self.orphans.extend(node.machine.loop_devices_of_deleted(id)?);

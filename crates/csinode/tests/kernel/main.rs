@@ -8,6 +8,7 @@ mod guest;
 mod hung;
 mod locks;
 mod loops;
+mod lost;
 mod messages;
 mod ownership;
 mod paths;
@@ -27,6 +28,7 @@ fn main() {
         hung::tests(),
         locks::tests(),
         loops::tests(),
+        lost::tests(),
         messages::tests(),
         ownership::tests(),
         paths::tests(),

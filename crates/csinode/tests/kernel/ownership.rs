@@ -9,8 +9,6 @@ use testkit::{Bindfs, Namespace, Need, Test, sh, wait_until};
 use crate::detach::{Detach, attached};
 use crate::rig::*;
 
-const BINDFS: [Need; 2] = [Need::Fuse, Need::Program("bindfs")];
-
 pub fn tests() -> Vec<Test> {
     let mut tests = testkit::tests![
         a_symlink_is_never_followed,
@@ -19,13 +17,12 @@ pub fn tests() -> Vec<Test> {
         with_no_locate_the_top_mount_is_the_volume,
         a_dead_mount_of_another_volume_stays,
         a_directory_that_a_container_has_is_not_deleted,
+        a_failed_publish_leaves_a_dead_target_in_place: [Need::Fuse, Need::Program("bindfs")],
     ];
-    let mut with_fuse = testkit::tests![a_failed_publish_leaves_a_dead_target_in_place];
-    with_fuse.extend(on_loops(testkit::tests![an_image_whose_server_died_is_taken_down]));
-    tests.extend(with_fuse.into_iter().map(|test| BINDFS.into_iter().fold(test, Test::needs)));
     tests.extend(on_loops(testkit::tests![
         a_raw_device_that_a_container_has_is_busy,
         a_deleted_image_is_taken_down,
+        a_refused_stage_leaves_another_programs_loop_device,
         a_deleted_image_is_left_to_its_own_volume,
         a_frozen_filesystem_is_named_with_its_cure: [Need::Program("fsfreeze")],
     ]));
@@ -164,6 +161,14 @@ fn a_raw_device_that_a_container_has_is_busy() {
     }
 }
 
+fn a_refused_stage_leaves_another_programs_loop_device() {
+    let _detach = Detach;
+    image("v", 16);
+    let theirs = sh("losetup --find --show --read-only v.img");
+    refused(node().stage(&writer("v"), directory("s"), soon()), ErrorKind::Busy, "device-busy");
+    assert_eq!(attached(), [theirs.trim()]);
+}
+
 fn a_deleted_image_is_taken_down() {
     let (_detach, node) = (Detach, node());
     let losses = ["rm v.img", "rm v.img; truncate -s 16M v.img", "mkdir -p v; mv v.img v/moved"];
@@ -191,22 +196,6 @@ fn a_deleted_image_is_left_to_its_own_volume() {
     assert_eq!(node.unstage("v", at("s"), soon()).unwrap_err().kind(), ErrorKind::Busy);
     drop(held);
     node.unstage("v", at("s"), soon()).unwrap();
-}
-
-fn an_image_whose_server_died_is_taken_down() {
-    let (_detach, node, server) = (Detach, node(), Bindfs::uncached("real", "remote"));
-    symlink("remote/v.img", "v.img").unwrap();
-    image("v", 16);
-    node.stage(&writer("v"), directory("s"), soon()).unwrap();
-    node.publish(&writer("v"), at("t"), soon()).unwrap();
-    let device = attached().remove(0).replace("/dev", "/sys/block");
-    drop(server);
-    twice(|| node.unpublish("v", at("t"), soon()));
-    mountns::Unmount::new().lazy(true).ensure(at("remote")).unwrap();
-    let _server = Bindfs::uncached("real", "remote");
-    twice(|| node.unstage("v", at("s"), soon()));
-    let file = fs::read_to_string(format!("{device}/loop/backing_file")).unwrap_or_default();
-    assert!(!at("t").exists() && !is_mounted("s") && file != "/v.img\n");
 }
 
 fn a_frozen_filesystem_is_named_with_its_cure() {

@@ -14,7 +14,7 @@ pub fn tests() -> Vec<Test> {
         a_full_disk_does_not_cost_the_journal,
         a_read_that_fails_for_blkid_formats_nothing,
         a_checker_that_met_io_errors_has_repaired_nothing,
-        a_device_in_raw_use_is_neither_checked_nor_mounted,
+        raw_use_and_a_filesystem_keep_each_other_out,
         a_failed_writer_leaves_the_readers_filesystem_read_only,
         a_failed_stage_lists_its_new_filesystem,
         a_dirty_filesystem_is_not_read_by_several_nodes,
@@ -104,7 +104,7 @@ fn a_checker_that_met_io_errors_has_repaired_nothing() {
     assert!(fs::read_to_string("said").unwrap().contains("check forced"));
 }
 
-fn a_device_in_raw_use_is_neither_checked_nor_mounted() {
+fn raw_use_and_a_filesystem_keep_each_other_out() {
     let _detach = Detach;
     with_a_file(&writer("v"), 16);
     node().stage(&raw("v"), directory("raw"), soon()).unwrap();
@@ -112,6 +112,9 @@ fn a_device_in_raw_use_is_neither_checked_nor_mounted() {
         refused(node().stage(&request, at("s"), soon()), ErrorKind::Busy, "device-busy");
     }
     refused(Disk::new(&attached()[0]).fsck(soon()), ErrorKind::Busy, "device-busy");
+    node().unstage("v", at("raw"), soon()).unwrap();
+    node().stage(&writer("v"), at("s"), soon()).unwrap();
+    refused(node().stage(&raw("v"), at("raw"), soon()), ErrorKind::Busy, "device-busy");
 }
 
 fn a_failed_writer_leaves_the_readers_filesystem_read_only() {

@@ -1,10 +1,11 @@
 //! The controller service.
 
 use std::fs;
+use std::time::Duration;
 
 use csinode::grpc::proto::*;
 use csinode::{AccessMode, Capability};
-use testkit::Test;
+use testkit::{Bindfs, Need, Test};
 use tonic::Code;
 
 use crate::client::{Client, Kind, MIB, at_least, message};
@@ -17,6 +18,7 @@ pub fn tests() -> Vec<Test> {
         what_cannot_be_made_is_refused,
         no_name_or_id_leads_out_of_the_data_directory,
         pages_go_on_after_a_deletion,
+        a_volume_on_a_hung_server_holds_up_no_other: [Need::Fuse, Need::Program("bindfs")],
         a_deep_tree_is_deleted_with_few_descriptors,
         a_deletion_enters_no_mount_and_follows_no_link,
     ]
@@ -132,8 +134,22 @@ fn a_deletion_enters_no_mount_and_follows_no_link() {
         "mkdir -p outside data/{id}/files/a/m; touch outside/precious
          ln -s $PWD/outside data/{id}/files/link; mount --bind outside data/{id}/files/a/m"
     ));
-    assert_eq!(client.delete(&id).unwrap_err().code(), Code::FailedPrecondition);
+    let refusal = client.delete(&id).unwrap_err();
+    assert!(refusal.message().contains("the entry m, which is a mount point"), "{refusal}");
     testkit::sh(&format!("umount data/{id}.old/files/a/m"));
     client.delete(&id).unwrap();
     assert!(fs::exists("outside/precious").unwrap() && fs::read_dir("data").unwrap().count() == 0);
+}
+
+fn a_volume_on_a_hung_server_holds_up_no_other() {
+    let ((_plugin, client), request) = (start(), || Kind("block").request("hung"));
+    let id = client.create(request()).unwrap().volume_id;
+    fs::rename(format!("data/{id}"), "real").unwrap();
+    let server = Bindfs::uncached("real", format!("data/{id}"));
+    server.stop();
+    let impatient = Client::new(plugin::socket()).with_timeout(Duration::from_millis(300));
+    assert!(impatient.create(request()).is_err() && impatient.grow(&id, 32 * MIB).is_err());
+    let other = client.create(Kind("block").request("other")).unwrap().volume_id;
+    client.grow(&other, 32 * MIB).unwrap();
+    client.delete(&other).unwrap();
 }
