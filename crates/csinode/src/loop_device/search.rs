@@ -234,10 +234,10 @@ impl Open {
             let other = open.status.lo_device;
             if other != filesystem && Device::from_raw(other).major() == 0 {
                 let fault = format!(
-                    "may be the file {} of another mount, which has the loop device {}. Two devices \
-                     would corrupt it",
-                    printable(&listed.file),
-                    printable(&open.path)
+                    "may be attached already, through another mount of its filesystem: {} shows a \
+                     file named {}. A second device would corrupt it",
+                    printable(&open.path),
+                    printable(&listed.file)
                 );
                 let fix = "unpublish and unstage the volume wherever it is in use, and give every \
                            process of the plugin the same mount of its files";

@@ -13,8 +13,8 @@ use crate::scene::Call::*;
 use crate::scene::{Kind, Volume, state};
 
 pub fn tests() -> Vec<Test> {
-    let bodies: [(&str, fn(Kind)); 4] = [
-        ("restored_beside_the_old_copy", restored_beside_the_old_copy),
+    let bodies = [
+        ("restored_beside_the_old_copy", restored_beside_the_old_copy as fn(Kind)),
         ("reached_through_a_second_mount", reached_through_a_second_mount),
         ("on_a_dead_server", on_a_dead_server),
         ("on_a_server_that_came_back", on_a_server_that_came_back),
