@@ -65,6 +65,8 @@ fn serve(parent: &str, work: impl FnOnce() -> mountns::Result<Outcome>) -> ! {
     if parent != parent_id().to_string() {
         process::exit(2);
     }
+    // The kernel has named this process after /proc/self/exe.
+    let _ = rustix::thread::set_name(c"nodekit");
     let answer: Answer = work().map(Outcome::is_changed).map_err(|error| error.to_string());
     let sent = writeln!(io::stdout(), "\n{}", serde_json::json!(answer));
     process::exit(if sent.is_ok() { 0 } else { 2 })

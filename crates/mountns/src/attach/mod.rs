@@ -156,7 +156,10 @@ const MOST_RACES: usize = 100;
 enum Attempt<F> {
     Attached,
     /// For `Mode::Ensure`, what is already there.
-    Found(F),
+    Found {
+        found: F,
+        is_root: bool,
+    },
 }
 
 struct Job<'a, M> {
@@ -170,7 +173,9 @@ impl<M: Mountable> Job<'_, M> {
     fn attach_to(&self, site: &Site, brought: Option<Ready>) -> Result<Attempt<M::Found>> {
         let Self { what, request, .. } = *self;
         if site.is_mount_point && request.mode == Mode::Ensure {
-            return what.inspect(site).map(Attempt::Found);
+            // The root that a target is confined to can be unmounted by its own path.
+            let is_root = site.spot.is_root() && site.spot.absolute()?.parent().is_none();
+            return what.inspect(site).map(|found| Attempt::Found { found, is_root });
         }
         site.check_type(request.is_dir)?;
         what.before_attaching(site)?;
@@ -240,8 +245,15 @@ impl<M: Mountable> Job<'_, M> {
         for _ in 0..MOST_RACES {
             match self.attempt() {
                 Ok(Attempt::Attached) => return Ok(Outcome::Changed),
-                Ok(Attempt::Found(found)) => {
-                    return self.what.compare(found).map(|()| Outcome::Unchanged);
+                Ok(Attempt::Found { found, is_root }) => {
+                    return match self.what.compare(found) {
+                        Ok(()) => Ok(Outcome::Unchanged),
+                        Err(error) if is_root && error.kind() == ErrorKind::Conflict => Err(error
+                            .fix(
+                                "use another target, since the root directory cannot be unmounted",
+                            )),
+                        Err(error) => Err(error),
+                    };
                 }
                 // A mount point that it made and cannot remove is now in use by the other process.
                 Err(error) if error.finding().is_some_and(|it| it.code() == "target-changed") => {}

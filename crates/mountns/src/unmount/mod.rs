@@ -16,7 +16,7 @@ pub(crate) use self::tree::Replaced;
 use crate::node::Node;
 use crate::target::{Resolve, Spot};
 use crate::worker::{self, Key, Lane, Manner};
-use crate::{Error, ErrorKind, Outcome, Result, Target, wait};
+use crate::{Error, ErrorKind, Mount, MountTable, Outcome, Result, Target, wait};
 
 /// An unmount. The copies that propagation made go too, unless something is mounted inside them.
 ///
@@ -45,8 +45,9 @@ impl Unmount {
         Self::default()
     }
 
-    /// Takes every mount below the target too. The target need not be a mount point then. This
-    /// reads the table.
+    /// Takes every mount below the target too. The target need not be a mount point then. If it is
+    /// not, each mount below it takes its copies in the peers of the mount that holds the target,
+    /// even in the source of a `mount --rbind`. This reads the table.
     #[must_use]
     pub fn recursive(self, recursive: bool) -> Self {
         Self { recursive, ..self }
@@ -68,6 +69,9 @@ impl Unmount {
     /// Aborts the requests that a FUSE or network filesystem has pending. That hits every user of
     /// the filesystem, through any mount, and can lose their data. With `recursive`, mounts inside
     /// such a filesystem are detached with it, since no path leads to them afterwards.
+    ///
+    /// The kernel aborts the requests even if the mount then proves busy. A call that fails lists
+    /// that in [`Error::not_undone`].
     #[must_use]
     pub fn force(self, force: bool) -> Self {
         Self { force, ..self }
@@ -133,8 +137,12 @@ impl Unmount {
         if self.lazy || self.recursive {
             return self.clear_by_table(spot, log);
         }
-        while self.pop(spot)? {
+        // The table only tells what force aborts, so the unmount goes ahead without one.
+        let table = self.force.then(MountTable::current).and_then(Result::ok);
+        let mut top = table.as_ref().and_then(|it| it.mounted_at(spot.listed_path(it).ok()?));
+        while self.pop(spot, top, log)? {
             log.removed += 1;
+            top = top.and_then(|top| top.parent().filter(|lower| lower.point() == top.point()));
             if self.top_only || !spot.is_mount_point()? {
                 break;
             }
@@ -142,18 +150,24 @@ impl Unmount {
         Ok(())
     }
 
-    /// Unmounts the top mount, and says whether there was one.
-    fn pop(&self, spot: &Spot) -> Result<bool> {
+    /// Unmounts the top mount, and says whether there was one. `top` is that mount, if it is known.
+    fn pop(&self, spot: &Spot, top: Option<Mount<'_>>, log: &mut Log) -> Result<bool> {
         let mut flags = UnmountFlags::empty();
         flags.set(UnmountFlags::DETACH, self.lazy);
         flags.set(UnmountFlags::FORCE, self.force);
         // A lookup, or a child between fork and exec, holds a mount for a moment. Those whose
         // requests were just aborted need longer to let go.
         let patience = wait::in_millis(if self.force { 1000 } else { 50 });
-        let attempt = || Some(spot.unmount(flags)).filter(|result| *result != Err(Errno::BUSY));
+        let mut attempt = || {
+            let result = spot.unmount(flags);
+            if self.force && matches!(result, Ok(()) | Err(Errno::BUSY)) {
+                log.forced(top);
+            }
+            Some(result).filter(|result| *result != Err(Errno::BUSY))
+        };
         let mut races = 0;
         loop {
-            match wait::until(patience, attempt).unwrap_or(Err(Errno::BUSY)) {
+            match wait::until(patience, &mut attempt).unwrap_or(Err(Errno::BUSY)) {
                 Ok(()) => return Ok(true),
                 Err(Errno::NOENT | Errno::INVAL | Errno::PERM) if !spot.is_mount_point()? => {
                     return Ok(false);

@@ -5,6 +5,7 @@
 //! propagated copies, so their submounts are then unmounted one namespace at a time.
 
 use std::cell::OnceCell;
+use std::collections::BTreeMap;
 use std::os::fd::AsFd;
 use std::path::{Path, PathBuf};
 
@@ -17,7 +18,7 @@ use crate::namespace::other_tables;
 use crate::target::{Resolve, Spot};
 use crate::{
     Api, Device, Error, ErrorKind, Member, Mount, MountId, MountTable, Namespace, Predictor,
-    Propagation, Result, Target, bytes, procfs, remount,
+    Propagation, Result, Target, bytes, procfs, remount, threads,
 };
 
 /// The tables of the other namespaces, read when they are first needed.
@@ -108,6 +109,9 @@ impl Isolation {
             if inside.has_changes() {
                 add_once(&mut log.changed, format!("the changes to {copy}"));
             }
+            for (device, abort) in inside.aborted {
+                log.aborted.entry(device).or_insert(abort);
+            }
             match emptied {
                 Ok(()) => {}
                 // The namespace or the copy has gone.
@@ -187,7 +191,9 @@ impl std::fmt::Display for Copy {
 pub(super) struct Log {
     pub(super) removed: usize,
     /// Changes other than unmounts, in words. They matter only while their tree is still mounted.
-    pub(super) changed: Vec<String>,
+    changed: Vec<String>,
+    /// The abort of each filesystem, in words. It outlasts the tree, since other mounts share it.
+    aborted: BTreeMap<Option<(u32, u32)>, String>,
     /// Whether the tree that is being unmounted has been made private.
     is_private: bool,
     /// What can take that back.
@@ -199,6 +205,21 @@ pub(super) struct Log {
 impl Log {
     fn has_changes(&self) -> bool {
         self.removed > 0 || self.is_private || !self.changed.is_empty()
+    }
+
+    /// Notes that a forced unmount has reached `mount`, or a mount that could not be looked up.
+    pub(super) fn forced(&mut self, mount: Option<Mount<'_>>) {
+        if mount.is_some_and(|mount| !threads::has_server(bytes::of(mount.fs_type()))) {
+            return;
+        }
+        let device = mount.map(|mount| (mount.device().major(), mount.device().minor()));
+        self.aborted.entry(device).or_insert_with(|| match mount {
+            Some(mount) => format!(
+                "the aborting of the requests of the filesystem at {}, for all of its users",
+                printable(mount.mount_point())
+            ),
+            None => "the aborting of the filesystem's requests, if it has a server".to_owned(),
+        });
     }
 
     /// Takes back the change of propagation, if it can, for a tree that stays mounted.
@@ -216,7 +237,7 @@ impl Log {
 
     /// Adds to an error what stays changed.
     pub(super) fn explain(self, result: Result<()>) -> Result<usize> {
-        let error = match result {
+        let mut error = match result {
             Ok(()) if self.copies_left.is_empty() => return Ok(self.removed),
             Ok(()) => {
                 let message =
@@ -226,6 +247,9 @@ impl Log {
             }
             Err(error) => error,
         };
+        if !self.aborted.is_empty() {
+            error = super::explain::after_abort(error).leaving_all(self.aborted.into_values());
+        }
         let unmounts = (self.removed > 0)
             .then(|| format!("the unmounting of {} other mount(s)", self.removed));
         let private =

@@ -126,11 +126,12 @@ impl Unmount {
         for step in steps {
             let (Step::Abort(mount) | Step::Unmount(mount)) = *step;
             let taken = spot_below(spot, top.point(), mount.point()).and_then(|spot| match step {
-                Step::Abort(_) => self.abort(&spot, log),
+                Step::Abort(_) => self.abort(&spot, mount, log),
                 Step::Unmount(_) => {
                     let lazy = self.lazy
                         || unreachable.iter().any(|it: &Mount<'_>| it.parent() == Some(mount));
-                    log.removed += usize::from(self.clone().lazy(lazy).pop(&spot)?);
+                    let was_there = self.clone().lazy(lazy).pop(&spot, Some(mount), log)?;
+                    log.removed += usize::from(was_there);
                     Ok(())
                 }
             });
@@ -147,18 +148,17 @@ impl Unmount {
         Ok(())
     }
 
-    fn abort(&self, spot: &Spot, log: &mut Log) -> Result<()> {
+    fn abort(&self, spot: &Spot, mount: Mount<'_>, log: &mut Log) -> Result<()> {
         if !self.force {
             return Ok(());
         }
         // The kernel aborts the requests first, and only then finds that the mount has submounts.
         match spot.unmount(UnmountFlags::FORCE) {
             Ok(()) => log.removed += 1,
-            Err(Errno::BUSY) => {
-                log.changed.push("the aborting of a filesystem's requests".to_owned())
-            }
+            Err(Errno::BUSY) => {}
             Err(errno) => return Err(super::explain::refusal(spot, errno, true)),
         }
+        log.forced(Some(mount));
         Ok(())
     }
 }

@@ -16,6 +16,7 @@ pub fn tests() -> Vec<Test> {
         a_copy_with_a_mount_of_its_own_stays: [Need::PidNamespace],
         a_covered_copy_is_reported: [Need::PidNamespace],
         the_hosts_submounts_stay: [Need::PidNamespace],
+        a_plain_directory_takes_what_umount_takes: [Need::PidNamespace],
         a_path_into_another_namespace_is_refused,
     ]
 }
@@ -99,6 +100,26 @@ fn the_hosts_submounts_stay() {
         assert_eq!(mounts(), ["disk", "w"]);
     });
     assert_eq!(mounts(), SOURCE_ALONE);
+}
+
+/// Below a directory that is no mount point, the source's mounts look like propagated copies.
+fn a_plain_directory_takes_what_umount_takes() {
+    let script = "volume src; volume src/sub; mkdir src/dir dst; volume src/dir/m
+        volume src/dir/m/n; mount -n --make-rshared .; mount -n --rbind src dst";
+    let left_by = |unmount: &dyn Fn()| {
+        let _world = World::new(script);
+        unmount();
+        mounts()
+    };
+    let ours = || assert!(tree().ensure("w/dst/dir").unwrap().is_changed());
+    let left = left_by(&ours);
+    assert_eq!(left, ["disk", "w", "w/dst", "w/dst/sub", "w/src", "w/src/sub"]);
+    assert_eq!(left, left_by(&|| drop(sh("umount -n w/dst/dir/m/n w/dst/dir/m"))));
+    let left = left_by(&|| {
+        sh("mount -n --make-rprivate w/dst");
+        ours();
+    });
+    assert_eq!(left[4..], ["w/src", "w/src/dir/m", "w/src/dir/m/n", "w/src/sub"]);
 }
 
 fn a_path_into_another_namespace_is_refused() {

@@ -1,12 +1,17 @@
+use std::fs::{self, File};
 use std::process::{Command, Stdio};
 
 use mountns::{Api, Bind, ErrorKind, Outcome, Target, Unmount};
-use testkit::{Namespace, Test, after, sh, tmpfs};
+use testkit::{Bindfs, Namespace, Need, Test, after, sh, tmpfs};
 
 use crate::support::*;
 
 pub fn tests() -> Vec<Test> {
-    let mut tests = testkit::tests![the_root_is_never_unmounted, a_deep_stack_goes];
+    let mut tests = testkit::tests![the_root_is_never_unmounted, a_deep_stack_goes,
+        a_busy_forced_unmount_lists_the_abort: [Need::Fuse, BINDFS],
+        an_abort_is_listed_after_its_mount_has_gone: [Need::Fuse, BINDFS],
+        force_aborts_nothing_without_a_server,
+    ];
     tests.extend(each_way![
         one_mount_or_the_stack,
         the_top_of_a_stack_goes_with_its_submounts,
@@ -131,4 +136,44 @@ fn the_root_is_never_unmounted() {
         refused(Unmount::new().ensure(path), ErrorKind::InvalidInput, "target-is-root");
     }
     std::fs::write("/still-writable", "").unwrap();
+}
+
+fn aborts(error: &mountns::Error) -> usize {
+    error.not_undone().iter().filter(|entry| entry.contains("aborting")).count()
+}
+
+fn a_busy_forced_unmount_lists_the_abort() {
+    for (live, recursive) in [("plain", false), ("tree", true)] {
+        let _server = Bindfs::uncached("share", live);
+        sh(&format!("touch share/file; mkdir -p v; mount -n --bind {live} v"));
+        let open = File::open("v/file").unwrap();
+        let unmount = Unmount::new().recursive(recursive).force(true);
+        let error = refused(unmount.ensure("v"), ErrorKind::Busy, "mount-busy");
+        assert!(fs::read(at(live).join("file")).is_err());
+        assert_eq!((aborts(&error), error.not_undone().len()), (1, 1), "{error}");
+        assert!(error.not_undone()[0].contains(at("v").to_str().unwrap()), "{error}");
+        let fix = error.finding().unwrap().fix().unwrap();
+        assert!(!fix.contains("force the unmount") && fix.contains("its server"), "{error}");
+        drop(open);
+        assert!(Unmount::new().ensure("v").unwrap().is_changed());
+    }
+}
+
+fn an_abort_is_listed_after_its_mount_has_gone() {
+    sh("mkdir v; touch v/beneath");
+    for (live, recursive) in [("plain", false), ("tree", true)] {
+        let _server = Bindfs::uncached("share", live);
+        sh(&format!("mount -n --bind {live} v"));
+        tmpfs("v");
+        let unmount = Unmount::new().recursive(recursive).force(true).remove_target(true);
+        let error = refused(unmount.ensure("v"), ErrorKind::NotEmpty, "target-not-empty");
+        assert_eq!(aborts(&error), 1, "{error}");
+    }
+}
+
+fn force_aborts_nothing_without_a_server() {
+    let _open = File::open(tmpfs("m")).unwrap();
+    let error = refused(Unmount::new().force(true).ensure("m"), ErrorKind::Busy, "mount-busy");
+    assert!(error.not_undone().is_empty(), "{error}");
+    assert!(!error.to_string().contains("force the unmount"), "{error}");
 }

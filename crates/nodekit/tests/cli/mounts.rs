@@ -16,6 +16,8 @@ pub fn tests() -> Vec<testkit::Test> {
         bad_tables_are_named,
         reach_answers_for_processes_and_files,
         bind_and_unmount_converge,
+        a_bind_on_the_root_advises_no_unmount,
+        unmount_blames_the_working_directory,
         racing_processes_make_one_mount,
         bind_goes_into_a_container: [MOVE_MOUNT],
         dead_and_hung_mounts_are_told_and_removed: [Need::Fuse, Need::Program("bindfs")],
@@ -155,6 +157,26 @@ fn bind_and_unmount_converge() {
     for timeout in ["0", "nan", "1e99", "soon"] {
         nodekit(["health", "target", "--timeout", timeout]).exits(2);
     }
+}
+
+fn a_bind_on_the_root_advises_no_unmount() {
+    sh("mkdir source; ln -s / link");
+    for root in ["/", "/..", "link"] {
+        let said = nodekit(["bind", "source", root]).exits(2).stderr;
+        assert!(said.contains("root directory") && !said.contains("nodekit unmount"), "{said}");
+    }
+    tmpfs("m");
+    assert!(nodekit(["bind", "source", "m"]).exits(2).stderr.contains("`nodekit unmount m`"));
+}
+
+fn unmount_blames_the_working_directory() {
+    let mount = tmpfs("m");
+    let output = Command::new(NODEKIT).args(["unmount", "."]).current_dir(&mount).output().unwrap();
+    let said = String::from_utf8(output.stderr).unwrap();
+    assert_eq!(output.status.code(), Some(2), "{said}");
+    assert!(said.contains("your working directory") && said.contains("`cd /`"), "{said}");
+    assert_eq!(said.matches("nodekit (pid").count(), 2, "{said}");
+    assert!(changed(&["unmount", mount.to_str().unwrap()]));
 }
 
 fn racing_processes_make_one_mount() {
