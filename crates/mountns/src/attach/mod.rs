@@ -241,19 +241,27 @@ impl<M: Mountable> Job<'_, M> {
         })
     }
 
+    /// The usual fix for a conflict is to unmount the target's path in the caller's namespace.
+    fn with_true_fix(&self, error: Error, is_root: bool) -> Error {
+        if error.kind() != ErrorKind::Conflict {
+            error
+        } else if is_root {
+            error.fix("use another target, since the root directory cannot be unmounted")
+        } else if self.target.namespace().is_some() {
+            error
+                .fix("use another target, or first unmount it inside that namespace (`--into PID`)")
+        } else {
+            error
+        }
+    }
+
     fn run(&self) -> Result<Outcome> {
         for _ in 0..MOST_RACES {
             match self.attempt() {
                 Ok(Attempt::Attached) => return Ok(Outcome::Changed),
                 Ok(Attempt::Found { found, is_root }) => {
-                    return match self.what.compare(found) {
-                        Ok(()) => Ok(Outcome::Unchanged),
-                        Err(error) if is_root && error.kind() == ErrorKind::Conflict => Err(error
-                            .fix(
-                                "use another target, since the root directory cannot be unmounted",
-                            )),
-                        Err(error) => Err(error),
-                    };
+                    let compared = self.what.compare(found).map(|()| Outcome::Unchanged);
+                    return compared.map_err(|error| self.with_true_fix(error, is_root));
                 }
                 // A mount point that it made and cannot remove is now in use by the other process.
                 Err(error) if error.finding().is_some_and(|it| it.code() == "target-changed") => {}

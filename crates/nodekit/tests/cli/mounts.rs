@@ -207,6 +207,8 @@ fn bind_goes_into_a_container() {
     let bind = ["bind", "source", &target, "--into", &pid];
     assert!(changed(&bind) && !changed(&bind));
     assert_eq!(sh(&format!("cat /proc/{pid}/root{target}/file; find target -type f")), "hello\n");
+    let conflict = nodekit(bind.into_iter().chain(["--read-only"])).exits(2);
+    assert!(conflict.stderr.contains("inside that namespace"), "{conflict:?}");
     assert!(changed(&["unmount", &target, "--into", &pid]));
     nodekit(["bind", "source", "/x", "--into", "4194999"]).exits(2);
 }
