@@ -1,6 +1,7 @@
 use std::path::{Path, PathBuf};
 use std::{fmt, io};
 
+use nodekit_types::shared::ErrorSource;
 use nodekit_types::text::printable;
 use nodekit_types::{Finding, Severity};
 use rustix::io::Errno;
@@ -47,9 +48,29 @@ pub enum ErrorKind {
 }
 
 /// A failed call: the operation, the path, and where they can be told, the rule and the fix.
+///
+/// The message is complete, so there is no need to print the chain of sources. If a system call
+/// failed, `source()` is an [`io::Error`] with its errno. Converting the error to an [`io::Error`]
+/// keeps the message.
+///
+/// ```
+/// use std::error::Error as _;
+/// use std::io;
+///
+/// let error = mountns::MountStatus::of("/no/such/path").unwrap_err();
+/// assert_eq!(error.kind(), mountns::ErrorKind::NotFound);
+/// let source = error.source().and_then(|source| source.downcast_ref::<io::Error>());
+/// assert_eq!(source.and_then(io::Error::raw_os_error), error.errno());
+///
+/// let error = io::Error::from(error);
+/// assert_eq!(error.kind(), io::ErrorKind::NotFound);
+/// assert!(error.to_string().contains("/no/such/path"));
+/// ```
+#[derive(thiserror::Error)]
+#[error(transparent)]
 pub struct Error(Box<Inner>);
 
-#[derive(Debug)]
+#[derive(Debug, thiserror::Error)]
 struct Inner {
     kind: ErrorKind,
     operation: Option<String>,
@@ -57,6 +78,7 @@ struct Inner {
     errno: Option<Errno>,
     finding: Option<Finding>,
     not_undone: Vec<String>,
+    source: Option<ErrorSource>,
 }
 
 impl Error {
@@ -86,8 +108,8 @@ impl Error {
     }
 
     fn bare(kind: ErrorKind) -> Self {
-        let (operation, path, errno, finding, not_undone) = Default::default();
-        Self(Box::new(Inner { kind, operation, path, errno, finding, not_undone }))
+        let (operation, path, errno, finding, not_undone, source) = Default::default();
+        Self(Box::new(Inner { kind, operation, path, errno, finding, not_undone, source }))
     }
 
     pub(crate) fn new(kind: ErrorKind, code: &'static str, message: impl Into<String>) -> Self {
@@ -131,6 +153,7 @@ impl Error {
 
     pub(crate) fn with_errno(mut self, errno: Errno) -> Self {
         self.0.errno = Some(errno);
+        self.0.source = Some(ErrorSource::new(io::Error::from(errno)));
         self
     }
 
@@ -171,9 +194,9 @@ impl Error {
     }
 }
 
-impl fmt::Display for Error {
+impl fmt::Display for Inner {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let Inner { operation, path, errno, finding, not_undone, .. } = &*self.0;
+        let Inner { operation, path, errno, finding, not_undone, .. } = self;
         operation.iter().try_for_each(|operation| write!(f, "cannot {operation}: "))?;
         match (finding, errno) {
             (Some(finding), None) => f.write_str(finding.message())?,
@@ -196,4 +219,21 @@ impl fmt::Debug for Error {
     }
 }
 
-impl std::error::Error for Error {}
+impl From<Error> for io::Error {
+    /// The result's kind is that of the errno, or else the nearest to the error's own kind. The
+    /// error is kept inside it, where [`io::Error::downcast`] finds it.
+    fn from(error: Error) -> Self {
+        let kind = match (error.0.errno, error.kind()) {
+            (Some(errno), _) => errno.kind(),
+            (None, ErrorKind::InvalidInput) => io::ErrorKind::InvalidInput,
+            (None, ErrorKind::Malformed) => io::ErrorKind::InvalidData,
+            (None, ErrorKind::NotFound) => io::ErrorKind::NotFound,
+            (None, ErrorKind::PermissionDenied) => io::ErrorKind::PermissionDenied,
+            (None, ErrorKind::Busy) => io::ErrorKind::ResourceBusy,
+            (None, ErrorKind::Unsupported) => io::ErrorKind::Unsupported,
+            (None, ErrorKind::TimedOut | ErrorKind::StillRunning) => io::ErrorKind::TimedOut,
+            (None, _) => io::ErrorKind::Other,
+        };
+        Self::new(kind, error)
+    }
+}

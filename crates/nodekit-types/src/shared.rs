@@ -1,9 +1,39 @@
 //! Helpers for the nodekit crates alone. They are no part of the public API.
 
+use std::error::Error;
 #[cfg(feature = "serde")]
 use std::ffi::OsStr;
+use std::ops::Deref;
+use std::panic::{RefUnwindSafe, UnwindSafe};
+use std::sync::Arc;
 use std::thread;
 use std::time::{Duration, Instant};
+
+/// The `source()` of a crate's error, for a field that is marked `#[source]`.
+///
+/// A boxed error or an `io::Error` in that field would keep the error from being `Clone` and
+/// `UnwindSafe`, which callers may rely on.
+#[derive(Clone, Debug)]
+pub struct ErrorSource(Arc<dyn Error + Send + Sync>);
+
+impl ErrorSource {
+    /// Wraps the error that caused another.
+    pub fn new(error: impl Error + Send + Sync + 'static) -> Self {
+        Self(Arc::new(error))
+    }
+}
+
+impl Deref for ErrorSource {
+    type Target = dyn Error + Send + Sync;
+
+    fn deref(&self) -> &Self::Target {
+        &*self.0
+    }
+}
+
+// The wrapped error is only ever read, so a panic cannot leave it half changed.
+impl UnwindSafe for ErrorSource {}
+impl RefUnwindSafe for ErrorSource {}
 
 /// What is shown in place of a secret.
 pub const MASK: &[u8] = b"***";

@@ -134,11 +134,22 @@ impl Output {
             Ok(Status::Well) => ExitCode::SUCCESS,
             Ok(Status::Unwell) => ExitCode::from(1),
             Err(error) => {
-                for line in format!("nodekit: {error:#}").lines() {
+                for line in error_message(&error).lines() {
                     let _ = writeln!(io::stderr(), "{}", printable(line));
                 }
                 ExitCode::from(2)
             }
         }
     }
+}
+
+/// The error and its causes. A library's message already has the text of its source.
+fn error_message(error: &anyhow::Error) -> String {
+    let mut message = String::from("nodekit");
+    for cause in error.chain().map(ToString::to_string) {
+        if !message.contains(&cause) {
+            message = format!("{message}: {cause}");
+        }
+    }
+    message
 }
