@@ -3,13 +3,13 @@
 use std::path::{Path, PathBuf};
 
 use nodekit_types::text::printable;
-use nodekit_types::{BindRequest, Finding, Flow, Severity};
+use nodekit_types::{BindRequest, Finding, MountPropagation, Severity};
 
 use crate::path::{is_within, rebase};
 use crate::{Error, ErrorKind, HostPath, PluginPath, Result};
 
 pub(crate) fn devices() -> BindRequest {
-    BindRequest::new("/dev", "/dev", Flow::None)
+    BindRequest::new("/dev", "/dev", MountPropagation::None)
 }
 
 /// The place in the list of the bind that shows `path`: a later bind covers an earlier one.
@@ -54,9 +54,9 @@ pub(crate) fn check(needed: &BindRequest, given: &[BindRequest]) -> Vec<Finding>
     let error = |code, message: String, fix: String| {
         Finding::new(Severity::Error, code, message).with_fix(fix).with_path(destination)
     };
-    let provide = match needed.flow() {
-        Flow::None => format!("bind the host's {from} at {at}"),
-        flow => format!("bind the host's {from} at {at}, with {flow} propagation"),
+    let provide = match needed.propagation() {
+        MountPropagation::None => format!("bind the host's {from} at {at}"),
+        propagation => format!("bind the host's {from} at {at}, with {propagation} propagation"),
     };
     let provides = |bind: &BindRequest| source_of(bind, destination).as_deref() == Some(source);
 
@@ -74,12 +74,12 @@ pub(crate) fn check(needed: &BindRequest, given: &[BindRequest]) -> Vec<Finding>
 
     let mut findings = Vec::new();
     let bind = &given[place];
-    if bind.flow() < needed.flow() {
+    if bind.propagation() < needed.propagation() {
         let message = format!(
             "the bind at {} has propagation {}, so what the plugin mounts in {at} never reaches \
              the host, and workloads write to the node's own disk",
             printable(bind.destination()),
-            bind.flow()
+            bind.propagation()
         );
         findings.push(error("plugin-bind-not-bidirectional", message, provide));
     }
@@ -88,8 +88,9 @@ pub(crate) fn check(needed: &BindRequest, given: &[BindRequest]) -> Vec<Finding>
         findings.push(error("plugin-bind-read-only", message, "make the bind writable".into()));
     }
     let parent = self::holder(&given[..place], bind.destination()).map(|place| &given[place]);
-    if let Some(parent) = parent.filter(|parent| parent.flow() == Flow::Bidirectional)
-        && needed.flow() == Flow::Bidirectional
+    if let Some(parent) =
+        parent.filter(|parent| parent.propagation() == MountPropagation::Bidirectional)
+        && needed.propagation() == MountPropagation::Bidirectional
         && !provides(parent)
     {
         let (above, copy) = (printable(parent.destination()), printable(parent.source()));

@@ -4,7 +4,7 @@ use std::ffi::OsStr;
 use std::fmt;
 use std::path::Path;
 
-use nodekit_types::Flow;
+use nodekit_types::MountPropagation;
 use nodekit_types::text::printable;
 
 use crate::nomad::PluginType;
@@ -38,10 +38,10 @@ words! {
 /// A directory on the host that has a meaning to an orchestrator, recognised by its path.
 ///
 /// ```
-/// use csipath::{Directory, DirectoryKind, Flow};
+/// use csipath::{Directory, DirectoryKind, MountPropagation};
 ///
 /// let given = Directory::given_to_plugin("/opt/nomad/client/csi/node/nfs").unwrap();
-/// assert_eq!((given.plugin(), given.required_flow()), (Some("nfs"), Flow::Bidirectional));
+/// assert_eq!((given.plugin(), given.required_propagation()), (Some("nfs"), MountPropagation::Bidirectional));
 ///
 /// let leak = "/opt/nomad/alloc/aa738bdf-87ba-efd0-cb76-ac653799285e/plugin/local/csi/x";
 /// let doomed = Directory::deleted_above(leak).unwrap();
@@ -156,8 +156,14 @@ impl Directory {
     }
 
     /// The propagation that a node plugin's bind of it needs.
-    pub fn required_flow(&self) -> Flow {
-        if self.is_deleted() { Flow::None } else { Flow::Bidirectional }
+    pub fn required_propagation(&self) -> MountPropagation {
+        if self.is_deleted() { MountPropagation::None } else { MountPropagation::Bidirectional }
+    }
+
+    /// The earlier name of [`required_propagation`](Self::required_propagation).
+    #[doc(hidden)]
+    pub fn required_flow(&self) -> MountPropagation {
+        self.required_propagation()
     }
 
     /// Whether deleting it also deletes the files of whatever is mounted below it. That is so for

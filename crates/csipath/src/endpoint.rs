@@ -13,10 +13,10 @@ use crate::{Error, ErrorKind, HostPath, PluginPath, Result, binds, path};
 /// `unix://csi/csi.sock` of many manifests is the same socket. It prints in the first form.
 ///
 /// ```
-/// use csipath::{BindRequest, Endpoint, Flow};
+/// use csipath::{BindRequest, Endpoint, MountPropagation};
 ///
 /// let endpoint: Endpoint = "unix://csi/csi.sock".parse()?;
-/// let binds = [BindRequest::new("/var/lib/kubelet/plugins/nfs", "/csi", Flow::None)];
+/// let binds = [BindRequest::new("/var/lib/kubelet/plugins/nfs", "/csi", MountPropagation::None)];
 /// assert_eq!(endpoint.to_host(&binds)?.to_string(), "/var/lib/kubelet/plugins/nfs/csi.sock");
 /// # Ok::<(), csipath::Error>(())
 /// ```

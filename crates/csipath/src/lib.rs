@@ -7,12 +7,12 @@
 //! translates between the plugin's view and the host's, and says what the plugin must be given:
 //!
 //! ```
-//! use csipath::{Flow, PluginPath, nomad};
+//! use csipath::{MountPropagation, PluginPath, nomad};
 //!
 //! let layout = nomad::Layout::new("/opt/nomad/client", nomad::PluginType::Node, "nfs")?;
 //! let target = PluginPath::new("/local/csi/per-alloc/a1/web/rw-file-system-single-node-writer")?;
 //! assert!(layout.to_host(&target)?.as_path().starts_with("/opt/nomad/client/csi/node/nfs"));
-//! assert_eq!(layout.required_binds()[0].flow(), Flow::Bidirectional);
+//! assert_eq!(layout.required_binds()[0].propagation(), MountPropagation::Bidirectional);
 //! # Ok::<(), csipath::Error>(())
 //! ```
 //!
@@ -24,7 +24,7 @@
 //! assert_eq!((readings[0].volume(), readings[0].workload()), (Some("pvc-1"), Some("6d1f0c52")));
 //! ```
 //!
-//! The `serde` feature makes [`Reading`] and the plain values serialisable.
+//! The `serde` feature makes [`ParsedPath`] and the plain values serialisable.
 #![forbid(unsafe_code)]
 
 mod access;
@@ -48,8 +48,14 @@ pub use directory::{Directory, DirectoryKind};
 pub use endpoint::Endpoint;
 pub use error::{Error, ErrorKind, Result};
 pub use nodekit_types::{
-    BindRequest, Finding, Flow, Report, Secret, Severity, UnknownFlow, Verdict,
+    BindRequest, Finding, MountPropagation, Report, Secret, Severity, UnknownPropagation, Verdict,
 };
 pub use path::{HostPath, PluginPath};
-pub use reading::{Orchestrator, Reading, Role, Side, parse};
+pub use reading::{Orchestrator, ParsedPath, Role, Side, parse, parse_mount_point};
 pub use version::Version;
+
+// Earlier names.
+#[doc(hidden)]
+pub use nodekit_types::{Flow, UnknownFlow};
+#[doc(hidden)]
+pub use reading::ParsedPath as Reading;

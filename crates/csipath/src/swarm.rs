@@ -2,7 +2,7 @@
 
 use std::path::Path;
 
-use nodekit_types::{BindRequest, Finding, Flow, Report, Severity};
+use nodekit_types::{BindRequest, Finding, MountPropagation, Report, Severity};
 
 use crate::path::is_within;
 use crate::words::words;
@@ -112,8 +112,12 @@ impl Layout {
     /// The binds that Docker gives the plugin: the propagated mount and the socket's directory.
     pub fn required_binds(&self) -> Vec<BindRequest> {
         vec![
-            BindRequest::new(self.root.clone(), self.propagated_mount.clone(), Flow::Bidirectional),
-            BindRequest::new(self.socket_directory.clone(), SOCKETS, Flow::None),
+            BindRequest::new(
+                self.root.clone(),
+                self.propagated_mount.clone(),
+                MountPropagation::Bidirectional,
+            ),
+            BindRequest::new(self.socket_directory.clone(), SOCKETS, MountPropagation::None),
         ]
     }
 

@@ -5,17 +5,17 @@ use std::str::FromStr;
 /// Which way later mounts cross a bind between a host and a container.
 ///
 /// It parses from the words of OCI, Docker, Kubernetes, CRI and Nomad, in any letter case. The
-/// empty string is [`Flow::None`], as it is for Kubernetes and Nomad.
+/// empty string is [`MountPropagation::None`], as it is for Kubernetes and Nomad.
 ///
 /// ```
-/// use nodekit_types::Flow;
+/// use nodekit_types::MountPropagation;
 ///
-/// assert_eq!("host-to-task".parse(), Ok(Flow::HostToContainer));
-/// assert_eq!("PROPAGATION_BIDIRECTIONAL".parse(), Ok(Flow::Bidirectional));
+/// assert_eq!("host-to-task".parse(), Ok(MountPropagation::HostToContainer));
+/// assert_eq!("PROPAGATION_BIDIRECTIONAL".parse(), Ok(MountPropagation::Bidirectional));
 /// ```
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash)]
 #[cfg_attr(feature = "serde", derive(serde::Serialize), serde(rename_all = "kebab-case"))]
-pub enum Flow {
+pub enum MountPropagation {
     /// Neither side sees the other's later mounts (`rprivate`).
     #[default]
     None,
@@ -25,10 +25,10 @@ pub enum Flow {
     Bidirectional,
 }
 
-impl FromStr for Flow {
-    type Err = UnknownFlow;
+impl FromStr for MountPropagation {
+    type Err = UnknownPropagation;
 
-    fn from_str(word: &str) -> Result<Self, UnknownFlow> {
+    fn from_str(word: &str) -> Result<Self, UnknownPropagation> {
         match word.trim().to_ascii_lowercase().as_str() {
             "" | "none" | "private" | "rprivate" | "propagation_private" => Ok(Self::None),
             "slave"
@@ -40,26 +40,26 @@ impl FromStr for Flow {
             "shared" | "rshared" | "bidirectional" | "propagation_bidirectional" => {
                 Ok(Self::Bidirectional)
             }
-            _ => Err(UnknownFlow(word.to_owned())),
+            _ => Err(UnknownPropagation(word.to_owned())),
         }
     }
 }
 
 /// From the number of CRI's `MountPropagation`.
-impl TryFrom<i32> for Flow {
-    type Error = UnknownFlow;
+impl TryFrom<i32> for MountPropagation {
+    type Error = UnknownPropagation;
 
-    fn try_from(number: i32) -> Result<Self, UnknownFlow> {
+    fn try_from(number: i32) -> Result<Self, UnknownPropagation> {
         match number {
             0 => Ok(Self::None),
             1 => Ok(Self::HostToContainer),
             2 => Ok(Self::Bidirectional),
-            _ => Err(UnknownFlow(number.to_string())),
+            _ => Err(UnknownPropagation(number.to_string())),
         }
     }
 }
 
-impl fmt::Display for Flow {
+impl fmt::Display for MountPropagation {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.pad(match self {
             Self::None => "none",
@@ -69,11 +69,11 @@ impl fmt::Display for Flow {
     }
 }
 
-/// A word or number that names no [`Flow`].
+/// A word or number that names no [`MountPropagation`].
 #[derive(Clone, Debug, PartialEq, Eq)]
-pub struct UnknownFlow(String);
+pub struct UnknownPropagation(String);
 
-impl fmt::Display for UnknownFlow {
+impl fmt::Display for UnknownPropagation {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         write!(
             f,
@@ -83,21 +83,30 @@ impl fmt::Display for UnknownFlow {
     }
 }
 
-impl std::error::Error for UnknownFlow {}
+impl std::error::Error for UnknownPropagation {}
 
 /// A host path that a container must be given, with everything mounted below it.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct BindRequest {
     source: PathBuf,
     destination: PathBuf,
-    flow: Flow,
+    propagation: MountPropagation,
     read_only: bool,
 }
 
 impl BindRequest {
     /// The host's `source`, at `destination` in the container.
-    pub fn new(source: impl Into<PathBuf>, destination: impl Into<PathBuf>, flow: Flow) -> Self {
-        Self { source: source.into(), destination: destination.into(), flow, read_only: false }
+    pub fn new(
+        source: impl Into<PathBuf>,
+        destination: impl Into<PathBuf>,
+        propagation: MountPropagation,
+    ) -> Self {
+        Self {
+            source: source.into(),
+            destination: destination.into(),
+            propagation,
+            read_only: false,
+        }
     }
 
     /// Asks that the container cannot write through the bind.
@@ -118,8 +127,14 @@ impl BindRequest {
     }
 
     /// Which way later mounts cross the bind.
-    pub fn flow(&self) -> Flow {
-        self.flow
+    pub fn propagation(&self) -> MountPropagation {
+        self.propagation
+    }
+
+    /// The earlier name of [`propagation`](Self::propagation).
+    #[doc(hidden)]
+    pub fn flow(&self) -> MountPropagation {
+        self.propagation
     }
 
     /// Whether the bind is to be read-only.
@@ -134,20 +149,30 @@ mod tests {
     use rstest::rstest;
 
     #[rstest]
-    #[case(Flow::None, 0, &["", "None", "private", "rprivate", "PROPAGATION_PRIVATE"])]
-    #[case(Flow::HostToContainer, 1, &["rslave", "HostToContainer", "host-to-task"])]
-    #[case(Flow::Bidirectional, 2, &["rshared", "Bidirectional", " bidirectional\r"])]
-    fn every_vocabulary_parses(#[case] flow: Flow, #[case] number: i32, #[case] words: &[&str]) {
+    #[case(MountPropagation::None, 0, &["", "None", "private", "rprivate", "PROPAGATION_PRIVATE"])]
+    #[case(MountPropagation::HostToContainer, 1, &["rslave", "HostToContainer", "host-to-task"])]
+    #[case(MountPropagation::Bidirectional, 2, &["rshared", "Bidirectional", " bidirectional\r"])]
+    fn every_vocabulary_parses(
+        #[case] propagation: MountPropagation,
+        #[case] number: i32,
+        #[case] words: &[&str],
+    ) {
         for word in words {
-            assert_eq!(word.parse(), Ok(flow), "{word:?}");
+            assert_eq!(word.parse(), Ok(propagation), "{word:?}");
         }
-        assert_eq!(flow.to_string().parse(), Ok(flow));
-        assert_eq!(Flow::try_from(number), Ok(flow));
+        assert_eq!(propagation.to_string().parse(), Ok(propagation));
+        assert_eq!(MountPropagation::try_from(number), Ok(propagation));
     }
 
     #[test]
     fn other_words_are_refused() {
-        assert!("unbindable".parse::<Flow>().unwrap_err().to_string().contains("unbindable"));
-        assert!(Flow::try_from(3).is_err());
+        assert!(
+            "unbindable"
+                .parse::<MountPropagation>()
+                .unwrap_err()
+                .to_string()
+                .contains("unbindable")
+        );
+        assert!(MountPropagation::try_from(3).is_err());
     }
 }

@@ -13,7 +13,11 @@ pub mod shared;
 pub mod text;
 
 pub use answer::{Outcome, Verdict};
-pub use bind::{BindRequest, Flow, UnknownFlow};
+pub use bind::{BindRequest, MountPropagation, UnknownPropagation};
 pub use device::Device;
 pub use finding::{Finding, Report, Severity};
 pub use secret::Secret;
+
+// Earlier names. They are re-exports, because variants cannot be imported through a type alias.
+#[doc(hidden)]
+pub use bind::{MountPropagation as Flow, UnknownPropagation as UnknownFlow};

@@ -49,7 +49,9 @@ pub use error::{Error, ErrorKind, Result};
 pub use features::Features;
 pub use mounts::{Action, Mounts, Operation};
 pub use nodekit_types::{
-    BindRequest, Finding, Flow, Outcome, Report, Severity, UnknownFlow, Verdict,
+    BindRequest, Finding, MountPropagation, Outcome, Report, Severity, UnknownPropagation, Verdict,
 };
+#[doc(hidden)]
+pub use nodekit_types::{Flow, UnknownFlow};
 pub use resources::{Converted, Resources, SharesFormula};
 pub use {cgroupv2, mountns, oci_spec};

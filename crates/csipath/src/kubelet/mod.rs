@@ -5,7 +5,7 @@ mod vol_data;
 
 use std::path::Path;
 
-use nodekit_types::{BindRequest, Finding, Flow, Report, Severity};
+use nodekit_types::{BindRequest, Finding, MountPropagation, Report, Severity};
 
 use crate::words::words;
 use crate::{Endpoint, HostPath, PluginPath, Result, Version, binds, endpoint, id};
@@ -184,14 +184,14 @@ impl Layout {
 
     fn volume_binds(&self) -> [BindRequest; 2] {
         [self.root.child(&["pods"]), self.csi()]
-            .map(|path| BindRequest::new(path.clone(), path, Flow::Bidirectional))
+            .map(|path| BindRequest::new(path.clone(), path, MountPropagation::Bidirectional))
     }
 
     fn shared(&self) -> Vec<BindRequest> {
         let registry = self.root.child(&["plugins_registry"]);
         let sockets = [
-            BindRequest::new(self.socket_directory(), "/csi", Flow::None),
-            BindRequest::new(registry, "/registration", Flow::None),
+            BindRequest::new(self.socket_directory(), "/csi", MountPropagation::None),
+            BindRequest::new(registry, "/registration", MountPropagation::None),
         ];
         [sockets, self.volume_binds()].concat()
     }

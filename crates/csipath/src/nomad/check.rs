@@ -2,7 +2,7 @@
 
 use std::path::Path;
 
-use nodekit_types::{BindRequest, Finding, Flow, Report, Severity};
+use nodekit_types::{BindRequest, Finding, MountPropagation, Report, Severity};
 
 use super::Layout;
 use crate::path::is_within;
@@ -93,7 +93,7 @@ impl Layout {
         }
         let mut report: Report = binds::check(&self.volume_bind(), given).into_iter().collect();
         // Nothing is mounted beside the socket, so any propagation will do there.
-        match self.socket_bind(Flow::None) {
+        match self.socket_bind(MountPropagation::None) {
             Some(needed) => report.extend(binds::check(&needed, given)),
             None if self.has_socket_directory() => {
                 report.push_unchecked("the socket's bind: the plugin's allocation id is not set");

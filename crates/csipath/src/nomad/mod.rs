@@ -5,7 +5,7 @@ mod usage;
 
 use std::path::Path;
 
-use nodekit_types::{BindRequest, Flow};
+use nodekit_types::{BindRequest, MountPropagation};
 
 use crate::words::words;
 use crate::{Endpoint, Error, HostPath, PluginPath, Result, Version, binds, id};
@@ -188,12 +188,12 @@ impl Layout {
     }
 
     fn volume_bind(&self) -> BindRequest {
-        BindRequest::new(self.root.clone(), self.base(), Flow::Bidirectional)
+        BindRequest::new(self.root.clone(), self.base(), MountPropagation::Bidirectional)
     }
 
-    fn socket_bind(&self, flow: Flow) -> Option<BindRequest> {
+    fn socket_bind(&self, propagation: MountPropagation) -> Option<BindRequest> {
         let directory = self.socket_directory().filter(|_| self.has_socket_directory())?;
-        Some(BindRequest::new(directory, self.mount_dir.clone(), flow))
+        Some(BindRequest::new(directory, self.mount_dir.clone(), propagation))
     }
 
     /// The binds that Nomad asks of the task driver, parents first: the volumes' directory, the
@@ -206,7 +206,7 @@ impl Layout {
     /// The plugin's own two directories, a parent before its child.
     fn shared(&self) -> Vec<BindRequest> {
         let mut binds = vec![self.volume_bind()];
-        binds.extend(self.socket_bind(Flow::Bidirectional));
+        binds.extend(self.socket_bind(MountPropagation::Bidirectional));
         if crate::path::is_within(self.base().as_path(), self.mount_dir.as_path()) {
             binds.reverse();
         }

@@ -3,7 +3,7 @@
 
 use std::path::Path;
 
-use super::{Orchestrator, Reading, Role, Side};
+use super::{Orchestrator, ParsedPath, Role, Side};
 use crate::AccessType::{self, Block, Mount};
 use crate::id::{self, is_docker_plugin, is_driver, is_name, is_swarm_volume};
 use crate::kubelet::{ESCAPED_PLUGIN, HandleHash, VOL_DATA};
@@ -21,7 +21,7 @@ use crate::path::{self, Split};
 /// assert_eq!(readings[0].to_string(), "nomad staging: volume prod/db");
 /// assert!(csipath::parse("/var/lib/docker/overlay2/1f/merged").is_empty());
 /// ```
-pub fn parse(path: impl AsRef<Path>) -> Vec<Reading> {
+pub fn parse(path: impl AsRef<Path>) -> Vec<ParsedPath> {
     let path = path.as_ref();
     let Some(split) = path::names(path).any(is_landmark).then(|| Split::new(path)).flatten() else {
         return Vec::new();
@@ -41,6 +41,32 @@ pub fn parse(path: impl AsRef<Path>) -> Vec<Reading> {
     readings
 }
 
+/// Returns the CSI volume that a mount at `mount_point` belongs to, if any.
+///
+/// This is the first result of [`parse`] that is a staging path, a target path, or kubelet's bind
+/// mount of a block device or of a `subPath`. kubelet uses the same `subPath` directories for
+/// every kind of volume, so such a mount counts only if `is_mount_point` returns true for the CSI
+/// target path of the same volume in the same pod.
+///
+/// ```
+/// let sub_path = "/k/pods/6d1f0c52/volume-subpaths/pvc-1/app/0";
+/// let target = "/k/pods/6d1f0c52/volumes/kubernetes.io~csi/pvc-1/mount";
+///
+/// let parsed = csipath::parse_mount_point(sub_path, |path| path.as_os_str() == target).unwrap();
+/// assert_eq!(parsed.volume(), Some("pvc-1"));
+/// assert_eq!(csipath::parse_mount_point(sub_path, |_| false), None);
+/// ```
+pub fn parse_mount_point(
+    mount_point: impl AsRef<Path>,
+    mut is_mount_point: impl FnMut(&Path) -> bool,
+) -> Option<ParsedPath> {
+    parse(mount_point).into_iter().find(|parsed| match parsed.role {
+        Role::Staging | Role::Target | Role::DeviceMap => true,
+        Role::SubPath => parsed.kubelet_target().is_some_and(|target| is_mount_point(&target)),
+        _ => false,
+    })
+}
+
 /// Every shape has one of these names in it.
 fn is_landmark(name: &[u8]) -> bool {
     match name {
@@ -52,7 +78,7 @@ fn is_landmark(name: &[u8]) -> bool {
 }
 
 /// False where a Nomad plugin's directory would have to be a custom one for the reading to hold.
-fn has_usual_root(reading: &Reading) -> bool {
+fn has_usual_root(reading: &ParsedPath) -> bool {
     let is_default =
         |root: &Path| root == Path::new(DEFAULT_BASE_DIR) || root == Path::new(DEFAULT_MOUNT_DIR);
     reading.side != Side::Plugin || reading.root().is_none_or(is_default)
@@ -60,10 +86,10 @@ fn has_usual_root(reading: &Reading) -> bool {
 
 struct Found<'a> {
     split: &'a Split<'a>,
-    readings: Vec<Reading>,
+    readings: Vec<ParsedPath>,
 }
 
-impl Reading {
+impl ParsedPath {
     fn of_plugin(&mut self, plugin: &str) -> &mut Self {
         self.plugin = Some(plugin.to_owned());
         self
@@ -88,9 +114,9 @@ impl Found<'_> {
         (orchestrator, role, side): (Orchestrator, Role, Side),
         root: Option<usize>,
         end: usize,
-    ) -> &mut Reading {
+    ) -> &mut ParsedPath {
         let place = self.readings.len();
-        self.readings.push(Reading {
+        self.readings.push(ParsedPath {
             orchestrator,
             role,
             side,
@@ -111,7 +137,7 @@ impl Found<'_> {
     }
 
     /// Adds a Nomad reading for what starts at `at`: on the host if a plugin's root lies before.
-    fn add_nomad(&mut self, role: Role, at: usize, end: usize) -> &mut Reading {
+    fn add_nomad(&mut self, role: Role, at: usize, end: usize) -> &mut ParsedPath {
         if let [.., "csi", plugin_type, plugin] = self.split.text[..at]
             && let Some(plugin_type) = PluginType::from_name(plugin_type)
             && is_name(plugin)
@@ -123,7 +149,12 @@ impl Found<'_> {
         self.add((Orchestrator::Nomad, role, Side::Plugin), Some(at), end)
     }
 
-    fn add_nomad_volume(&mut self, role: Role, at: usize, length: usize) -> Option<&mut Reading> {
+    fn add_nomad_volume(
+        &mut self,
+        role: Role,
+        at: usize,
+        length: usize,
+    ) -> Option<&mut ParsedPath> {
         let [.., volume, usage] = *self.split.text.get(at..at + length)? else { return None };
         let usage = Usage::from_name(usage).filter(|_| is_name(volume))?;
         let reading = self.add_nomad(role, at, at + length);
@@ -151,7 +182,7 @@ impl Found<'_> {
     }
 
     /// Adds a kubelet reading of `length` names under the root that ends at `at`.
-    fn add_kubelet(&mut self, role: Role, at: usize, length: usize) -> &mut Reading {
+    fn add_kubelet(&mut self, role: Role, at: usize, length: usize) -> &mut ParsedPath {
         let is_sent = matches!(role, Role::Staging | Role::Target);
         let side = if is_sent { Side::Both } else { Side::Host };
         self.add((Orchestrator::Kubelet, role, side), Some(at), at + length)

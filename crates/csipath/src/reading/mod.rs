@@ -11,7 +11,7 @@ use crate::kubelet::{self, HandleHash};
 use crate::nomad::{PluginType, Usage};
 use crate::words::words;
 use crate::{AccessType, HostPath, path};
-pub use grammar::parse;
+pub use grammar::{parse, parse_mount_point};
 
 words! {
     /// The program that calls a plugin's node service.
@@ -66,7 +66,7 @@ words! {
 /// It prints as a short label, such as `nomad target: volume db, allocation aa738bdf`. It
 /// serialises as one flat object of the parts that it holds.
 #[derive(Clone, Debug, PartialEq, Eq)]
-pub struct Reading {
+pub struct ParsedPath {
     orchestrator: Orchestrator,
     role: Role,
     side: Side,
@@ -84,7 +84,7 @@ pub struct Reading {
     container: Option<(String, u32)>,
 }
 
-impl Reading {
+impl ParsedPath {
     /// Whose convention it follows.
     pub fn orchestrator(&self) -> Orchestrator {
         self.orchestrator
@@ -181,6 +181,13 @@ impl Reading {
             }
             _ => Verdict::Unknown,
         }
+    }
+
+    /// Returns kubelet's target path for the filesystem volume and the pod that this path names.
+    fn kubelet_target(&self) -> Option<PathBuf> {
+        let names =
+            ["pods", self.workload()?, "volumes", kubelet::ESCAPED_PLUGIN, self.volume()?, "mount"];
+        Some(path::join(self.root()?, &names))
     }
 
     /// Where kubelet keeps the [`VolData`](kubelet::VolData) of the volume at this path.

@@ -4,7 +4,7 @@ use std::fmt;
 
 use nodekit_types::text::printable;
 
-use super::{Orchestrator, Reading};
+use super::{Orchestrator, ParsedPath};
 use crate::{AccessType, id};
 
 /// A UUID or a hash cut as the orchestrators' own commands cut it.
@@ -16,7 +16,7 @@ fn short(id: &str) -> &str {
     }
 }
 
-impl fmt::Display for Reading {
+impl fmt::Display for ParsedPath {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         let block = if self.access_type == Some(AccessType::Block) { "block " } else { "" };
         write!(f, "{} {block}{}", self.orchestrator, self.role)?;
@@ -45,7 +45,7 @@ impl fmt::Display for Reading {
 }
 
 #[cfg(feature = "serde")]
-impl serde::Serialize for Reading {
+impl serde::Serialize for ParsedPath {
     fn serialize<S: serde::Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
         use nodekit_types::shared::serialize_path;
         use serde::ser::SerializeMap;

@@ -1,7 +1,7 @@
 //! Paths that are ambiguous, odd or ordinary, and directories.
 
 use csipath::DirectoryKind::{self, *};
-use csipath::{Directory, Verdict, kubelet, parse};
+use csipath::{Directory, Verdict, kubelet, parse, parse_mount_point};
 use rstest::rstest;
 
 const USAGE: &str = "rw-file-system-single-node-writer";
@@ -56,6 +56,31 @@ fn a_root_and_a_remainder_need_not_be_utf8() {
     assert_eq!(json["root_bytes"], serde_json::json!([47, 255]));
     assert_eq!(json["remainder_bytes"], serde_json::json!([254]));
     assert_eq!((json["pod"].as_str(), json["volume"].as_str()), (Some("p"), Some("v")));
+}
+
+#[test]
+fn a_sub_path_is_a_csi_mount_only_if_its_volume_is_published() {
+    let layout = kubelet::Layout::new("/k", "nfs").unwrap();
+    let target = layout.target(UUID, "data").unwrap();
+    let is_csi = |pod, volume| {
+        let sub_path = layout.sub_path(pod, volume, "app", 0).unwrap();
+        parse_mount_point(sub_path, |path| path == target.as_path()).is_some()
+    };
+    assert!(is_csi(UUID, "data"));
+    assert!(!is_csi(UUID, "config"));
+    assert!(!is_csi("another-pod", "data"));
+}
+
+#[rstest]
+#[case("/local/csi/staging/db/USAGE", true)]
+#[case("/k/pods/UUID/volumes/kubernetes.io~csi/db/mount", true)]
+#[case("/k/plugins/kubernetes.io/csi/volumeDevices/db/dev/UUID", true)]
+#[case("/k/pods/UUID/volumes/kubernetes.io~csi/db/vol_data.json", false)]
+#[case("/csi/csi.sock", false)]
+fn other_mount_points_are_judged_by_their_path_alone(#[case] path: &str, #[case] is_csi: bool) {
+    for answer in [false, true] {
+        assert_eq!(parse_mount_point(filled(path), |_| answer).is_some(), is_csi);
+    }
 }
 
 #[test]

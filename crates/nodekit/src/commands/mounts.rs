@@ -1,7 +1,7 @@
 //! `nodekit mounts`.
 
 use anstyle::{AnsiColor, Style};
-use csipath::{Reading, Role};
+use csipath::ParsedPath;
 use mountns::{Flags, Mount, MountTable};
 use nodekit_types::text::printable;
 
@@ -26,7 +26,7 @@ pub struct Command {
 struct Row<'t> {
     #[serde(flatten)]
     mount: Mount<'t>,
-    csi: Option<Reading>,
+    csi: Option<ParsedPath>,
 }
 
 /// Makes each row as it is written, so that a large table is not held twice.
@@ -40,18 +40,8 @@ impl serde::Serialize for Rows<'_> {
 }
 
 /// What the mount point says of a CSI volume.
-fn csi_volume(table: &MountTable, mount: Mount<'_>) -> Option<Reading> {
-    // kubelet's subPath binds look the same for any volume, so there must be a CSI target too.
-    let target_of = |sub_path: &Reading| {
-        let layout = csipath::kubelet::Layout::new(sub_path.root()?, "any").ok()?;
-        table.mounted_at(layout.target(sub_path.workload()?, sub_path.volume()?).ok()?.as_path())
-    };
-    let is_volume = |reading: &Reading| match reading.role() {
-        Role::Staging | Role::Target | Role::DeviceMap => true,
-        Role::SubPath => target_of(reading).is_some(),
-        _ => false,
-    };
-    csipath::parse(mount.mount_point()).into_iter().find(is_volume)
+fn csi_volume(table: &MountTable, mount: Mount<'_>) -> Option<ParsedPath> {
+    csipath::parse_mount_point(mount.mount_point(), |path| table.mounted_at(path).is_some())
 }
 
 impl Command {
