@@ -138,7 +138,7 @@ fn require_no_mount_elsewhere(
     code: &'static str,
     uses: impl Fn(Mount<'_>, &Path) -> Result<bool>,
 ) -> Result<()> {
-    for (member, table) in shared::other_tables()? {
+    for (member, table) in shared::other_mount_tables()? {
         let root = PathBuf::from(format!("/proc/{}/root", member.pid()));
         for mount in table.iter() {
             if uses(mount, &root)? {

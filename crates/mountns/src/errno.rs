@@ -35,7 +35,7 @@ pub fn is_broken(errno: Errno) -> bool {
 }
 
 /// Makes a call that tidies up, and gives a transient error a few chances to pass.
-pub fn insist<T>(mut call: impl FnMut() -> Result<T, Errno>) -> Result<T, Errno> {
+pub fn retry_transient<T>(mut call: impl FnMut() -> Result<T, Errno>) -> Result<T, Errno> {
     for _ in 0..3 {
         match call() {
             Err(errno) if is_transient(errno) || errno == Errno::IO => std::thread::yield_now(),

@@ -9,7 +9,7 @@ use std::time::Instant;
 use rustix::io::Errno;
 
 use crate::sys::{Probe, Probed};
-use crate::worker::{self, Key, Lane, MOST_STUCK, Turn};
+use crate::worker::{self, MAX_STUCK, Queue, QueueGuard, QueueKey};
 use crate::{Error, ErrorKind, Result, Target, bytes, errno, wait};
 
 /// Whether a mount works. It serialises as `{state}`, with `errno` for a broken one.
@@ -37,9 +37,9 @@ pub enum Health {
 
 /// Probes that were killed and have not ended: a FUSE request that the server has read cannot be
 /// interrupted.
-static STUCK: Mutex<Vec<(Key, Probe)>> = Mutex::new(Vec::new());
+static STUCK: Mutex<Vec<(QueueKey, Probe)>> = Mutex::new(Vec::new());
 
-fn stuck() -> MutexGuard<'static, Vec<(Key, Probe)>> {
+fn stuck() -> MutexGuard<'static, Vec<(QueueKey, Probe)>> {
     let mut stuck = STUCK.lock().unwrap_or_else(PoisonError::into_inner);
     stuck.retain(|(_, probe)| probe.answer().is_none());
     stuck
@@ -67,11 +67,11 @@ impl Health {
 
     fn ask(path: &Path, deadline: Instant) -> Result<Self> {
         if Instant::now() >= deadline {
-            return Err(worker::too_late());
+            return Err(worker::deadline_passed());
         }
         let c_path = CString::new(bytes::of(path)).map_err(|_| Error::os(Errno::INVAL))?;
-        let key = Key::new(Lane::Probe, &Target::from(path));
-        let Some(_turn) = Turn::wait(key.clone(), deadline) else { return Ok(Self::Hung) };
+        let key = QueueKey::new(Queue::Probe, &Target::from(path));
+        let Some(_guard) = QueueGuard::wait(key.clone(), deadline) else { return Ok(Self::Hung) };
         let hung: Vec<_> = {
             let stuck = stuck();
             // One that is stuck on the way to the mount says that of this path alone.
@@ -80,7 +80,7 @@ impl Health {
             if same_path.any(|(_, probe)| probe.device().is_none()) {
                 return Ok(Self::Hung);
             }
-            if stuck.len() >= MOST_STUCK {
+            if stuck.len() >= MAX_STUCK {
                 return if was_stuck { Ok(Self::Hung) } else { Err(worker::too_many_stuck()) };
             }
             stuck.iter().filter_map(|(_, probe)| probe.device()).collect()

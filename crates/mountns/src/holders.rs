@@ -9,12 +9,12 @@ use foldhash::HashSet;
 use nodekit_types::text::printable;
 use rustix::fs::{FileType, OFlags};
 
-use crate::namespace::other_tables;
-use crate::node::Node;
-use crate::target::{Resolve, Spot};
+use crate::namespace::other_mount_tables;
+use crate::stat::FileStat;
+use crate::target::{DirEntry, Resolve};
 use crate::{
     Device, Error, ErrorKind, Member, Mount, MountTable, NamespaceId, Predictor, Result, Target,
-    procfs, refusal,
+    failure, procfs,
 };
 
 /// How a process holds something.
@@ -88,17 +88,17 @@ impl Holders {
     /// and of their copies in any namespace.
     pub fn of_mount(path: impl AsRef<Path>, deadline: Instant) -> Result<Self> {
         let search = || {
-            let spot = Spot::find(&Target::from(&path), Resolve::FOLLOW)?;
+            let entry = DirEntry::find(&Target::from(&path), Resolve::FOLLOW)?;
             let table = MountTable::current()?;
-            let path = spot.listed_path(&table)?;
-            let mount = table.mounted_at(&path).ok_or_else(|| refusal::not_mounted(&path))?;
+            let path = entry.listed_path(&table)?;
+            let mount = table.mounted_at(&path).ok_or_else(|| failure::not_mounted(&path))?;
             Self::of_listed(mount, deadline)
         };
         search().map_err(|error| error.doing("find the users of", path.as_ref()))
     }
 
     pub(crate) fn of_listed(mount: Mount<'_>, deadline: Instant) -> Result<Self> {
-        let others = other_tables()?;
+        let others = other_mount_tables()?;
         let predictor =
             Predictor::new(others.iter().map(|(_, table)| table).chain([mount.table()]));
         let removal = predictor.removal_of(mount);
@@ -114,9 +114,9 @@ impl Holders {
     /// unmount.
     pub fn of_device(device: Device, deadline: Instant) -> Result<Self> {
         let is_it =
-            |node: Node| node.file_type == FileType::BlockDevice && node.stands_for == device;
-        let is_held = |fd: BorrowedFd<'_>| match Node::of(fd) {
-            Ok(node) => Ok(node.device == device || is_it(node)),
+            |stat: FileStat| stat.file_type == FileType::BlockDevice && stat.stands_for == device;
+        let is_held = |fd: BorrowedFd<'_>| match FileStat::of(fd) {
+            Ok(stat) => Ok(stat.device == device || is_it(stat)),
             Err(errno) => Err(Error::os(errno)),
         };
         // btrfs has a device number of its own, and names the block device as its source.
@@ -128,7 +128,7 @@ impl Holders {
         let mut holders = Self::default();
         let here =
             (Member::new(std::process::id(), NamespaceId::current()?), MountTable::current()?);
-        for (process, table) in [here].into_iter().chain(other_tables()?) {
+        for (process, table) in [here].into_iter().chain(other_mount_tables()?) {
             for mount in table.iter().filter(|mount| mount.device() == device || names_it(mount)) {
                 let (process, path) = (process.clone(), mount.mount_point().to_owned());
                 holders.found.push(Holder { process, hold: Hold::Mount, path });

@@ -155,7 +155,7 @@ impl Namespace {
 }
 
 /// The table of each mount namespace that the caller can see, apart from its own.
-pub fn other_tables() -> Result<Vec<(Member, MountTable)>> {
+pub fn other_mount_tables() -> Result<Vec<(Member, MountTable)>> {
     let here = NamespaceId::current()?;
     let (mut tables, mut read) = (Vec::new(), foldhash::HashSet::from_iter([here]));
     // If the process that stands for a namespace ends meanwhile, another may still be in it.

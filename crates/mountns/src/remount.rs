@@ -10,10 +10,10 @@ use rustix::mount::{MountFlags, MountPropagationFlags};
 use crate::flags::Attributes;
 use crate::status::listed_mount;
 use crate::sys::{Call, Setattr};
-use crate::target::{Resolve, Spot};
+use crate::target::{DirEntry, Resolve};
 use crate::{
     Api, Bind, Error, ErrorKind, FlagChange, Flags, Mount, MountStatus, MountTable, Outcome,
-    Propagation, PropagationState, Result, Target, errno, procfs, refusal,
+    Propagation, PropagationState, Result, Target, errno, failure, procfs,
 };
 
 /// A change to the flags or the propagation of a mount. The filesystem's options stay as they are.
@@ -72,12 +72,12 @@ impl Remount {
     }
 
     fn run(&self, target: &Target) -> Result<Outcome> {
-        let fd = Spot::find(target, Resolve::FOLLOW)?.open().map_err(Error::os)?;
+        let fd = DirEntry::find(target, Resolve::FOLLOW)?.open().map_err(Error::os)?;
         let status = MountStatus::of_fd(fd.as_fd(), Api::Auto)?;
         if !status.is_mount_point() {
             let path = target.shown();
             let fix = format!("bind it on itself first: nodekit bind {0} {0}", shell_word(&path));
-            return Err(refusal::not_mounted(&path).fix(fix));
+            return Err(failure::not_mounted(&path).fix(fix));
         }
         let mut holds = self.holds(status.attributes, status.propagation());
         if holds && self.recursive {
@@ -139,12 +139,12 @@ pub(crate) fn set_propagation(
             let change = Setattr { propagation: Some(to), recursive, ..Setattr::default() };
             return change
                 .apply(mount)
-                .map_err(|errno| refusal::of_call(Call::MountSetattr, errno));
+                .map_err(|errno| failure::of_call(Call::MountSetattr, errno));
         }
         let mut flags = to.mount_flags();
         flags.set(MountPropagationFlags::REC, recursive);
         procfs::with_paths([mount], |[path]| rustix::mount::mount_change(path, flags))
-            .map_err(refusal::of_mount)
+            .map_err(failure::of_mount)
     })
 }
 
@@ -161,13 +161,13 @@ pub(crate) fn set_flags(
         Api::Classic => remount_each(mount, flags, recursive),
         _ => Setattr { flags, recursive, ..Setattr::default() }
             .apply(mount)
-            .map_err(|errno| explain_setattr(refusal::of_call(Call::MountSetattr, errno))),
+            .map_err(|errno| explain_setattr(failure::of_call(Call::MountSetattr, errno))),
     })
 }
 
 pub(crate) fn explain_setattr(error: Error) -> Error {
     if error.is(Errno::INVAL) {
-        return refusal::unsupported("mount_setattr does not know one of these flags")
+        return failure::unsupported("mount_setattr does not know one of these flags")
             .with_errno(Errno::INVAL);
     }
     explain_flags(error)
@@ -180,7 +180,7 @@ fn explain_flags(error: Error) -> Error {
             .with_errno(Errno::BUSY)
             .fix("stop the writers first, or make a read-only bind of it");
     }
-    if error.is(Errno::PERM) && error.finding().is_none() { refusal::locked_flags() } else { error }
+    if error.is(Errno::PERM) && error.finding().is_none() { failure::locked_flags() } else { error }
 }
 
 pub(crate) fn open_submount(mount: Mount<'_>) -> Result<OwnedFd> {
@@ -188,7 +188,7 @@ pub(crate) fn open_submount(mount: Mount<'_>) -> Result<OwnedFd> {
     match rustix::fs::open(mount.mount_point(), flags, Mode::empty()) {
         Ok(fd) if procfs::mount_of(fd.as_fd())? == mount.id() => Ok(fd),
         Err(errno) if !errno::is_absent(errno) => Err(Error::os(errno)),
-        _ => Err(refusal::unsupported(format_args!(
+        _ => Err(failure::unsupported(format_args!(
             "mount(2) cannot reach the covered submount {mount} to set its flags"
         ))),
     }
@@ -203,7 +203,7 @@ fn remount_each(top: BorrowedFd<'_>, flags: FlagChange, recursive: bool) -> Resu
         let fd = below.as_ref().map_or(top, AsFd::as_fd);
         let bits = MountFlags::BIND | to.mount_flags();
         procfs::with_paths([fd], |[path]| rustix::mount::mount_remount(path, bits, c""))
-            .map_err(|errno| explain_flags(refusal::of_mount(errno)))
+            .map_err(|errno| explain_flags(failure::of_mount(errno)))
     };
     let tree = listed.subtree().take(if recursive { usize::MAX } else { 1 });
     let pending: Vec<_> = tree.filter(|m| m.attributes().after(flags) != m.attributes()).collect();
@@ -216,7 +216,7 @@ fn remount_each(top: BorrowedFd<'_>, flags: FlagChange, recursive: bool) -> Resu
     if result.is_ok() && wants_nosymfollow {
         result = match MountStatus::of_fd(top, Api::Classic) {
             Ok(status) if status.flags().contains(Flags::NO_SYM_FOLLOW) => Ok(()),
-            Ok(_) => Err(refusal::unsupported("nosymfollow takes Linux 5.10")),
+            Ok(_) => Err(failure::unsupported("nosymfollow takes Linux 5.10")),
             Err(error) => Err(error),
         };
     }

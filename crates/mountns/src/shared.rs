@@ -3,13 +3,13 @@
 
 use std::time::{Duration, Instant};
 
-pub use crate::errno::{insist, is_absent, is_broken, is_transient};
-pub use crate::index::MountIndex;
-pub use crate::namespace::other_tables;
-pub use crate::program::{Ending, Finished, Program, find_program};
-pub use crate::target::{Journal, NewPath};
-pub use crate::threads::{has_server, spawn, within};
-use crate::worker::{Key, Lane, Turn};
+pub use crate::errno::{is_absent, is_broken, is_transient, retry_transient};
+pub use crate::mount_index::MountIndex;
+pub use crate::namespace::other_mount_tables;
+pub use crate::subprocess::{Program, ProgramOutput, Termination, find_program};
+pub use crate::target::{CreatedPath, CreationLog};
+pub use crate::threads::{has_server, run_with_deadline, spawn};
+use crate::worker::{Queue, QueueGuard, QueueKey};
 use crate::{Holder, Holders, Options, Target};
 
 /// The options that are left once the mount's own flags, the propagation types, the names of
@@ -38,6 +38,6 @@ pub fn secret_flags(options: &Options) -> Vec<String> {
 
 /// Waits for the end of a call on `target` that gave `StillRunning`.
 pub fn wait_for_earlier_call(target: &Target) {
-    let key = Key::new(Lane::Change, target);
-    while Turn::wait(key.clone(), Instant::now() + Duration::from_secs(3600)).is_none() {}
+    let key = QueueKey::new(Queue::Change, target);
+    while QueueGuard::wait(key.clone(), Instant::now() + Duration::from_secs(3600)).is_none() {}
 }

@@ -11,10 +11,10 @@ use rustix::fs::{AtFlags, CWD, Statx, StatxFlags};
 use crate::flags::Attributes;
 use crate::sys::Statmount;
 use crate::table::DELETED;
-use crate::target::{Resolve, Spot};
+use crate::target::{DirEntry, Resolve};
 use crate::{
     Api, Atime, Device, Error, ErrorKind, Flags, Mount, MountId, MountTable, Options,
-    PropagationState, Result, Target, bytes, node, procfs, refusal,
+    PropagationState, Result, Target, bytes, failure, procfs, stat,
 };
 
 const UNIQUE_ID: StatxFlags = StatxFlags::from_bits_retain(raw::STATX_MNT_ID_UNIQUE);
@@ -28,12 +28,12 @@ const FIELD_LIST: u32 = raw::STATMOUNT_SUPPORTED_MASK;
 /// lookup it waits for one that serves a directory on the way. From Linux 5.8 it is one `statx`.
 pub fn is_mount_point(target: impl Into<Target>) -> Result<bool> {
     let target = target.into();
-    if let Some(answer) = stat_in_one_call(&target).as_ref().and_then(node::is_mount_root) {
+    if let Some(answer) = stat_in_one_call(&target).as_ref().and_then(stat::is_mount_root) {
         return Ok(answer);
     }
-    let answer = target.enter(|| match Spot::find(&target, Resolve::FOLLOW) {
+    let answer = target.enter(|| match DirEntry::find(&target, Resolve::FOLLOW) {
         Err(error) if error.is_absent() => Ok(false),
-        spot => spot?.is_mount_point(),
+        entry => entry?.is_mount_point(),
     });
     answer.map_err(|error| error.doing("examine", &target.shown()))
 }
@@ -81,12 +81,12 @@ impl MountStatus {
             return Ok(status);
         }
         let status = target.enter(|| {
-            let spot = Spot::find(&target, Resolve::FOLLOW)?;
-            match spot.open().map_err(Error::os) {
+            let entry = DirEntry::find(&target, Resolve::FOLLOW)?;
+            match entry.open().map_err(Error::os) {
                 // NFS refuses even to open a stale root.
                 Err(error) if error.kind() == ErrorKind::Broken => {
                     let table = MountTable::current()?;
-                    let mount = table.mounted_at(spot.listed_path(&table)?);
+                    let mount = table.mounted_at(entry.listed_path(&table)?);
                     mount.map(|mount| Self::listed(mount, true)).ok_or(error)
                 }
                 fd => Self::of_fd(fd?.as_fd(), api),
@@ -100,7 +100,7 @@ impl MountStatus {
             if api == Api::Descriptor {
                 let status = stat_for_id(fd).as_ref().and_then(Self::by_statmount);
                 return status
-                    .ok_or_else(|| refusal::unsupported("statmount gives no answer here"));
+                    .ok_or_else(|| failure::unsupported("statmount gives no answer here"));
             }
             let (table, path) = (MountTable::current()?, procfs::path_of(fd)?);
             let mount = listed_mount(&table, fd)?;
@@ -143,7 +143,7 @@ impl MountStatus {
             None => {}
         }
         Some(Self {
-            is_mount_point: node::is_mount_root(stat)?,
+            is_mount_point: stat::is_mount_root(stat)?,
             id: MountId(fixed.mnt_id_old),
             parent_id: MountId(fixed.mnt_parent_id_old),
             device: Device::new(fixed.sb_dev_major, fixed.sb_dev_minor),
@@ -263,7 +263,7 @@ impl MountStatus {
                 == (self.device, &*self.mount_point, &*self.fs_type)
         };
         let mount = table.get(self.id).filter(is_same);
-        Ok(listed(mount.ok_or_else(|| refusal::foreign(&self.mount_point))?).to_vec())
+        Ok(listed(mount.ok_or_else(|| failure::foreign(&self.mount_point))?).to_vec())
     }
 
     /// As [`Mount::propagation`].
@@ -274,13 +274,13 @@ impl MountStatus {
 
 /// The quick way for a plain path. If it fails, the slow way finds the answer or the true error.
 fn stat_in_one_call(target: &Target) -> Option<Statx> {
-    let mut flags = node::CACHED;
+    let mut flags = stat::CACHED;
     flags.set(AtFlags::SYMLINK_NOFOLLOW, !target.follows_symlink());
     rustix::fs::statx(CWD, target.plain()?, flags, UNIQUE_ID).ok()
 }
 
 fn stat_for_id(fd: BorrowedFd<'_>) -> Option<Statx> {
-    rustix::fs::statx(fd, c"", node::CACHED | AtFlags::EMPTY_PATH, UNIQUE_ID).ok()
+    rustix::fs::statx(fd, c"", stat::CACHED | AtFlags::EMPTY_PATH, UNIQUE_ID).ok()
 }
 
 fn statmount(stat: &Statx, mask: u32) -> Option<Statmount> {
@@ -294,6 +294,6 @@ fn knows_subtypes(stat: &Statx) -> bool {
 
 /// The row of `table` for the mount of an open file.
 pub(crate) fn listed_mount<'t>(table: &'t MountTable, fd: BorrowedFd<'_>) -> Result<Mount<'t>> {
-    let foreign = || refusal::foreign(&procfs::path_of(fd).unwrap_or_default());
+    let foreign = || failure::foreign(&procfs::path_of(fd).unwrap_or_default());
     table.get(procfs::mount_of(fd)?).ok_or_else(foreign)
 }

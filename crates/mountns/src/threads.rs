@@ -61,14 +61,14 @@ fn start(
 
 /// Runs `work` as [`spawn`] does, and waits for it. `None` means that it is still running at the
 /// deadline. A panic is passed on.
-pub fn within<T: Send + 'static>(
+pub fn run_with_deadline<T: Send + 'static>(
     deadline: Instant,
     work: impl FnOnce() -> T + Send + 'static,
 ) -> Result<Option<T>> {
     wait_for(deadline, false, work)
 }
 
-/// As [`within`]. With `needs_thread`, the work never runs on the calling thread.
+/// As [`run_with_deadline`]. With `needs_thread`, the work never runs on the calling thread.
 pub(crate) fn wait_for<T: Send + 'static>(
     deadline: Instant,
     needs_thread: bool,

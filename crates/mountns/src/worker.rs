@@ -8,33 +8,33 @@ use std::time::{Duration, Instant};
 use crate::{Error, ErrorKind, NamespaceId, Result, Target, threads};
 
 /// How many threads, and how many probes, may be stuck before new work is refused.
-pub(crate) const MOST_STUCK: usize = 64;
+pub(crate) const MAX_STUCK: usize = 64;
 
 /// Work in different lanes does not queue, so that a stuck unmount holds up neither the probe that
 /// diagnoses it nor the forced unmount that frees it.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
-pub(crate) enum Lane {
+pub(crate) enum Queue {
     Change,
-    Rescue,
+    ForcedUnmount,
     Probe,
     /// Stands in for `flock` on a directory that cannot be locked.
     Lock,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
-pub(crate) struct Key(Lane, Option<NamespaceId>, PathBuf);
+pub(crate) struct QueueKey(Queue, Option<NamespaceId>, PathBuf);
 
-impl Key {
+impl QueueKey {
     /// The key of a directory, whatever its path.
     pub(crate) fn of_directory(name: String) -> Self {
-        Self(Lane::Lock, None, name.into())
+        Self(Queue::Lock, None, name.into())
     }
 
-    pub(crate) fn new(lane: Lane, target: &Target) -> Self {
+    pub(crate) fn new(queue: Queue, target: &Target) -> Self {
         let namespace = target.namespace().map(|namespace| namespace.id());
         let path = target.shown();
         Self(
-            lane,
+            queue,
             namespace.or_else(|| NamespaceId::current().ok()),
             std::path::absolute(&path).unwrap_or(path),
         )
@@ -42,19 +42,19 @@ impl Key {
 }
 
 /// What is in flight, and when each caller stops waiting for it.
-static IN_FLIGHT: Mutex<BTreeMap<Key, Instant>> = Mutex::new(BTreeMap::new());
+static IN_FLIGHT: Mutex<BTreeMap<QueueKey, Instant>> = Mutex::new(BTreeMap::new());
 static LANDED: Condvar = Condvar::new();
 
-fn in_flight() -> MutexGuard<'static, BTreeMap<Key, Instant>> {
+fn in_flight() -> MutexGuard<'static, BTreeMap<QueueKey, Instant>> {
     IN_FLIGHT.lock().unwrap_or_else(PoisonError::into_inner)
 }
 
 /// The right to work on a target.
-pub(crate) struct Turn(Key);
+pub(crate) struct QueueGuard(QueueKey);
 
-impl Turn {
+impl QueueGuard {
     /// `None` if earlier work on it outlasts the deadline.
-    pub(crate) fn wait(key: Key, deadline: Instant) -> Option<Self> {
+    pub(crate) fn wait(key: QueueKey, deadline: Instant) -> Option<Self> {
         let patience = deadline.saturating_duration_since(Instant::now());
         let waited = LANDED.wait_timeout_while(in_flight(), patience, |all| all.contains_key(&key));
         let (mut all, _) = waited.unwrap_or_else(PoisonError::into_inner);
@@ -65,7 +65,7 @@ impl Turn {
     }
 }
 
-impl Drop for Turn {
+impl Drop for QueueGuard {
     fn drop(&mut self) {
         in_flight().remove(&self.0);
         LANDED.notify_all();
@@ -73,12 +73,12 @@ impl Drop for Turn {
 }
 
 pub(crate) fn too_many_stuck() -> Error {
-    let message = format!("{MOST_STUCK} earlier calls are stuck in the kernel, so no more start");
+    let message = format!("{MAX_STUCK} earlier calls are stuck in the kernel, so no more start");
     Error::new(ErrorKind::Busy, "too-many-stuck", message)
         .fix("bring their servers back, or free them with a forced unmount")
 }
 
-pub(crate) fn too_late() -> Error {
+pub(crate) fn deadline_passed() -> Error {
     Error::new(ErrorKind::TimedOut, "timed-out", "the deadline had already passed")
 }
 
@@ -90,7 +90,7 @@ fn still_running(whose: &str) -> Error {
 
 /// How a piece of work is run.
 #[derive(Clone, Copy, Default)]
-pub(crate) struct Manner {
+pub(crate) struct RunOptions {
     /// How long past the deadline work that watches the deadline itself may take to clean up.
     pub(crate) grace: Duration,
     /// Whether the work reaches a server of its own, and so must never block the calling thread.
@@ -99,25 +99,26 @@ pub(crate) struct Manner {
 
 /// Runs `work` on a fresh thread, which inherits the caller's mount namespace.
 pub(crate) fn run<T: Send + 'static>(
-    key: Key,
+    key: QueueKey,
     deadline: Instant,
-    manner: Manner,
+    options: RunOptions,
     work: impl FnOnce() -> Result<T> + Send + 'static,
 ) -> Result<T> {
-    let lane = key.0;
-    let turn = Turn::wait(key, deadline).ok_or_else(|| still_running("an earlier call on it"))?;
+    let queue = key.0;
+    let guard =
+        QueueGuard::wait(key, deadline).ok_or_else(|| still_running("an earlier call on it"))?;
     let now = Instant::now();
     if now >= deadline {
-        return Err(too_late());
+        return Err(deadline_passed());
     }
-    let stuck = in_flight().iter().filter(|(key, due)| key.0 == lane && **due < now).count();
-    if stuck >= MOST_STUCK {
+    let stuck = in_flight().iter().filter(|(key, due)| key.0 == queue && **due < now).count();
+    if stuck >= MAX_STUCK {
         return Err(too_many_stuck());
     }
     let work = move || {
-        let _turn = turn;
+        let _guard = guard;
         work()
     };
-    let due = deadline.checked_add(manner.grace).unwrap_or(deadline);
-    threads::wait_for(due, manner.needs_thread, work)?.ok_or_else(|| still_running("the call"))?
+    let due = deadline.checked_add(options.grace).unwrap_or(deadline);
+    threads::wait_for(due, options.needs_thread, work)?.ok_or_else(|| still_running("the call"))?
 }

@@ -9,7 +9,7 @@ use std::path::{Path, PathBuf};
 use std::process::ExitStatus;
 use std::time::Instant;
 
-use mountns::shared::{self, Ending};
+use mountns::shared::{self, Termination};
 use nodekit_types::text::printable;
 use nodekit_types::{Finding, Severity};
 
@@ -84,7 +84,7 @@ impl Program {
         let run = || {
             let mut program = shared::Program::new(&self.path).args(&self.args).env("LC_ALL", "C");
             if !self.may_be_killed {
-                program = program.patience(None);
+                program = program.kill_timeout(None);
             }
             program.stdin(lock.as_fd()).run(deadline)
         };
@@ -93,16 +93,16 @@ impl Program {
         let finished =
             if self.reads_the_mount_table { apart::from_servers(&needed, run)? } else { run() };
         let finished = finished.map_err(|error| Error::io("run", name, error))?;
-        match finished.ending {
-            Ending::Exited(status) => {
+        match finished.termination {
+            Termination::Exited(status) => {
                 let output =
                     finished.output.map_err(|e| Error::io("read the output of", name, e))?;
                 Ok(Finished { name, status, output: String::from_utf8_lossy(&output).into_owned() })
             }
-            Ending::Killed => {
+            Termination::Killed => {
                 Err(Error::new(ErrorKind::TimedOut, format!("{name} was killed at the deadline")))
             }
-            Ending::StillRunning => {
+            Termination::StillRunning => {
                 let message =
                     format!("{name} is still running, and keeps the device locked until it ends");
                 Err(Error::new(ErrorKind::StillRunning, message))

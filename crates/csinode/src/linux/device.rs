@@ -201,7 +201,7 @@ impl Mounting<'_> {
             if !error.not_undone().is_empty() {
                 return error.keeping(what);
             }
-            match shared::insist(|| set_superblock(reader, "ro")) {
+            match shared::retry_transient(|| set_superblock(reader, "ro")) {
                 Ok(()) => error,
                 Err(also) => error.leaving(what.to_owned(), also),
             }

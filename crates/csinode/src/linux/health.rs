@@ -4,7 +4,7 @@ use std::io;
 use std::path::Path;
 use std::time::Instant;
 
-use mountns::shared::{is_broken, within};
+use mountns::shared::{is_broken, run_with_deadline};
 use mountns::{Flags, Health, MountStatus};
 use rustix::io::Errno;
 
@@ -109,7 +109,7 @@ pub(super) fn stats(path: &Path, deadline: Instant) -> Result<Stats> {
     let answer = match is_local(&MountStatus::of(path)?) {
         true => Some(ask()),
         // Its server has just answered, but may not again.
-        false => within(wait::at_most(PATIENCE_SECONDS, deadline), ask)?,
+        false => run_with_deadline(wait::at_most(PATIENCE_SECONDS, deadline), ask)?,
     };
     let fs = match answer {
         Some(Ok(fs)) => fs,

@@ -24,9 +24,11 @@ pub(super) fn mount(job: &Job<'_>) -> Result<Done> {
     }
     let made = DirBuilder::new().recursive(true).mode(0o750).create(staging);
     made.map_err(|error| Error::io("make", staging, error))?;
-    mount_source(job).map_err(|error| match shared::insist(|| rustix::fs::rmdir(staging)) {
-        Ok(()) => error,
-        Err(also) => error.leaving(format!("the new directory {}", printable(staging)), also),
+    mount_source(job).map_err(|error| {
+        match shared::retry_transient(|| rustix::fs::rmdir(staging)) {
+            Ok(()) => error,
+            Err(also) => error.leaving(format!("the new directory {}", printable(staging)), also),
+        }
     })
 }
 

@@ -92,7 +92,8 @@ impl<D: Driver> Node<D> {
                 return locked();
             }
             let due = deadline.checked_add(GRACE).unwrap_or(deadline);
-            mountns::shared::within(due, in_callers_runtime(locked))?.ok_or_else(still_running)?
+            mountns::shared::run_with_deadline(due, in_callers_runtime(locked))?
+                .ok_or_else(still_running)?
         });
         result.map_err(|error| {
             let error = secrets.hide(error, &volume_id, &paths);

@@ -1,7 +1,7 @@
 //! The steps that binds and new filesystems share: claim the target, then attach a finished mount.
 
-mod site;
-mod stage;
+mod lock;
+mod scratch;
 
 use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
 use std::time::Instant;
@@ -9,12 +9,12 @@ use std::time::Instant;
 use rustix::io::Errno;
 use rustix::mount::{MoveMountFlags, OpenTreeFlags};
 
-pub(crate) use self::site::Site;
-pub(crate) use self::stage::{Leftovers, Stage};
+pub(crate) use self::lock::LockedTarget;
+pub(crate) use self::scratch::{Leftovers, ScratchMount};
 use crate::sys::Call;
-use crate::target::Made;
+use crate::target::CreatedPaths;
 use crate::{
-    Api, Error, ErrorKind, MountStatus, Outcome, Propagation, Result, Target, refusal, remount,
+    Api, Error, ErrorKind, MountStatus, Outcome, Propagation, Result, Target, failure, remount,
     unmount,
 };
 
@@ -54,26 +54,31 @@ pub(crate) struct Request {
 }
 
 /// A mount with its flags and propagation set, which no one can see yet.
-pub(crate) enum Ready {
+pub(crate) enum PreparedMount {
     Detached(OwnedFd),
-    Staged(Stage),
+    Scratch(ScratchMount),
     /// A program has mounted it on the target itself.
     InPlace,
 }
 
-/// Something to mount. Only the methods that take a [`Site`] run in the target's namespace.
+/// Something to mount. Only the methods that take a [`LockedTarget`] run in the target's namespace.
 pub(crate) trait Mountable: Sync {
     /// What is needed to tell whether the mount on a target is this one.
     type Found: Send;
 
-    /// `site` is given where a program may mount on it directly.
-    fn make_ready(&self, api: Api, site: Option<&Site>, leftovers: &Leftovers) -> Result<Ready>;
+    /// `locked` is given where a program may mount on it directly.
+    fn prepare(
+        &self,
+        api: Api,
+        locked: Option<&LockedTarget>,
+        leftovers: &Leftovers,
+    ) -> Result<PreparedMount>;
 
-    fn inspect(&self, site: &Site) -> Result<Self::Found>;
+    fn inspect(&self, locked: &LockedTarget) -> Result<Self::Found>;
 
     fn compare(&self, found: Self::Found) -> Result<()>;
 
-    fn before_attaching(&self, _site: &Site) -> Result<()> {
+    fn before_attaching(&self, _locked: &LockedTarget) -> Result<()> {
         Ok(())
     }
 
@@ -91,7 +96,7 @@ pub(crate) fn clone_tree(source: BorrowedFd<'_>, recursive: bool) -> Result<Owne
         | OpenTreeFlags::OPEN_TREE_CLOEXEC
         | OpenTreeFlags::AT_EMPTY_PATH;
     flags.set(OpenTreeFlags::AT_RECURSIVE, recursive);
-    rustix::mount::open_tree(source, c"", flags).map_err(|e| refusal::of_call(Call::OpenTree, e))
+    rustix::mount::open_tree(source, c"", flags).map_err(|e| failure::of_call(Call::OpenTree, e))
 }
 
 fn move_mount(tree: impl AsFd, target: impl AsFd, beneath: bool) -> Result<(), Errno> {
@@ -104,37 +109,37 @@ fn move_mount(tree: impl AsFd, target: impl AsFd, beneath: bool) -> Result<(), E
 fn check_beneath_works(api: Api) -> Result<()> {
     match move_mount(rustix::fs::ABS, rustix::fs::ABS, true) {
         Err(Errno::BADF) if api != Api::Classic => Ok(()),
-        Err(Errno::PERM) if !crate::sys::may_mount() => Err(refusal::no_privilege()),
+        Err(Errno::PERM) if !crate::sys::may_mount() => Err(failure::no_privilege()),
         Err(errno) if ![Errno::BADF, Errno::INVAL, Errno::NOSYS, Errno::PERM].contains(&errno) => {
             Err(Error::os(errno))
         }
         _ => {
-            Err(refusal::unsupported("replacing with no gap takes MOVE_MOUNT_BENEATH (Linux 6.5)")
+            Err(failure::unsupported("replacing with no gap takes MOVE_MOUNT_BENEATH (Linux 6.5)")
                 .fix("unmount, then mount"))
         }
     }
 }
 
-impl Ready {
+impl PreparedMount {
     fn detached(self) -> Result<Self> {
         match self {
-            Self::Staged(stage) => clone_tree(stage.open()?.as_fd(), true).map(Self::Detached),
+            Self::Scratch(scratch) => clone_tree(scratch.open()?.as_fd(), true).map(Self::Detached),
             other => Ok(other),
         }
     }
 
-    fn attach(self, site: &Site, beneath: bool) -> Result<()> {
+    fn attach(self, locked: &LockedTarget, beneath: bool) -> Result<()> {
         let attached = match if beneath { self.detached()? } else { self } {
-            Self::Detached(tree) => move_mount(tree, &site.fd, beneath)
-                .map_err(|errno| refusal::of_call(Call::MoveMount, errno)),
-            Self::Staged(stage) => stage.bind_on(site.fd.as_fd()),
+            Self::Detached(tree) => move_mount(tree, &locked.fd, beneath)
+                .map_err(|errno| failure::of_call(Call::MoveMount, errno)),
+            Self::Scratch(scratch) => scratch.bind_on(locked.fd.as_fd()),
             Self::InPlace => Ok(()),
         };
         attached.map_err(|error| {
             if !error.is(Errno::INVAL) {
                 return error;
             }
-            match MountStatus::of_fd(site.fd.as_fd(), Api::Auto) {
+            match MountStatus::of_fd(locked.fd.as_fd(), Api::Auto) {
                 Err(foreign) if foreign.kind() == ErrorKind::InvalidInput => foreign,
                 _ if beneath => {
                     let message =
@@ -150,7 +155,7 @@ impl Ready {
 }
 
 /// How often a call starts again because someone else changed its target.
-const MOST_RACES: usize = 100;
+const MAX_RACES: usize = 100;
 
 /// What one attempt came to.
 enum Attempt<F> {
@@ -170,40 +175,44 @@ struct Job<'a, M> {
 }
 
 impl<M: Mountable> Job<'_, M> {
-    fn attach_to(&self, site: &Site, brought: Option<Ready>) -> Result<Attempt<M::Found>> {
+    fn attach_to(
+        &self,
+        locked: &LockedTarget,
+        brought: Option<PreparedMount>,
+    ) -> Result<Attempt<M::Found>> {
         let Self { what, request, .. } = *self;
-        if site.is_mount_point && request.mode == Mode::Ensure {
+        if locked.is_mount_point && request.mode == Mode::Ensure {
             // The root that a target is confined to can be unmounted by its own path.
-            let is_root = site.spot.is_root() && site.spot.absolute()?.parent().is_none();
-            return what.inspect(site).map(|found| Attempt::Found { found, is_root });
+            let is_root = locked.entry.is_root() && locked.entry.absolute()?.parent().is_none();
+            return what.inspect(locked).map(|found| Attempt::Found { found, is_root });
         }
-        site.check_type(request.is_dir)?;
-        what.before_attaching(site)?;
-        let beneath = site.is_mount_point && request.mode == Mode::Replace;
+        locked.check_type(request.is_dir)?;
+        what.before_attaching(locked)?;
+        let beneath = locked.is_mount_point && request.mode == Mode::Replace;
         let mut old = None;
         if beneath {
             check_beneath_works(request.api)?;
-            old = Some(unmount::Replaced::plan(&site.spot)?);
+            old = Some(unmount::Replaced::plan(&locked.entry)?);
         }
         match brought {
-            Some(ready) => ready.attach(site, beneath)?,
+            Some(ready) => ready.attach(locked, beneath)?,
             None => request.api.choose(|api| {
-                let in_place = self.target.plain().is_some() && !site.is_mount_point;
-                what.make_ready(api, in_place.then_some(site), &self.leftovers)?
-                    .attach(site, beneath)
+                let in_place = self.target.plain().is_some() && !locked.is_mount_point;
+                what.prepare(api, in_place.then_some(locked), &self.leftovers)?
+                    .attach(locked, beneath)
             })?,
         }
         if let Some(old) = old {
-            old.detach(&site.spot)
+            old.detach(&locked.entry)
                 .map_err(|error| error.leaving("the new mount, beneath the old one"))?;
         }
         if let Some(to) = what.last_propagation() {
-            let top = site.spot.open().map_err(Error::os);
+            let top = locked.entry.open().map_err(Error::os);
             let set =
                 top.and_then(|top| remount::set_propagation(top.as_fd(), to, true, request.api));
             // The mount that it replaced has gone, so then it stays.
             set.map_err(|error| {
-                if beneath { error.leaving("the new mount") } else { site.undo_mount(error) }
+                if beneath { error.leaving("the new mount") } else { locked.undo_mount(error) }
             })?;
         }
         Ok(Attempt::Attached)
@@ -211,32 +220,31 @@ impl<M: Mountable> Job<'_, M> {
 
     /// Its error is `target-changed` if the failure may be due to another process.
     fn attempt(&self) -> Result<Attempt<M::Found>> {
-        let make_ready =
-            |api: Api| api.choose(|api| self.what.make_ready(api, None, &self.leftovers));
+        let prepare = |api: Api| api.choose(|api| self.what.prepare(api, None, &self.leftovers));
         let bring = |api| match api {
             Api::Classic => {
-                Err(refusal::unsupported("mount(2) cannot carry a mount between namespaces"))
+                Err(failure::unsupported("mount(2) cannot carry a mount between namespaces"))
             }
-            _ => make_ready(api)?.detached(),
+            _ => prepare(api)?.detached(),
         };
         let brought = match self.target.namespace() {
             Some(_) => Some(bring(self.request.api)?),
             // The lock on the parent is that of other targets too, so no server may prolong it.
             None if self.request.mode == Mode::Replace && self.what.needs_server() => {
-                Some(make_ready(self.request.api)?)
+                Some(prepare(self.request.api)?)
             }
             None => None,
         };
         self.target.enter(|| {
-            let mut made = Made::for_target(self.target);
+            let mut created = CreatedPaths::for_target(self.target);
             // The site, and with it the lock, is held until a new target has been removed again.
-            let site = match Site::claim(self.target, self.request, &mut made) {
-                Ok(site) => site,
-                Err(error) => return made.settle(Err(error)),
+            let locked = match LockedTarget::claim(self.target, self.request, &mut created) {
+                Ok(locked) => locked,
+                Err(error) => return created.settle(Err(error)),
             };
-            made.settle(self.attach_to(&site, brought).map_err(|error| {
-                let has_lost_a_race = error.not_undone().is_empty() && site.has_changed();
-                if has_lost_a_race { refusal::changed() } else { error }
+            created.settle(self.attach_to(&locked, brought).map_err(|error| {
+                let has_lost_a_race = error.not_undone().is_empty() && locked.has_changed();
+                if has_lost_a_race { failure::changed() } else { error }
             }))
         })
     }
@@ -256,7 +264,7 @@ impl<M: Mountable> Job<'_, M> {
     }
 
     fn run(&self) -> Result<Outcome> {
-        for _ in 0..MOST_RACES {
+        for _ in 0..MAX_RACES {
             match self.attempt() {
                 Ok(Attempt::Attached) => return Ok(Outcome::Changed),
                 Ok(Attempt::Found { found, is_root }) => {
@@ -268,7 +276,7 @@ impl<M: Mountable> Job<'_, M> {
                 Err(error) => return Err(error),
             }
         }
-        Err(refusal::changed())
+        Err(failure::changed())
     }
 }
 
@@ -277,7 +285,7 @@ pub(crate) fn attach<M: Mountable>(
     target: &Target,
     request: &Request,
 ) -> Result<Outcome> {
-    stage::remove_abandoned();
+    scratch::remove_abandoned();
     let job = Job { what, target, request, leftovers: Leftovers::default() };
     let result = job.run();
     let left = job.leftovers.take();

@@ -6,9 +6,9 @@ use foldhash::HashMap;
 use nodekit_types::text::printable;
 
 use super::Opened;
-use crate::attach::Site;
-use crate::node::Node;
+use crate::attach::LockedTarget;
 use crate::predict::bound_with;
+use crate::stat::FileStat;
 use crate::status::listed_mount;
 use crate::{
     Api, Error, Mount, MountStatus, MountTable, Propagation, PropagationState, Result, bytes,
@@ -16,17 +16,17 @@ use crate::{
 };
 
 pub(crate) struct Found {
-    node: Option<Node>,
+    stat: Option<FileStat>,
     status: MountStatus,
     /// The target's table, if submounts are to be compared.
     table: Option<MountTable>,
 }
 
 impl Found {
-    pub(super) fn at(site: &Site, with_submounts: bool) -> Result<Self> {
-        let status = MountStatus::of_fd(site.fd.as_fd(), Api::Auto)?;
+    pub(super) fn at(locked: &LockedTarget, with_submounts: bool) -> Result<Self> {
+        let status = MountStatus::of_fd(locked.fd.as_fd(), Api::Auto)?;
         let table = with_submounts.then(MountTable::current).transpose()?;
-        Ok(Self { node: site.node, status, table })
+        Ok(Self { stat: locked.stat, status, table })
     }
 }
 
@@ -45,7 +45,7 @@ impl Opened<'_> {
     /// How the mount differs, in words that follow "the target".
     pub(super) fn difference(&self, found: &Found) -> Result<Option<String>> {
         let (bind, has) = (self.bind, &found.status);
-        if !found.node.is_some_and(|node| node.is_same_file(&self.node)) {
+        if !found.stat.is_some_and(|stat| stat.is_same_file(&self.stat)) {
             let (root, fs_type) = (printable(has.root()), printable(has.fs_type()));
             let stale =
                 if has.is_deleted() { ", a source that has since been replaced" } else { "" };
@@ -59,8 +59,8 @@ impl Opened<'_> {
         }
         // No call compares two mappings, but the owner that each gives the source can be compared.
         if bind.id_map.is_some()
-            && Some(Node::of(self.detached()?).map_err(Error::os)?.owner)
-                != found.node.map(|node| node.owner)
+            && Some(FileStat::of(self.detached()?).map_err(Error::os)?.owner)
+                != found.stat.map(|stat| stat.owner)
         {
             return Ok(Some("holds that source with another id mapping".to_owned()));
         }

@@ -1,8 +1,8 @@
 //! Bind mounts.
 
 mod compare;
-mod explosion;
-mod ready;
+mod copy_limit;
+mod prepare;
 
 use std::os::fd::{AsFd, OwnedFd};
 use std::path::{Path, PathBuf};
@@ -13,9 +13,11 @@ use nodekit_types::text::printable;
 use rustix::fs::OFlags;
 use rustix::io::Errno;
 
-use crate::attach::{self, Create, Leftovers, Mode, Mountable, Ready, Request, Site};
-use crate::node::Node;
-use crate::worker::{self, Key, Lane, Manner};
+use crate::attach::{
+    self, Create, Leftovers, LockedTarget, Mode, Mountable, PreparedMount, Request,
+};
+use crate::stat::FileStat;
+use crate::worker::{self, Queue, QueueKey, RunOptions};
 use crate::{
     Api, Error, ErrorKind, FlagChange, Flags, MountTable, Outcome, Propagation, Result, Target,
     wait,
@@ -162,8 +164,8 @@ impl Bind {
     /// own, and past the deadline gives [`ErrorKind::StillRunning`].
     pub fn ensure_within(&self, target: impl Into<Target>, deadline: Instant) -> Result<Outcome> {
         let (bind, target) = (self.clone(), target.into());
-        let (key, shown) = (Key::new(Lane::Change, &target), target.shown());
-        worker::run(key, deadline, Manner::default(), move || {
+        let (key, shown) = (QueueKey::new(Queue::Change, &target), target.shown());
+        worker::run(key, deadline, RunOptions::default(), move || {
             bind.run(&target, Mode::Ensure, deadline)
         })
         .map_err(|error| self.failed(error, &shown))
@@ -186,7 +188,7 @@ impl Bind {
             let opened = Opened::new(self, target)?;
             let create = Create::new(self.create_target, self.create_parents);
             let request =
-                Request { mode, create, is_dir: opened.node.is_dir(), api: self.api, deadline };
+                Request { mode, create, is_dir: opened.stat.is_dir(), api: self.api, deadline };
             attach::attach(&opened, target, &request)
         };
         attempt().map_err(|error| self.failed(error, &target.shown()))
@@ -213,7 +215,7 @@ struct Opened<'a> {
     bind: &'a Bind,
     target: &'a Target,
     fd: OwnedFd,
-    node: Node,
+    stat: FileStat,
     /// The source's table, for a bind that stays its peer.
     table: Option<(MountTable, crate::MountId, PathBuf)>,
 }
@@ -227,7 +229,7 @@ impl<'a> Opened<'a> {
             Err(Errno::NOTDIR) => open(flags),
             opened => opened,
         };
-        let (node, fd) = opened.and_then(|fd| Ok((Node::of(&fd)?, fd))).map_err(|errno| {
+        let (stat, fd) = opened.and_then(|fd| Ok((FileStat::of(&fd)?, fd))).map_err(|errno| {
             let error = match errno {
                 Errno::NOENT => Error::new(
                     ErrorKind::NotFound,
@@ -248,33 +250,38 @@ impl<'a> Opened<'a> {
             Ok((MountTable::current()?, id, path))
         };
         let table = (bind.propagation == Some(Propagation::Shared)).then(place).transpose()?;
-        Ok(Self { bind, target, fd, node, table })
+        Ok(Self { bind, target, fd, stat, table })
     }
 }
 
 impl Mountable for Opened<'_> {
     type Found = compare::Found;
 
-    fn make_ready(&self, api: Api, _: Option<&Site>, leftovers: &Leftovers) -> Result<Ready> {
+    fn prepare(
+        &self,
+        api: Api,
+        _: Option<&LockedTarget>,
+        leftovers: &Leftovers,
+    ) -> Result<PreparedMount> {
         match api {
-            Api::Classic => self.staged(leftovers).map(Ready::Staged),
-            _ => self.detached().map(Ready::Detached),
+            Api::Classic => self.prepare_on_scratch(leftovers).map(PreparedMount::Scratch),
+            _ => self.detached().map(PreparedMount::Detached),
         }
     }
 
-    fn inspect(&self, site: &Site) -> Result<Self::Found> {
-        compare::Found::at(site, self.bind.recursive)
+    fn inspect(&self, locked: &LockedTarget) -> Result<Self::Found> {
+        compare::Found::at(locked, self.bind.recursive)
     }
 
     fn compare(&self, found: Self::Found) -> Result<()> {
         match self.difference(&found)? {
-            Some(difference) => Err(crate::refusal::conflict(&self.target.shown(), difference)),
+            Some(difference) => Err(crate::failure::conflict(&self.target.shown(), difference)),
             None => Ok(()),
         }
     }
 
-    fn before_attaching(&self, site: &Site) -> Result<()> {
-        self.refuse_explosion(site)
+    fn before_attaching(&self, locked: &LockedTarget) -> Result<()> {
+        self.check_copy_limit(locked)
     }
 
     fn last_propagation(&self) -> Option<Propagation> {

@@ -9,7 +9,7 @@ use nodekit_types::text::printable;
 use rustix::io::Errno;
 
 use super::Filesystem;
-use crate::attach::Site;
+use crate::attach::LockedTarget;
 use crate::{
     Api, Device, Error, ErrorKind, Flags, MountStatus, Options, Result, bytes, errno, mask,
 };
@@ -22,10 +22,10 @@ pub(crate) struct Found {
 }
 
 impl Found {
-    pub(super) fn at(site: &Site) -> Result<Self> {
-        let status = MountStatus::of_fd(site.fd.as_fd(), Api::Auto)?;
+    pub(super) fn at(locked: &LockedTarget) -> Result<Self> {
+        let status = MountStatus::of_fd(locked.fd.as_fd(), Api::Auto)?;
         let (source, options) = (status.source()?.into_vec(), status.fs_options()?);
-        let fd = site.fd.try_clone().map_err(Error::io)?;
+        let fd = locked.fd.try_clone().map_err(Error::io)?;
         Ok(Self { status, source, options, fd })
     }
 

@@ -8,8 +8,8 @@ use std::time::Instant;
 use nodekit_types::text::printable;
 
 use super::Filesystem;
-use crate::attach::{Leftovers, Ready, Site, Stage};
-use crate::program::{Ending, Program, find_program};
+use crate::attach::{Leftovers, LockedTarget, PreparedMount, ScratchMount};
+use crate::subprocess::{Program, Termination, find_program};
 use crate::{Api, Error, ErrorKind, MountStatus, Options, Result};
 
 /// Whether a program mounts a [`Filesystem`], as NFS, CIFS and FUSE need.
@@ -55,28 +55,28 @@ impl Helper {
 }
 
 impl MountProgram {
-    /// Mounts on `site` if there is one, and otherwise on a stage.
-    pub(super) fn make_ready(
+    /// Mounts on `locked` if there is one, and otherwise on a stage.
+    pub(super) fn prepare(
         &self,
         filesystem: &Filesystem,
-        site: Option<&Site>,
+        locked: Option<&LockedTarget>,
         leftovers: &Leftovers,
         deadline: Instant,
-    ) -> Result<Ready> {
-        let Some(site) = site else {
-            let stage = Stage::new(true, leftovers)?;
-            self.run(filesystem, stage.path(), deadline)?;
+    ) -> Result<PreparedMount> {
+        let Some(locked) = locked else {
+            let scratch = ScratchMount::new(true, leftovers)?;
+            self.run(filesystem, scratch.path(), deadline)?;
             self.check_mounted(
-                MountStatus::of_fd(stage.open()?.as_fd(), Api::Auto)?.is_mount_point(),
+                MountStatus::of_fd(scratch.open()?.as_fd(), Api::Auto)?.is_mount_point(),
             )?;
-            return Ok(Ready::Staged(stage));
+            return Ok(PreparedMount::Scratch(scratch));
         };
-        let ran = self.run(filesystem, &site.spot.absolute()?, deadline);
-        match ran.and_then(|()| self.check_mounted(site.spot.is_mount_point()?)) {
-            Ok(()) => Ok(Ready::InPlace),
-            Err(error) if matches!(site.spot.is_mount_point(), Ok(false)) => Err(error),
+        let ran = self.run(filesystem, &locked.entry.absolute()?, deadline);
+        match ran.and_then(|()| self.check_mounted(locked.entry.is_mount_point()?)) {
+            Ok(()) => Ok(PreparedMount::InPlace),
+            Err(error) if matches!(locked.entry.is_mount_point(), Ok(false)) => Err(error),
             // The target was bare and is locked, so a mount on it is the program's.
-            Err(error) => Err(site.undo_mount(error)),
+            Err(error) => Err(locked.undo_mount(error)),
         }
     }
 
@@ -124,15 +124,15 @@ impl MountProgram {
     fn run(&self, filesystem: &Filesystem, target: &Path, deadline: Instant) -> Result<()> {
         let finished = self.command(filesystem, target)?.run(deadline);
         let finished = finished.map_err(|error| Error::io(error).at(&self.path))?;
-        let (kind, code, how) = match finished.ending {
-            Ending::Exited(status) if status.success() => return Ok(()),
-            Ending::Exited(status) => {
+        let (kind, code, how) = match finished.termination {
+            Termination::Exited(status) if status.success() => return Ok(()),
+            Termination::Exited(status) => {
                 (ErrorKind::Other, "program-failed", format!("failed ({status})"))
             }
-            Ending::Killed => {
+            Termination::Killed => {
                 (ErrorKind::TimedOut, "timed-out", "was killed at the deadline".into())
             }
-            Ending::StillRunning => {
+            Termination::StillRunning => {
                 let how = "was killed at the deadline, but is stuck in the kernel";
                 (ErrorKind::StillRunning, "still-running", how.into())
             }

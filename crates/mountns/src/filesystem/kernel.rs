@@ -11,11 +11,11 @@ use rustix::io::Errno;
 use rustix::mount::{self, FsMountFlags, FsOpenFlags, MountAttrFlags, MountFlags};
 
 use super::Filesystem;
-use crate::attach::{Leftovers, Ready, Stage};
+use crate::attach::{Leftovers, PreparedMount, ScratchMount};
 use crate::options::Item;
 use crate::sys::{self, Call};
 use crate::{
-    Api, Device, Error, ErrorKind, Flags, Hold, Holder, Holders, Result, bytes, errno, refusal,
+    Api, Device, Error, ErrorKind, Flags, Hold, Holder, Holders, Result, bytes, errno, failure,
     remount, vocabulary, wait,
 };
 
@@ -46,10 +46,12 @@ fn overlay_escaped(path: &Path) -> Vec<u8> {
 }
 
 impl Filesystem {
-    pub(super) fn make_ready(&self, api: Api, leftovers: &Leftovers) -> Result<Ready> {
+    pub(super) fn prepare(&self, api: Api, leftovers: &Leftovers) -> Result<PreparedMount> {
         let attempt = |fs_read_only| match api {
-            Api::Classic => self.staged(fs_read_only, leftovers).map(Ready::Staged),
-            _ => self.detached(fs_read_only).map(Ready::Detached),
+            Api::Classic => {
+                self.prepare_on_scratch(fs_read_only, leftovers).map(PreparedMount::Scratch)
+            }
+            _ => self.detached(fs_read_only).map(PreparedMount::Detached),
         };
         let read_only = self.attributes().flags.contains(Flags::READ_ONLY);
         match attempt(read_only) {
@@ -64,12 +66,12 @@ impl Filesystem {
         let items = || self.options.items().filter(is_for_the_kernel);
         let longest = |item: &Item| item.name().len().max(item.value.as_ref().map_or(0, Vec::len));
         if items().map(longest).chain([self.source.len()]).any(|length| length > LONGEST_VALUE) {
-            return Err(refusal::unsupported("fsconfig takes no value longer than 255 bytes"));
+            return Err(failure::unsupported("fsconfig takes no value longer than 255 bytes"));
         }
         let (main_type, subtype) = self.fs_type.split_once('.').unwrap_or((&self.fs_type, ""));
         let context = mount::fsopen(main_type, FsOpenFlags::FSOPEN_CLOEXEC)
-            .map_err(|errno| self.explain(refusal::of_call(Call::Fsopen, errno), b""))?;
-        let failed = |call, errno| self.explain(refusal::of_call(call, errno), &messages(&context));
+            .map_err(|errno| self.explain(failure::of_call(Call::Fsopen, errno), b""))?;
+        let failed = |call, errno| self.explain(failure::of_call(call, errno), &messages(&context));
         let set = |key: &[u8], value: Option<&[u8]>| match value {
             Some(value) => mount::fsconfig_set_string(&context, key, value),
             None => mount::fsconfig_set_flag(&context, key),
@@ -129,7 +131,7 @@ impl Filesystem {
         if let Some(name) = self.options.quoted_comma() {
             let what =
                 format!("mount(2) would split the value of {} at its comma", printable(name));
-            return Err(refusal::unsupported(what));
+            return Err(failure::unsupported(what));
         }
         let (mut data, mut bits) = (Vec::<Vec<u8>>::new(), MountFlags::empty());
         for item in self.options.items().filter(is_for_the_kernel) {
@@ -164,15 +166,19 @@ impl Filesystem {
         Ok((CString::new(data).map_err(|_| Error::os(Errno::INVAL))?, bits))
     }
 
-    fn staged(&self, fs_read_only: bool, leftovers: &Leftovers) -> Result<Stage> {
+    fn prepare_on_scratch(
+        &self,
+        fs_read_only: bool,
+        leftovers: &Leftovers,
+    ) -> Result<ScratchMount> {
         let (data, bits) = self.classic_options()?;
         let mut bits = bits | self.attributes().mount_flags();
         bits.set(MountFlags::RDONLY, fs_read_only);
-        let stage = Stage::new(true, leftovers)?;
-        mount::mount(self.source.as_os_str(), stage.path(), &self.fs_type, bits, data.as_c_str())
-            .map_err(|errno| self.explain(refusal::of_new_filesystem(errno), b""))?;
-        remount::set_flags(stage.open()?.as_fd(), self.stated_flags(), false, Api::Classic)?;
-        Ok(stage)
+        let scratch = ScratchMount::new(true, leftovers)?;
+        mount::mount(self.source.as_os_str(), scratch.path(), &self.fs_type, bits, data.as_c_str())
+            .map_err(|errno| self.explain(failure::of_new_filesystem(errno), b""))?;
+        remount::set_flags(scratch.open()?.as_fd(), self.stated_flags(), false, Api::Classic)?;
+        Ok(scratch)
     }
 
     /// The error for the option at `index`. Its place tells which it is even if it is all secret.
@@ -264,7 +270,7 @@ impl Filesystem {
 }
 
 fn one_by_one_unsupported() -> Error {
-    refusal::unsupported("this kernel's overlay does not take these layers one by one")
+    failure::unsupported("this kernel's overlay does not take these layers one by one")
 }
 
 /// Whether overlay knows `lowerdir+`: it then looks the layer up at once.

@@ -13,12 +13,14 @@ use std::time::{Duration, Instant};
 use nodekit_types::text::printable;
 
 pub use self::helper::Helper;
-use crate::attach::{self, Create, Leftovers, Mode, Mountable, Ready, Request, Site};
+use crate::attach::{
+    self, Create, Leftovers, LockedTarget, Mode, Mountable, PreparedMount, Request,
+};
 use crate::flags::Attributes;
-use crate::worker::{self, Key, Lane, Manner};
+use crate::worker::{self, Queue, QueueKey, RunOptions};
 use crate::{
     Api, Error, ErrorKind, FlagChange, Flags, Options, Outcome, Propagation, Remount, Result,
-    Target, bytes, mask, refusal, threads, vocabulary,
+    Target, bytes, failure, mask, threads, vocabulary,
 };
 
 /// The directories of an overlay.
@@ -173,9 +175,9 @@ impl Filesystem {
             let create = Create::new(self.create_target, self.create_parents);
             let request = Request { mode, create, is_dir: true, api: self.api, deadline };
             worker::run(
-                Key::new(Lane::Change, &target),
+                QueueKey::new(Queue::Change, &target),
                 deadline,
-                Manner { grace, needs_thread },
+                RunOptions { grace, needs_thread },
                 move || {
                     let job = Job { filesystem: &filesystem, target: &target, program, deadline };
                     match attach::attach(&job, &target, &request)? {
@@ -274,12 +276,17 @@ impl Job<'_> {
 impl Mountable for Job<'_> {
     type Found = compare::Found;
 
-    fn make_ready(&self, api: Api, site: Option<&Site>, leftovers: &Leftovers) -> Result<Ready> {
+    fn prepare(
+        &self,
+        api: Api,
+        locked: Option<&LockedTarget>,
+        leftovers: &Leftovers,
+    ) -> Result<PreparedMount> {
         match (&self.program, api) {
             (Some(program), _) => {
-                program.make_ready(self.filesystem, site, leftovers, self.deadline)
+                program.prepare(self.filesystem, locked, leftovers, self.deadline)
             }
-            (None, _) => self.filesystem.make_ready(api, leftovers),
+            (None, _) => self.filesystem.prepare(api, leftovers),
         }
     }
 
@@ -291,14 +298,14 @@ impl Mountable for Job<'_> {
         self.filesystem.options.propagation()
     }
 
-    fn inspect(&self, site: &Site) -> Result<Self::Found> {
-        compare::Found::at(site)
+    fn inspect(&self, locked: &LockedTarget) -> Result<Self::Found> {
+        compare::Found::at(locked)
     }
 
     fn compare(&self, found: Self::Found) -> Result<()> {
         let target: &Path = &self.target.shown();
         match self.filesystem.difference(&found, self.program.is_some())? {
-            Some(difference) => Err(refusal::conflict(target, difference)),
+            Some(difference) => Err(failure::conflict(target, difference)),
             None => found.check_alive(),
         }
     }

@@ -120,7 +120,7 @@ impl<'t> Predictor<'t> {
     ) -> Result<Prediction<'t>> {
         let (holder, source) = self.locate(table, source.as_ref())?;
         if holder.propagation().is_unbindable() {
-            return Err(crate::refusal::unbindable(&source));
+            return Err(crate::failure::unbindable(&source));
         }
         let mounts_per_place = bound_with(holder, &source).len();
         Ok(Prediction { mounts_per_place, ..self.mount(table, target)? })
@@ -135,7 +135,7 @@ impl<'t> Predictor<'t> {
     ) -> Result<Prediction<'t>> {
         let (holder, target) = self.locate(table, target.as_ref())?;
         if holder.mount_point() != target {
-            return Err(crate::refusal::not_mounted(&target));
+            return Err(crate::failure::not_mounted(&target));
         }
         Ok(self.removal_of(holder))
     }

@@ -1,15 +1,15 @@
 //! Where a mount goes, and resolving that to descriptors.
 
-mod journal;
-mod made;
-mod spot;
+mod create;
+mod creation_log;
+mod dir_entry;
 mod walk;
 
 use std::path::{Path, PathBuf};
 
-pub use self::journal::{Journal, NewPath};
-pub(crate) use self::made::Made;
-pub(crate) use self::spot::{Resolve, Spot};
+pub(crate) use self::create::CreatedPaths;
+pub use self::creation_log::{CreatedPath, CreationLog};
+pub(crate) use self::dir_entry::{DirEntry, Resolve};
 use crate::{Namespace, Result};
 
 /// A mount point: a plain path, one confined beneath a root, or one inside a container.
@@ -22,12 +22,12 @@ pub struct Target {
     root: Option<PathBuf>,
     namespace: Option<Namespace>,
     follow_symlink: bool,
-    journal: Option<Journal>,
+    log: Option<CreationLog>,
 }
 
 impl Target {
     fn plain_path(path: PathBuf) -> Self {
-        Self { path, root: None, namespace: None, follow_symlink: true, journal: None }
+        Self { path, root: None, namespace: None, follow_symlink: true, log: None }
     }
 
     /// `path` as a process whose root is `root` would see it.

@@ -11,12 +11,12 @@ use std::path::{Component, Path};
 use rustix::fs::{Mode, OFlags};
 use rustix::io::Errno;
 
-use super::spot::read_link;
-use super::{Made, Resolve};
+use super::dir_entry::read_link;
+use super::{CreatedPaths, Resolve};
 use crate::{Error, Result, bytes};
 
 /// The kernel's own limit.
-pub(super) const MOST_LINKS: usize = 40;
+pub(super) const MAX_SYMLINKS: usize = 40;
 
 pub(super) const DIRECTORY: OFlags = OFlags::PATH.union(OFlags::DIRECTORY).union(OFlags::CLOEXEC);
 
@@ -31,7 +31,7 @@ pub(super) fn beneath(
     root: OwnedFd,
     path: &Path,
     how: Resolve,
-    made: &mut Made,
+    created: &mut CreatedPaths,
 ) -> Result<(OwnedFd, OsString)> {
     if bytes::of(path).len() >= bytes::LONGEST_PATH {
         return Err(Error::os(Errno::NAMETOOLONG));
@@ -48,7 +48,7 @@ pub(super) fn beneath(
         }
         if let Some(link) = read_link(here.as_fd(), &name)? {
             links += 1;
-            if links > MOST_LINKS {
+            if links > MAX_SYMLINKS {
                 return Err(Error::os(Errno::LOOP));
             }
             if link.is_absolute() {
@@ -63,7 +63,7 @@ pub(super) fn beneath(
         let open = || rustix::fs::openat(&here, &name, DIRECTORY | OFlags::NOFOLLOW, Mode::empty());
         let next = match open() {
             Err(Errno::NOENT) if how.make_parents => {
-                made.make(here.as_fd(), &name, true)?;
+                created.make(here.as_fd(), &name, true)?;
                 open()
             }
             opened => opened,

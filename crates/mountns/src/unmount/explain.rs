@@ -3,21 +3,21 @@
 use nodekit_types::text::printable;
 use rustix::io::Errno;
 
-use crate::target::Spot;
-use crate::{Error, ErrorKind, Hold, Holder, Holders, MountTable, Result, refusal, wait};
+use crate::target::DirEntry;
+use crate::{Error, ErrorKind, Hold, Holder, Holders, MountTable, Result, failure, wait};
 
-pub(super) fn refusal(spot: &Spot, errno: Errno, forced: bool) -> Error {
+pub(super) fn unmount_error(entry: &DirEntry, errno: Errno, forced: bool) -> Error {
     // Without the table, nothing more can be said that is sure to be true.
-    let Ok(table) = MountTable::current() else { return refusal::of_mount(errno) };
-    let mount = match spot.listed_path(&table) {
+    let Ok(table) = MountTable::current() else { return failure::of_mount(errno) };
+    let mount = match entry.listed_path(&table) {
         Ok(path) => table.mounted_at(path),
         Err(foreign) if errno == Errno::INVAL && foreign.finding().is_some() => {
             return foreign.with_errno(errno);
         }
-        Err(_) => return refusal::of_mount(errno),
+        Err(_) => return failure::of_mount(errno),
     };
     let explained = match (errno, mount) {
-        (Errno::INVAL, None) => refusal::changed(),
+        (Errno::INVAL, None) => failure::changed(),
         (Errno::INVAL, Some(_)) => {
             let message =
                 "the mount came from a more privileged namespace, and is locked to its parent";
@@ -38,7 +38,7 @@ pub(super) fn refusal(spot: &Spot, errno: Errno, forced: bool) -> Error {
             }
             None => in_use(Holders::of_listed(mount, wait::in_millis(2000)), forced),
         },
-        _ => return refusal::of_mount(errno),
+        _ => return failure::of_mount(errno),
     };
     explained.with_errno(errno)
 }

@@ -13,9 +13,9 @@ use rustix::mount::UnmountFlags;
 
 use self::peers::Log;
 pub(crate) use self::tree::Replaced;
-use crate::node::Node;
-use crate::target::{Resolve, Spot};
-use crate::worker::{self, Key, Lane, Manner};
+use crate::stat::FileStat;
+use crate::target::{DirEntry, Resolve};
+use crate::worker::{self, Queue, QueueKey, RunOptions};
 use crate::{Error, ErrorKind, Mount, MountTable, Outcome, Result, Target, wait};
 
 /// An unmount. The copies that propagation made go too, unless something is mounted inside them.
@@ -97,35 +97,35 @@ impl Unmount {
     /// and starts no other, unless it is lazy or forced.
     pub fn ensure_within(&self, target: impl Into<Target>, deadline: Instant) -> Result<Outcome> {
         let (unmount, target) = (self.clone(), target.into());
-        let lane = if self.lazy || self.force { Lane::Rescue } else { Lane::Change };
-        let (key, shown) = (Key::new(lane, &target), target.shown());
-        worker::run(key, deadline, Manner::default(), move || unmount.ensure(target))
+        let queue = if self.lazy || self.force { Queue::ForcedUnmount } else { Queue::Change };
+        let (key, shown) = (QueueKey::new(queue, &target), target.shown());
+        worker::run(key, deadline, RunOptions::default(), move || unmount.ensure(target))
             .map_err(|error| error.doing("unmount", &shown))
     }
 
     fn run(&self, target: &Target) -> Result<Outcome> {
-        let find = |how| match Spot::find(target, how) {
+        let find = |how| match DirEntry::find(target, how) {
             Err(error) if error.is_absent() => Ok(None),
-            Ok(spot) if spot.is_root() => {
+            Ok(entry) if entry.is_root() => {
                 let message = "that is the root directory";
                 Err(Error::new(ErrorKind::InvalidInput, "target-is-root", message))
             }
             found => found.map(Some),
         };
-        let Some(spot) = find(Resolve::NO_FOLLOW)? else { return Ok(Outcome::Unchanged) };
+        let Some(entry) = find(Resolve::NO_FOLLOW)? else { return Ok(Outcome::Unchanged) };
         let mut log = Log::default();
         let mut outcome = Outcome::Unchanged;
         let mut work = || {
-            self.clear(&spot, &mut log)?;
+            self.clear(&entry, &mut log)?;
             if log.removed == 0
                 && target.follows_symlink()
-                && spot.is_symlink()?
+                && entry.is_symlink()?
                 && let Some(linked) = find(Resolve::FOLLOW)?
             {
                 self.clear(&linked, &mut log)?;
             }
             if self.remove_target {
-                outcome = remove(&spot, target)?;
+                outcome = remove(&entry, target)?;
             }
             Ok(())
         };
@@ -133,17 +133,17 @@ impl Unmount {
         Ok(Outcome::changed_if(log.explain(result)? > 0) | outcome)
     }
 
-    fn clear(&self, spot: &Spot, log: &mut Log) -> Result<()> {
+    fn clear(&self, entry: &DirEntry, log: &mut Log) -> Result<()> {
         if self.lazy || self.recursive {
-            return self.clear_by_table(spot, log);
+            return self.clear_by_table(entry, log);
         }
         // The table only tells what force aborts, so the unmount goes ahead without one.
         let table = self.force.then(MountTable::current).and_then(Result::ok);
-        let mut top = table.as_ref().and_then(|it| it.mounted_at(spot.listed_path(it).ok()?));
-        while self.pop(spot, top, log)? {
+        let mut top = table.as_ref().and_then(|it| it.mounted_at(entry.listed_path(it).ok()?));
+        while self.pop(entry, top, log)? {
             log.removed += 1;
             top = top.and_then(|top| top.parent().filter(|lower| lower.point() == top.point()));
-            if self.top_only || !spot.is_mount_point()? {
+            if self.top_only || !entry.is_mount_point()? {
                 break;
             }
         }
@@ -151,7 +151,7 @@ impl Unmount {
     }
 
     /// Unmounts the top mount, and says whether there was one. `top` is that mount, if it is known.
-    fn pop(&self, spot: &Spot, top: Option<Mount<'_>>, log: &mut Log) -> Result<bool> {
+    fn pop(&self, entry: &DirEntry, top: Option<Mount<'_>>, log: &mut Log) -> Result<bool> {
         let mut flags = UnmountFlags::empty();
         flags.set(UnmountFlags::DETACH, self.lazy);
         flags.set(UnmountFlags::FORCE, self.force);
@@ -159,7 +159,7 @@ impl Unmount {
         // requests were just aborted need longer to let go.
         let patience = wait::in_millis(if self.force { 1000 } else { 50 });
         let mut attempt = || {
-            let result = spot.unmount(flags);
+            let result = entry.unmount(flags);
             if self.force && matches!(result, Ok(()) | Err(Errno::BUSY)) {
                 log.forced(top);
             }
@@ -169,12 +169,12 @@ impl Unmount {
         loop {
             match wait::until(patience, &mut attempt).unwrap_or(Err(Errno::BUSY)) {
                 Ok(()) => return Ok(true),
-                Err(Errno::NOENT | Errno::INVAL | Errno::PERM) if !spot.is_mount_point()? => {
+                Err(Errno::NOENT | Errno::INVAL | Errno::PERM) if !entry.is_mount_point()? => {
                     return Ok(false);
                 }
                 // Either it is locked, or someone has mounted there since.
                 Err(Errno::NOENT | Errno::INVAL) if races < 100 => races += 1,
-                Err(errno) => return Err(explain::refusal(spot, errno, self.force)),
+                Err(errno) => return Err(explain::unmount_error(entry, errno, self.force)),
             }
         }
     }
@@ -187,13 +187,13 @@ fn is_symlink(target: &Target) -> Error {
         .at(target.shown())
 }
 
-fn remove(spot: &Spot, target: &Target) -> Result<Outcome> {
-    let unlink = |flags| rustix::fs::unlinkat(&spot.parent, &spot.name, flags);
-    let is_empty_file = |node: Node| node.file_type == FileType::RegularFile && node.size == 0;
+fn remove(entry: &DirEntry, target: &Target) -> Result<Outcome> {
+    let unlink = |flags| rustix::fs::unlinkat(&entry.parent, &entry.name, flags);
+    let is_empty_file = |stat: FileStat| stat.file_type == FileType::RegularFile && stat.size == 0;
     let removed = match unlink(AtFlags::REMOVEDIR) {
-        Err(Errno::NOTDIR) => match spot.open().and_then(Node::of) {
-            Ok(node) if is_empty_file(node) => unlink(AtFlags::empty()),
-            Ok(node) if node.file_type == FileType::Symlink => {
+        Err(Errno::NOTDIR) => match entry.open().and_then(FileStat::of) {
+            Ok(stat) if is_empty_file(stat) => unlink(AtFlags::empty()),
+            Ok(stat) if stat.file_type == FileType::Symlink => {
                 return Err(is_symlink(target));
             }
             other => other.and(Err(Errno::NOTEMPTY)),

@@ -14,8 +14,8 @@ use nodekit_types::text::printable;
 
 use super::Unmount;
 use super::rejoin::Model;
-use crate::namespace::other_tables;
-use crate::target::{Resolve, Spot};
+use crate::namespace::other_mount_tables;
+use crate::target::{DirEntry, Resolve};
 use crate::{
     Api, Device, Error, ErrorKind, Member, Mount, MountId, MountTable, Namespace, Predictor,
     Propagation, Result, Target, bytes, procfs, remount, threads,
@@ -30,7 +30,7 @@ impl OtherTables {
         if let Some(tables) = self.0.get() {
             return Ok(tables);
         }
-        let tables = other_tables()?;
+        let tables = other_mount_tables()?;
         Ok(self.0.get_or_init(|| tables))
     }
 }
@@ -101,8 +101,8 @@ impl Isolation {
         Ok(Some(Self { copies: copies.collect() }))
     }
 
-    /// Empties the copies and makes the tree at `spot` private. `log` is told what has changed.
-    pub(super) fn apply(&self, spot: &Spot, unmount: &Unmount, log: &mut Log) -> Result<()> {
+    /// Empties the copies and makes the tree at `entry` private. `log` is told what has changed.
+    pub(super) fn apply(&self, entry: &DirEntry, unmount: &Unmount, log: &mut Log) -> Result<()> {
         for copy in &self.copies {
             let mut inside = Log::default();
             let emptied = copy.empty(unmount, &mut inside);
@@ -128,7 +128,7 @@ impl Isolation {
                 Err(error) => return Err(error),
             }
         }
-        make_private(spot, log)
+        make_private(entry, log)
     }
 }
 
@@ -138,8 +138,8 @@ fn add_once(list: &mut Vec<String>, entry: String) {
     }
 }
 
-fn make_private(spot: &Spot, log: &mut Log) -> Result<()> {
-    let fd = spot.open().map_err(Error::os)?;
+fn make_private(entry: &DirEntry, log: &mut Log) -> Result<()> {
+    let fd = entry.open().map_err(Error::os)?;
     let model = Model::of(fd.as_fd());
     remount::set_propagation(fd.as_fd(), Propagation::Private, true, Api::Auto)?;
     (log.is_private, log.model) = (true, model);
@@ -170,9 +170,9 @@ impl Copy {
                 "another mount covers it",
             ));
         }
-        let spot = Spot::find(&Target::beneath("/", path), Resolve::NO_FOLLOW)?;
-        make_private(&spot, log)?;
-        unmount.clear_below(&spot, top, log).inspect_err(|_| log.restore_propagation(top))
+        let entry = DirEntry::find(&Target::beneath("/", path), Resolve::NO_FOLLOW)?;
+        make_private(&entry, log)?;
+        unmount.clear_below(&entry, top, log).inspect_err(|_| log.restore_propagation(top))
     }
 }
 

@@ -5,7 +5,7 @@ use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
 use rustix::mount::MoveMountFlags;
 
 use crate::remount::open_submount;
-use crate::target::{Made, Resolve, Spot};
+use crate::target::{CreatedPaths, DirEntry, Resolve};
 use crate::{Error, Mount, MountTable, Result, attach, bytes};
 
 /// A detached copy of a tree, which stays in the tree's peer groups when the tree leaves them.
@@ -23,9 +23,11 @@ impl Model {
         let (root, place) = (self.0.try_clone().map_err(Error::io)?, bytes::to_path(place));
         let from = match place.file_name() {
             None => root,
-            Some(_) => Spot::beneath(root, place, Resolve::NO_FOLLOW, &mut Made::default())?
-                .open()
-                .map_err(Error::os)?,
+            Some(_) => {
+                DirEntry::beneath(root, place, Resolve::NO_FOLLOW, &mut CreatedPaths::default())?
+                    .open()
+                    .map_err(Error::os)?
+            }
         };
         let flags = MoveMountFlags::MOVE_MOUNT_F_EMPTY_PATH
             | MoveMountFlags::MOVE_MOUNT_T_EMPTY_PATH

@@ -7,7 +7,7 @@ use rustix::mount::UnmountFlags;
 
 use super::Unmount;
 use super::peers::{Isolation, Log, OtherTables};
-use crate::target::{Made, Resolve, Spot};
+use crate::target::{CreatedPaths, DirEntry, Resolve};
 use crate::{Error, ErrorKind, Mount, MountTable, Result, bytes, threads};
 
 #[derive(Clone, Copy)]
@@ -37,25 +37,25 @@ fn steps(top: Mount<'_>) -> Vec<Step<'_>> {
     order
 }
 
-/// The mount point `point`, reached from `spot`, whose path is `path`.
-fn spot_below(spot: &Spot, path: &[u8], point: &[u8]) -> Result<Spot> {
-    let name = bytes::join(bytes::of(&spot.name), bytes::below(point, path).unwrap_or_default());
-    let parent = spot.parent.try_clone().map_err(Error::io)?;
-    Spot::beneath(parent, &name, Resolve::NO_FOLLOW, &mut Made::default())
+/// The mount point `point`, reached from `entry`, whose path is `path`.
+fn entry_below(entry: &DirEntry, path: &[u8], point: &[u8]) -> Result<DirEntry> {
+    let name = bytes::join(bytes::of(&entry.name), bytes::below(point, path).unwrap_or_default());
+    let parent = entry.parent.try_clone().map_err(Error::io)?;
+    DirEntry::beneath(parent, &name, Resolve::NO_FOLLOW, &mut CreatedPaths::default())
 }
 
 impl Unmount {
-    pub(super) fn clear_by_table(&self, spot: &Spot, log: &mut Log) -> Result<()> {
+    pub(super) fn clear_by_table(&self, entry: &DirEntry, log: &mut Log) -> Result<()> {
         // Each round takes the mounts that a path leads to, and uncovers those of the next.
         loop {
             let (table, others, before) =
                 (MountTable::current()?, OtherTables::default(), log.removed);
-            let path = match spot.listed_path(&table) {
-                Err(_) if !self.recursive && !spot.is_mount_point()? => return Ok(()),
+            let path = match entry.listed_path(&table) {
+                Err(_) if !self.recursive && !entry.is_mount_point()? => return Ok(()),
                 path => path?,
             };
             for top in self.uppermost(&table, &path) {
-                match spot_below(spot, bytes::of(&path), top.point()) {
+                match entry_below(entry, bytes::of(&path), top.point()) {
                     // Propagation from an earlier step took it, and the directories above it.
                     Err(error) if error.is_absent() => {}
                     found => self.clear_tree(&found?, top, &others, log)?,
@@ -82,19 +82,19 @@ impl Unmount {
         tops.filter(|mount| mount.covered_by().is_none()).collect()
     }
 
-    /// Unmounts `top`, which is on `spot`, and all that is below it.
+    /// Unmounts `top`, which is on `entry`, and all that is below it.
     fn clear_tree<'t>(
         &self,
-        spot: &Spot,
+        entry: &DirEntry,
         top: Mount<'t>,
         others: &OtherTables,
         log: &mut Log,
     ) -> Result<()> {
         if let Some(isolation) = Isolation::plan(top, others)? {
-            isolation.apply(spot, self, log)?;
+            isolation.apply(entry, self, log)?;
         }
         let steps = if self.lazy { vec![Step::Unmount(top)] } else { steps(top) };
-        self.take_steps(spot, top, &steps, log).inspect_err(|_| log.restore_propagation(top))?;
+        self.take_steps(entry, top, &steps, log).inspect_err(|_| log.restore_propagation(top))?;
         log.tree_is_gone();
         // A round for each layer of a stack would take quadratic time. If no layer has submounts
         // there are no peers to spare, however many layers propagation takes with each.
@@ -102,21 +102,26 @@ impl Unmount {
         let stack: Vec<_> = std::iter::successors(lower(&top), lower).collect();
         if !self.top_only && stack.iter().all(|layer| layer.children().count() == 1) {
             let steps: Vec<_> = stack.into_iter().map(Step::Unmount).collect();
-            self.take_steps(spot, top, &steps, log)?;
+            self.take_steps(entry, top, &steps, log)?;
         }
         Ok(())
     }
 
-    /// Unmounts all that is below `top`, which is on `spot`.
-    pub(super) fn clear_below(&self, spot: &Spot, top: Mount<'_>, log: &mut Log) -> Result<()> {
+    /// Unmounts all that is below `top`, which is on `entry`.
+    pub(super) fn clear_below(
+        &self,
+        entry: &DirEntry,
+        top: Mount<'_>,
+        log: &mut Log,
+    ) -> Result<()> {
         let mut steps = steps(top);
         steps.pop();
-        self.take_steps(spot, top, &steps, log)
+        self.take_steps(entry, top, &steps, log)
     }
 
     fn take_steps(
         &self,
-        spot: &Spot,
+        entry: &DirEntry,
         top: Mount<'_>,
         steps: &[Step<'_>],
         log: &mut Log,
@@ -125,16 +130,17 @@ impl Unmount {
         let mut unreachable = Vec::new();
         for step in steps {
             let (Step::Abort(mount) | Step::Unmount(mount)) = *step;
-            let taken = spot_below(spot, top.point(), mount.point()).and_then(|spot| match step {
-                Step::Abort(_) => self.abort(&spot, mount, log),
-                Step::Unmount(_) => {
-                    let lazy = self.lazy
-                        || unreachable.iter().any(|it: &Mount<'_>| it.parent() == Some(mount));
-                    let was_there = self.clone().lazy(lazy).pop(&spot, Some(mount), log)?;
-                    log.removed += usize::from(was_there);
-                    Ok(())
-                }
-            });
+            let taken =
+                entry_below(entry, top.point(), mount.point()).and_then(|entry| match step {
+                    Step::Abort(_) => self.abort(&entry, mount, log),
+                    Step::Unmount(_) => {
+                        let lazy = self.lazy
+                            || unreachable.iter().any(|it: &Mount<'_>| it.parent() == Some(mount));
+                        let was_there = self.clone().lazy(lazy).pop(&entry, Some(mount), log)?;
+                        log.removed += usize::from(was_there);
+                        Ok(())
+                    }
+                });
             match taken {
                 Ok(()) => {}
                 // Propagation from an earlier step took it, and the directories above it.
@@ -148,15 +154,15 @@ impl Unmount {
         Ok(())
     }
 
-    fn abort(&self, spot: &Spot, mount: Mount<'_>, log: &mut Log) -> Result<()> {
+    fn abort(&self, entry: &DirEntry, mount: Mount<'_>, log: &mut Log) -> Result<()> {
         if !self.force {
             return Ok(());
         }
         // The kernel aborts the requests first, and only then finds that the mount has submounts.
-        match spot.unmount(UnmountFlags::FORCE) {
+        match entry.unmount(UnmountFlags::FORCE) {
             Ok(()) => log.removed += 1,
             Err(Errno::BUSY) => {}
-            Err(errno) => return Err(super::explain::refusal(spot, errno, true)),
+            Err(errno) => return Err(super::explain::unmount_error(entry, errno, true)),
         }
         log.forced(Some(mount));
         Ok(())
@@ -171,24 +177,25 @@ fn is_disconnected(error: &Error) -> bool {
 pub(crate) struct Replaced(Option<Isolation>);
 
 impl Replaced {
-    pub(crate) fn plan(spot: &Spot) -> Result<Self> {
+    pub(crate) fn plan(entry: &DirEntry) -> Result<Self> {
         let table = MountTable::current()?;
-        match table.mounted_at(spot.listed_path(&table)?) {
+        match table.mounted_at(entry.listed_path(&table)?) {
             Some(top) => Isolation::plan(top, &OtherTables::default()).map(Self),
             None => Ok(Self(None)),
         }
     }
 
     /// Unmounts it lazily.
-    pub(crate) fn detach(self, spot: &Spot) -> Result<()> {
+    pub(crate) fn detach(self, entry: &DirEntry) -> Result<()> {
         let (unmount, mut log) = (Unmount::new().lazy(true), Log::default());
         let mut isolate =
-            || self.0.as_ref().map_or(Ok(()), |it| it.apply(spot, &unmount, &mut log));
+            || self.0.as_ref().map_or(Ok(()), |it| it.apply(entry, &unmount, &mut log));
         // The new mount cannot be taken back from beneath, so a passing error gets another chance.
         let isolated = isolate().or_else(|_| isolate());
-        let detach = || crate::errno::insist(|| spot.unmount(UnmountFlags::DETACH));
-        let detached = isolated
-            .and_then(|()| detach().map_err(|errno| super::explain::refusal(spot, errno, false)));
+        let detach = || crate::errno::retry_transient(|| entry.unmount(UnmountFlags::DETACH));
+        let detached = isolated.and_then(|()| {
+            detach().map_err(|errno| super::explain::unmount_error(entry, errno, false))
+        });
         log.explain(detached).map(drop)
     }
 }

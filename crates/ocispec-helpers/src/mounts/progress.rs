@@ -3,7 +3,7 @@
 use std::collections::HashSet;
 use std::path::{Path, PathBuf};
 
-use mountns::shared::Journal;
+use mountns::shared::CreationLog;
 use mountns::{MountId, MountStatus, Outcome, Target, Unmount};
 use nodekit_types::text::printable;
 
@@ -22,7 +22,7 @@ struct Made {
 pub(super) struct Progress {
     mounts: Vec<Made>,
     /// The mount points that were made, and the directories above them.
-    journal: Journal,
+    journal: CreationLog,
     /// The new filesystems whose files go when they are unmounted.
     in_memory: HashSet<MountId>,
     /// The mount points of other people's mounts that were remounted.
@@ -32,7 +32,7 @@ pub(super) struct Progress {
 impl Progress {
     /// The same target, with what is made for it written down.
     pub(super) fn watch(&self, target: Target) -> Target {
-        self.journal.watch(target)
+        self.journal.track(target)
     }
 
     /// Notes the new mount on `target`, even if it cannot be examined. It is called `expected` then.
@@ -75,10 +75,10 @@ impl Progress {
         let words = |what: &str, path: &Path| format!("the {what} {}", printable(path));
         let stuck = self.mounts.iter().map(|made| words("mount at", &made.shown));
         let mut points = self.journal.take();
-        points.retain(|point| !self.in_memory.contains(&point.holder));
+        points.retain(|point| !self.in_memory.contains(&point.mount_id));
         let kinds = points.iter().enumerate().map(|(index, point)| {
             let is_parent = points.get(index + 1).is_some_and(|next| {
-                next.holder == point.holder && next.path.parent() == Some(&point.path)
+                next.mount_id == point.mount_id && next.path.parent() == Some(&point.path)
             });
             words(if is_parent { "new directory" } else { "new mount point" }, &point.path)
         });

@@ -3,16 +3,16 @@
 use std::os::fd::AsFd;
 
 use super::Opened;
-use crate::attach::Site;
+use crate::attach::LockedTarget;
 use crate::predict::bound_with;
 use crate::{Error, ErrorKind, Mount, MountTable, Predictor, Result, bytes};
 
 impl Opened<'_> {
-    pub(super) fn refuse_explosion(&self, site: &Site) -> Result<()> {
+    pub(super) fn check_copy_limit(&self, locked: &LockedTarget) -> Result<()> {
         let Some((table, source_id, source)) = &self.table else { return Ok(()) };
         let inside = self.target.namespace().map(|_| MountTable::current()).transpose()?;
-        let (there, target) = (inside.as_ref().unwrap_or(table), site.spot.absolute()?);
-        let parent = there.get(crate::procfs::mount_of(site.fd.as_fd())?);
+        let (there, target) = (inside.as_ref().unwrap_or(table), locked.entry.absolute()?);
+        let parent = there.get(crate::procfs::mount_of(locked.fd.as_fd())?);
         // The kernel refuses a mount that is in neither table, and a chroot's own is not listed.
         let Some((holder, parent)) = table.get(*source_id).zip(parent) else { return Ok(()) };
         let tree = if self.bind.recursive { bound_with(holder, source) } else { vec![holder] };
@@ -22,7 +22,8 @@ impl Opened<'_> {
             ))
         };
 
-        let (group, spot) = (parent.propagation().peer_group(), parent.path_in_filesystem(&target));
+        let (group, in_fs) =
+            (parent.propagation().peer_group(), parent.path_in_filesystem(&target));
         let shows_the_target = |mount: &&Mount<'_>| {
             let root = match **mount == holder {
                 true => holder.path_in_filesystem(source).unwrap_or_default(),
@@ -30,7 +31,7 @@ impl Opened<'_> {
             };
             group.is_some()
                 && mount.propagation().peer_group() == group
-                && spot
+                && in_fs
                     .as_ref()
                     .is_some_and(|s| bytes::below(bytes::of(s), bytes::of(&root)).is_some())
         };

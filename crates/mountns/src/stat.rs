@@ -10,7 +10,7 @@ use crate::Device;
 pub(crate) const CACHED: AtFlags = AtFlags::STATX_DONT_SYNC.union(AtFlags::NO_AUTOMOUNT);
 
 #[derive(Clone, Copy, Debug)]
-pub(crate) struct Node {
+pub(crate) struct FileStat {
     pub(crate) device: Device,
     inode: u64,
     pub(crate) file_type: FileType,
@@ -27,7 +27,7 @@ pub(crate) fn is_mount_root(stat: &Statx) -> Option<bool> {
     known.then(|| stat.stx_attributes.contains(StatxAttributes::MOUNT_ROOT))
 }
 
-impl Node {
+impl FileStat {
     pub(crate) fn of(fd: impl AsFd) -> Result<Self, Errno> {
         let wanted = StatxFlags::TYPE
             | StatxFlags::INO

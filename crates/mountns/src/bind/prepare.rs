@@ -6,9 +6,9 @@ use rustix::io::Errno;
 use rustix::mount::{mount_bind, mount_bind_recursive};
 
 use super::Opened;
-use crate::attach::{self, Leftovers, Stage};
+use crate::attach::{self, Leftovers, ScratchMount};
 use crate::sys::{Call, Setattr};
-use crate::{Api, Error, ErrorKind, FlagChange, MountStatus, Result, procfs, refusal, remount};
+use crate::{Api, Error, ErrorKind, FlagChange, MountStatus, Result, failure, procfs, remount};
 
 impl Opened<'_> {
     pub(super) fn detached(&self) -> Result<OwnedFd> {
@@ -16,7 +16,7 @@ impl Opened<'_> {
         let tree = attach::clone_tree(self.fd.as_fd(), bind.recursive)
             .map_err(|error| self.explain_copy(error))?;
         let apply = |change: Setattr<'_>| {
-            change.apply(tree.as_fd()).map_err(|errno| refusal::of_call(Call::MountSetattr, errno))
+            change.apply(tree.as_fd()).map_err(|errno| failure::of_call(Call::MountSetattr, errno))
         };
         let (top, all) = (bind.flags.then(bind.tree_flags()), bind.tree_flags());
         let propagation = Some(bind.first_propagation());
@@ -35,20 +35,20 @@ impl Opened<'_> {
         Ok(tree)
     }
 
-    pub(super) fn staged(&self, leftovers: &Leftovers) -> Result<Stage> {
+    pub(super) fn prepare_on_scratch(&self, leftovers: &Leftovers) -> Result<ScratchMount> {
         let bind = self.bind;
         if bind.id_map.is_some() {
-            return Err(refusal::unsupported(
+            return Err(failure::unsupported(
                 "an id-mapped mount takes mount_setattr (Linux 5.12) and a filesystem that allows it",
             ));
         }
-        let stage = Stage::new(self.node.is_dir(), leftovers)?;
+        let scratch = ScratchMount::new(self.stat.is_dir(), leftovers)?;
         procfs::with_paths([self.fd.as_fd()], |[source]| match bind.recursive {
-            true => mount_bind_recursive(source, stage.path()),
-            false => mount_bind(source, stage.path()),
+            true => mount_bind_recursive(source, scratch.path()),
+            false => mount_bind(source, scratch.path()),
         })
-        .map_err(|errno| self.explain_copy(refusal::of_mount(errno)))?;
-        let top = stage.open()?;
+        .map_err(|errno| self.explain_copy(failure::of_mount(errno)))?;
+        let top = scratch.open()?;
         remount::set_propagation(top.as_fd(), bind.first_propagation(), true, Api::Classic)?;
         let set =
             |flags: FlagChange, all| remount::set_flags(top.as_fd(), flags, all, Api::Classic);
@@ -56,7 +56,7 @@ impl Opened<'_> {
         if !bind.flags.is_empty() {
             set(bind.flags.then(bind.tree_flags()), false)?;
         }
-        Ok(stage)
+        Ok(scratch)
     }
 
     fn explain_copy(&self, error: Error) -> Error {
@@ -65,8 +65,8 @@ impl Opened<'_> {
         }
         let source = &self.bind.source;
         let explained = match MountStatus::of_fd(self.fd.as_fd(), Api::Auto) {
-            Ok(status) if status.propagation().is_unbindable() => refusal::unbindable(source),
-            Err(error) if error.kind() == ErrorKind::InvalidInput => refusal::foreign(source),
+            Ok(status) if status.propagation().is_unbindable() => failure::unbindable(source),
+            Err(error) if error.kind() == ErrorKind::InvalidInput => failure::foreign(source),
             Ok(_) if !self.bind.recursive => {
                 let message = "mounts below the source came from a more privileged namespace, and \
                                leaving them out would uncover what they hide";
@@ -84,7 +84,7 @@ fn explain_id_map(error: Error) -> Error {
     if error.is(Errno::INVAL) {
         let message = "the filesystem does not allow id mapping, or the descriptor is not a user \
                        namespace with both of its maps written";
-        return refusal::unsupported(message).with_errno(Errno::INVAL);
+        return failure::unsupported(message).with_errno(Errno::INVAL);
     }
     if error.is(Errno::PERM) && error.finding().is_none() {
         let message = "id mapping takes CAP_SYS_ADMIN over the filesystem and the user namespace, \

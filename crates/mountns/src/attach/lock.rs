@@ -8,17 +8,17 @@ use rustix::io::Errno;
 use rustix::mount::UnmountFlags;
 
 use super::{Create, Mode as AttachMode, Request};
-use crate::node::Node;
-use crate::target::{Made, Resolve, Spot};
-use crate::worker::{Key, Turn};
-use crate::{Error, ErrorKind, Result, Target, errno, procfs, refusal, wait};
+use crate::stat::FileStat;
+use crate::target::{CreatedPaths, DirEntry, Resolve};
+use crate::worker::{QueueGuard, QueueKey};
+use crate::{Error, ErrorKind, Result, Target, errno, failure, procfs, wait};
 
 /// Keeps a second thread or process from mounting between our look and our mount.
 enum Lock {
     /// On the directory that is about to be covered, or else on the target's parent.
     Directory(OwnedFd),
     /// Where that directory cannot be locked, at least this process's threads take turns.
-    Process { _turn: Turn },
+    Process { _guard: QueueGuard },
 }
 
 impl Lock {
@@ -43,8 +43,10 @@ impl Lock {
             }
             // The caller may not read the directory, or its filesystem has no locks.
             Err(_) => {
-                let key = Key::of_directory(Node::of(directory).map_err(Error::os)?.unique_name());
-                Ok(Self::Process { _turn: Turn::wait(key, deadline).ok_or_else(taken)? })
+                let key = QueueKey::of_directory(
+                    FileStat::of(directory).map_err(Error::os)?.unique_name(),
+                );
+                Ok(Self::Process { _guard: QueueGuard::wait(key, deadline).ok_or_else(taken)? })
             }
         }
     }
@@ -59,45 +61,49 @@ impl Drop for Lock {
     }
 }
 
-pub(crate) struct Site {
-    pub(crate) spot: Spot,
+pub(crate) struct LockedTarget {
+    pub(crate) entry: DirEntry,
     pub(crate) fd: OwnedFd,
     /// `None` if it is a mount too broken to say.
-    pub(crate) node: Option<Node>,
+    pub(crate) stat: Option<FileStat>,
     pub(crate) is_mount_point: bool,
     /// On its parent, and on itself.
     _locks: [Option<Lock>; 2],
 }
 
 /// What the open target is, and whether it is a mount point.
-fn examine(spot: &Spot, fd: BorrowedFd<'_>) -> Result<(Option<Node>, bool)> {
-    let node = match errno::insist(|| Node::of(fd)) {
-        Ok(node) => Some(node),
-        Err(errno) if !errno::is_transient(errno) && spot.is_crossed_by(fd)? => {
+fn examine(entry: &DirEntry, fd: BorrowedFd<'_>) -> Result<(Option<FileStat>, bool)> {
+    let stat = match errno::retry_transient(|| FileStat::of(fd)) {
+        Ok(stat) => Some(stat),
+        Err(errno) if !errno::is_transient(errno) && entry.is_crossed_by(fd)? => {
             return Ok((None, true));
         }
         Err(errno) => return Err(Error::os(errno)),
     };
-    match node.and_then(|node| node.is_mount_root) {
-        Some(known) => Ok((node, known)),
-        None => Ok((node, spot.is_crossed_by(fd)?)),
+    match stat.and_then(|stat| stat.is_mount_root) {
+        Some(known) => Ok((stat, known)),
+        None => Ok((stat, entry.is_crossed_by(fd)?)),
     }
 }
 
-impl Site {
-    pub(super) fn claim(target: &Target, request: &Request, made: &mut Made) -> Result<Self> {
+impl LockedTarget {
+    pub(super) fn claim(
+        target: &Target,
+        request: &Request,
+        created: &mut CreatedPaths,
+    ) -> Result<Self> {
         let how = Resolve { follow_last: true, make_parents: request.create == Create::Parents };
-        let spot = Spot::resolve(target, how, made)?;
+        let entry = DirEntry::resolve(target, how, created)?;
         // What is on top changes with each replacement, so those who replace lock the parent.
         let mut on_parent = None;
         if request.mode == AttachMode::Replace {
-            on_parent = Some(Lock::on(spot.parent.as_fd(), request.deadline)?);
+            on_parent = Some(Lock::on(entry.parent.as_fd(), request.deadline)?);
         }
-        let fd = match spot.open() {
+        let fd = match entry.open() {
             Err(Errno::NOENT) if request.create != Create::Nothing => {
-                made.make(spot.parent.as_fd(), &spot.name, request.is_dir)?;
-                spot.open().map_err(|errno| match errno {
-                    Errno::NOENT => refusal::changed(),
+                created.make(entry.parent.as_fd(), &entry.name, request.is_dir)?;
+                entry.open().map_err(|errno| match errno {
+                    Errno::NOENT => failure::changed(),
                     _ => Error::os(errno),
                 })?
             }
@@ -109,52 +115,52 @@ impl Site {
             }
             opened => opened.map_err(Error::os)?,
         };
-        let (node, is_mount_point) = examine(&spot, fd.as_fd())?;
-        if node.is_some_and(|node| node.file_type == FileType::Symlink) {
+        let (stat, is_mount_point) = examine(&entry, fd.as_fd())?;
+        if stat.is_some_and(|stat| stat.file_type == FileType::Symlink) {
             // A link that was to be followed has been swapped in since.
             let follows = target.follows_symlink();
             return Err(if follows {
-                refusal::changed()
+                failure::changed()
             } else {
-                refusal::symlink(&target.shown())
+                failure::symlink(&target.shown())
             });
         }
         let mut on_itself = None;
         if request.mode != AttachMode::Stack && !is_mount_point {
-            if node.is_some_and(|node| node.is_dir()) && !(spot.is_root() && on_parent.is_some()) {
+            if stat.is_some_and(|stat| stat.is_dir()) && !(entry.is_root() && on_parent.is_some()) {
                 on_itself = Some(Lock::on(fd.as_fd(), request.deadline)?);
             } else if on_parent.is_none() {
-                on_parent = Some(Lock::on(spot.parent.as_fd(), request.deadline)?);
+                on_parent = Some(Lock::on(entry.parent.as_fd(), request.deadline)?);
             }
-            if spot.is_mount_point()? {
-                return Err(refusal::changed());
+            if entry.is_mount_point()? {
+                return Err(failure::changed());
             }
         }
-        Ok(Self { spot, fd, node, is_mount_point, _locks: [on_parent, on_itself] })
+        Ok(Self { entry, fd, stat, is_mount_point, _locks: [on_parent, on_itself] })
     }
 
     /// Whether its name is known to lead to another file or mount by now.
     pub(super) fn has_changed(&self) -> bool {
-        let now = match self.spot.open() {
+        let now = match self.entry.open() {
             Ok(now) => now,
             Err(errno) => return errno == Errno::NOENT,
         };
         let mounts = (procfs::mount_of(now.as_fd()), procfs::mount_of(self.fd.as_fd()));
-        let nodes = Node::of(&now).ok().zip(self.node);
+        let stats = FileStat::of(&now).ok().zip(self.stat);
         matches!(mounts, (Ok(now), Ok(before)) if now != before)
-            || nodes.is_some_and(|(now, before)| !now.is_same_file(&before))
+            || stats.is_some_and(|(now, before)| !now.is_same_file(&before))
     }
 
     /// Takes away the mount that this call has put on it, or adds to `error` that it stays.
     pub(crate) fn undo_mount(&self, error: Error) -> Error {
-        match errno::insist(|| self.spot.unmount(UnmountFlags::DETACH)) {
+        match errno::retry_transient(|| self.entry.unmount(UnmountFlags::DETACH)) {
             Ok(()) | Err(Errno::INVAL) => error,
             Err(_) => error.leaving("the new mount"),
         }
     }
 
     pub(super) fn check_type(&self, source_is_dir: bool) -> Result<()> {
-        let (message, fix) = match (source_is_dir, self.node.map(|node| node.is_dir())) {
+        let (message, fix) = match (source_is_dir, self.stat.map(|stat| stat.is_dir())) {
             (true, Some(false)) => {
                 ("a directory cannot be mounted on a file", "make the target a directory")
             }

@@ -12,9 +12,9 @@ use rustix::fs::{Mode, OFlags};
 use rustix::io::Errno;
 use rustix::mount::{MountFlags, MountPropagationFlags as Type, UnmountFlags, mount_change};
 
-use crate::errno::{self, insist};
-use crate::target::Made;
-use crate::{Error, Result, refusal};
+use crate::errno::{self, retry_transient};
+use crate::target::CreatedPaths;
+use crate::{Error, Result, failure};
 
 /// The scratch mounts and directories that one call could not remove, in words.
 #[derive(Clone, Default)]
@@ -52,20 +52,20 @@ pub(super) fn remove_abandoned() {
 fn unmount(directory: &Path) -> Result<(), Errno> {
     // Made private first, or this would unmount the submounts of its peers.
     let private = || mount_change(directory, Type::PRIVATE | Type::REC);
-    private().or_else(|_| insist(private))?;
-    insist(|| rustix::mount::unmount(directory, UnmountFlags::DETACH))
+    private().or_else(|_| retry_transient(private))?;
+    retry_transient(|| rustix::mount::unmount(directory, UnmountFlags::DETACH))
 }
 
 /// Removes a scratch directory, with the mounts on it if it has any.
 fn remove(directory: &Path) -> Result<(), Errno> {
-    let rmdir = || insist(|| rustix::fs::rmdir(directory));
+    let rmdir = || retry_transient(|| rustix::fs::rmdir(directory));
     match unmount(directory) {
         Ok(()) => rmdir(),
         Err(errno) => rmdir().map_err(|other| if other == Errno::BUSY { errno } else { other }),
     }
 }
 
-pub(crate) struct Stage {
+pub(crate) struct ScratchMount {
     directory: PathBuf,
     path: PathBuf,
     leftovers: Leftovers,
@@ -81,35 +81,39 @@ fn make_directory() -> Result<PathBuf> {
     let builder = builder.prefix(".mountns-").disable_cleanup(true);
     let mut last = Errno::NOENT;
     for parent in [std::env::temp_dir(), "/run".into()] {
-        let made = builder.make_in(parent, |path| {
+        let created = builder.make_in(parent, |path| {
             Ok(rustix::fs::mkdir(path, Mode::RWXU).inspect_err(|errno| last = *errno)?)
         });
-        if let Ok(made) = made {
-            return Ok(made.path().to_owned());
+        if let Ok(created) = created {
+            return Ok(created.path().to_owned());
         }
     }
     if errno::is_absent(last) || matches!(last, Errno::ACCESS | Errno::PERM | Errno::ROFS) {
-        return Err(refusal::unsupported("mount(2) needs a writable temporary directory or /run"));
+        return Err(failure::unsupported("mount(2) needs a writable temporary directory or /run"));
     }
     Err(Error::os(last).at("/run"))
 }
 
-impl Stage {
+impl ScratchMount {
     pub(crate) fn new(is_dir: bool, leftovers: &Leftovers) -> Result<Self> {
         let (directory, leftovers) = (make_directory()?, leftovers.clone());
-        let stage = Self { path: directory.join("mount"), directory, leftovers };
+        let scratch = Self { path: directory.join("mount"), directory, leftovers };
         rustix::mount::mount(
             "mountns",
-            &stage.directory,
+            &scratch.directory,
             "tmpfs",
             MountFlags::empty(),
             c"mode=700",
         )
-        .map_err(refusal::of_mount)?;
+        .map_err(failure::of_mount)?;
         // Unbindable, so that a recursive bind of a directory above it leaves it out.
-        mount_change(&stage.directory, Type::UNBINDABLE).map_err(refusal::of_mount)?;
-        Made::default().make(open(&stage.directory)?.as_fd(), "mount".as_ref(), is_dir)?;
-        Ok(stage)
+        mount_change(&scratch.directory, Type::UNBINDABLE).map_err(failure::of_mount)?;
+        CreatedPaths::default().make(
+            open(&scratch.directory)?.as_fd(),
+            "mount".as_ref(),
+            is_dir,
+        )?;
+        Ok(scratch)
     }
 
     /// Where to mount.
@@ -126,11 +130,11 @@ impl Stage {
         crate::procfs::with_paths([target], |[target]| {
             rustix::mount::mount_bind_recursive(&self.path, target)
         })
-        .map_err(refusal::of_mount)
+        .map_err(failure::of_mount)
     }
 }
 
-impl Drop for Stage {
+impl Drop for ScratchMount {
     fn drop(&mut self) {
         if let Err(errno) = remove(&self.directory) {
             let directory = printable(&self.directory);

@@ -10,9 +10,9 @@ use rustix::fs::{AtFlags, Mode, OFlags, StatxFlags};
 use rustix::io::Errno;
 use rustix::mount::UnmountFlags;
 
-use super::walk::{self, DIRECTORY, MOST_LINKS};
-use super::{Made, Target};
-use crate::{Error, ErrorKind, MountTable, Result, errno, node, procfs, refusal};
+use super::walk::{self, DIRECTORY, MAX_SYMLINKS};
+use super::{CreatedPaths, Target};
+use crate::{Error, ErrorKind, MountTable, Result, errno, failure, procfs, stat};
 
 #[derive(Clone, Copy)]
 pub(crate) struct Resolve {
@@ -28,7 +28,7 @@ impl Resolve {
 
 /// A name in an open directory. Unlike a descriptor of the target itself, it keeps no mount on
 /// that name busy, and it leads to whatever is on top now.
-pub(crate) struct Spot {
+pub(crate) struct DirEntry {
     pub(crate) parent: OwnedFd,
     pub(crate) name: OsString,
     /// A path to it, if the caller trusts paths.
@@ -40,7 +40,7 @@ fn open_directory(path: &Path) -> Result<OwnedFd, Errno> {
     rustix::fs::open(path, DIRECTORY, Mode::empty())
 }
 
-fn open_or_make(path: &Path, made: &mut Made) -> Result<OwnedFd> {
+fn open_or_make(path: &Path, created: &mut CreatedPaths) -> Result<OwnedFd> {
     let (mut existing, mut missing) = (path, Vec::new());
     let mut directory = loop {
         match (open_directory(existing), existing.parent()) {
@@ -52,7 +52,7 @@ fn open_or_make(path: &Path, made: &mut Made) -> Result<OwnedFd> {
     };
     for path in missing.into_iter().rev() {
         if let Some(name) = path.file_name() {
-            made.make(directory.as_fd(), name, true)?;
+            created.make(directory.as_fd(), name, true)?;
         }
         directory = open_directory(path).map_err(Error::os)?;
     }
@@ -73,24 +73,28 @@ pub(super) fn read_link(parent: BorrowedFd<'_>, name: &OsStr) -> Result<Option<P
     }
 }
 
-impl Spot {
+impl DirEntry {
     pub(crate) fn find(target: &Target, how: Resolve) -> Result<Self> {
-        Self::resolve(target, how, &mut Made::default())
+        Self::resolve(target, how, &mut CreatedPaths::default())
     }
 
-    pub(crate) fn resolve(target: &Target, how: Resolve, made: &mut Made) -> Result<Self> {
+    pub(crate) fn resolve(
+        target: &Target,
+        how: Resolve,
+        created: &mut CreatedPaths,
+    ) -> Result<Self> {
         if target.path.as_os_str().is_empty() {
             return Err(Error::new(ErrorKind::InvalidInput, "invalid-input", "the path is empty"));
         }
         let how = Resolve { follow_last: how.follow_last && target.follow_symlink, ..how };
-        let spot = match &target.root {
-            None => Self::plain(&target.path, how, made),
+        let entry = match &target.root {
+            None => Self::plain(&target.path, how, created),
             Some(root) => {
                 let root = open_directory(root).map_err(|errno| Error::os(errno).at(root))?;
-                Self::beneath(root, &target.path, how, made)
+                Self::beneath(root, &target.path, how, created)
             }
         };
-        spot.map_err(|error| {
+        entry.map_err(|error| {
             if !error.is(Errno::NOENT) {
                 return error;
             }
@@ -108,22 +112,22 @@ impl Spot {
         root: OwnedFd,
         path: &Path,
         how: Resolve,
-        made: &mut Made,
+        created: &mut CreatedPaths,
     ) -> Result<Self> {
-        let (parent, name) = walk::beneath(root, path, how, made)?;
+        let (parent, name) = walk::beneath(root, path, how, created)?;
         Ok(Self { parent, name, plain: None })
     }
 
-    fn plain(path: &Path, how: Resolve, made: &mut Made) -> Result<Self> {
+    fn plain(path: &Path, how: Resolve, created: &mut CreatedPaths) -> Result<Self> {
         let mut path = path.to_owned();
-        for _ in 0..=MOST_LINKS {
+        for _ in 0..=MAX_SYMLINKS {
             if path.file_name().is_none() {
                 path = path.canonicalize().map_err(Error::io)?;
             }
             let (directory, name) =
                 path.parent().zip(path.file_name()).unwrap_or((&path, OsStr::new(".")));
             let parent = match how.make_parents {
-                true => open_or_make(directory, made)?,
+                true => open_or_make(directory, created)?,
                 false => open_directory(directory).map_err(Error::os)?,
             };
             let link = if how.follow_last { read_link(parent.as_fd(), name)? } else { None };
@@ -170,14 +174,14 @@ impl Spot {
             // The mount that holds a chroot is not listed.
             None => procfs::mount_of(open_directory("/".as_ref()).map_err(Error::os)?.as_fd())?,
         };
-        if id == expected { Ok(path) } else { Err(refusal::foreign(&path)) }
+        if id == expected { Ok(path) } else { Err(failure::foreign(&path)) }
     }
 
     /// A mount that is dead, or that belongs to another user, is still a mount.
     pub(crate) fn is_mount_point(&self) -> Result<bool> {
-        let flags = node::CACHED | AtFlags::SYMLINK_NOFOLLOW;
+        let flags = stat::CACHED | AtFlags::SYMLINK_NOFOLLOW;
         let stat = rustix::fs::statx(&self.parent, &self.name, flags, StatxFlags::empty());
-        if let Some(answer) = stat.ok().as_ref().and_then(node::is_mount_root) {
+        if let Some(answer) = stat.ok().as_ref().and_then(stat::is_mount_root) {
             return Ok(answer);
         }
         match self.open() {

@@ -7,21 +7,21 @@ use nodekit_types::text::printable;
 use rustix::fs::{AtFlags, FileType, Mode};
 use rustix::io::Errno;
 
-use super::{Journal, NewPath, Target};
+use super::{CreatedPath, CreationLog, Target};
 use crate::{Error, ErrorKind, Result, errno, procfs};
 
 /// The directories and files that one call has made.
 #[derive(Default)]
-pub(crate) struct Made {
+pub(crate) struct CreatedPaths {
     names: Vec<(OwnedFd, OsString, AtFlags)>,
     /// Where to tell of them if they are kept, and what to tell.
-    journal: Option<(Journal, Vec<NewPath>)>,
+    log: Option<(CreationLog, Vec<CreatedPath>)>,
 }
 
-impl Made {
+impl CreatedPaths {
     pub(crate) fn for_target(target: &Target) -> Self {
-        let journal = target.journal.clone().map(|journal| (journal, Vec::new()));
-        Self { names: Vec::new(), journal }
+        let log = target.log.clone().map(|log| (log, Vec::new()));
+        Self { names: Vec::new(), log }
     }
 
     /// Makes a directory or an empty file, unless something has that name already.
@@ -33,20 +33,20 @@ impl Made {
     ) -> Result<()> {
         let kept = parent.try_clone_to_owned().map_err(Error::io)?;
         let describe = |_| {
-            let (path, holder) = (procfs::path_of(parent)?.join(name), procfs::mount_of(parent)?);
-            Ok::<_, Error>(NewPath { path, holder })
+            let (path, mount_id) = (procfs::path_of(parent)?.join(name), procfs::mount_of(parent)?);
+            Ok::<_, Error>(CreatedPath { path, mount_id })
         };
-        let entry = self.journal.as_ref().map(describe).transpose()?;
-        let (made, removal) = if is_dir {
+        let entry = self.log.as_ref().map(describe).transpose()?;
+        let (created, removal) = if is_dir {
             (rustix::fs::mkdirat(parent, name, Mode::from(0o755)), AtFlags::REMOVEDIR)
         } else {
             let mode = Mode::from(0o644);
             (rustix::fs::mknodat(parent, name, FileType::RegularFile, mode, 0), AtFlags::empty())
         };
-        let (code, why, fix) = match made {
+        let (code, why, fix) = match created {
             Ok(()) => {
                 self.names.push((kept, name.to_owned(), removal));
-                if let Some((_, entries)) = &mut self.journal {
+                if let Some((_, entries)) = &mut self.log {
                     entries.extend(entry);
                 }
                 return Ok(());
@@ -65,18 +65,18 @@ impl Made {
             Err(errno) => return Err(Error::os(errno)),
         };
         let message = format!("{} does not exist, and its parent {why}", printable(name));
-        let errno = made.err().unwrap_or(Errno::IO);
+        let errno = created.err().unwrap_or(Errno::IO);
         Err(Error::new(ErrorKind::PermissionDenied, code, message).with_errno(errno).fix(fix))
     }
 
     /// Keeps everything if `result` is a success, and otherwise removes it.
     pub(crate) fn settle<T>(self, result: Result<T>) -> Result<T> {
-        if let (Ok(_), Some((journal, entries))) = (&result, self.journal) {
-            journal.extend(entries);
+        if let (Ok(_), Some((log, entries))) = (&result, self.log) {
+            log.extend(entries);
         }
         result.map_err(|mut error| {
             for (parent, name, removal) in self.names.iter().rev() {
-                match errno::insist(|| rustix::fs::unlinkat(parent, name, *removal)) {
+                match errno::retry_transient(|| rustix::fs::unlinkat(parent, name, *removal)) {
                     Ok(()) | Err(Errno::NOENT) => {}
                     Err(errno) => {
                         let path = procfs::path_of(parent.as_fd()).unwrap_or_default().join(name);

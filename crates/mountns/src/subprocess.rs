@@ -48,12 +48,12 @@ pub struct Program<'a> {
     args: Vec<OsString>,
     env: Vec<(OsString, OsString)>,
     stdin: Option<BorrowedFd<'a>>,
-    patience: Option<Duration>,
+    kill_timeout: Option<Duration>,
 }
 
 /// How a program's run ended.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Ending {
+pub enum Termination {
     /// It ended by itself.
     Exited(ExitStatus),
     /// It was killed at the deadline.
@@ -64,9 +64,9 @@ pub enum Ending {
 
 /// A program's ending, with both ends of what it wrote to its standard output and error.
 #[derive(Debug)]
-pub struct Finished {
+pub struct ProgramOutput {
     /// How it ended.
-    pub ending: Ending,
+    pub termination: Termination,
     /// What it wrote, or why that cannot be read. The program has run either way.
     pub output: io::Result<Vec<u8>>,
 }
@@ -89,8 +89,8 @@ fn read_both_ends(log: &File) -> io::Result<Vec<u8>> {
 impl<'a> Program<'a> {
     /// The program at `path`. A name without a slash is looked for on `PATH`.
     pub fn new(path: impl Into<PathBuf>) -> Self {
-        let (env, patience) = (env::vars_os().collect(), Some(Duration::from_secs(5)));
-        Self { path: path.into(), args: Vec::new(), env, stdin: None, patience }
+        let (env, kill_timeout) = (env::vars_os().collect(), Some(Duration::from_secs(5)));
+        Self { path: path.into(), args: Vec::new(), env, stdin: None, kill_timeout }
     }
 
     /// Adds arguments.
@@ -117,8 +117,8 @@ impl<'a> Program<'a> {
     /// Sets how long to wait for it to die once it is killed: five seconds unless set. With `None`
     /// it is never killed.
     #[must_use]
-    pub fn patience(self, patience: Option<Duration>) -> Self {
-        Self { patience, ..self }
+    pub fn kill_timeout(self, kill_timeout: Option<Duration>) -> Self {
+        Self { kill_timeout, ..self }
     }
 
     fn resolved_path(&self) -> io::Result<PathBuf> {
@@ -130,7 +130,7 @@ impl<'a> Program<'a> {
     }
 
     /// Runs it until it ends or the deadline passes. An error means that it did not start.
-    pub fn run(self, deadline: Instant) -> io::Result<Finished> {
+    pub fn run(self, deadline: Instant) -> io::Result<ProgramOutput> {
         // A pipe would not do. A server that the program leaves running would hold it open, and if
         // this process were killed, writing to it would kill the program too.
         let flags = MemfdFlags::CLOEXEC | MemfdFlags::ALLOW_SEALING;
@@ -154,19 +154,19 @@ impl<'a> Program<'a> {
             stdin,
             output: log.as_fd(),
         })?;
-        let ending = match wait::until(deadline, || process.status()) {
-            Some(status) => Ending::Exited(ExitStatus::from_raw(status?)),
+        let termination = match wait::until(deadline, || process.status()) {
+            Some(status) => Termination::Exited(ExitStatus::from_raw(status?)),
             None => self.stop(process),
         };
         let _ = rustix::fs::fcntl_add_seals(&log, SealFlags::GROW);
-        Ok(Finished { ending, output: read_both_ends(&log) })
+        Ok(ProgramOutput { termination, output: read_both_ends(&log) })
     }
 
-    fn stop(&self, process: Process) -> Ending {
-        if let Some(patience) = self.patience {
+    fn stop(&self, process: Process) -> Termination {
+        if let Some(kill_timeout) = self.kill_timeout {
             process.kill();
-            if wait::until(Instant::now() + patience, || process.status()).is_some() {
-                return Ending::Killed;
+            if wait::until(Instant::now() + kill_timeout, || process.status()).is_some() {
+                return Termination::Killed;
             }
         }
         // Without a thread it is left as a zombie, which does no harm to the work.
@@ -175,6 +175,6 @@ impl<'a> Program<'a> {
                 thread::sleep(Duration::from_millis(200));
             }
         });
-        Ending::StillRunning
+        Termination::StillRunning
     }
 }

@@ -8,29 +8,29 @@ use crate::MountId;
 
 /// A directory or a file that was made for a mount.
 #[derive(Debug)]
-pub struct NewPath {
+pub struct CreatedPath {
     /// Its path, with no symlink in it.
     pub path: PathBuf,
     /// The mount on which it was made.
-    pub holder: MountId,
+    pub mount_id: MountId,
 }
 
 /// What successful mounts have made of their targets. A mount that fails removes what it made.
 #[derive(Clone, Debug, Default)]
-pub struct Journal(Arc<Mutex<Vec<NewPath>>>);
+pub struct CreationLog(Arc<Mutex<Vec<CreatedPath>>>);
 
-impl Journal {
+impl CreationLog {
     /// The same target, with what is made for it written down here.
-    pub fn watch(&self, target: Target) -> Target {
-        Target { journal: Some(self.clone()), ..target }
+    pub fn track(&self, target: Target) -> Target {
+        Target { log: Some(self.clone()), ..target }
     }
 
     /// Takes the entries out, the oldest first.
-    pub fn take(&self) -> Vec<NewPath> {
+    pub fn take(&self) -> Vec<CreatedPath> {
         std::mem::take(&mut self.0.lock().unwrap_or_else(PoisonError::into_inner))
     }
 
-    pub(super) fn extend(&self, entries: Vec<NewPath>) {
+    pub(super) fn extend(&self, entries: Vec<CreatedPath>) {
         self.0.lock().unwrap_or_else(PoisonError::into_inner).extend(entries);
     }
 }
