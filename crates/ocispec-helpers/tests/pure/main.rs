@@ -5,6 +5,7 @@ mod checks;
 mod common;
 mod documents;
 mod fixes;
+mod propagation;
 mod properties;
 mod resources;
 mod values;
