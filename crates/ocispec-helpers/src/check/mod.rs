@@ -18,7 +18,7 @@ use nodekit_types::{Finding, Report, Severity};
 pub use prediction::{PredictedMount, Prediction};
 
 use crate::layout::{Entry, Layout};
-use crate::model::{Engine, Run, Scenario, Setting};
+use crate::model::{Environment, Run, RuntimeVersion, Scenario};
 use crate::{CgroupDriver, Config, Error, ErrorKind, Features, Result};
 
 /// A runtime whose behaviour the checks know.
@@ -75,7 +75,7 @@ impl FromStr for Runtime {
 /// ```
 #[derive(Clone, Debug, Default)]
 pub struct Check<'a> {
-    setting: Setting<'a>,
+    environment: Environment<'a>,
     pub(crate) runtime: Option<Runtime>,
     driver: Option<CgroupDriver>,
     features: Option<&'a Features>,
@@ -99,7 +99,7 @@ impl<'a> Check<'a> {
     /// The mount table of the namespace in which the runtime starts.
     #[must_use]
     pub fn host(mut self, table: &'a MountTable) -> Self {
-        self.setting.table = Some(table);
+        self.environment.table = Some(table);
         self
     }
 
@@ -107,21 +107,21 @@ impl<'a> Check<'a> {
     /// there, which waits for as long as a hung filesystem on the way does.
     #[must_use]
     pub fn host_root(mut self, path: impl Into<PathBuf>) -> Self {
-        self.setting.host_files = Some(path.into());
+        self.environment.host_files = Some(path.into());
         self
     }
 
     /// The bundle's absolute path on the host, from which relative sources and `root.path` start.
     #[must_use]
     pub fn bundle(mut self, path: impl Into<PathBuf>) -> Self {
-        self.setting.bundle = Some(path.into());
+        self.environment.bundle = Some(path.into());
         self
     }
 
     /// Where the container's root filesystem can be read. Its symlinks are followed inside it.
     #[must_use]
     pub fn rootfs(mut self, path: impl Into<PathBuf>) -> Self {
-        self.setting.rootfs = Some(path.into());
+        self.environment.rootfs = Some(path.into());
         self
     }
 
@@ -170,37 +170,44 @@ impl<'a> Check<'a> {
 
     /// Whether there is a table that reaches up to `/`.
     fn knows_host(&self) -> bool {
-        self.setting.table.is_some_and(|table| table.holding("/").is_some())
+        self.environment.table.is_some_and(|table| table.holding("/").is_some())
     }
 
     fn scenarios(&self, layout: &Layout) -> impl Iterator<Item = Scenario> {
-        let shows_rootfs = self.setting.shows_rootfs(layout);
+        let shows_rootfs = self.environment.shows_rootfs(layout);
         let is_open = !self.knows_host()
             && layout.mode().is_some_and(|mode| {
                 !mode.recursive && mode.sharing.flow() != crate::Flow::Bidirectional
             });
-        let hosts = [false, true].into_iter().filter(move |off_root| is_open || !off_root);
-        [Engine::Runc, Engine::OldRunc, Engine::Crun]
+        let hosts = [false, true]
             .into_iter()
-            .filter(move |engine| {
-                self.covers(engine.runtime()) && (shows_rootfs || *engine != Engine::OldRunc)
+            .filter(move |separate_source_mounts| is_open || !separate_source_mounts);
+        [RuntimeVersion::Runc, RuntimeVersion::OldRunc, RuntimeVersion::Crun]
+            .into_iter()
+            .filter(move |version| {
+                self.covers(version.runtime())
+                    && (shows_rootfs || *version != RuntimeVersion::OldRunc)
             })
-            .flat_map(move |engine| {
-                hosts.clone().map(move |off_root| Scenario { engine, off_root })
+            .flat_map(move |version| {
+                hosts
+                    .clone()
+                    .map(move |separate_source_mounts| Scenario { version, separate_source_mounts })
             })
     }
 
     fn runs(&self, layout: &Layout) -> Vec<Run> {
-        self.scenarios(layout).map(|scenario| Run::new(layout, &self.setting, scenario)).collect()
+        self.scenarios(layout)
+            .map(|scenario| Run::new(layout, &self.environment, scenario))
+            .collect()
     }
 
     /// Each mount's destination, with the symlinks resolved that can be.
     pub(crate) fn targets(&self, layout: &Layout) -> Vec<PathBuf> {
-        let has_files = self.setting.rootfs.is_some() || self.setting.host_files.is_some();
+        let has_files = self.environment.rootfs.is_some() || self.environment.host_files.is_some();
         match self.scenarios(layout).next().filter(|_| has_files) {
             Some(scenario) => {
-                let fates = Run::new(layout, &self.setting, scenario).fates;
-                fates.into_iter().map(|fate| fate.target).collect()
+                let outcomes = Run::new(layout, &self.environment, scenario).outcomes;
+                outcomes.into_iter().map(|outcome| outcome.target).collect()
             }
             None => layout.mounts.iter().map(Entry::target).collect(),
         }
@@ -283,7 +290,7 @@ impl Checker<'_> {
     }
 
     fn list_blind_spots(&mut self) {
-        let (layout, setting) = (self.layout, &self.check.setting);
+        let (layout, environment) = (self.layout, &self.check.environment);
         let has_binds = layout.mounts.iter().any(Entry::is_bind);
         let wants_flow = layout.mounts.iter().any(|entry| entry.flow() > Some(crate::Flow::None));
         let spots = [
@@ -292,15 +299,15 @@ impl Checker<'_> {
                 "whether the host's mounts are shared, as was assumed: there is no host table",
             ),
             (
-                has_binds && setting.host_files.is_none(),
+                has_binds && environment.host_files.is_none(),
                 "whether the binds' sources exist or are symlinks: the host's files are not at hand",
             ),
             (
-                !layout.mounts.is_empty() && setting.rootfs.is_none(),
+                !layout.mounts.is_empty() && environment.rootfs.is_none(),
                 "whether symlinks in the image nest one destination in another: there is no rootfs",
             ),
             (
-                wants_flow && !setting.shows_rootfs(layout),
+                wants_flow && !environment.shows_rootfs(layout),
                 "whether the rootfs is a mount of its own, as was assumed: that takes the rootfs and a live host",
             ),
             (

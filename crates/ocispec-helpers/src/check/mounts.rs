@@ -18,7 +18,9 @@ impl Checker<'_> {
             self.destination(index, entry),
         ];
         self.findings.extend(findings.into_iter().flatten());
-        if let Some((parent, scope)) = Scope::of(&self.runs, |run| run.fates[index].unseen_in) {
+        if let Some((parent, scope)) =
+            Scope::of(&self.runs, |run| run.outcomes[index].unchecked_parent)
+        {
             let parent = &self.layout.mounts[parent];
             self.unchecked.push(format!(
                 "whether the mount point of {entry} exists in the read-only {parent}, as it must{scope}: {} is not at hand",
@@ -28,10 +30,10 @@ impl Checker<'_> {
     }
 
     fn covered(&self, index: usize, entry: &Entry) -> Option<Finding> {
-        let ((by, fates), scope) =
-            Scope::of(&self.runs, |run| Some((run.fates[index].covered_by?, &run.fates)))?;
+        let ((by, outcomes), scope) =
+            Scope::of(&self.runs, |run| Some((run.outcomes[index].covered_by?, &run.outcomes)))?;
         let (hider, own, theirs) =
-            (&self.layout.mounts[by], &fates[index].target, &fates[by].target);
+            (&self.layout.mounts[by], &outcomes[index].target, &outcomes[by].target);
         let hidden = format!("{entry} (mounts[{index}]) is hidden by");
         let later = format!("{hider} (mounts[{by}]), which is mounted later");
         let through = match (entry.target() != *own, hider.target() != *theirs) {
@@ -68,7 +70,7 @@ impl Checker<'_> {
     }
 
     fn failure(&self, index: usize, entry: &Entry) -> Option<Finding> {
-        let (failure, scope) = Scope::of(&self.runs, |run| run.fates[index].failure.as_ref())?;
+        let (failure, scope) = Scope::of(&self.runs, |run| run.outcomes[index].failure.as_ref())?;
         let source = printable(&entry.source);
         let mut other = Some(entry.source.as_path());
         let (code, cause, fix) = match failure {

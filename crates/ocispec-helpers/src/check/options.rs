@@ -163,7 +163,7 @@ impl Checker<'_> {
 
     fn bind_words(&self, index: usize, entry: &Entry) -> Option<Fault> {
         let has_writable_submount =
-            self.runs.iter().any(|run| run.fates[index].has_writable_submount);
+            self.runs.iter().any(|run| run.outcomes[index].has_writable_submount);
         let recursive_mode =
             entry.modes().find(|mode| mode.recursive).filter(|_| !entry.is_rbind());
         Some(match recursive_mode {

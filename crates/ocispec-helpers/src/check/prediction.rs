@@ -7,7 +7,7 @@ use nodekit_types::Verdict;
 use super::options::is_fatal;
 use super::{Check, Runtime};
 use crate::layout::Layout;
-use crate::model::{Fate, Run};
+use crate::model::{MountOutcome, Run};
 
 /// What a runtime will make of a config's mounts.
 ///
@@ -47,27 +47,28 @@ impl Prediction {
                 .map_or(layout.namespaces.is_empty(), |mount| !mount.joined)
             && !(layout.namespace("user").is_some() && check.covers(Runtime::Crun));
         let mount = |index: usize| {
-            let verdict = |holds: fn(&Fate) -> bool| agreed(runs, |run| holds(&run.fates[index]));
+            let verdict =
+                |holds: fn(&MountOutcome) -> bool| agreed(runs, |run| holds(&run.outcomes[index]));
             let crossing = |holds| match verdict(holds) {
                 _ if !is_modelled => Verdict::Unknown,
                 Verdict::Yes if !check.knows_host() => Verdict::Unknown,
                 verdict => verdict,
             };
             let leaks =
-                runs.iter().map(|run| &run.fates[index].leaks).max_by_key(|leaks| leaks.len());
+                runs.iter().map(|run| &run.outcomes[index].leaks).max_by_key(|leaks| leaks.len());
             PredictedMount {
-                destination: runs[0].fates[index].target.clone(),
-                covered: verdict(|fate| fate.covered_by.is_some()),
-                receives: crossing(|fate| fate.receives),
-                sends: crossing(|fate| fate.sends),
+                destination: runs[0].outcomes[index].target.clone(),
+                covered: verdict(|outcome| outcome.covered_by.is_some()),
+                receives: crossing(|outcome| outcome.receives),
+                sends: crossing(|outcome| outcome.sends),
                 leaks: leaks.cloned().unwrap_or_default(),
             }
         };
         let fails = agreed(runs, |run| {
-            let runtime = run.scenario.engine.runtime();
+            let runtime = run.scenario.version.runtime();
             let unknown_mode = layout.mode().is_none() && !layout.root_mode.is_empty();
             (unknown_mode && runtime == Runtime::Runc)
-                || run.fates.iter().any(|fate| fate.failure.is_some())
+                || run.outcomes.iter().any(|outcome| outcome.failure.is_some())
                 || layout.mounts.iter().any(|entry| is_fatal(entry, runtime))
         });
         Self { fails, mounts: (0..layout.mounts.len()).map(mount).collect() }

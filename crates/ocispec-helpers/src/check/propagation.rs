@@ -9,17 +9,17 @@ use nodekit_types::{Finding, Flow, Severity};
 use super::scope::Scope;
 use super::{Checker, Runtime};
 use crate::layout::Entry;
-use crate::model::{Cut, Run};
+use crate::model::{Obstacle, Run};
 
 impl Checker<'_> {
     pub(super) fn check_propagation(&mut self, index: usize, entry: &Entry) {
-        let mut cuts: Vec<&Cut> = Vec::new();
-        for cut in self.runs.iter().flat_map(|run| &run.fates[index].cuts) {
-            if cuts.iter().all(|known| discriminant(*known) != discriminant(cut)) {
-                cuts.push(cut);
+        let mut obstacles: Vec<&Obstacle> = Vec::new();
+        for obstacle in self.runs.iter().flat_map(|run| &run.outcomes[index].obstacles) {
+            if obstacles.iter().all(|known| discriminant(*known) != discriminant(obstacle)) {
+                obstacles.push(obstacle);
             }
         }
-        let defeats = cuts.into_iter().map(|cut| self.defeated(index, entry, cut));
+        let defeats = obstacles.into_iter().map(|obstacle| self.defeated(index, entry, obstacle));
         let others = [
             self.csi_directory(index, entry),
             self.leak(index, entry),
@@ -29,12 +29,13 @@ impl Checker<'_> {
         self.findings.extend(findings);
     }
 
-    fn defeated(&self, index: usize, entry: &Entry, cut: &Cut) -> Option<Finding> {
-        let ((), scope) =
-            Scope::of(&self.runs, |run| run.fates[index].cuts.contains(cut).then_some(()))?;
+    fn defeated(&self, index: usize, entry: &Entry, obstacle: &Obstacle) -> Option<Finding> {
+        let ((), scope) = Scope::of(&self.runs, |run| {
+            run.outcomes[index].obstacles.contains(obstacle).then_some(())
+        })?;
         let both_ways = entry.flow()? == Flow::Bidirectional;
-        let (code, cause, fix, mount_point) = match cut {
-            Cut::RootMode => {
+        let (code, cause, fix, mount_point) = match obstacle {
+            Obstacle::RootMode => {
                 let cause = match self.layout.mode() {
                     Some(mode) => format!("linux.rootfsPropagation is \"{mode}\""),
                     None => "linux.rootfsPropagation is unset, which is \"rslave\" to runc and \"rprivate\" to crun".into(),
@@ -45,19 +46,19 @@ impl Checker<'_> {
                 );
                 ("root-defeats-propagation", cause, fix, None)
             }
-            Cut::HostPrivate(point) => (
+            Obstacle::HostPrivate(point) => (
                 "host-defeats-propagation",
                 format!("its source lies on the host's {}, which is private", printable(point)),
                 format!("mount --make-shared {}", shell_word(point)),
                 Some(point),
             ),
-            Cut::HostSlave(point) => (
+            Obstacle::HostSlave(point) => (
                 "host-defeats-propagation",
                 format!("its source lies on the host's {}, which is a slave and not shared", printable(point)),
                 "start the runtime in the namespace that has the master: look for MountFlags=, PrivateMounts= and the like in its unit".into(),
                 Some(point),
             ),
-            Cut::RootfsHolder(point) => (
+            Obstacle::RootfsHolder(point) => (
                 "rootfs-defeats-propagation",
                 format!(
                     "its source and the rootfs both lie on the host's {}, and the runtime makes the rootfs's mount private",
@@ -66,7 +67,7 @@ impl Checker<'_> {
                 format!("make the rootfs a mount of its own: mount --bind {0} {0}", shell_word(&self.rootfs_on_host())),
                 Some(point),
             ),
-            Cut::UserNamespace => (
+            Obstacle::UserNamespace => (
                 "user-namespace-defeats-propagation",
                 "the kernel keeps a user namespace's mounts from the host".into(),
                 "remove the user namespace".into(),
@@ -84,7 +85,7 @@ impl Checker<'_> {
     }
 
     fn rootfs_on_host(&self) -> std::path::PathBuf {
-        self.check.setting.bundle.clone().unwrap_or_default().join(&self.layout.root)
+        self.check.environment.bundle.clone().unwrap_or_default().join(&self.layout.root)
     }
 
     fn csi_directory(&self, index: usize, entry: &Entry) -> Option<Finding> {
@@ -105,12 +106,12 @@ impl Checker<'_> {
 
     /// A mount of the config that is made on the host too.
     fn leak(&self, index: usize, entry: &Entry) -> Option<Finding> {
-        let (fate, scope) = Scope::of(&self.runs, |run| {
-            Some(&run.fates[index]).filter(|fate| !fate.leaks.is_empty())
+        let (outcome, scope) = Scope::of(&self.runs, |run| {
+            Some(&run.outcomes[index]).filter(|outcome| !outcome.leaks.is_empty())
         })?;
-        let carrier = fate.carrier.map(|carrier| &self.layout.mounts[carrier]);
+        let carrier = outcome.carrier.map(|carrier| &self.layout.mounts[carrier]);
         let is_asked = carrier.is_some_and(|carrier| carrier.flow() == Some(Flow::Bidirectional));
-        let doomed = fate
+        let doomed = outcome
             .leaks
             .iter()
             .filter_map(Directory::deleted_above)
@@ -118,7 +119,7 @@ impl Checker<'_> {
         let severity =
             if is_asked && doomed.is_none() { Severity::Warning } else { scope.severity() };
         let parent = carrier.map_or("the rootfs".to_owned(), Entry::to_string);
-        let more = match fate.leaks.len() - 1 {
+        let more = match outcome.leaks.len() - 1 {
             0 => String::new(),
             more => format!(" and {more} more"),
         };
@@ -128,7 +129,7 @@ impl Checker<'_> {
         };
         let message = format!(
             "{entry} is mounted inside {parent}, which is shared with the host{scope}, so it is also mounted at the host's {}{more}; that outlives the container, and {danger}",
-            printable(&fate.leaks[0])
+            printable(&outcome.leaks[0])
         );
         let fix = match carrier {
             Some(carrier) if carrier.is_bind() && !is_asked => {
@@ -136,7 +137,8 @@ impl Checker<'_> {
             }
             _ => format!("mount {entry} outside any bidirectional bind"),
         };
-        let paths = carrier.map(|carrier| &carrier.destination).into_iter().chain(&fate.leaks[..1]);
+        let paths =
+            carrier.map(|carrier| &carrier.destination).into_iter().chain(&outcome.leaks[..1]);
         let finding = scope.mark(self.about(index, severity, "mount-leaks", message)).with_fix(fix);
         Some(paths.fold(finding, Finding::with_path))
     }
@@ -144,19 +146,19 @@ impl Checker<'_> {
     /// A bind through which the container's own later mounts reach the host, unasked.
     fn open_bind(&self, index: usize, entry: &Entry) -> Option<Finding> {
         let is_open = |run: &Run| {
-            let fate = &run.fates[index];
-            let is_runc = run.scenario.engine.runtime() == Runtime::Runc;
+            let outcome = &run.outcomes[index];
+            let is_runc = run.scenario.version.runtime() == Runtime::Runc;
             match entry.flow() {
                 Some(Flow::Bidirectional) => false,
                 None => {
-                    fate.link == Flow::Bidirectional
-                        || (fate.submount_sends && fate.leaks.is_empty())
+                    outcome.link == Flow::Bidirectional
+                        || (outcome.submount_sends && outcome.leaks.is_empty())
                 }
                 Some(_) if self.check.knows_host() => {
-                    fate.submount_sends && entry.exposes_submounts()
+                    outcome.submount_sends && entry.exposes_submounts()
                 }
                 Some(_) => {
-                    is_runc && fate.inherited == Flow::Bidirectional && entry.exposes_submounts()
+                    is_runc && outcome.inherited == Flow::Bidirectional && entry.exposes_submounts()
                 }
             }
         };

@@ -5,11 +5,11 @@ use std::fmt;
 use nodekit_types::{Finding, Severity};
 
 use super::Runtime;
-use crate::model::{Engine, Run};
+use crate::model::{Run, RuntimeVersion};
 
 /// The part of the scenarios in which something holds. It prints as a clause, or as nothing.
 pub(super) struct Scope {
-    engines: Option<&'static str>,
+    versions: Option<&'static str>,
     runtime: Option<Runtime>,
     host: Option<&'static str>,
 }
@@ -23,12 +23,13 @@ impl Scope {
         let found = runs.iter().find_map(&find)?;
         let hits: Vec<_> =
             runs.iter().filter(|run| find(run).is_some()).map(|run| run.scenario).collect();
-        let was_run = |engine| runs.iter().any(|run| run.scenario.engine == engine);
-        let hit = |engine| hits.iter().any(|scenario| scenario.engine == engine);
-        let (runc, crun) = (hit(Engine::Runc), hit(Engine::Crun));
-        let old_runc = if was_run(Engine::OldRunc) { hit(Engine::OldRunc) } else { runc };
-        let engines = match (old_runc, runc, crun) {
-            _ if runs.iter().all(|run| hit(run.scenario.engine)) => None,
+        let was_run = |version| runs.iter().any(|run| run.scenario.version == version);
+        let hit = |version| hits.iter().any(|scenario| scenario.version == version);
+        let (runc, crun) = (hit(RuntimeVersion::Runc), hit(RuntimeVersion::Crun));
+        let old_runc =
+            if was_run(RuntimeVersion::OldRunc) { hit(RuntimeVersion::OldRunc) } else { runc };
+        let versions = match (old_runc, runc, crun) {
+            _ if runs.iter().all(|run| hit(run.scenario.version)) => None,
             (true, true, _) => Some("under runc but not crun"),
             (false, false, _) => Some("under crun but not runc"),
             (false, true, true) => Some("under crun and runc 1.4 but not runc 1.1"),
@@ -41,20 +42,22 @@ impl Scope {
             (false, true) => Some(Runtime::Crun),
             _ => None,
         };
-        let host = match (hits.iter().any(|hit| !hit.off_root), hits.iter().any(|hit| hit.off_root))
-        {
-            (true, false) if runs.iter().any(|run| run.scenario.off_root) => {
+        let host = match (
+            hits.iter().any(|hit| !hit.separate_source_mounts),
+            hits.iter().any(|hit| hit.separate_source_mounts),
+        ) {
+            (true, false) if runs.iter().any(|run| run.scenario.separate_source_mounts) => {
                 Some("if the source lies on the host's root mount")
             }
             (false, true) => Some("unless the source lies on the host's root mount"),
             _ => None,
         };
-        Some((found, Self { engines, runtime: runtime.filter(|_| engines.is_some()), host }))
+        Some((found, Self { versions, runtime: runtime.filter(|_| versions.is_some()), host }))
     }
 
     /// An error if it always happens, and a warning if it may.
     pub(super) fn severity(&self) -> Severity {
-        if self.engines.is_none() && self.host.is_none() {
+        if self.versions.is_none() && self.host.is_none() {
             Severity::Error
         } else {
             Severity::Warning
@@ -70,7 +73,7 @@ impl Scope {
 
 impl fmt::Display for Scope {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let clauses: Vec<_> = self.engines.into_iter().chain(self.host).collect();
+        let clauses: Vec<_> = self.versions.into_iter().chain(self.host).collect();
         if clauses.is_empty() { Ok(()) } else { write!(f, " ({})", clauses.join(", ")) }
     }
 }

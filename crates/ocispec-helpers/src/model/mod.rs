@@ -3,11 +3,11 @@
 //! It follows the runtime's steps on a picture of the host: the host's table if there is one, or
 //! else a host whose mounts are all shared, as systemd leaves them.
 
-mod fate;
 mod files;
 mod host;
+mod outcome;
 mod run;
 mod world;
 
-pub(crate) use fate::{Cut, Failure, Fate};
-pub(crate) use run::{Engine, Run, Scenario, Setting};
+pub(crate) use outcome::{Failure, MountOutcome, Obstacle};
+pub(crate) use run::{Environment, Run, RuntimeVersion, Scenario};

@@ -5,8 +5,8 @@ use std::path::{Path, PathBuf};
 use mountns::MountTable;
 use nodekit_types::Flow;
 
-use super::fate::{Cut, Failure, Fate};
 use super::files::Content;
+use super::outcome::{Failure, MountOutcome, Obstacle};
 use super::world::{MountId, Side, Spot, State, World};
 use crate::Runtime;
 use crate::layout::{Entry, Layout};
@@ -22,37 +22,37 @@ const RSLAVE: Mode = Mode { sharing: Sharing::Slave, recursive: true };
 
 /// A runtime, as finely as the model tells them apart.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(crate) enum Engine {
+pub(crate) enum RuntimeVersion {
     /// runc 1.1, which leaves the mount that holds the rootfs alone if it is a slave.
     OldRunc,
     Runc,
     Crun,
 }
 
-impl Engine {
+impl RuntimeVersion {
     pub(crate) fn runtime(self) -> Runtime {
         if self == Self::Crun { Runtime::Crun } else { Runtime::Runc }
     }
 }
 
-/// One answer to each question that the config and the setting leave open.
+/// One answer to each question that the config and the environment leave open.
 #[derive(Clone, Copy, Debug)]
 pub(crate) struct Scenario {
-    pub(crate) engine: Engine,
+    pub(crate) version: RuntimeVersion,
     /// With no table: the sources are taken to lie on mounts other than the host's `/`.
-    pub(crate) off_root: bool,
+    pub(crate) separate_source_mounts: bool,
 }
 
 /// What is known of the place where the runtime starts.
 #[derive(Clone, Debug, Default)]
-pub(crate) struct Setting<'a> {
+pub(crate) struct Environment<'a> {
     pub(crate) table: Option<&'a MountTable>,
     pub(crate) host_files: Option<PathBuf>,
     pub(crate) bundle: Option<PathBuf>,
     pub(crate) rootfs: Option<PathBuf>,
 }
 
-impl Setting<'_> {
+impl Environment<'_> {
     /// Whether the table can be trusted to show if the rootfs is a mount of its own.
     pub(crate) fn shows_rootfs(&self, layout: &Layout) -> bool {
         let is_placed = layout.root.is_absolute() || self.bundle.is_some();
@@ -63,7 +63,7 @@ impl Setting<'_> {
 /// What one scenario comes to.
 pub(crate) struct Run {
     pub(crate) scenario: Scenario,
-    pub(crate) fates: Vec<Fate>,
+    pub(crate) outcomes: Vec<MountOutcome>,
     /// Each masked or read-only path that would be mounted on the host too, and its carrier.
     pub(crate) protected_leaks: Vec<(PathBuf, usize)>,
     /// A mount's own copy hid it or the rootfs, so the runtime's next steps land on something else.
@@ -91,57 +91,61 @@ struct Runner<'a> {
 }
 
 /// The mode that a runtime gives its new namespace before it mounts anything.
-fn root_mode(layout: &Layout, engine: Engine) -> Mode {
-    layout.mode().unwrap_or(if engine == Engine::Crun { RPRIVATE } else { RSLAVE })
+fn root_mode(layout: &Layout, version: RuntimeVersion) -> Mode {
+    layout.mode().unwrap_or(if version == RuntimeVersion::Crun { RPRIVATE } else { RSLAVE })
 }
 
 impl Run {
-    pub(crate) fn new(layout: &Layout, setting: &Setting, scenario: Scenario) -> Self {
-        let mut runner = Runner::start(layout, setting, scenario);
-        let mut fates = Vec::new();
+    pub(crate) fn new(layout: &Layout, environment: &Environment, scenario: Scenario) -> Self {
+        let mut runner = Runner::start(layout, environment, scenario);
+        let mut outcomes = Vec::new();
         let mut shown = Vec::new();
         for (index, entry) in layout.mounts.iter().enumerate() {
-            let mut fate = Fate { target: entry.target(), ..Fate::default() };
+            let mut outcome = MountOutcome { target: entry.target(), ..MountOutcome::default() };
             runner.world.cause = Some(index);
             shown.push(
-                (!runner.world.is_exhausted()).then(|| runner.mount(entry, &mut fate)).flatten(),
+                (!runner.world.is_exhausted()).then(|| runner.mount(entry, &mut outcome)).flatten(),
             );
-            fates.push(fate);
+            outcomes.push(outcome);
         }
-        let targets: Vec<PathBuf> = fates.iter().map(|fate| fate.target.clone()).collect();
+        let targets: Vec<PathBuf> = outcomes.iter().map(|outcome| outcome.target.clone()).collect();
         let nesting = Nesting::new(&targets);
-        for (index, fate) in fates.iter_mut().enumerate() {
-            fate.covered_by = nesting.hider(index);
+        for (index, outcome) in outcomes.iter_mut().enumerate() {
+            outcome.covered_by = nesting.hider(index);
             if let Some(mount) = shown[index].filter(|_| !runner.world.is_exhausted()) {
-                runner.inspect(&layout.mounts[index], mount, fate);
+                runner.inspect(&layout.mounts[index], mount, outcome);
             }
         }
         let protected_leaks =
             layout.protected.iter().filter_map(|path| runner.protected_leak(path)).collect();
         let exhausted = runner.world.is_exhausted();
         if exhausted {
-            for (index, (fate, target)) in fates.iter_mut().zip(targets).enumerate() {
-                *fate = Fate { target, covered_by: nesting.hider(index), ..Fate::default() };
+            for (index, (outcome, target)) in outcomes.iter_mut().zip(targets).enumerate() {
+                *outcome = MountOutcome {
+                    target,
+                    covered_by: nesting.hider(index),
+                    ..MountOutcome::default()
+                };
             }
         }
         let (derailed, failed_lookup) = (runner.derailed, runner.world.files.failed_lookup);
-        Self { scenario, fates, protected_leaks, derailed, exhausted, failed_lookup }
+        Self { scenario, outcomes, protected_leaks, derailed, exhausted, failed_lookup }
     }
 }
 
 impl<'a> Runner<'a> {
-    fn start(layout: &'a Layout, setting: &'a Setting, scenario: Scenario) -> Self {
+    fn start(layout: &'a Layout, environment: &'a Environment, scenario: Scenario) -> Self {
         let mut world = World::default();
-        let host = world.add_host(setting.table, setting.host_files.as_deref());
+        let host = world.add_host(environment.table, environment.host_files.as_deref());
         world.start_counting();
         let outer = world.copy(world.root_of(host), true, Side::Container)[0];
         if layout.namespace("user").is_some() {
             world.set_mode(outer, RSLAVE);
         }
-        if !scenario.off_root {
-            world.set_mode(outer, root_mode(layout, scenario.engine));
+        if !scenario.separate_source_mounts {
+            world.set_mode(outer, root_mode(layout, scenario.version));
         }
-        let bundle = setting.bundle.as_deref().unwrap_or(Path::new(SOMEWHERE));
+        let bundle = environment.bundle.as_deref().unwrap_or(Path::new(SOMEWHERE));
         let mut runner = Self {
             layout,
             scenario,
@@ -154,21 +158,23 @@ impl<'a> Runner<'a> {
             rootfs_path: None,
             derailed: false,
         };
-        runner.inner = runner.mount_rootfs(setting);
+        runner.inner = runner.mount_rootfs(environment);
         runner
     }
 
-    fn mount_rootfs(&mut self, setting: &Setting) -> MountId {
-        let (world, engine) = (&mut self.world, self.scenario.engine);
+    fn mount_rootfs(&mut self, environment: &Environment) -> MountId {
+        let (world, version) = (&mut self.world, self.scenario.version);
         let named = Some(self.layout.root.as_path()).filter(|root| root.file_name().is_some());
         let path = self.bundle.join(named.unwrap_or(Path::new("\0rootfs")));
-        let content = setting.rootfs.clone().map_or(Content::Unknown, Content::At);
+        let content = environment.rootfs.clone().map_or(Content::Unknown, Content::At);
         let found = world.walk(self.outer, &path).filter(|walk| walk.path.parent().is_some());
-        let is_shown = named.is_some() && setting.shows_rootfs(self.layout);
+        let is_shown = named.is_some() && environment.shows_rootfs(self.layout);
         let top = match &found {
             Some(walk) if is_shown && walk.missing.is_empty() => {
                 let holder = walk.end.mount;
-                if engine != Engine::OldRunc || matches!(world[holder].state, State::Shared(_)) {
+                if version != RuntimeVersion::OldRunc
+                    || matches!(world[holder].state, State::Shared(_))
+                {
                     world.set_mode(holder, PRIVATE);
                     self.rootfs_holder = world.walk(self.host, &path).map(|walk| walk.end.mount);
                 }
@@ -184,7 +190,7 @@ impl<'a> Runner<'a> {
             world.place(top, walk.end);
             self.rootfs_path = Some(walk.path);
         }
-        if engine == Engine::Crun {
+        if version == RuntimeVersion::Crun {
             world.set_mode(top, RPRIVATE);
         }
         top
@@ -193,7 +199,8 @@ impl<'a> Runner<'a> {
     /// Whether the bind takes the mounts below its source along.
     fn is_recursive(&self, entry: &Entry) -> bool {
         // crun keeps one MS_REC for the bind and its propagation words.
-        let lent = self.scenario.engine == Engine::Crun && entry.modes().any(|mode| mode.recursive);
+        let lent = self.scenario.version == RuntimeVersion::Crun
+            && entry.modes().any(|mode| mode.recursive);
         entry.is_rbind() || !entry.has_bind_word() || lent
     }
 
@@ -214,29 +221,33 @@ impl<'a> Runner<'a> {
         walk.filter(|walk| entry.is_bind() && walk.missing.is_empty()).map(|walk| walk.end)
     }
 
-    fn make_mount_point(&mut self, entry: &Entry, fate: &mut Fate) -> Result<Spot, Failure> {
+    fn make_mount_point(
+        &mut self,
+        entry: &Entry,
+        outcome: &mut MountOutcome,
+    ) -> Result<Spot, Failure> {
         let walk = self.world.walk(self.inner, &entry.destination).ok_or(Failure::SymlinkLoop)?;
         let parent = &self.world[walk.missing.first().unwrap_or(&walk.end).mount];
         if parent.read_only || parent.filesystem_read_only {
             if !walk.missing.is_empty() {
-                fate.failure = Some(Failure::ReadOnlyParent(parent.cause));
+                outcome.failure = Some(Failure::ReadOnlyParent(parent.cause));
             } else if self.world.files[walk.end.file].content == Content::Unknown
                 && walk.end.file != parent.root
             {
-                fate.unseen_in = parent.cause;
+                outcome.unchecked_parent = parent.cause;
             }
         }
         walk.missing.iter().for_each(|spot| self.world.files[spot.file].content = Content::Made);
-        fate.target = walk.path;
+        outcome.target = walk.path;
         Ok(walk.end)
     }
 
     /// Makes one mount, and gives it.
-    fn mount(&mut self, entry: &Entry, fate: &mut Fate) -> Option<MountId> {
+    fn mount(&mut self, entry: &Entry, outcome: &mut MountOutcome) -> Option<MountId> {
         let source = entry.is_bind().then(|| self.find_source(entry)).transpose();
         let holder = self.source_on_host(entry).map(|spot| spot.mount);
-        let found = self.make_mount_point(entry, fate).and_then(|point| Ok((source?, point)));
-        let (source, point) = found.map_err(|failure| fate.failure = Some(failure)).ok()?;
+        let found = self.make_mount_point(entry, outcome).and_then(|point| Ok((source?, point)));
+        let (source, point) = found.map_err(|failure| outcome.failure = Some(failure)).ok()?;
         let top = match source {
             Some(source) => self.world.copy(source, self.is_recursive(entry), Side::Container)[0],
             None => {
@@ -250,40 +261,40 @@ impl<'a> Runner<'a> {
                 self.world.new_mount(Side::Container, file, State::Private)
             }
         };
-        fate.carrier = self.world[point.mount].cause;
+        outcome.carrier = self.world[point.mount].cause;
         for copy in self.world.attach(top, point) {
             if !self.world.is_exhausted() {
                 let path = self.world.mount_point(copy);
-                fate.leaks.push(
+                outcome.leaks.push(
                     path.strip_prefix(SOMEWHERE).map_or_else(|_| path.clone(), Path::to_owned),
                 );
             }
         }
         // The runtime finds its mount again by the path.
         self.derailed |=
-            self.world.walk(self.inner, &fate.target).is_none_or(|walk| walk.end.mount != top);
-        if let Some(path) = self.rootfs_path.as_ref().filter(|_| !fate.leaks.is_empty()) {
+            self.world.walk(self.inner, &outcome.target).is_none_or(|walk| walk.end.mount != top);
+        if let Some(path) = self.rootfs_path.as_ref().filter(|_| !outcome.leaks.is_empty()) {
             self.derailed |=
                 self.world.walk(self.outer, path).is_none_or(|walk| walk.end.mount != self.inner);
         }
-        fate.inherited = self.link(top, holder);
+        outcome.inherited = self.link(top, holder);
         self.apply_words(entry, top);
-        fate.link = self.link(top, holder);
+        outcome.link = self.link(top, holder);
         if let (Some(holder), Some(wanted)) = (holder, entry.flow())
-            && wanted > fate.link
+            && wanted > outcome.link
         {
-            fate.cuts = self.cuts(holder, wanted);
+            outcome.obstacles = self.obstacles(holder, wanted);
         }
         for below in self.world.tree(top).into_iter().skip(1) {
-            fate.submount_sends |=
+            outcome.submount_sends |=
                 !self.world.receivers(self.world.root_of(below), Side::Host).is_empty();
-            fate.has_writable_submount |= !self.world[below].read_only;
+            outcome.has_writable_submount |= !self.world[below].read_only;
         }
         Some(top)
     }
 
     fn apply_words(&mut self, entry: &Entry, top: MountId) {
-        let is_crun = self.scenario.engine == Engine::Crun;
+        let is_crun = self.scenario.version == RuntimeVersion::Crun;
         let all_recursive =
             is_crun && (entry.is_rbind() || entry.modes().any(|mode| mode.recursive));
         for mode in entry.modes() {
@@ -322,34 +333,36 @@ impl<'a> Runner<'a> {
         }
     }
 
-    fn cuts(&self, holder: MountId, wanted: Flow) -> Vec<Cut> {
+    fn obstacles(&self, holder: MountId, wanted: Flow) -> Vec<Obstacle> {
         let both_ways = wanted == Flow::Bidirectional;
         let point = || self.world.mount_point(holder);
-        let mode = root_mode(self.layout, self.scenario.engine);
-        let mode_applies = mode.recursive || (holder == self.host && !self.scenario.off_root);
+        let mode = root_mode(self.layout, self.scenario.version);
+        let mode_applies =
+            mode.recursive || (holder == self.host && !self.scenario.separate_source_mounts);
         let by_host = match self.world[holder].state {
-            State::Private | State::Unbindable => Some(Cut::HostPrivate(point())),
-            State::Slave(_) if both_ways => Some(Cut::HostSlave(point())),
+            State::Private | State::Unbindable => Some(Obstacle::HostPrivate(point())),
+            State::Slave(_) if both_ways => Some(Obstacle::HostSlave(point())),
             _ => None,
         };
-        let cuts = [
+        let obstacles = [
             by_host,
-            (mode_applies && mode.sharing.flow() < wanted).then_some(Cut::RootMode),
-            (self.rootfs_holder == Some(holder)).then(|| Cut::RootfsHolder(point())),
-            (both_ways && self.layout.namespace("user").is_some()).then_some(Cut::UserNamespace),
+            (mode_applies && mode.sharing.flow() < wanted).then_some(Obstacle::RootMode),
+            (self.rootfs_holder == Some(holder)).then(|| Obstacle::RootfsHolder(point())),
+            (both_ways && self.layout.namespace("user").is_some())
+                .then_some(Obstacle::UserNamespace),
         ];
-        cuts.into_iter().flatten().collect()
+        obstacles.into_iter().flatten().collect()
     }
 
     /// Looks at a mount's destination once everything is mounted.
-    fn inspect(&mut self, entry: &Entry, mount: MountId, fate: &mut Fate) {
-        let Some(walk) = self.world.walk(self.inner, &fate.target) else { return };
+    fn inspect(&mut self, entry: &Entry, mount: MountId, outcome: &mut MountOutcome) {
+        let Some(walk) = self.world.walk(self.inner, &outcome.target) else { return };
         let seen = walk.end;
         if seen != self.world.root_of(mount) {
-            fate.covered_by = fate.covered_by.or(self.world[seen.mount].cause);
+            outcome.covered_by = outcome.covered_by.or(self.world[seen.mount].cause);
         }
-        fate.sends = !self.world.receivers(seen, Side::Host).is_empty();
-        fate.receives = self.source_on_host(entry).is_some_and(|source| {
+        outcome.sends = !self.world.receivers(seen, Side::Host).is_empty();
+        outcome.receives = self.source_on_host(entry).is_some_and(|source| {
             source.file == seen.file && self.world.sends_to(source.mount, seen.mount)
         });
     }

@@ -16,7 +16,7 @@ pub(crate) enum Failure {
 
 /// What keeps a bind from its source's peers. A path is the host's mount point.
 #[derive(Clone, Debug, PartialEq, Eq)]
-pub(crate) enum Cut {
+pub(crate) enum Obstacle {
     HostPrivate(PathBuf),
     HostSlave(PathBuf),
     RootMode,
@@ -26,18 +26,18 @@ pub(crate) enum Cut {
 
 /// What becomes of one mount.
 #[derive(Clone, Debug, Default)]
-pub(crate) struct Fate {
+pub(crate) struct MountOutcome {
     /// Its destination, with symlinks resolved.
     pub(crate) target: PathBuf,
     pub(crate) failure: Option<Failure>,
     /// A read-only bind in which its mount point must exist, and could not be looked for.
-    pub(crate) unseen_in: Option<usize>,
+    pub(crate) unchecked_parent: Option<usize>,
     pub(crate) covered_by: Option<usize>,
     /// How a bind is tied to its source, before and after its own words.
     pub(crate) inherited: Flow,
     pub(crate) link: Flow,
     /// Why it has less than the flow that its words ask for.
-    pub(crate) cuts: Vec<Cut>,
+    pub(crate) obstacles: Vec<Obstacle>,
     /// A mount below the top one sends to the host.
     pub(crate) submount_sends: bool,
     pub(crate) has_writable_submount: bool,
