@@ -35,35 +35,31 @@
 //! status. The `serde` feature makes the results serialisable.
 #![cfg(target_os = "linux")]
 
-mod answer;
+// The layers, from the bottom: types, system calls (`sys`, `wait`), block devices, disks, the
+// machine, the node's rules, and on top the simulator and gRPC. None imports a later one.
 mod block;
 mod disk;
 pub mod doctor;
-mod driver;
-mod error;
 #[cfg(feature = "grpc")]
 pub mod grpc;
-mod linux;
-mod loop_device;
 mod machine;
-mod mask;
-mod names;
 mod node;
-mod request;
 mod simulator;
 mod sys;
-mod users;
+mod types;
 mod wait;
 
-pub use answer::{Done, Stats, Usage};
+pub use block::loop_device::LoopDevice;
 pub use csipath::{AccessMode, AccessType, Capability, Endpoint, MountVolume};
-pub use disk::{Contents, Disk, FsType};
-pub use driver::{Driver, Location, Share, Source};
-pub use error::{Error, ErrorKind, Result};
-pub use loop_device::LoopDevice;
 pub use mountns::{Helper, Options};
-pub use node::{Host, Node};
+pub use node::Node;
 pub use nodekit_types::{Finding, Outcome, Report, Secret, Severity, text};
-pub use request::{Expansion, Request};
 pub use simulator::Simulator;
+pub use types::disk::{Contents, Disk, FsType};
+pub use types::driver::Driver;
+pub use types::error::{Error, ErrorKind, Result};
+pub use types::host::Host;
+pub use types::request::{Expansion, Request};
+pub use types::response::{Done, Stats, Usage};
+pub use types::source::{Location, Share, Source};
 pub use {csipath, mountns};

@@ -8,14 +8,15 @@ use std::time::Instant;
 use mountns::FlagChange;
 use nodekit_types::{Finding, Outcome};
 
-use crate::machine::{Condition, Job, Machine, Place, Seen};
-use crate::node::Sight;
+use crate::machine::interface::{Condition, Machine, MountJob, TopMount};
+use crate::types::host::HostPolicy;
+use crate::types::paths::PathKind;
 use crate::{Done, Driver, Error, ErrorKind, Node, Request, Result, Source, Stats, Usage};
 
 #[derive(Clone, Debug)]
 struct Mounted {
     source: Source,
-    seen: Seen,
+    seen: TopMount,
     flags: FlagChange,
     is_dead: bool,
 }
@@ -127,33 +128,39 @@ fn is_same(one: &Source, other: &Source) -> bool {
 }
 
 fn wanted(request: &Request, source: Source) -> Result<Mounted> {
-    let seen = Seen {
+    let seen = TopMount {
         is_block: request.is_block(),
         is_read_only: request.is_read_only(),
-        ..Seen::default()
+        ..TopMount::default()
     };
     Ok(Mounted { source, seen, flags: request.options()?.flags(), is_dead: false })
 }
 
 impl Machine for Simulator {
-    fn admit(&self, _: Place, _: &Path, _: &Sight, _: Option<u32>) -> Result<Option<Finding>> {
+    fn check_path(
+        &self,
+        _: PathKind,
+        _: &Path,
+        _: &HostPolicy,
+        _: Option<u32>,
+    ) -> Result<Option<Finding>> {
         Ok(None)
     }
 
-    fn look(&self, path: &Path) -> Result<Option<Seen>> {
-        Ok(self.at(path).map(|mounted| Seen { mount_point: path.to_owned(), ..mounted.seen }))
+    fn top_mount(&self, path: &Path) -> Result<Option<TopMount>> {
+        Ok(self.at(path).map(|mounted| TopMount { mount_point: path.to_owned(), ..mounted.seen }))
     }
 
     fn condition(&self, path: &Path, _: Instant) -> Result<Condition> {
         let is_dead = self.at(path).is_some_and(|mounted| mounted.is_dead);
         Ok(if is_dead {
-            Condition::Dead("the test killed it".to_owned())
+            Condition::Broken("the test killed it".to_owned())
         } else {
-            Condition::Sound
+            Condition::Healthy
         })
     }
 
-    fn holds(&self, path: &Path, source: &Source) -> Result<bool> {
+    fn is_mount_of(&self, path: &Path, source: &Source) -> Result<bool> {
         Ok(self.source_at(path).is_some_and(|has| is_same(&has, source)))
     }
 
@@ -171,7 +178,7 @@ impl Machine for Simulator {
         Ok(paths)
     }
 
-    fn mount(&self, job: &Job<'_>) -> Result<Done> {
+    fn mount(&self, job: &MountJob<'_>) -> Result<Done> {
         let wanted = wanted(job.request, self.resolve(job.source))?;
         let mut state = self.state();
         if let Some(has) = state.mounts.get(job.path).filter(|_| !job.replaces) {
@@ -199,7 +206,7 @@ impl Machine for Simulator {
         Ok(Outcome::changed_if(self.state().mounts.remove(path).is_some()))
     }
 
-    fn let_go(&self, _: &Source, _: Instant) -> Result<()> {
+    fn prepare_detach(&self, _: &Source, _: Instant) -> Result<()> {
         Ok(())
     }
 

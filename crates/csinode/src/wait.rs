@@ -9,6 +9,9 @@ use rustix::io::Errno;
 
 use crate::{Error, ErrorKind, Result};
 
+/// How long undoing a failed call may take, even past its deadline.
+pub(crate) const UNDO_TIME_LIMIT: Duration = Duration::from_secs(10);
+
 /// Calls `attempt`, ever less often, until it gives something, fails, or the deadline has passed.
 pub(crate) fn until<T>(
     deadline: Instant,

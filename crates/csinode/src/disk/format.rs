@@ -4,52 +4,21 @@
 //! one with damaged data. To tell the two apart, a few sectors are marked before mkfs starts, where
 //! it is unlikely to write. They are wiped before anything else can write to the device.
 
-use std::fmt;
 use std::fs::File;
 use std::os::unix::fs::FileExt;
 use std::time::Instant;
 
 use nodekit_types::text::{printable, shell_word};
 
+use super::locked::LockedDisk;
 use super::program::Program;
-use super::{FsType, Locked};
-use crate::{Error, ErrorKind, Result, sys};
+use crate::{Contents, Error, ErrorKind, FsType, Result, sys};
 
 /// How much of each end must be zero. Every signature that blkid knows lies within it.
 const EDGE: u64 = (4 << 20) + 4096;
 /// How many blocks between the ends are read too.
 const SAMPLES: u64 = 64;
 const SECTOR: usize = 512;
-
-/// What a device holds.
-#[derive(Clone, Debug, PartialEq, Eq)]
-#[non_exhaustive]
-pub enum Contents {
-    /// Nothing, as proved by reading it.
-    Blank,
-    /// What is left of a format that this crate began on a blank device.
-    Unfinished,
-    /// A filesystem of this type.
-    Filesystem(String),
-    /// A partition table of this type.
-    PartitionTable(String),
-    /// Something else with a signature, such as `crypto_LUKS`, `LVM2_member` or `swap`.
-    Other(String),
-    /// Data with no signature, or with several.
-    Unknown,
-}
-
-impl fmt::Display for Contents {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        match self {
-            Self::Blank => f.write_str("nothing"),
-            Self::Unfinished => f.write_str("an unfinished filesystem"),
-            Self::Filesystem(name) | Self::Other(name) => printable(name).fmt(f),
-            Self::PartitionTable(name) => write!(f, "a {} partition table", printable(name)),
-            Self::Unknown => f.write_str("data that is not one known filesystem"),
-        }
-    }
-}
 
 /// The mark for the sector at `offset`. It names its place, so that a copy elsewhere is not a mark.
 fn mark(offset: u64) -> [u8; SECTOR] {
@@ -59,7 +28,7 @@ fn mark(offset: u64) -> [u8; SECTOR] {
     sector
 }
 
-impl Locked<'_> {
+impl LockedDisk<'_> {
     pub(crate) fn contents(&self, deadline: Instant) -> Result<Contents> {
         self.drop_cache()?;
         match self.signature(deadline)? {
@@ -79,6 +48,13 @@ impl Locked<'_> {
         };
         // blkid also finds nothing where it cannot read. Those blocks have now been read.
         Ok(self.signature(deadline)?.unwrap_or(contents))
+    }
+
+    pub(super) fn fs_type(&self, deadline: Instant) -> Result<FsType> {
+        match self.contents(deadline)? {
+            Contents::Filesystem(name) => name.parse(),
+            other => Err(self.refuse(&other, None)),
+        }
     }
 
     /// Another node may have written since these pages were cached, or a write of ours have failed.

@@ -1,91 +1,22 @@
 //! Formatting, checking and growing the filesystem on a block device.
 
-mod apart;
-mod check;
 mod format;
+mod fsck;
+pub(crate) mod locked;
+mod namespace;
 mod program;
-mod tools;
+mod resize;
+mod superblock;
 
-use std::ffi::OsString;
-use std::fs::File;
-use std::os::fd::AsFd;
-use std::os::unix::fs::FileExt;
-use std::path::{Path, PathBuf};
 use std::time::Instant;
 
-use mountns::Options;
 use nodekit_types::Outcome;
+use rustix::io::Errno;
 
-pub use self::format::Contents;
-pub use self::tools::FsType;
-use crate::users::{self, OwnFiles};
-use crate::{Error, ErrorKind, Result, Source, block, sys, wait};
-
-/// A block device, and how to make a filesystem on it.
-///
-/// A driver returns one in a [`Source`], and the node calls the rest. The calls are here for those
-/// who need them alone. They take the right to open the device, util-linux's `blkid`, and the tools
-/// of the [`FsType`], which run without a shell and are killed at the deadline.
-///
-/// Each call holds a `flock` on the device and hands it to the tools, so one that outlives a killed
-/// plugin makes the next call wait. udev leaves a device alone while it is so locked.
-///
-/// ```no_run
-/// use std::time::{Duration, Instant};
-/// use csinode::{Disk, FsType};
-///
-/// let disk = Disk::new("/dev/vdb").fs_type(FsType::Xfs).format_args(["-m", "reflink=1"]);
-/// disk.ensure_formatted(Instant::now() + Duration::from_secs(600))?;
-/// # Ok::<(), csinode::Error>(())
-/// ```
-#[derive(Clone, Debug, PartialEq, Eq)]
-pub struct Disk {
-    path: PathBuf,
-    pub(crate) fs_type: FsType,
-    format_args: Vec<OsString>,
-    pub(crate) options: Options,
-    blank_is_noise: bool,
-}
+use crate::block::users;
+use crate::{Contents, Disk, LoopDevice, Result, block};
 
 impl Disk {
-    /// The device at `path`, which may be a symlink.
-    pub fn new(path: impl Into<PathBuf>) -> Self {
-        let (fs_type, format_args, options) = Default::default();
-        Self { path: path.into(), fs_type, format_args, options, blank_is_noise: false }
-    }
-
-    /// Sets what a blank device is given, unless a request names a type. The default is ext4.
-    #[must_use]
-    pub fn fs_type(self, fs_type: FsType) -> Self {
-        Self { fs_type, ..self }
-    }
-
-    /// Sets further arguments for mkfs. An `-E` for ext4 replaces ours, so include `nodiscard`.
-    #[must_use]
-    pub fn format_args(self, args: impl IntoIterator<Item = impl Into<OsString>>) -> Self {
-        Self { format_args: args.into_iter().map(Into::into).collect(), ..self }
-    }
-
-    /// Sets the driver's own mount options. The request's mount flags come after them.
-    #[must_use]
-    pub fn options(self, options: Options) -> Self {
-        Self { options, ..self }
-    }
-
-    /// Says that a new volume of this storage does not read as zeros, as with encryption.
-    ///
-    /// A device that can be read and has no signature then counts as blank, and so does a filesystem
-    /// whose superblock was destroyed.
-    #[must_use]
-    pub fn blank_is_noise(self, blank_is_noise: bool) -> Self {
-        Self { blank_is_noise, ..self }
-    }
-
-    /// Its path.
-    pub fn path(&self) -> &Path {
-        &self.path
-    }
-
     /// What it holds. A device that cannot be read is an error.
     ///
     /// It is blank if `blkid` finds no signature, and its first and last 4 MiB and 63 blocks spread
@@ -130,92 +61,30 @@ impl Disk {
     /// is left running.
     pub fn grow(&self, deadline: Instant) -> Result<()> {
         let locked = self.lock(deadline)?;
-        let mount_point = users::writable_mount(&self.path)?;
+        let mount_point = users::writable_mount(self.path())?;
         if mount_point.is_none() {
             locked.require_unused(deadline)?;
         }
         locked.grow(locked.fs_type(deadline)?, mount_point.as_deref(), deadline)
     }
 
-    pub(crate) fn lock(&self, deadline: Instant) -> Result<Locked<'_>> {
-        block::number(&self.path)?;
-        // Absolute, so that no program takes it for a flag.
-        let path = self.path.canonicalize().map_err(|e| Error::io("open", &self.path, e))?;
-        let file = block::open(&path)?;
-        wait::lock(&file, &path, deadline)?;
-        let size = block::size(&file, &path)?;
-        if size == 0 {
-            let (fault, fix) = ("has no medium", "attach the volume again");
-            return Err(Error::refusal(
-                ErrorKind::Precondition,
-                "device-missing",
-                &path,
-                fault,
-                fix,
-            ));
+    /// Makes sure that no other namespace uses a device, and detaches its read-only view.
+    pub(crate) fn prepare_detach(&self, deadline: Instant) -> Result<()> {
+        let Some(device) = block::number_at(self.path())? else { return Ok(()) };
+        let locked = if block::is_gone(device)? { None } else { Some(self.lock(deadline)) };
+        match locked {
+            Some(Ok(locked)) => locked.require_unused_elsewhere(deadline)?,
+            // An offline device cannot be opened, and detaching it is the cure.
+            Some(Err(error))
+                if ![Errno::NXIO, Errno::NODEV, Errno::NOMEDIUM].iter().any(|it| error.is(*it)) =>
+            {
+                return Err(error);
+            }
+            _ => users::require_device_unbound_elsewhere(self.path())?,
         }
-        Ok(Locked { disk: self, path, file, size })
-    }
-}
-
-/// A device that none of our tools is working on.
-pub(crate) struct Locked<'a> {
-    disk: &'a Disk,
-    pub(crate) path: PathBuf,
-    file: File,
-    size: u64,
-}
-
-impl Locked<'_> {
-    pub(crate) fn is_claimed(&self) -> Result<bool> {
-        sys::is_claimed(&self.path).map_err(|error| Error::io("open", &self.path, error))
-    }
-
-    pub(crate) fn is_read_only(&self) -> Result<bool> {
-        sys::is_read_only(self.file.as_fd())
-            .map_err(|errno| Error::io("examine", &self.path, errno))
-    }
-
-    /// Waits a moment first, since the kernel lets go of an unmounted device in the background.
-    pub(crate) fn require_unclaimed(&self, deadline: Instant) -> Result<()> {
-        let is_free = || Ok((!self.is_claimed()?).then_some(()));
-        let free = wait::until(wait::at_most(2, deadline), is_free)?;
-        free.ok_or_else(|| users::in_use(&self.path, OwnFiles::LeftOut, deadline))
-    }
-
-    /// Refuses a device that is claimed, or that a workload has been given raw.
-    pub(crate) fn require_unused(&self, deadline: Instant) -> Result<()> {
-        if let Some(path) = Source::device(&self.path).mount_points()?.first() {
-            let fault = "has the device in use, raw or read-only";
-            let fix = "unpublish and unstage that first";
-            return Err(Error::refusal(ErrorKind::Busy, "device-busy", path, fault, fix));
+        match LoopDevice::find_view(self.path())? {
+            Some(view) => view.detach(deadline).map(drop),
+            None => Ok(()),
         }
-        self.require_unused_elsewhere(deadline)
-    }
-
-    /// As [`require_unused`](Self::require_unused), for a device with no mount in this namespace.
-    pub(crate) fn require_unused_elsewhere(&self, deadline: Instant) -> Result<()> {
-        self.require_unclaimed(deadline)?;
-        users::require_device_unbound_elsewhere(&self.path)
-    }
-
-    fn fs_type(&self, deadline: Instant) -> Result<FsType> {
-        match self.contents(deadline)? {
-            Contents::Filesystem(name) => name.parse(),
-            other => Err(self.refuse(&other, None)),
-        }
-    }
-
-    fn read_into(&self, buffer: &mut [u8], offset: u64) -> Result<()> {
-        self.file.read_exact_at(buffer, offset).map_err(|error| {
-            let fault = format!("cannot be read at byte {offset}, and was left as it is: {error}");
-            let fix = "restore the path to the storage, then call again";
-            Error::refusal(ErrorKind::Unavailable, "device-unreadable", &self.path, fault, fix)
-        })
-    }
-
-    fn read<const N: usize>(&self, offset: u64) -> Result<[u8; N]> {
-        let mut bytes = [0; N];
-        self.read_into(&mut bytes, offset).map(|()| bytes)
     }
 }

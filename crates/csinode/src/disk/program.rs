@@ -13,8 +13,8 @@ use mountns::shared::{self, Termination};
 use nodekit_types::text::printable;
 use nodekit_types::{Finding, Severity};
 
-use super::apart;
-use crate::{Error, ErrorKind, Result};
+use super::namespace;
+use crate::{Error, ErrorKind, FsType, Result};
 
 /// How much of the end of a program's output goes in a message.
 const SHOWN: usize = 600;
@@ -91,7 +91,7 @@ impl Program {
         let needed = self.args.iter().map(Path::new).chain([&*self.path]);
         let needed: Vec<_> = needed.chain(self.mount_point.as_deref()).collect();
         let finished =
-            if self.reads_the_mount_table { apart::from_servers(&needed, run)? } else { run() };
+            if self.reads_the_mount_table { namespace::from_servers(&needed, run)? } else { run() };
         let finished = finished.map_err(|error| Error::io("run", name, error))?;
         match finished.termination {
             Termination::Exited(status) => {
@@ -117,20 +117,43 @@ impl Finished {
     }
 
     /// Its status and its last words, on one line.
-    pub(super) fn story(&self) -> String {
+    pub(super) fn summary(&self) -> String {
         let lines = self.output.lines().map(str::trim).filter(|line| !line.is_empty());
         let said = lines.collect::<Vec<_>>().join("; ");
         let end = OsStr::from_bytes(&said.as_bytes()[said.len().saturating_sub(SHOWN)..]);
-        let story = format!("{} ended with {}: {}", self.name, self.status, printable(end));
-        story.trim_end_matches(['.', ':', ' ']).to_owned()
+        let summary = format!("{} ended with {}: {}", self.name, self.status, printable(end));
+        summary.trim_end_matches(['.', ':', ' ']).to_owned()
     }
 
     pub(super) fn failure(&self) -> Error {
-        let finding = Finding::new(Severity::Error, "program-failed", self.story());
+        let finding = Finding::new(Severity::Error, "program-failed", self.summary());
         Error::from_finding(ErrorKind::Other, finding)
     }
 
     pub(super) fn success(self) -> Result<()> {
         if self.status.success() { Ok(()) } else { Err(self.failure()) }
+    }
+}
+
+impl FsType {
+    pub(super) fn program(self, name: &'static str) -> Result<Program> {
+        let package = match self {
+            Self::Ext3 | Self::Ext4 => "e2fsprogs",
+            Self::Xfs => "xfsprogs",
+            Self::Btrfs => "btrfs-progs",
+        };
+        Program::new(name, package).map(Program::reading_the_mount_table)
+    }
+
+    /// Its mkfs. None discards: that would erase the marks of a format in progress, and a blank
+    /// device has nothing to give back.
+    pub(super) fn mkfs(self, overwrite: bool) -> Result<Program> {
+        let (name, usual, force): (_, &[&str], _) = match self {
+            Self::Ext3 => ("mkfs.ext3", &["-q", "-m0", "-E", "nodiscard"], "-F"),
+            Self::Ext4 => ("mkfs.ext4", &["-q", "-m0", "-E", "nodiscard"], "-F"),
+            Self::Xfs => ("mkfs.xfs", &["-q", "-K"], "-f"),
+            Self::Btrfs => ("mkfs.btrfs", &["-q", "-K"], "-f"),
+        };
+        Ok(self.program(name)?.args(usual).args(overwrite.then_some(force)))
     }
 }

@@ -46,7 +46,7 @@ impl Identity {
             )));
         }
         if version.is_empty() {
-            return Err(crate::node::missing("the plugin's version"));
+            return Err(Error::missing("the plugin's version"));
         }
         Ok(Self { name, version, controller: false, topology: false, online_expansion: false })
     }

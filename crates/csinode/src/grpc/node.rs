@@ -15,8 +15,7 @@ use super::identity::constant;
 use super::proto::*;
 use super::work::{Noted, Turn, Workers};
 use super::{Answer, Call, method, unary, unimplemented};
-use crate::node::missing;
-use crate::{Done, Driver, Expansion, Finding, Node, Report, Request, Result, Stats, Usage};
+use crate::{Done, Driver, Error, Expansion, Finding, Node, Report, Request, Result, Stats, Usage};
 
 const STAGE_UNSTAGE_VOLUME: i32 = 1;
 const GET_VOLUME_STATS: i32 = 2;
@@ -130,7 +129,8 @@ struct Given<'a> {
 
 impl Given<'_> {
     fn request(&self, capability: Option<VolumeCapability>) -> Result<Request> {
-        let capability = capability.ok_or_else(|| missing("volume_capability"))?.try_into()?;
+        let capability =
+            capability.ok_or_else(|| Error::missing("volume_capability"))?.try_into()?;
         Ok(self.caller.into_iter().fold(Request::new(self.id, capability), Request::caller))
     }
 }

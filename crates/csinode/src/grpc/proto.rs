@@ -165,7 +165,7 @@ impl TryFrom<VolumeCapability> for Capability {
     type Error = Error;
 
     fn try_from(message: VolumeCapability) -> Result<Self> {
-        let mode = message.access_mode.ok_or_else(|| crate::node::missing("access_mode"))?;
+        let mode = message.access_mode.ok_or_else(|| Error::missing("access_mode"))?;
         let mode = AccessMode::try_from(mode.mode)?;
         match (message.block, message.mount) {
             (Some(_), None) => Ok(Self::block(mode)),

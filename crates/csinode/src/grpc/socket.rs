@@ -12,7 +12,7 @@ use rustix::fs::Mode;
 use rustix::io::Errno;
 use rustix::net::{self, AddressFamily, SocketAddrUnix, SocketFlags, SocketType};
 
-use crate::error::unless_absent;
+use crate::types::error::unless_absent;
 use crate::{Error, ErrorKind, Result, wait};
 
 /// A socket's file, which is removed on drop unless a successor has replaced it.

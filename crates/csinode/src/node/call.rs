@@ -6,11 +6,11 @@ use std::time::{Duration, Instant};
 
 use nodekit_types::text::printable;
 
+use super::Node;
 use super::locks::pending;
-use super::{Node, checked, missing};
-use crate::linux::DirectoryLock;
-use crate::machine::Claim;
-use crate::mask::Secrets;
+use crate::machine::volume_lock::VolumeLock;
+use crate::types::paths::validated;
+use crate::types::secrets::Secrets;
 use crate::{Driver, Error, ErrorKind, Result, wait};
 
 /// Far more than CSI's 128, which some drivers' ids exceed.
@@ -36,7 +36,7 @@ impl Subject {
 
     /// Adds a path of the request. One that is not valid is left for the work to refuse.
     pub(super) fn at(mut self, path: &Path) -> Self {
-        self.paths.extend(checked("path", path).ok());
+        self.paths.extend(validated("path", path).ok());
         self
     }
 
@@ -73,7 +73,7 @@ impl<D: Driver> Node<D> {
     ) -> Result<T> {
         let Subject { verb, volume_id, paths, secrets } = subject;
         if volume_id.is_empty() {
-            return Err(missing("volume_id"));
+            return Err(Error::missing("volume_id"));
         }
         if volume_id.len() > LONGEST_ID {
             let message = format!("volume_id has more than {LONGEST_ID} bytes");
@@ -106,9 +106,11 @@ impl<D: Driver> Node<D> {
         volume_id: &str,
         paths: &[PathBuf],
         deadline: Instant,
-    ) -> Result<Option<DirectoryLock>> {
-        let claim = Claim { volume_id, directory: self.lock_directory.as_deref(), paths };
-        let Some(lock) = self.machine.volume_lock(&claim)? else { return Ok(None) };
+    ) -> Result<Option<VolumeLock>> {
+        let directory = self.lock_directory.as_deref();
+        let Some(lock) = self.machine.volume_lock(volume_id, directory, paths)? else {
+            return Ok(None);
+        };
         let take = || {
             if self.cancelled.as_ref().is_some_and(|flag| flag.load(Ordering::Relaxed)) {
                 return Err(Error::new(ErrorKind::TimedOut, "it was cancelled before it began"));

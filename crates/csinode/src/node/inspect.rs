@@ -5,10 +5,11 @@ use std::time::Instant;
 
 use nodekit_types::text::printable;
 
+use super::Node;
 use super::call::Subject;
 use super::owner::Owner;
-use super::{Node, checked, missing};
-use crate::machine::Condition;
+use crate::machine::interface::Condition;
+use crate::types::paths::validated;
 use crate::{Driver, Error, ErrorKind, Expansion, Location, Result, Source, Stats};
 
 const ORPHANED: &str = "it shows files that have been deleted, moved or replaced";
@@ -29,10 +30,10 @@ impl<D: Driver> Node<D> {
         self.call(Subject::new("examine", volume_id).at(&path), deadline, move |node, id| {
             let (path, condition, _) = node.find(id, &path, deadline)?;
             let stats = match condition {
-                Condition::Sound | Condition::Frozen => node.machine.stats(&path, deadline)?,
-                Condition::Dead(_) | Condition::Hung => Stats::default(),
+                Condition::Healthy | Condition::ReadOnly => node.machine.stats(&path, deadline)?,
+                Condition::Broken(_) | Condition::Hung => Stats::default(),
             };
-            Ok(Stats { finding: condition.fault(&path), ..stats })
+            Ok(Stats { finding: condition.finding(&path), ..stats })
         })
     }
 
@@ -52,7 +53,7 @@ impl<D: Driver> Node<D> {
         self.call(subject, deadline, move |node, id| {
             request.check()?;
             let (path, condition, location) = node.find(id, &path, deadline)?;
-            condition.require_sound(&path)?;
+            condition.require_healthy(&path)?;
             // A directory can be a whole filesystem or subvolume of the host's, which is not ours to grow.
             let before = match location.source() {
                 Some(Source::Directory(_) | Source::Share(_)) => None,
@@ -87,22 +88,22 @@ impl<D: Driver> Node<D> {
         deadline: Instant,
     ) -> Result<(PathBuf, Condition, Location)> {
         if path.as_os_str().is_empty() {
-            return Err(missing("volume_path"));
+            return Err(Error::missing("volume_path"));
         }
         let not_there = || {
             let message = format!("it is neither staged nor published at {}", printable(path));
             Error::new(ErrorKind::NotFound, message)
         };
         let mut volume = self.volume(volume_id, deadline)?;
-        let mounted = match checked("volume_path", path) {
+        let mounted = match validated("volume_path", path) {
             Ok(path) => self.mounted(&path)?,
             Err(_) => None,
         };
         if let Some((path, _)) = mounted {
             let condition = match self.owner(&path, &volume, deadline)? {
                 Owner::Ours => Some(self.machine.condition(&path, deadline)?),
-                Owner::Dead(why) => Some(Condition::Dead(why)),
-                Owner::Orphan => Some(Condition::Dead(ORPHANED.to_owned())),
+                Owner::Broken(why) => Some(Condition::Broken(why)),
+                Owner::Orphan => Some(Condition::Broken(ORPHANED.to_owned())),
                 Owner::Another => None,
             };
             if let Some(condition) = condition {

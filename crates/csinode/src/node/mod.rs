@@ -11,45 +11,15 @@ use std::fmt;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::sync::atomic::AtomicBool;
-use std::time::Duration;
 
-use csipath::PluginPath;
 use nodekit_types::Report;
 
 use self::locks::Locks;
-use crate::linux::{self, Linux};
-use crate::machine::{Machine, Seen};
-use crate::{Driver, Error, ErrorKind, Result};
-
-/// The file in a staging directory on which a raw device is bound, so that the kernel remembers
-/// that it is staged there.
-const STAGED_DEVICE: &str = "device";
-
-/// How long undoing a failed call may take, even past its deadline.
-pub(crate) const UNDO: Duration = Duration::from_secs(10);
-
-/// Who must see a published volume.
-#[derive(Clone, Debug, Default, PartialEq, Eq)]
-#[non_exhaustive]
-pub enum Host {
-    /// The process that sent the request. A plugin with a PID namespace of its own cannot see it,
-    /// and judges by its own mount table, which can say "no" but never "yes".
-    #[default]
-    Caller,
-    /// This process: 1, for a plugin in the host's PID namespace.
-    Process(u32),
-    /// The namespace that has this `mountinfo` file, such as `/host/proc/1/mountinfo`. It is read
-    /// for each stage and publish.
-    Table(PathBuf),
-    /// The plugin runs in the host's own mount namespace, so nothing needs to propagate.
-    Here,
-}
-
-#[derive(Clone, Debug, Default)]
-pub(crate) struct Sight {
-    pub(crate) host: Host,
-    pub(crate) refuse_unknown: bool,
-}
+use crate::machine::interface::{Machine, TopMount};
+use crate::machine::linux::Linux;
+use crate::types::host::HostPolicy;
+use crate::types::paths::STAGED_DEVICE;
+use crate::{Driver, Error, ErrorKind, Host, Result};
 
 /// The CSI node service, for the storage that a [`Driver`] reaches.
 ///
@@ -68,7 +38,7 @@ pub(crate) struct Sight {
 pub struct Node<D> {
     driver: Arc<D>,
     pub(crate) staging: bool,
-    sight: Sight,
+    policy: HostPolicy,
     machine: Arc<dyn Machine>,
     locks: Arc<Locks>,
     lock_directory: Option<PathBuf>,
@@ -83,9 +53,9 @@ impl<D: Driver> Node<D> {
     }
 
     pub(crate) fn on(driver: D, machine: Arc<dyn Machine>) -> Self {
-        let (sight, locks, lock_directory, cancelled) = Default::default();
+        let (policy, locks, lock_directory, cancelled) = Default::default();
         let driver = Arc::new(driver);
-        Self { driver, staging: true, sight, machine, locks, lock_directory, cancelled }
+        Self { driver, staging: true, policy, machine, locks, lock_directory, cancelled }
     }
 
     /// With `false`, each publish mounts the source itself, and stage and unstage are not offered.
@@ -97,7 +67,7 @@ impl<D: Driver> Node<D> {
     /// Says who must see a published volume.
     #[must_use]
     pub fn host(mut self, host: Host) -> Self {
-        self.sight.host = host;
+        self.policy.host = host;
         self
     }
 
@@ -105,7 +75,7 @@ impl<D: Driver> Node<D> {
     /// finding in the answer.
     #[must_use]
     pub fn refuse_unknown_reach(mut self, refuse: bool) -> Self {
-        self.sight.refuse_unknown = refuse;
+        self.policy.refuse_unknown = refuse;
         self
     }
 
@@ -130,7 +100,7 @@ impl<D: Driver> Node<D> {
     /// which Nomad, kubelet or Swarm has volumes published, covered ones included. There is no
     /// caller yet, so only a named [`Host`] can make the answer "yes".
     pub fn check(&self, directories: &[&Path]) -> Report {
-        linux::check_start(&self.sight, directories)
+        self.machine.check_start(&self.policy, directories)
     }
 
     fn require_staging(&self) -> Result<()> {
@@ -139,15 +109,15 @@ impl<D: Driver> Node<D> {
     }
 
     /// What is mounted at `path` or, as a staged device, in it.
-    fn mounted(&self, path: &Path) -> Result<Option<(PathBuf, Seen)>> {
-        if let Some(seen) = self.machine.look(path)? {
+    fn mounted(&self, path: &Path) -> Result<Option<(PathBuf, TopMount)>> {
+        if let Some(seen) = self.machine.top_mount(path)? {
             return Ok(Some((path.to_owned(), seen)));
         }
         if self.machine.is_symlink(path)? {
             return Ok(None);
         }
         let device = path.join(STAGED_DEVICE);
-        Ok(self.machine.look(&device)?.filter(|seen| seen.is_block).map(|seen| (device, seen)))
+        Ok(self.machine.top_mount(&device)?.filter(|seen| seen.is_block).map(|seen| (device, seen)))
     }
 }
 
@@ -156,7 +126,7 @@ impl<D> Clone for Node<D> {
         Self {
             driver: self.driver.clone(),
             staging: self.staging,
-            sight: self.sight.clone(),
+            policy: self.policy.clone(),
             machine: self.machine.clone(),
             locks: self.locks.clone(),
             lock_directory: self.lock_directory.clone(),
@@ -168,22 +138,6 @@ impl<D> Clone for Node<D> {
 impl<D> fmt::Debug for Node<D> {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         let mut fields = f.debug_struct("Node");
-        fields.field("staging", &self.staging).field("sight", &self.sight).finish_non_exhaustive()
-    }
-}
-
-pub(crate) fn missing(field: &str) -> Error {
-    Error::invalid(format!("{field} is missing"))
-}
-
-/// A path of a request, made plain.
-fn checked(field: &str, path: &Path) -> Result<PathBuf> {
-    if path.as_os_str().is_empty() {
-        return Err(missing(field));
-    }
-    let path = PathBuf::from(PluginPath::new(path)?);
-    match path.parent() {
-        Some(_) => Ok(path),
-        None => Err(Error::invalid(format!("{field} is the root directory"))),
+        fields.field("staging", &self.staging).field("policy", &self.policy).finish_non_exhaustive()
     }
 }

@@ -4,8 +4,9 @@ use std::path::Path;
 use std::time::Instant;
 
 use super::Node;
-use crate::machine::Condition;
-use crate::{Driver, Error, ErrorKind, Location, Result, names};
+use crate::block::names;
+use crate::machine::interface::Condition;
+use crate::{Driver, Error, ErrorKind, Location, Result};
 
 /// What the driver knows of a volume.
 pub(super) struct Volume<'a> {
@@ -22,7 +23,7 @@ pub(super) enum Owner {
     /// replaced, or is reached through another mount now.
     Orphan,
     /// It is dead for this reason, and nothing shows that it is another volume's.
-    Dead(String),
+    Broken(String),
     Another,
 }
 
@@ -49,7 +50,7 @@ impl<D: Driver> Node<D> {
     /// Whether the mount at `path` is of the volume as it is now.
     pub(super) fn is_volume(&self, path: &Path, location: &Location) -> Result<bool> {
         match location.source() {
-            Some(source) => self.machine.holds(path, source),
+            Some(source) => self.machine.is_mount_of(path, source),
             None => Ok(*location == Location::Unknown),
         }
     }
@@ -73,7 +74,7 @@ impl<D: Driver> Node<D> {
             || (origin.has_volumes_name && names::is_unmistakable(volume.id));
         let may_be_ours = match volume.location.source() {
             _ if is_orphan || doubt.is_some() => true,
-            Some(source) => self.machine.may_have_held(path, source)?,
+            Some(source) => self.machine.may_be_former_mount_of(path, source)?,
             None if origin.is_lost => false,
             None => !origin.is_on_loop_device,
         };
@@ -81,9 +82,9 @@ impl<D: Driver> Node<D> {
             return Ok(Owner::Another);
         }
         match self.machine.condition(path, deadline)? {
-            Condition::Dead(why) => Ok(Owner::Dead(why)),
+            Condition::Broken(why) => Ok(Owner::Broken(why)),
             _ if is_orphan => Ok(Owner::Orphan),
-            Condition::Hung => Condition::Hung.require_sound(path).map(|()| Owner::Another),
+            Condition::Hung => Condition::Hung.require_healthy(path).map(|()| Owner::Another),
             _ => doubt.map_or(Ok(Owner::Another), Err),
         }
     }

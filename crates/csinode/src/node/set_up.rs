@@ -7,18 +7,20 @@ use csipath::Role;
 use nodekit_types::Finding;
 use nodekit_types::text::{printable, shell_word};
 
+use super::Node;
 use super::call::Subject;
 use super::owner::Owner;
 use super::tear_down::removed_dead;
-use super::{Node, STAGED_DEVICE, UNDO, checked};
-use crate::machine::{Condition, DeviceNames, Held, Job, Place};
-use crate::mask::whole_words;
+use crate::machine::interface::{Condition, DeviceNames, MountJob, OpenDevice};
+use crate::types::paths::{PathKind, STAGED_DEVICE, validated};
+use crate::types::secrets::whole_words;
+use crate::wait::UNDO_TIME_LIMIT;
 use crate::{Done, Driver, Error, ErrorKind, Location, Request, Result, Source, block};
 
 /// Where a volume is to be mounted.
 struct Destination<'a> {
     path: &'a Path,
-    place: Place,
+    path_kind: PathKind,
     /// Whether a dead mount of the volume is there now.
     replaces: bool,
 }
@@ -37,7 +39,7 @@ impl<D: Driver> Node<D> {
     /// `NodeStageVolume`: attaches the volume and mounts it at `staging_path`, which must exist
     /// unless it is Swarm's.
     ///
-    /// A device is formatted if it is proved blank, checked, and grown if it is larger than its
+    /// A device is formatted if it is proved blank, validated, and grown if it is larger than its
     /// filesystem. A raw device is bound on the file `device` in the staging directory. A dead
     /// mount of the volume is replaced, and a mount of another source, kind or flags is a conflict.
     pub fn stage(
@@ -50,8 +52,8 @@ impl<D: Driver> Node<D> {
         let subject = Subject::new("stage", request.volume_id()).hiding(request.hidden());
         self.call(subject.at(&staging), deadline, move |node, _| {
             node.require_staging()?;
-            let staging = checked("staging_target_path", &staging)?;
-            let doubt = node.admit(&request, &staging, Place::Staging)?;
+            let staging = validated("staging_target_path", &staging)?;
+            let doubt = node.admit(&request, &staging, PathKind::Staging)?;
             let dead = match node.mounted(&staging)? {
                 Some((_, seen)) if seen.is_block != request.is_block() => {
                     return Err(other_kind(ErrorKind::Conflict, &staging, &request));
@@ -60,7 +62,8 @@ impl<D: Driver> Node<D> {
                 None => None,
             };
             let path = if request.is_block() { staging.join(STAGED_DEVICE) } else { staging };
-            let to = Destination { path: &path, place: Place::Staging, replaces: dead.is_some() };
+            let to =
+                Destination { path: &path, path_kind: PathKind::Staging, replaces: dead.is_some() };
             Ok(node.attach_and_mount(&request, &to, deadline)?.noting(doubt).noting(dead))
         })
     }
@@ -83,18 +86,22 @@ impl<D: Driver> Node<D> {
             subject = subject.at(staging);
         }
         self.call(subject.at(&target), deadline, move |node, _| {
-            let target = checked("target_path", &target)?;
+            let target = validated("target_path", &target)?;
             request.options().and(request.group())?;
             let staging = node.staging.then(|| staging_path(&request, &target)).transpose()?;
-            let doubt = node.admit(&request, &target, Place::Target)?;
-            let dead = match node.machine.look(&target)? {
+            let doubt = node.admit(&request, &target, PathKind::Target)?;
+            let dead = match node.machine.top_mount(&target)? {
                 Some(seen) if seen.is_block != request.is_block() => {
                     return Err(other_kind(ErrorKind::Conflict, &target, &request));
                 }
                 Some(_) => node.dead_mount(&request, &target, deadline)?,
                 None => None,
             };
-            let to = Destination { path: &target, place: Place::Target, replaces: dead.is_some() };
+            let to = Destination {
+                path: &target,
+                path_kind: PathKind::Target,
+                replaces: dead.is_some(),
+            };
             let done = match staging {
                 Some(staging) => node.bind_staged(&request, &staging, &to, deadline)?,
                 None => node.attach_and_mount(&request, &to, deadline)?,
@@ -104,7 +111,12 @@ impl<D: Driver> Node<D> {
     }
 
     /// Refuses a request that cannot work at `path`, or gives a doubt about it.
-    fn admit(&self, request: &Request, path: &Path, place: Place) -> Result<Option<Finding>> {
+    fn admit(
+        &self,
+        request: &Request,
+        path: &Path,
+        path_kind: PathKind,
+    ) -> Result<Option<Finding>> {
         request.options().and(request.group())?;
         if self.machine.is_symlink(path)? {
             let fault = "is a symbolic link, which is not followed";
@@ -117,7 +129,7 @@ impl<D: Driver> Node<D> {
                 fix,
             ));
         }
-        self.machine.admit(place, path, &self.sight, request.caller)
+        self.machine.check_path(path_kind, path, &self.policy, request.caller)
     }
 
     /// If the mount at `path` is a dead one of this volume, the finding for its replacement.
@@ -128,8 +140,8 @@ impl<D: Driver> Node<D> {
         deadline: Instant,
     ) -> Result<Option<Finding>> {
         match self.machine.condition(path, deadline)? {
-            Condition::Hung => Condition::Hung.require_sound(path).map(|()| None),
-            Condition::Dead(why) => {
+            Condition::Hung => Condition::Hung.require_healthy(path).map(|()| None),
+            Condition::Broken(why) => {
                 let volume = self.volume(request.volume_id(), deadline)?;
                 if matches!(self.owner(path, &volume, deadline)?, Owner::Another) {
                     let fault = "holds a dead mount of another volume";
@@ -165,21 +177,26 @@ impl<D: Driver> Node<D> {
                 return Err(Error::new(ErrorKind::Unsupported, message));
             }
             held = self.hold(request, &source, deadline)?;
-            if to.place == Place::Target {
+            if to.path_kind == PathKind::Target {
                 self.refuse_second_target(request, &source, None, to)?;
             }
             self.machine.mount(&to.job(request, &source, false, deadline))
         };
         mount().map_err(|error| {
             // The device is closed here, or it could not be detached.
-            let names = held.map(|Held { names, .. }| names);
+            let names = held.map(|OpenDevice { names, .. }| names);
             self.undo_attach(request, error, true, names)
         })
     }
 
     /// Opens the volume's device, and then makes sure that it is still the volume's. Something else
     /// may have detached it in the meantime, and its number have passed to another.
-    fn hold(&self, request: &Request, source: &Source, deadline: Instant) -> Result<Option<Held>> {
+    fn hold(
+        &self,
+        request: &Request,
+        source: &Source,
+        deadline: Instant,
+    ) -> Result<Option<OpenDevice>> {
         let Some(held) = self.machine.hold(source)? else { return Ok(None) };
         let location = self.driver.locate(request.volume_id(), deadline)?;
         let is_the_volumes = match location.source() {
@@ -210,7 +227,7 @@ impl<D: Driver> Node<D> {
         if error.kind() == ErrorKind::Busy && !is_attached {
             return error;
         }
-        let (id, deadline) = (request.volume_id(), Instant::now() + UNDO);
+        let (id, deadline) = (request.volume_id(), Instant::now() + UNDO_TIME_LIMIT);
         let location = self.driver.locate(id, deadline);
         if location.is_err() && !is_attached {
             return error;
@@ -243,8 +260,8 @@ impl<D: Driver> Node<D> {
             return refuse("not-staged", fault, "stage the volume first");
         };
         let condition = self.machine.condition(&staged, deadline)?;
-        if !(condition == Condition::Frozen && request.is_read_only()) {
-            condition.require_sound(&staged)?;
+        if !(condition == Condition::ReadOnly && request.is_read_only()) {
+            condition.require_healthy(&staged)?;
         }
         if !self.is_volume(&staged, &location)? {
             let fix = "give each volume a staging path of its own";
@@ -274,7 +291,7 @@ impl<D: Driver> Node<D> {
     ) -> Result<()> {
         let mode = request.capability().access_mode();
         if self.driver.allows_several_targets(mode)
-            || (!to.replaces && self.machine.look(to.path)?.is_some())
+            || (!to.replaces && self.machine.top_mount(to.path)?.is_some())
         {
             return Ok(());
         }
@@ -298,9 +315,9 @@ impl<'a> Destination<'a> {
         source: &'a Source,
         from_staging: bool,
         deadline: Instant,
-    ) -> Job<'a> {
-        let Self { path, place, replaces } = *self;
-        Job { request, source, path, place, from_staging, replaces, deadline }
+    ) -> MountJob<'a> {
+        let Self { path, path_kind, replaces } = *self;
+        MountJob { request, source, path, path_kind, from_staging, replaces, deadline }
     }
 }
 
@@ -334,7 +351,7 @@ fn staging_path(request: &Request, target: &Path) -> Result<PathBuf> {
         let message = "staging_target_path is missing, and this plugin stages its volumes";
         return Err(Error::new(ErrorKind::Precondition, message));
     };
-    let path = checked("staging_target_path", path)?;
+    let path = validated("staging_target_path", path)?;
     if path.starts_with(target) || target.starts_with(&path) {
         return Err(Error::invalid("one of target_path and staging_target_path holds the other"));
     }

@@ -6,11 +6,13 @@ use std::time::Instant;
 use nodekit_types::text::printable;
 use nodekit_types::{Finding, Outcome, Severity};
 
+use super::Node;
 use super::call::Subject;
 use super::owner::{Owner, Volume};
-use super::{Node, STAGED_DEVICE, checked};
-use crate::machine::{Condition, Seen};
-use crate::{Done, Driver, Error, ErrorKind, Location, LoopDevice, Result, Source, linux, names};
+use crate::block::names;
+use crate::machine::interface::{Condition, TopMount};
+use crate::types::paths::{STAGED_DEVICE, is_swarm_staging, validated};
+use crate::{Done, Driver, Error, ErrorKind, Location, LoopDevice, Result, Source};
 
 fn warning(code: &'static str, path: &Path, text: &str) -> Finding {
     Finding::new(Severity::Warning, code, format!("{} {text}", printable(path))).with_path(path)
@@ -48,7 +50,7 @@ impl<D: Driver> Node<D> {
         let target = target_path.as_ref().to_owned();
         let subject = Subject::new("unpublish", volume_id).at(&target);
         self.call(subject, deadline, move |node, id| {
-            let target = checked("target_path", &target)?;
+            let target = validated("target_path", &target)?;
             node.tear_down(id, deadline, |work| {
                 if work.unmount(&target)? {
                     work.remove(&target)?;
@@ -73,12 +75,12 @@ impl<D: Driver> Node<D> {
         let subject = Subject::new("unstage", volume_id).at(&staging);
         self.call(subject, deadline, move |node, id| {
             node.require_staging()?;
-            let staging = checked("staging_target_path", &staging)?;
+            let staging = validated("staging_target_path", &staging)?;
             let device = staging.join(STAGED_DEVICE);
             node.tear_down(id, deadline, |work| {
                 if work.unmount(&staging)? && work.unmount(&device)? {
                     work.remove(&device)?;
-                    if linux::is_swarm_staging(&staging) {
+                    if is_swarm_staging(&staging) {
                         work.remove(&staging)?;
                     }
                 }
@@ -152,7 +154,7 @@ impl<D: Driver> Node<D> {
         if !self.machine.mount_points(source, None)?.is_empty() {
             return Ok(Outcome::Unchanged);
         }
-        self.machine.let_go(source, deadline)?;
+        self.machine.prepare_detach(source, deadline)?;
         if is_attached {
             self.driver.detach(volume_id, deadline)?;
         }
@@ -173,13 +175,13 @@ impl<D: Driver> TearDown<'_, D> {
     fn unmount(&mut self, path: &Path) -> Result<bool> {
         let machine = &self.node.machine;
         let mut top = None;
-        while let Some(seen) = machine.look(path)? {
+        while let Some(seen) = machine.top_mount(path)? {
             let first = *top.get_or_insert(seen.inode);
             let is_unknown = self.volume.location == Location::Unknown;
             let owner = match self.node.owner(path, &self.volume, self.deadline)? {
                 // The top mount is taken to be the volume, so one of something else is not.
                 Owner::Ours if is_unknown && seen.inode != first => {
-                    self.why_dead(path)?.map_or(Owner::Another, Owner::Dead)
+                    self.why_dead(path)?.map_or(Owner::Another, Owner::Broken)
                 }
                 owner => owner,
             };
@@ -187,8 +189,8 @@ impl<D: Driver> TearDown<'_, D> {
                 Owner::Another => return self.leave(path, &seen).map(|()| false),
                 Owner::Ours if is_unknown => self.device = machine.device_at(path)?,
                 Owner::Ours => {}
-                Owner::Dead(_) if !machine.origin(path, self.volume.id, false)?.is_lost => {}
-                Owner::Orphan | Owner::Dead(_) => {
+                Owner::Broken(_) if !machine.origin(path, self.volume.id, false)?.is_lost => {}
+                Owner::Orphan | Owner::Broken(_) => {
                     self.orphans.extend(machine.loop_device_at(path)?)
                 }
             }
@@ -204,14 +206,14 @@ impl<D: Driver> TearDown<'_, D> {
 
     fn why_dead(&self, path: &Path) -> Result<Option<String>> {
         Ok(match self.node.machine.condition(path, self.deadline)? {
-            Condition::Dead(why) => Some(why),
+            Condition::Broken(why) => Some(why),
             _ => None,
         })
     }
 
     fn pop(&mut self, path: &Path, owner: Owner) -> Result<()> {
         let machine = &self.node.machine;
-        let mut dead = if let Owner::Dead(why) = owner { Some(why) } else { None };
+        let mut dead = if let Owner::Broken(why) = owner { Some(why) } else { None };
         let outcome = match machine.unmount(path, false) {
             Err(busy) if busy.kind() == ErrorKind::Busy => {
                 if dead.is_none() {
@@ -224,7 +226,7 @@ impl<D: Driver> TearDown<'_, D> {
         };
         if outcome.is_changed() {
             self.changed(format!("the unmounting of {}", printable(path)));
-        } else if machine.look(path)?.is_some() {
+        } else if machine.top_mount(path)?.is_some() {
             let message = format!("the mount at {} changed during the call", printable(path));
             return Err(Error::new(ErrorKind::Busy, message));
         }
@@ -233,7 +235,7 @@ impl<D: Driver> TearDown<'_, D> {
     }
 
     /// Leaves another volume's mount at `path`, which is right unless it covers one of this volume.
-    fn leave(&mut self, path: &Path, seen: &Seen) -> Result<()> {
+    fn leave(&mut self, path: &Path, seen: &TopMount) -> Result<()> {
         let finding = warning("other-volume", path, "holds another volume, which was left alone");
         if !self.done.outcome.is_changed()
             && let Some(error) = self.volume.missing.take()
@@ -277,7 +279,7 @@ impl<D: Driver> TearDown<'_, D> {
             self.require_unmounted(source)?;
         }
         match names::is_unmistakable(self.volume.id) {
-            true => self.node.machine.require_no_namesake(self.volume.id, source),
+            true => self.node.machine.require_no_mount_named_after(self.volume.id, source),
             false => Ok(()),
         }
     }
@@ -292,7 +294,7 @@ impl<D: Driver> TearDown<'_, D> {
         match (source, &self.volume.location) {
             // Releasing it looks at the other namespaces.
             (Source::Device(_), _) | (_, Location::Attached(_)) => Ok(()),
-            _ => self.node.machine.let_go(source, self.deadline),
+            _ => self.node.machine.prepare_detach(source, self.deadline),
         }
     }
 
@@ -321,7 +323,7 @@ impl<D: Driver> TearDown<'_, D> {
         for orphan in orphans {
             let source = Source::device(orphan.path());
             if orphan.is_attached()? && node.machine.mount_points(&source, None)?.is_empty() {
-                node.machine.let_go(&source, deadline)?;
+                node.machine.prepare_detach(&source, deadline)?;
                 orphan.detach(deadline)?;
                 self.changed(format!("the detaching of {}", printable(orphan.path())));
             }

@@ -5,6 +5,7 @@ mod detach;
 mod disks;
 mod failing;
 mod guest;
+mod host_visibility;
 mod hung;
 mod locks;
 mod loops;
@@ -15,7 +16,6 @@ mod paths;
 mod raw;
 mod rig;
 mod scene;
-mod sight;
 mod volumes;
 mod writes;
 
@@ -25,6 +25,7 @@ fn main() {
         disks::tests(),
         failing::tests(),
         guest::tests(),
+        host_visibility::tests(),
         hung::tests(),
         locks::tests(),
         loops::tests(),
@@ -33,7 +34,6 @@ fn main() {
         ownership::tests(),
         paths::tests(),
         raw::tests(),
-        sight::tests(),
         volumes::tests(),
         writes::tests(),
     ];

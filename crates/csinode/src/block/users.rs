@@ -12,9 +12,10 @@ use mountns::{Device, Flags, Hold, Holder, Holders, Mount, MountStatus, MountTab
 use nodekit_types::text::printable;
 use nodekit_types::{Finding, Severity};
 
-use crate::error::unless_absent;
-use crate::loop_device::Listed;
-use crate::{Error, ErrorKind, LoopDevice, Result, Share, Source, block, names, wait};
+use super::loop_search::{self, LoopEntry, OpenLoop};
+use super::names;
+use crate::types::error::unless_absent;
+use crate::{Error, ErrorKind, Result, Share, Source, block, wait};
 
 /// The block device that a mount's filesystem is on. Btrfs shows it only as the source.
 fn device_under(mount: Mount<'_>) -> Result<Option<Device>> {
@@ -49,7 +50,7 @@ impl Nodes {
         let Some(name) = node.file_name().filter(|_| may_be_node) else { return Ok(false) };
         let device = match self.names.iter().any(|ours| ours == name) {
             true => Some(self.device),
-            false => LoopDevice::view_named(name, self.device, &self.names)?,
+            false => loop_search::view_named(name, self.device, &self.names)?,
         };
         let Some(device) = device else { return Ok(false) };
         // A runtime that cannot make nodes binds the host's in their usual places.
@@ -171,7 +172,7 @@ pub(crate) fn require_directory_unbound_elsewhere(directory: &Path) -> Result<()
 /// The driver knows a volume by its inode, which is another once its files have been restored from a
 /// copy, or are reached through another mount of a share. Their names stay. In another namespace,
 /// the name may be that of another plugin's volume.
-pub(crate) fn require_no_namesake(volume_id: &str, source: Option<&Source>) -> Result<()> {
+pub(crate) fn require_no_mount_named_after(volume_id: &str, source: Option<&Source>) -> Result<()> {
     let refuse = |what: &Path, point: &Path| {
         let (what, point) = (printable(what), printable(point));
         let message = format!("{what} is named after the volume, and is still in use as {point}");
@@ -181,7 +182,7 @@ pub(crate) fn require_no_namesake(volume_id: &str, source: Option<&Source>) -> R
             finding.with_fix("unpublish and unstage it first"),
         ))
     };
-    for listed in Listed::all()?.unwrap_or_default() {
+    for listed in LoopEntry::all()?.unwrap_or_default() {
         if !listed.is_deleted
             && names::is_named_after(&listed.file, volume_id)
             && let Some(node) = listed.node()?
@@ -234,12 +235,21 @@ fn holders(path: &Path, own_files: OwnFiles, deadline: Instant) -> Result<(Strin
         return Ok((holders.to_string(), fix));
     }
     if own_files == OwnFiles::Named
-        && let Some(view) = LoopDevice::find_view(path)?
+        && let Some(view) = OpenLoop::view_of(path)?
     {
-        let fault = format!("the read-only loop device {} shows it", printable(view.path()));
+        let fault = format!("the read-only loop device {} shows it", printable(&view.path));
         return Ok((fault, "unpublish and unstage the volume, which detaches that"));
     }
     let fix = "stop what holds it. A filesystem that was frozen when it was unmounted holds its \
                device too: stage the volume again, and run `fsfreeze --unfreeze` on it";
     Ok((holders.to_string(), fix))
+}
+
+impl Source {
+    /// Where it is staged or published in this mount namespace. It reads the mount table.
+    ///
+    /// To delete a volume only if it has none, use [`Node::delete`](crate::Node::delete).
+    pub fn mount_points(&self) -> Result<Vec<PathBuf>> {
+        mount_points(self, None)
+    }
 }

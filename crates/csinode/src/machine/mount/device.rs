@@ -8,23 +8,24 @@ use nodekit_types::{Finding, Outcome, Severity};
 use rustix::io::Errno;
 use rustix::mount::{FsPickFlags, fsconfig_reconfigure, fsconfig_set_flag, fspick};
 
-use super::identity;
-use super::mount::{after_unmounting, lost_loop_device, mount_filesystem, not_writable};
-use crate::disk::Locked;
-use crate::machine::Job;
-use crate::{Contents, Disk, Done, Error, ErrorKind, FsType, Result, block, users};
+use super::steps::{after_unmounting, lost_loop_device, mount_filesystem, not_writable};
+use crate::block::users;
+use crate::disk::locked::LockedDisk;
+use crate::machine::identify;
+use crate::machine::interface::MountJob;
+use crate::{Contents, Disk, Done, Error, ErrorKind, FsType, Result, block};
 
 /// The filesystems that several nodes may have mounted while one of them writes.
 const FOR_CLUSTERS: [&str; 2] = ["gfs2", "ocfs2"];
 
 /// One mount of a device that is locked.
 struct Mounting<'a> {
-    job: &'a Job<'a>,
+    job: &'a MountJob<'a>,
     disk: &'a Disk,
-    locked: &'a Locked<'a>,
+    locked: &'a LockedDisk<'a>,
 }
 
-pub(super) fn mount(job: &Job<'_>, disk: &Disk) -> Result<Done> {
+pub(super) fn mount(job: &MountJob<'_>, disk: &Disk) -> Result<Done> {
     let locked = &disk.lock(job.deadline)?;
     if let Some(old) = lost_loop_device(job, locked)? {
         old.detach_when_unused()?;
@@ -38,7 +39,7 @@ impl Mounting<'_> {
         let Self { job, locked, .. } = self;
         let (read_only, capability) = (job.request.is_read_only(), job.request.capability());
         let wanted = capability.fs_type().map(|name| name.trim().to_ascii_lowercase());
-        if identity::look(job.path)?.is_some() {
+        if identify::top_mount(job.path)?.is_some() {
             let has = MountStatus::of(job.path)?.fs_type().to_string_lossy().into_owned();
             return self.mount(&wanted.unwrap_or(has), Options::new()).map(Done::new);
         }
@@ -261,7 +262,7 @@ fn set_superblock(mount: &Path, flag: &str) -> Result<(), Errno> {
 
 /// Whether another device that shows the same storage has its XFS mounted, in any namespace. That is
 /// the mistake which the check of the UUID is there to catch.
-fn is_xfs_mounted_by_another_path(locked: &Locked<'_>) -> Result<bool> {
+fn is_xfs_mounted_by_another_path(locked: &LockedDisk<'_>) -> Result<bool> {
     let device = block::number(&locked.path)?;
     let (name, ours) = (block::name(device)?, block::in_sysfs(device));
     let mounted = block::entries(Path::new("/sys/fs/xfs"))?.unwrap_or_default();

@@ -13,11 +13,10 @@ use mountns::MountStatus;
 use mountns::shared::{has_server, is_broken};
 use rustix::io::Errno;
 
-use crate::error::unless_absent;
-use crate::machine::Claim;
+use crate::types::error::unless_absent;
 use crate::{Error, Result, sys};
 
-pub(crate) struct DirectoryLock {
+pub(crate) struct VolumeLock {
     directories: Vec<(PathBuf, File)>,
     offset: u64,
 }
@@ -62,9 +61,13 @@ fn mount_above(path: &Path) -> Result<PathBuf> {
     Ok("/".into())
 }
 
-impl DirectoryLock {
-    pub(super) fn open(claim: &Claim<'_>) -> Result<Self> {
-        let mut lock = Self { directories: Vec::new(), offset: offset_of(claim.volume_id) };
+impl VolumeLock {
+    pub(super) fn open(
+        volume_id: &str,
+        lock_directory: Option<&Path>,
+        paths: &[PathBuf],
+    ) -> Result<Self> {
+        let mut lock = Self { directories: Vec::new(), offset: offset_of(volume_id) };
         let mut inodes = Vec::new();
         let mut add = |directory: PathBuf, file: File| {
             let stat = file.metadata().map_err(|error| Error::io("examine", &directory, error))?;
@@ -75,7 +78,7 @@ impl DirectoryLock {
             }
             Ok::<_, Error>(())
         };
-        if let Some(directory) = claim.directory
+        if let Some(directory) = lock_directory
             && let Some(file) = open_named(directory)?
         {
             add(directory.to_owned(), file)?;
@@ -84,7 +87,7 @@ impl DirectoryLock {
                 return Ok(lock);
             }
         }
-        for path in claim.paths {
+        for path in paths {
             let directory = mount_above(path)?;
             if let Some(file) = open(&directory)? {
                 add(directory, file)?;
@@ -114,7 +117,7 @@ impl DirectoryLock {
     }
 }
 
-impl Drop for DirectoryLock {
+impl Drop for VolumeLock {
     fn drop(&mut self) {
         self.release();
     }

@@ -15,14 +15,19 @@ use std::path::{Path, PathBuf};
 use std::sync::{Mutex, MutexGuard, PoisonError};
 use std::time::{Duration, Instant};
 
-use linux_raw_sys::loop_device::loop_info64;
+use linux_raw_sys::loop_device::{LO_FLAGS_READ_ONLY, loop_info64};
 use mountns::Device;
 use nodekit_types::text::printable;
 use rustix::io::Errno;
 
-use super::{READ_ONLY, VIEW};
-use crate::error::unless_absent;
-use crate::{Error, ErrorKind, Result, block, names, sys, wait};
+use super::names;
+use crate::types::error::unless_absent;
+use crate::{Error, ErrorKind, Result, block, sys, wait};
+
+pub(super) const READ_ONLY: u32 = LO_FLAGS_READ_ONLY as u32;
+
+/// The name that marks a read-only view of another device as one of ours.
+pub(super) const VIEW: &[u8] = b"csinode read-only view\0";
 
 /// What is behind a loop device. A path would not do: it differs from one namespace to the next.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
@@ -51,14 +56,14 @@ impl Backing {
 
 /// An attached loop device, as `/sys` shows it.
 #[derive(Clone, Debug, PartialEq, Eq)]
-pub(crate) struct Listed {
+pub(crate) struct LoopEntry {
     in_sysfs: PathBuf,
     /// Its file, by the path in the mount namespace that attached it.
     pub(crate) file: PathBuf,
     pub(crate) is_deleted: bool,
 }
 
-impl Listed {
+impl LoopEntry {
     /// `None` if it is free, or no loop device.
     pub(super) fn at(in_sysfs: PathBuf) -> Result<Option<Self>> {
         let name = match block::attribute(&in_sysfs.join("loop/backing_file")) {
@@ -92,8 +97,8 @@ impl Listed {
         Ok(block::attribute(&self.in_sysfs.join("ro"))?.is_some_and(|flag| flag == b"1"))
     }
 
-    pub(super) fn open(&self) -> Result<Option<Open>> {
-        self.node()?.map_or(Ok(None), |node| Open::at(&node))
+    pub(super) fn open(&self) -> Result<Option<OpenLoop>> {
+        self.node()?.map_or(Ok(None), |node| OpenLoop::at(&node))
     }
 
     /// Whether its file's server has died. This asks that server.
@@ -117,14 +122,18 @@ impl Listed {
     }
 
     /// Opens it if it is the view of `device`, whose node has one of these `names`.
-    pub(super) fn open_if_view(&self, device: Device, names: &[PathBuf]) -> Result<Option<Open>> {
+    pub(super) fn open_if_view(
+        &self,
+        device: Device,
+        names: &[PathBuf],
+    ) -> Result<Option<OpenLoop>> {
         if names.iter().any(|name| self.file.ends_with(name)) && self.is_read_only()? {
             return Ok(self.open()?.filter(|open| open.backing() == Backing::ViewOf(device)));
         }
         Ok(None)
     }
 
-    fn open_if(&self, backing: Backing) -> Result<Option<Open>> {
+    fn open_if(&self, backing: Backing) -> Result<Option<OpenLoop>> {
         let open = self.open()?.filter(|open| open.backing() == backing);
         if open.is_some() {
             hints().insert(backing, self.clone());
@@ -134,8 +143,8 @@ impl Listed {
 }
 
 /// Where each backing was last seen, to look there before searching. It is never trusted.
-fn hints() -> MutexGuard<'static, BTreeMap<Backing, Listed>> {
-    static HINTS: Mutex<BTreeMap<Backing, Listed>> = Mutex::new(BTreeMap::new());
+fn hints() -> MutexGuard<'static, BTreeMap<Backing, LoopEntry>> {
+    static HINTS: Mutex<BTreeMap<Backing, LoopEntry>> = Mutex::new(BTreeMap::new());
     let mut hints = HINTS.lock().unwrap_or_else(PoisonError::into_inner);
     if hints.len() > 65_536 {
         hints.clear();
@@ -144,13 +153,13 @@ fn hints() -> MutexGuard<'static, BTreeMap<Backing, Listed>> {
 }
 
 /// A loop device that stays as it is for as long as it is open.
-pub(super) struct Open {
+pub(super) struct OpenLoop {
     pub(super) path: PathBuf,
     pub(super) file: File,
     pub(super) status: loop_info64,
 }
 
-impl Open {
+impl OpenLoop {
     /// `None` if it is free, or on its way to being so.
     pub(super) fn at(path: &Path) -> Result<Option<Self>> {
         let file = match File::open(path) {
@@ -172,7 +181,7 @@ impl Open {
     /// The device on which `backing` was last seen, if it is still there.
     pub(super) fn remembered(backing: Backing) -> Result<Option<Self>> {
         let Some(hint) = hints().get(&backing).cloned() else { return Ok(None) };
-        match Listed::at(hint.in_sysfs.clone())? {
+        match LoopEntry::at(hint.in_sysfs.clone())? {
             Some(now) if now == hint => now.open_if(backing),
             _ => Ok(None),
         }
@@ -188,7 +197,7 @@ impl Open {
         }
         let path = path.canonicalize().map_err(failed)?;
         let unlisted = || Error::io("list the loop devices in", "/sys/block", Errno::NOENT);
-        let mut devices = Listed::all()?.ok_or_else(unlisted)?;
+        let mut devices = LoopEntry::all()?.ok_or_else(unlisted)?;
         devices.sort_by_cached_key(|device| Reverse(names::common_end(&device.file, &path)));
         let (likely, others): (Vec<_>, Vec<_>) =
             devices.into_iter().partition(|device| names::end_alike(&device.file, &path));
@@ -224,7 +233,7 @@ impl Open {
         // At the top of a share, the name of its directory is only that of the mount point.
         let is_known_by_name =
             depth == 1 && names::is_unmistakable(path.file_name().unwrap_or_default());
-        for listed in Listed::all()?.unwrap_or_default() {
+        for listed in LoopEntry::all()?.unwrap_or_default() {
             let is_alike = names::common_end(&listed.file, path) > 0
                 && (is_known_by_name || names::end_alike(&listed.file, path));
             if listed.is_deleted || !is_alike || listed.is_unreachable()? {
@@ -251,11 +260,26 @@ impl Open {
     pub(super) fn view_of(path: &Path) -> Result<Option<Self>> {
         let device = block::number(path)?;
         let names = names::of_device(path, device)?;
-        for listed in Listed::all()?.unwrap_or_default() {
+        for listed in LoopEntry::all()?.unwrap_or_default() {
             if let Some(open) = listed.open_if_view(device, &names)? {
                 return Ok(Some(open));
             }
         }
         Ok(None)
     }
+}
+
+/// The number of the device with this name, if that is the view of `device`.
+pub(super) fn view_named(
+    name: &OsStr,
+    device: Device,
+    names: &[PathBuf],
+) -> Result<Option<Device>> {
+    if name.as_bytes().starts_with(b"loop")
+        && let Some(listed) = LoopEntry::at(Path::new("/sys/block").join(name))?
+        && let Some(view) = listed.open_if_view(device, names)?
+    {
+        return block::number(&view.path).map(Some);
+    }
+    Ok(None)
 }

@@ -8,7 +8,7 @@ use std::sync::{Mutex, MutexGuard, PoisonError};
 
 use rustix::io::Errno;
 
-use super::Listed;
+use super::loop_search::LoopEntry;
 use crate::{Error, ErrorKind, Result, block, sys};
 
 /// The number of a free device that a thread of this process is about to configure.
@@ -31,7 +31,7 @@ impl Chosen {
         let failed = |errno| Error::io("get a free device from", "/dev/loop-control", errno);
         let mut chosen = chosen();
         let mut number = sys::loop_get_free(control.as_fd()).map_err(failed)?;
-        while chosen.contains(&number) || Listed::at(in_sysfs(number))?.is_some() {
+        while chosen.contains(&number) || LoopEntry::at(in_sysfs(number))?.is_some() {
             number += 1;
             sys::loop_add(control.as_fd(), number).map_err(failed)?;
         }

@@ -80,7 +80,7 @@ pub struct Error(Box<Inner>);
 
 struct Inner {
     kind: ErrorKind,
-    story: String,
+    message: String,
     errno: Option<i32>,
     path: Option<PathBuf>,
     finding: Option<Finding>,
@@ -90,9 +90,9 @@ struct Inner {
 impl Error {
     /// An error of a driver's own. Users see the message.
     pub fn new(kind: ErrorKind, message: impl Into<String>) -> Self {
-        let story = message.into();
+        let message = message.into();
         let (errno, path, finding, not_undone) = Default::default();
-        Self(Box::new(Inner { kind, story, errno, path, finding, not_undone }))
+        Self(Box::new(Inner { kind, message, errno, path, finding, not_undone }))
     }
 
     /// A failed system call, which reads "cannot `verb` `path`: `cause`".
@@ -141,6 +141,10 @@ impl Error {
         Self::new(ErrorKind::InvalidInput, message)
     }
 
+    pub(crate) fn missing(field: &str) -> Self {
+        Self::invalid(format!("{field} is missing"))
+    }
+
     pub(crate) fn from_finding(kind: ErrorKind, finding: Finding) -> Self {
         let mut error = Self::new(kind, finding.to_string());
         error.0.path = finding.paths().next().map(Path::to_owned);
@@ -171,13 +175,13 @@ impl Error {
     }
 
     pub(crate) fn during(mut self, operation: impl fmt::Display) -> Self {
-        self.0.story = format!("cannot {operation}: {}", self.0.story);
+        self.0.message = format!("cannot {operation}: {}", self.0.message);
         self
     }
 
     /// Adds a sentence.
     pub(crate) fn and(mut self, more: impl fmt::Display) -> Self {
-        self.0.story = format!("{}. {more}", self.0.story);
+        self.0.message = format!("{}. {more}", self.0.message);
         self
     }
 
@@ -207,7 +211,7 @@ impl Error {
         text: impl Fn(&str) -> String,
         path: impl Fn(&Path) -> PathBuf,
     ) -> Self {
-        self.0.story = text(&self.0.story);
+        self.0.message = text(&self.0.message);
         self.0.path = self.0.path.as_deref().map(&path);
         self.0.not_undone.iter_mut().for_each(|what| *what = text(what));
         self.0.finding = self.0.finding.take().map(|old| {
@@ -256,9 +260,9 @@ impl From<mountns::Error> for Error {
             _ => ErrorKind::Other,
         };
         let (path, finding) = (cause.path().map(Path::to_owned), cause.finding().cloned());
-        let (story, errno) = (cause.to_string(), cause.errno());
+        let (message, errno) = (cause.to_string(), cause.errno());
         let not_undone = cause.not_undone().to_vec();
-        Self(Box::new(Inner { kind, story, errno, path, finding, not_undone }))
+        Self(Box::new(Inner { kind, message, errno, path, finding, not_undone }))
     }
 }
 
@@ -277,7 +281,7 @@ impl From<csipath::Error> for Error {
 
 impl fmt::Display for Error {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.write_str(&self.0.story)
+        f.write_str(&self.0.message)
     }
 }
 

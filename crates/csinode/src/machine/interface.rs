@@ -5,22 +5,16 @@ use std::path::{Path, PathBuf};
 use std::time::Instant;
 
 use nodekit_types::text::printable;
-use nodekit_types::{Finding, Outcome, Severity};
+use nodekit_types::{Finding, Outcome, Report, Severity};
 
-use crate::linux::DirectoryLock;
-use crate::node::Sight;
+use super::volume_lock::VolumeLock;
+use crate::types::host::HostPolicy;
+use crate::types::paths::PathKind;
 use crate::{Done, Error, ErrorKind, LoopDevice, Request, Result, Source, Stats};
-
-/// Which of a request's paths is mounted on.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(crate) enum Place {
-    Staging,
-    Target,
-}
 
 /// A mount, as far as it can be told without asking its filesystem.
 #[derive(Clone, Debug, Default)]
-pub(crate) struct Seen {
+pub(crate) struct TopMount {
     pub(crate) is_block: bool,
     pub(crate) is_read_only: bool,
     /// Its path, with the symlinks on the way resolved.
@@ -31,7 +25,7 @@ pub(crate) struct Seen {
 
 /// The file or directory that a mount shows. That outlasts the driver's knowledge of a volume.
 #[derive(Debug, Default)]
-pub(crate) struct Origin {
+pub(crate) struct MountOrigin {
     /// Whether the file behind its loop device, or else its root, is named after the volume.
     pub(crate) has_volumes_name: bool,
     /// Whether that has been deleted, or is a file of that name whose server has died.
@@ -42,32 +36,32 @@ pub(crate) struct Origin {
 /// Whether a mount works. The texts follow its path in a message.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub(crate) enum Condition {
-    Sound,
+    Healthy,
     /// It was mounted writable, and the kernel has stopped the writing.
-    Frozen,
-    Dead(String),
+    ReadOnly,
+    Broken(String),
     Hung,
 }
 
 impl Condition {
     /// The error for a call that needs the mount at `path` to work, unless it does.
-    pub(crate) fn require_sound(&self, path: &Path) -> Result<()> {
+    pub(crate) fn require_healthy(&self, path: &Path) -> Result<()> {
         let kind = match self {
             Self::Hung => ErrorKind::Unavailable,
             _ => ErrorKind::Precondition,
         };
-        self.fault(path).map_or(Ok(()), |fault| Err(Error::from_finding(kind, fault)))
+        self.finding(path).map_or(Ok(()), |fault| Err(Error::from_finding(kind, fault)))
     }
 
-    pub(crate) fn fault(&self, path: &Path) -> Option<Finding> {
+    pub(crate) fn finding(&self, path: &Path) -> Option<Finding> {
         let (code, fault, fix) = match self {
-            Self::Sound => return None,
-            Self::Frozen => (
+            Self::Healthy => return None,
+            Self::ReadOnly => (
                 "filesystem-read-only",
                 "has become read-only, as a filesystem does after errors".to_owned(),
                 "read the kernel's log, stop the volume's workloads, and stage it again",
             ),
-            Self::Dead(why) => (
+            Self::Broken(why) => (
                 "mount-broken",
                 format!("is dead: {why}"),
                 "bring the storage back, then stage and publish the volume again",
@@ -80,7 +74,7 @@ impl Condition {
 }
 
 /// A device that is open.
-pub(crate) struct Held {
+pub(crate) struct OpenDevice {
     pub(crate) _file: File,
     pub(crate) number: mountns::Device,
     pub(crate) names: DeviceNames,
@@ -93,11 +87,11 @@ pub(crate) struct DeviceNames {
 }
 
 /// One mount to make.
-pub(crate) struct Job<'a> {
+pub(crate) struct MountJob<'a> {
     pub(crate) request: &'a Request,
     pub(crate) source: &'a Source,
     pub(crate) path: &'a Path,
-    pub(crate) place: Place,
+    pub(crate) path_kind: PathKind,
     /// Whether the source is a staged mount, which has had the filesystem's options.
     pub(crate) from_staging: bool,
     /// Whether a dead mount of the volume is at the path, and is to give way.
@@ -105,29 +99,30 @@ pub(crate) struct Job<'a> {
     pub(crate) deadline: Instant,
 }
 
-/// A volume to lock against other processes.
-pub(crate) struct Claim<'a> {
-    pub(crate) volume_id: &'a str,
-    /// The directory that the plugin's author named.
-    pub(crate) directory: Option<&'a Path>,
-    /// The request's staging and target paths.
-    pub(crate) paths: &'a [PathBuf],
-}
-
 /// No method follows a symlink in the last component of a path. The defaults are those of a machine
 /// with one process, and with no symlinks, stacks of mounts or loop devices.
 pub(crate) trait Machine: Send + Sync {
     /// What locks a volume against other processes. It has not been taken yet.
-    fn volume_lock(&self, _: &Claim<'_>) -> Result<Option<DirectoryLock>> {
+    fn volume_lock(
+        &self,
+        _volume_id: &str,
+        _directory: Option<&Path>,
+        _paths: &[PathBuf],
+    ) -> Result<Option<VolumeLock>> {
         Ok(None)
     }
 
+    /// Checks that the plugin may mount, and that the host would see its mounts.
+    fn check_start(&self, _: &HostPolicy, _directories: &[&Path]) -> Report {
+        Report::new()
+    }
+
     /// Refuses a path that is not there to mount on, or that the host would not see as it should.
-    fn admit(
+    fn check_path(
         &self,
-        place: Place,
+        path_kind: PathKind,
         path: &Path,
-        sight: &Sight,
+        policy: &HostPolicy,
         caller: Option<u32>,
     ) -> Result<Option<Finding>>;
 
@@ -136,21 +131,21 @@ pub(crate) trait Machine: Send + Sync {
     }
 
     /// The top mount at `path`, if there is one.
-    fn look(&self, path: &Path) -> Result<Option<Seen>>;
+    fn top_mount(&self, path: &Path) -> Result<Option<TopMount>>;
 
     fn condition(&self, path: &Path, deadline: Instant) -> Result<Condition>;
 
     /// Whether the mount at `path` is of `source`.
-    fn holds(&self, path: &Path, source: &Source) -> Result<bool>;
+    fn is_mount_of(&self, path: &Path, source: &Source) -> Result<bool>;
 
     /// Whether the mount at `path` can be of what `source` was before its server or device went.
-    fn may_have_held(&self, _: &Path, _: &Source) -> Result<bool> {
+    fn may_be_former_mount_of(&self, _: &Path, _: &Source) -> Result<bool> {
         Ok(false)
     }
 
     /// `is_missing` says that the volume's files are not where the driver has them.
-    fn origin(&self, _: &Path, _volume_id: &str, _is_missing: bool) -> Result<Origin> {
-        Ok(Origin::default())
+    fn origin(&self, _: &Path, _volume_id: &str, _is_missing: bool) -> Result<MountOrigin> {
+        Ok(MountOrigin::default())
     }
 
     /// The device that the mount at `path` is of, if it is of one.
@@ -168,7 +163,7 @@ pub(crate) trait Machine: Send + Sync {
 
     /// Refuses a volume if a file or a directory that is named after it is mounted in this
     /// namespace, whether or not the driver knows it as the volume's.
-    fn require_no_namesake(&self, _volume_id: &str, _: Option<&Source>) -> Result<()> {
+    fn require_no_mount_named_after(&self, _volume_id: &str, _: Option<&Source>) -> Result<()> {
         Ok(())
     }
 
@@ -178,7 +173,7 @@ pub(crate) trait Machine: Send + Sync {
     }
 
     /// Opens a device, so that its number cannot pass to another.
-    fn hold(&self, _: &Source) -> Result<Option<Held>> {
+    fn hold(&self, _: &Source) -> Result<Option<OpenDevice>> {
         Ok(None)
     }
 
@@ -186,7 +181,7 @@ pub(crate) trait Machine: Send + Sync {
     fn mount_points(&self, source: &Source, except: Option<&Path>) -> Result<Vec<PathBuf>>;
 
     /// Makes the mount unless it is there. Anything else there is a conflict.
-    fn mount(&self, job: &Job<'_>) -> Result<Done>;
+    fn mount(&self, job: &MountJob<'_>) -> Result<Done>;
 
     /// Unmounts the top mount at `path`.
     fn unmount(&self, path: &Path, lazy: bool) -> Result<Outcome>;
@@ -197,7 +192,7 @@ pub(crate) trait Machine: Send + Sync {
     }
 
     /// Makes sure that nothing in any namespace uses a source which has no mounts left in this one.
-    fn let_go(&self, source: &Source, deadline: Instant) -> Result<()>;
+    fn prepare_detach(&self, source: &Source, deadline: Instant) -> Result<()>;
 
     fn stats(&self, path: &Path, deadline: Instant) -> Result<Stats>;
 

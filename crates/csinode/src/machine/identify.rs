@@ -2,14 +2,19 @@
 
 use std::path::Path;
 
-use mountns::{Device, Flags, MountStatus};
+use mountns::{Device, Flags, MountStatus, Target};
 use rustix::fs::{AtFlags, CWD, FileType, Statx, StatxFlags};
 
-use super::unfollowed;
-use crate::error::unless_absent;
-use crate::loop_device::Listed;
-use crate::machine::{Origin, Seen};
-use crate::{LoopDevice, Result, Source, block, names, users};
+use super::interface::{MountOrigin, TopMount};
+use crate::block::loop_search::LoopEntry;
+use crate::block::{names, users};
+use crate::types::error::unless_absent;
+use crate::{LoopDevice, Result, Source, block};
+
+/// A path of a request, whose last component is never followed.
+pub(super) fn no_follow(path: &Path) -> Target {
+    Target::from(path).follow_symlink(false)
+}
 
 /// What the kernel has cached about a file. Its own server is not asked.
 fn cached(path: &Path, flags: AtFlags) -> Result<Option<Statx>> {
@@ -23,7 +28,7 @@ fn cached(path: &Path, flags: AtFlags) -> Result<Option<Statx>> {
 fn cached_root(path: &Path) -> Result<Option<Statx>> {
     match cached(path, AtFlags::SYMLINK_NOFOLLOW) {
         Err(error) if error.is_broken() || error.is(rustix::io::Errno::ACCESS) => {
-            let status = MountStatus::of(unfollowed(path))?;
+            let status = MountStatus::of(no_follow(path))?;
             let may_be_node = status.fs_type() == "devtmpfs" || status.fs_type() == "tmpfs";
             match status.is_mount_point() && !may_be_node {
                 true => Ok(cached(path, AtFlags::SYMLINK_NOFOLLOW).unwrap_or(None)),
@@ -50,12 +55,12 @@ pub(super) fn is_symlink(path: &Path) -> Result<bool> {
     Ok(cached_root(path)?.is_some_and(|stat| file_type(&stat) == FileType::Symlink))
 }
 
-pub(super) fn look(path: &Path) -> Result<Option<Seen>> {
-    if !mountns::is_mount_point(unfollowed(path))? {
+pub(super) fn top_mount(path: &Path) -> Result<Option<TopMount>> {
+    if !mountns::is_mount_point(no_follow(path))? {
         return Ok(None);
     }
-    let (status, stat) = (MountStatus::of(unfollowed(path))?, cached_root(path)?);
-    Ok(Some(Seen {
+    let (status, stat) = (MountStatus::of(no_follow(path))?, cached_root(path)?);
+    Ok(Some(TopMount {
         is_block: stat.is_some_and(|stat| file_type(&stat) == FileType::BlockDevice),
         is_read_only: status.flags().contains(Flags::READ_ONLY),
         mount_point: status.mount_point().to_owned(),
@@ -84,11 +89,11 @@ pub(super) fn device_at(path: &Path) -> Result<Option<Device>> {
     Ok(is_whole.then_some(status.device()))
 }
 
-pub(super) fn loop_at(path: &Path) -> Result<Option<Listed>> {
-    device_at(path)?.map_or(Ok(None), Listed::of)
+pub(super) fn loop_at(path: &Path) -> Result<Option<LoopEntry>> {
+    device_at(path)?.map_or(Ok(None), LoopEntry::of)
 }
 
-pub(super) fn origin(path: &Path, volume_id: &str, is_missing: bool) -> Result<Origin> {
+pub(super) fn origin(path: &Path, volume_id: &str, is_missing: bool) -> Result<MountOrigin> {
     if let Some(listed) = loop_at(path)? {
         let is_named = |file: &Path| names::is_named_after(file, volume_id);
         // Asking for the first name waits for the file's server, which may be another volume's.
@@ -97,14 +102,14 @@ pub(super) fn origin(path: &Path, volume_id: &str, is_missing: bool) -> Result<O
                 && !listed.is_unreachable()?
                 && listed.first_name()?.is_some_and(|name| is_named(&name)));
         let is_lost = listed.is_deleted || (has_volumes_name && listed.is_unreachable()?);
-        return Ok(Origin { has_volumes_name, is_lost, is_on_loop_device: true });
+        return Ok(MountOrigin { has_volumes_name, is_lost, is_on_loop_device: true });
     }
     let status = MountStatus::of(path)?;
     let has_volumes_name = names::is_named_after(names::before_deletion(status.root()), volume_id);
-    Ok(Origin { has_volumes_name, is_lost: status.is_deleted(), is_on_loop_device: false })
+    Ok(MountOrigin { has_volumes_name, is_lost: status.is_deleted(), is_on_loop_device: false })
 }
 
-pub(super) fn holds(path: &Path, source: &Source) -> Result<bool> {
+pub(super) fn is_mount_of(path: &Path, source: &Source) -> Result<bool> {
     Ok(match source {
         Source::Device(disk) => match block::number_at(disk.path())? {
             None => false,
@@ -124,7 +129,7 @@ pub(super) fn holds(path: &Path, source: &Source) -> Result<bool> {
     })
 }
 
-pub(super) fn may_have_held(path: &Path, source: &Source) -> Result<bool> {
+pub(super) fn may_be_former_mount_of(path: &Path, source: &Source) -> Result<bool> {
     let status = MountStatus::of(path)?;
     Ok(match source {
         // A device can come back under another number. A loop device that has a file is that file's.

@@ -5,7 +5,7 @@ use std::fs;
 use std::path::{Path, PathBuf};
 use std::sync::{Mutex, MutexGuard, PoisonError};
 
-use csipath::{Directory, Orchestrator, Role};
+use csipath::Directory;
 use mountns::shared::{MountIndex, is_transient};
 use mountns::{MountId, MountStatus, MountTable, Namespace, NamespaceId, Target};
 use nodekit_types::text::printable;
@@ -13,19 +13,11 @@ use nodekit_types::{Finding, Report, Severity, Verdict};
 use rustix::io::Errno;
 use rustix::thread::CapabilitySet;
 
-use super::unfollowed;
-use crate::error::unless_absent;
-use crate::machine::Place;
-use crate::node::Sight;
+use super::identify::no_follow;
+use crate::types::error::unless_absent;
+use crate::types::host::HostPolicy;
+use crate::types::paths::{PathKind, is_swarm_staging};
 use crate::{Error, ErrorKind, Host, Result};
-
-/// Swarm never makes its staging directories.
-pub(crate) fn is_swarm_staging(path: &Path) -> bool {
-    path.parent() == Some(Path::new("/data/staged"))
-        && csipath::parse(path)
-            .iter()
-            .any(|it| (it.orchestrator(), it.role()) == (Orchestrator::Swarm, Role::Staging))
-}
 
 enum Answer {
     Seen,
@@ -99,28 +91,28 @@ fn spot(status: &MountStatus, path: &Path) -> Option<PathBuf> {
 }
 
 impl Routes {
-    pub(super) fn admit(
+    pub(super) fn check_path(
         &self,
-        place: Place,
+        path_kind: PathKind,
         path: &Path,
-        sight: &Sight,
+        policy: &HostPolicy,
         caller: Option<u32>,
     ) -> Result<Option<Finding>> {
         // The path itself may be a dead mount, and it is the mount above that passes it on.
         let parent = path.parent().unwrap_or(path);
-        let needed = match place {
-            Place::Staging if !mountns::is_mount_point(unfollowed(path))? => path,
+        let needed = match path_kind {
+            PathKind::Staging if !mountns::is_mount_point(no_follow(path))? => path,
             _ => parent,
         };
         let is_there = match unless_absent("examine", needed, fs::metadata(needed))? {
             Some(metadata) => metadata.is_dir(),
-            None => place == Place::Staging && is_swarm_staging(path),
+            None => path_kind == PathKind::Staging && is_swarm_staging(path),
         };
         let refuse = |finding| Err(Error::from_finding(ErrorKind::Precondition, finding));
-        match (self.ask(parent, &sight.host, caller)?, place) {
+        match (self.ask(parent, &policy.host, caller)?, path_kind) {
             (Answer::Doomed(finding), _) => refuse(finding),
             // Swarm and others never see staging paths, so there it only explains a missing one.
-            (Answer::Unseen(finding), _) if place == Place::Target || !is_there => {
+            (Answer::Unseen(finding), _) if path_kind == PathKind::Target || !is_there => {
                 let error = Error::from_finding(ErrorKind::Precondition, finding);
                 Err(error.during(format_args!("make {} visible to the host", printable(path))))
             }
@@ -136,8 +128,10 @@ impl Routes {
                     fix,
                 ))
             }
-            (Answer::Unknown(finding), Place::Target) if sight.refuse_unknown => refuse(finding),
-            (Answer::Unknown(finding), Place::Target) => Ok(Some(finding)),
+            (Answer::Unknown(finding), PathKind::Target) if policy.refuse_unknown => {
+                refuse(finding)
+            }
+            (Answer::Unknown(finding), PathKind::Target) => Ok(Some(finding)),
             _ => Ok(None),
         }
     }
@@ -227,7 +221,7 @@ impl Routes {
     }
 }
 
-pub(crate) fn check_start(sight: &Sight, directories: &[&Path]) -> Report {
+pub(crate) fn check_start(policy: &HostPolicy, directories: &[&Path]) -> Report {
     let mut report = Report::new();
     match rustix::thread::capabilities(None) {
         Ok(rights) if rights.effective.contains(CapabilitySet::SYS_ADMIN) => {}
@@ -252,7 +246,7 @@ pub(crate) fn check_start(sight: &Sight, directories: &[&Path]) -> Report {
     }
     let routes = Routes::default();
     for directory in directories {
-        match routes.ask(&directory, &sight.host, None) {
+        match routes.ask(&directory, &policy.host, None) {
             Ok(Answer::Seen) => {}
             Ok(Answer::Unknown(it) | Answer::Unseen(it) | Answer::Doomed(it)) => report.push(it),
             Err(error) => report.push_unchecked(error.to_string()),

@@ -1,5 +1,11 @@
 //! Block devices, by node and by number.
 
+mod loop_configure;
+pub(crate) mod loop_device;
+pub(crate) mod loop_search;
+pub(crate) mod names;
+pub(crate) mod users;
+
 use std::fs::{self, File};
 use std::io::{self, Seek, SeekFrom};
 use std::os::unix::fs::{FileTypeExt, MetadataExt};
@@ -9,7 +15,7 @@ use mountns::Device;
 use rustix::fs::{CWD, FileType, Mode};
 use rustix::io::Errno;
 
-use crate::error::unless_absent;
+use crate::types::error::unless_absent;
 use crate::{Error, ErrorKind, Result};
 
 /// The number of the block device at `path`. `None` if something else, or nothing, is there.

@@ -8,9 +8,9 @@ use nodekit_types::text::shell_word;
 use rustix::io::Errno;
 use rustix::mount::{FsOpenFlags, fsconfig_create, fsconfig_set_flag, fsconfig_set_string, fsopen};
 
+use super::locked::LockedDisk;
 use super::program::Finished;
-use super::{FsType, Locked};
-use crate::{Error, ErrorKind, Result, sys, wait};
+use crate::{Error, ErrorKind, FsType, Result, sys, wait};
 
 /// What the checkers print when the device fails them. They still exit as for damage, or as after a
 /// repair.
@@ -22,7 +22,7 @@ const IO_ERRORS: [&str; 5] = [
     "unable to set superblock flags",
 ];
 
-impl Locked<'_> {
+impl LockedDisk<'_> {
     /// `Changed` if it was repaired.
     pub(crate) fn check(&self, fs_type: FsType, deadline: Instant) -> Result<Outcome> {
         self.check_with(fs_type, None, deadline)
@@ -55,7 +55,7 @@ impl Locked<'_> {
         if !is_damaged {
             return Err(finished.failure());
         }
-        let fault = format!("holds {fs_type} that needs repair: {}", finished.story());
+        let fault = format!("holds {fs_type} that needs repair: {}", finished.summary());
         let fix =
             format!("take a copy of the device, then run `{by_hand} {}`", shell_word(&self.path));
         Err(Error::refusal(ErrorKind::Precondition, "filesystem-damaged", &self.path, fault, fix))
@@ -98,7 +98,7 @@ impl Locked<'_> {
             Ok(())
                 if fs_type.is_ext() && IO_ERRORS.iter().any(|it| finished.output.contains(it)) =>
             {
-                finished.story()
+                finished.summary()
             }
             Ok(()) => return Ok(()),
         };

@@ -7,29 +7,31 @@ use mountns::Bind;
 use nodekit_types::text::printable;
 use nodekit_types::{Finding, Outcome, Severity};
 
-use super::mount::{after_unmounting, lost_loop_device, not_writable};
-use super::{identity, unfollowed};
-use crate::disk::Locked;
-use crate::machine::{Job, Place};
-use crate::node::UNDO;
-use crate::{Disk, Done, Error, ErrorKind, LoopDevice, Result, Source, block, users};
+use super::steps::{after_unmounting, lost_loop_device, not_writable};
+use crate::block::users;
+use crate::disk::locked::LockedDisk;
+use crate::machine::identify::{self, no_follow};
+use crate::machine::interface::MountJob;
+use crate::types::paths::PathKind;
+use crate::wait::UNDO_TIME_LIMIT;
+use crate::{Disk, Done, Error, ErrorKind, LoopDevice, Result, Source, block};
 
 /// Binds a device's node. A read-only bind would not stop writes to it, so a read-only target gets
 /// a device that is read-only itself.
-pub(super) fn bind(job: &Job<'_>, disk: &Disk) -> Result<Done> {
+pub(super) fn bind(job: &MountJob<'_>, disk: &Disk) -> Result<Done> {
     let (locked, read_only) = (disk.lock(job.deadline)?, job.request.is_read_only());
     let is_protected = locked.is_read_only()?;
     if is_protected && !read_only {
         return Err(not_writable(&locked.path));
     }
-    let needs_view = read_only && !is_protected && job.place == Place::Target;
+    let needs_view = read_only && !is_protected && job.path_kind == PathKind::Target;
     let old = lost_loop_device(job, &locked)?;
     let outcome = after_unmounting(job, |job| {
-        if let Some(seen) = identity::look(job.path)? {
+        if let Some(seen) = identify::top_mount(job.path)? {
             let is_the_device =
-                identity::raw_device_at(job.path)? == Some(block::number(disk.path())?);
+                identify::raw_device_at(job.path)? == Some(block::number(disk.path())?);
             // Not by inode: a restarted container may have other nodes for the same devices.
-            let fault = if !identity::holds(job.path, job.source)? {
+            let fault = if !identify::is_mount_of(job.path, job.source)? {
                 "already holds another device"
             } else if seen.is_read_only == read_only && !(needs_view && is_the_device) {
                 return Ok(Outcome::Unchanged);
@@ -67,18 +69,18 @@ pub(super) fn bind(job: &Job<'_>, disk: &Disk) -> Result<Done> {
 /// A bind does not keep a device's number from passing on, so it stays while it has any.
 fn detach_if_unbound(device: &LoopDevice, deadline: Instant) -> Result<()> {
     if Source::device(device.path()).mount_points()?.is_empty() {
-        super::let_go_of_device(&Disk::new(device.path()), deadline)?;
+        Disk::new(device.path()).prepare_detach(deadline)?;
         device.detach(deadline)?;
     }
     Ok(())
 }
 
-fn bind_node(job: &Job<'_>, node: &Path) -> Result<Outcome> {
+fn bind_node(job: &MountJob<'_>, node: &Path) -> Result<Outcome> {
     let bind = Bind::new(node).read_only(job.request.is_read_only()).create_target(true);
-    Ok(bind.ensure(unfollowed(job.path))?)
+    Ok(bind.ensure(no_follow(job.path))?)
 }
 
-fn bind_view(job: &Job<'_>, locked: &Locked<'_>) -> Result<Outcome> {
+fn bind_view(job: &MountJob<'_>, locked: &LockedDisk<'_>) -> Result<Outcome> {
     if let Some(view) = LoopDevice::keep_view(&locked.path)? {
         return bind_node(job, view.path());
     }
@@ -89,7 +91,7 @@ fn bind_view(job: &Job<'_>, locked: &Locked<'_>) -> Result<Outcome> {
         if !error.not_undone().is_empty() {
             return error.keeping(what);
         }
-        match view.detach(Instant::now() + UNDO) {
+        match view.detach(Instant::now() + UNDO_TIME_LIMIT) {
             Ok(_) => error,
             Err(also) => error.leaving(what, also),
         }

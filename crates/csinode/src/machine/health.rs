@@ -8,8 +8,8 @@ use mountns::shared::{is_broken, run_with_deadline};
 use mountns::{Flags, Health, MountStatus};
 use rustix::io::Errno;
 
-use super::identity;
-use crate::machine::Condition;
+use super::identify;
+use super::interface::Condition;
 use crate::{Error, ErrorKind, LoopDevice, Result, Stats, Usage, block, wait};
 
 /// How long a server may take to answer before its mount counts as hung.
@@ -28,8 +28,8 @@ fn ext_condition(status: &MountStatus) -> Result<Option<Condition>> {
     }
     let options = status.fs_options()?;
     Ok(match options.contains("shutdown") {
-        true => Some(Condition::Dead("its filesystem has been shut down".to_owned())),
-        false => options.contains("emergency_ro").then_some(Condition::Frozen),
+        true => Some(Condition::Broken("its filesystem has been shut down".to_owned())),
+        false => options.contains("emergency_ro").then_some(Condition::ReadOnly),
     })
 }
 
@@ -37,7 +37,7 @@ fn ext_condition(status: &MountStatus) -> Result<Option<Condition>> {
 fn probe(path: &Path, status: &MountStatus, deadline: Instant) -> Result<Condition> {
     let errno = if is_local(status) {
         match rustix::fs::stat(path) {
-            Ok(_) => return Ok(Condition::Sound),
+            Ok(_) => return Ok(Condition::Healthy),
             Err(errno) if is_broken(errno) => errno,
             Err(errno) => return Err(Error::io("examine", path, errno)),
         }
@@ -49,57 +49,59 @@ fn probe(path: &Path, status: &MountStatus, deadline: Instant) -> Result<Conditi
             Err(error) if error.kind() != mountns::ErrorKind::PermissionDenied => {
                 return Err(error.into());
             }
-            _ => return Ok(Condition::Sound),
+            _ => return Ok(Condition::Healthy),
         }
     };
     // So is one that answers with any other error.
     Ok(match is_broken(errno) {
-        true => Condition::Dead(io::Error::from(errno).to_string()),
-        false => Condition::Sound,
+        true => Condition::Broken(io::Error::from(errno).to_string()),
+        false => Condition::Healthy,
     })
 }
 
 pub(super) fn condition(path: &Path, deadline: Instant) -> Result<Condition> {
-    let gone = |device| Condition::Dead(format!("its device {device} has gone"));
-    if let Some(listed) = identity::loop_at(path)?
+    let gone = |device| Condition::Broken(format!("its device {device} has gone"));
+    if let Some(listed) = identify::loop_at(path)?
         && listed.is_unreachable()?
     {
-        return Ok(Condition::Dead("the file behind its loop device cannot be reached".to_owned()));
+        return Ok(Condition::Broken(
+            "the file behind its loop device cannot be reached".to_owned(),
+        ));
     }
-    if let Some(device) = identity::raw_device_at(path)? {
+    if let Some(device) = identify::raw_device_at(path)? {
         for device in [device, LoopDevice::behind(device)?] {
             if block::is_gone(device)? {
                 return Ok(gone(device));
             }
         }
-        return Ok(Condition::Sound);
+        return Ok(Condition::Healthy);
     }
     let status = MountStatus::of(path)?;
     if status.is_deleted() {
-        return Ok(Condition::Dead("its source has been deleted".to_owned()));
+        return Ok(Condition::Broken("its source has been deleted".to_owned()));
     }
     if status.device().major() != 0 && block::is_gone(status.device())? {
         return Ok(gone(status.device()));
     }
     let mut answer = probe(path, &status, deadline)?;
     // One failed request does not show that a server has gone.
-    if matches!(answer, Condition::Dead(_)) {
+    if matches!(answer, Condition::Broken(_)) {
         answer = probe(path, &status, deadline)?;
     }
-    if answer != Condition::Sound {
+    if answer != Condition::Healthy {
         return Ok(answer);
     }
     let is_writable = !status.flags().contains(Flags::READ_ONLY);
     Ok(match ext_condition(&status)? {
-        Some(Condition::Frozen) | None if !is_writable => Condition::Sound,
+        Some(Condition::ReadOnly) | None if !is_writable => Condition::Healthy,
         Some(condition) => condition,
-        None if status.is_fs_read_only() => Condition::Frozen,
-        None => Condition::Sound,
+        None if status.is_fs_read_only() => Condition::ReadOnly,
+        None => Condition::Healthy,
     })
 }
 
 pub(super) fn stats(path: &Path, deadline: Instant) -> Result<Stats> {
-    if let Some(device) = identity::raw_device_at(path)? {
+    if let Some(device) = identify::raw_device_at(path)? {
         let node = block::node(device)?;
         let bytes = Usage::of_device(block::size(&block::open(&node)?, &node)?);
         return Ok(Stats { bytes: Some(bytes), ..Stats::default() });

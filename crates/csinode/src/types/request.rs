@@ -7,7 +7,7 @@ use csipath::{AccessType, Capability};
 use mountns::{Flags, Options, shared};
 use nodekit_types::Secret;
 
-use crate::mask::Secrets;
+use crate::types::secrets::Secrets;
 use crate::{Error, ErrorKind, Result};
 
 type Map = BTreeMap<String, String>;

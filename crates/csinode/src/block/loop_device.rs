@@ -1,9 +1,5 @@
 //! Files as block devices.
 
-mod free;
-mod search;
-
-use std::ffi::OsStr;
 use std::fs::{self, File};
 use std::os::fd::AsFd;
 use std::os::unix::ffi::OsStrExt;
@@ -11,23 +7,19 @@ use std::os::unix::fs::{MetadataExt, OpenOptionsExt};
 use std::path::{Path, PathBuf};
 use std::time::Instant;
 
-use linux_raw_sys::loop_device::{LO_FLAGS_AUTOCLEAR, LO_FLAGS_READ_ONLY, LO_NAME_SIZE};
+use linux_raw_sys::loop_device::{LO_FLAGS_AUTOCLEAR, LO_NAME_SIZE};
 use mountns::shared::has_server;
 use mountns::{Device, MountStatus};
 use nodekit_types::Outcome;
 use nodekit_types::text::printable;
 use rustix::io::Errno;
 
-pub(crate) use self::search::Listed;
-use self::search::{Backing, Open};
-use crate::{Error, ErrorKind, Result, block, names, sys, users, wait};
+use super::loop_search::{Backing, LoopEntry, OpenLoop, READ_ONLY, VIEW};
+use super::{loop_configure, names, users};
+use crate::{Error, ErrorKind, Result, block, sys, wait};
 
 const AUTOCLEAR: u32 = LO_FLAGS_AUTOCLEAR as u32;
-const READ_ONLY: u32 = LO_FLAGS_READ_ONLY as u32;
 const LOOP_MAJOR: u32 = 7;
-
-/// The name that marks a read-only view of another device as one of ours.
-const VIEW: &[u8] = b"csinode read-only view\0";
 
 /// A loop device, which shows a file as a block device.
 ///
@@ -70,12 +62,12 @@ impl LoopDevice {
             // The kernel keeps the descriptor that it is given, so the lock needs another.
             let lock = block::open(path)?;
             wait::lock(&lock, path, deadline)?;
-            if let Some(open) = Open::of_file(path, &lock)? {
+            if let Some(open) = OpenLoop::of_file(path, &lock)? {
                 return Self::keep(open, 0);
             }
             if has_server(mount.fs_type().as_bytes()) {
                 let depth = real.strip_prefix(mount.mount_point()).unwrap_or(&real).iter().count();
-                Open::require_no_twin(&real, depth.max(1), metadata.dev())?;
+                OpenLoop::require_no_twin(&real, depth.max(1), metadata.dev())?;
             }
             let failed = |error| Error::io("attach", path, error);
             let file = File::options().read(true).write(true).open(path).map_err(failed)?;
@@ -100,7 +92,7 @@ impl LoopDevice {
         let path = file.as_ref();
         let failed = |error| Error::io("examine", path, error);
         let metadata = fs::metadata(path).map_err(failed)?;
-        if let Some(open) = Open::remembered(Backing::of_file(&metadata))? {
+        if let Some(open) = OpenLoop::remembered(Backing::of_file(&metadata))? {
             return Ok(Some(open.into()));
         }
         // Opening a file of another type can block, or set a device going.
@@ -108,7 +100,7 @@ impl LoopDevice {
         let flags = if is_safe { 0 } else { libc::O_PATH };
         sys::with_own_descriptors(|| {
             let file = File::options().read(true).custom_flags(flags).open(path).map_err(failed)?;
-            Ok(Open::of_file(path, &file)?.map(Self::from))
+            Ok(OpenLoop::of_file(path, &file)?.map(Self::from))
         })
     }
 
@@ -131,7 +123,7 @@ impl LoopDevice {
     pub fn detach(&self, deadline: Instant) -> Result<Outcome> {
         let Some(open) = self.open()? else { return Ok(Outcome::Unchanged) };
         let in_sysfs = block::in_sysfs(block::number(&self.path)?);
-        let listed = Listed::at(in_sysfs.clone())?;
+        let listed = LoopEntry::at(in_sysfs.clone())?;
         // A write that fails now would fail for ever, and must not keep the device attached.
         let flushed = open.sync_all();
         sys::loop_clear(open.as_fd()).map_err(|e| Error::io("detach", &self.path, e))?;
@@ -139,12 +131,12 @@ impl LoopDevice {
         // Between the last close and letting go of its file, it answers as a free device does, and
         // only `/sys` shows the difference.
         let is_gone = || {
-            let is_gone = match Listed::at(in_sysfs.clone())? {
+            let is_gone = match LoopEntry::at(in_sysfs.clone())? {
                 None => true,
                 // Someone else has its number already.
                 Some(now) if Some(&now) != listed.as_ref() => !now.file.as_os_str().is_empty(),
                 Some(_) if self.backing == Backing::Unreachable => false,
-                Some(_) => Open::at(&self.path)?.is_some_and(|it| it.backing() != self.backing),
+                Some(_) => OpenLoop::at(&self.path)?.is_some_and(|it| it.backing() != self.backing),
             };
             Ok(is_gone.then_some(()))
         };
@@ -179,7 +171,7 @@ impl LoopDevice {
 
     /// `None` if it has been detached.
     fn open(&self) -> Result<Option<File>> {
-        match Open::at(&self.path) {
+        match OpenLoop::at(&self.path) {
             Err(error) if self.backing == Backing::Unreachable && error.is_broken() => {
                 block::open(&self.path).map(Some)
             }
@@ -196,33 +188,18 @@ impl LoopDevice {
     }
 
     pub(crate) fn find_view(device: &Path) -> Result<Option<Self>> {
-        Ok(Open::view_of(device)?.map(Self::from))
+        Ok(OpenLoop::view_of(device)?.map(Self::from))
     }
 
     /// As [`find_view`](Self::find_view), for a new user.
     pub(crate) fn keep_view(device: &Path) -> Result<Option<Self>> {
-        Open::view_of(device)?.map(|open| Self::keep(open, READ_ONLY)).transpose()
-    }
-
-    /// The number of the device with this name, if that is the view of `device`.
-    pub(crate) fn view_named(
-        name: &OsStr,
-        device: Device,
-        names: &[PathBuf],
-    ) -> Result<Option<Device>> {
-        if name.as_bytes().starts_with(b"loop")
-            && let Some(listed) = Listed::at(Path::new("/sys/block").join(name))?
-            && let Some(view) = listed.open_if_view(device, names)?
-        {
-            return block::number(&view.path).map(Some);
-        }
-        Ok(None)
+        OpenLoop::view_of(device)?.map(|open| Self::keep(open, READ_ONLY)).transpose()
     }
 
     /// The device that `device` is a view of, or else `device` itself.
     pub(crate) fn behind(device: Device) -> Result<Device> {
         if device.major() == LOOP_MAJOR
-            && let Some(listed) = Listed::of(device)?
+            && let Some(listed) = LoopEntry::of(device)?
             && listed.is_read_only()?
             && let Some(Backing::ViewOf(viewed)) = listed.open()?.map(|open| open.backing())
         {
@@ -232,7 +209,7 @@ impl LoopDevice {
     }
 
     /// The device that `/sys` showed, unless it has been detached since.
-    pub(crate) fn of_listed(listed: &Listed) -> Result<Option<Self>> {
+    pub(crate) fn of_listed(listed: &LoopEntry) -> Result<Option<Self>> {
         if listed.is_unreachable()? {
             return Ok(listed.node()?.map(|path| Self { path, backing: Backing::Unreachable }));
         }
@@ -242,7 +219,7 @@ impl LoopDevice {
     /// The devices whose files were named after this volume, and have been deleted.
     pub(crate) fn of_deleted_files(volume_id: &str) -> Result<Vec<Self>> {
         let mut found = Vec::new();
-        for listed in Listed::all()?.unwrap_or_default() {
+        for listed in LoopEntry::all()?.unwrap_or_default() {
             if listed.is_deleted && names::is_named_after(&listed.file, volume_id) {
                 found.extend(Self::of_listed(&listed)?);
             }
@@ -251,7 +228,7 @@ impl LoopDevice {
     }
 
     /// Makes an attached device ready for a new user.
-    fn keep(mut open: Open, flags: u32) -> Result<Self> {
+    fn keep(mut open: OpenLoop, flags: u32) -> Result<Self> {
         let status = &mut open.status;
         if (status.lo_offset, status.lo_sizelimit, status.lo_flags & READ_ONLY) != (0, 0, flags) {
             let fault = "already shows the file, but read-only or in part";
@@ -275,14 +252,15 @@ impl LoopDevice {
         deadline: Instant,
     ) -> Result<Self> {
         let control = block::open(Path::new("/dev/loop-control"))?;
-        let path = wait::until(deadline, || free::configure(&control, file, flags, name))?;
+        let path =
+            wait::until(deadline, || loop_configure::configure(&control, file, flags, name))?;
         let message = "others took each free loop device first, until the deadline";
         Ok(Self { path: path.ok_or_else(|| Error::new(ErrorKind::TimedOut, message))?, backing })
     }
 }
 
-impl From<Open> for LoopDevice {
-    fn from(open: Open) -> Self {
+impl From<OpenLoop> for LoopDevice {
+    fn from(open: OpenLoop) -> Self {
         Self { backing: open.backing(), path: open.path }
     }
 }

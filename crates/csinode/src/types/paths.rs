@@ -1,0 +1,38 @@
+//! The paths in a request.
+
+use std::path::{Path, PathBuf};
+
+use csipath::{Orchestrator, PluginPath, Role};
+
+use crate::{Error, Result};
+
+/// Which of a request's paths is mounted on.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum PathKind {
+    Staging,
+    Target,
+}
+
+/// The file in a staging directory on which a raw device is bound, so that the kernel remembers
+/// that it is staged there.
+pub(crate) const STAGED_DEVICE: &str = "device";
+
+/// Swarm never makes its staging directories.
+pub(crate) fn is_swarm_staging(path: &Path) -> bool {
+    path.parent() == Some(Path::new("/data/staged"))
+        && csipath::parse(path)
+            .iter()
+            .any(|it| (it.orchestrator(), it.role()) == (Orchestrator::Swarm, Role::Staging))
+}
+
+/// A path of a request, made plain.
+pub(crate) fn validated(field: &str, path: &Path) -> Result<PathBuf> {
+    if path.as_os_str().is_empty() {
+        return Err(Error::missing(field));
+    }
+    let path = PathBuf::from(PluginPath::new(path)?);
+    match path.parent() {
+        Some(_) => Ok(path),
+        None => Err(Error::invalid(format!("{field} is the root directory"))),
+    }
+}
