@@ -5,8 +5,8 @@ use std::path::{Path, PathBuf};
 use std::process::Command;
 
 use cgroupv2::{Cgroup, Resource, Sampler, Sources};
-use csinode::doctor::Tables;
 use mountns::{Bind, MountStatus, MountTable, Unmount};
+use nodekit_doctor::Tables;
 use testkit::after;
 
 use crate::live;

@@ -4,7 +4,7 @@ use std::io::{self, Write};
 use std::path::PathBuf;
 
 use cgroupv2::{Hierarchy, Rule};
-use csinode::doctor::Tables;
+use nodekit_doctor::Tables;
 use nodekit_types::Report;
 use nodekit_types::text::printable;
 

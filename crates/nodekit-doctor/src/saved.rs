@@ -9,7 +9,7 @@ use mountns::MountTable;
 use nodekit_types::text::printable;
 
 use super::Tables;
-use crate::{Error, ErrorKind, Result};
+use crate::error::{Cause, Error, Result};
 
 const HOST: &str = "host.mountinfo";
 
@@ -18,10 +18,7 @@ fn read_if_there(path: &Path) -> Result<String> {
     const MAX_BYTES: usize = 1 << 20;
     let read = |file: File| io::read_to_string(file.take(MAX_BYTES as u64 + 1));
     match File::open(path).and_then(read) {
-        Ok(text) if text.len() > MAX_BYTES => {
-            let message = format!("{} is larger than the limit of 1 MiB", printable(path));
-            Err(Error::new(ErrorKind::TooLarge, message))
-        }
+        Ok(text) if text.len() > MAX_BYTES => Err(Error(Cause::TooLarge(path.to_owned()))),
         Ok(text) => Ok(text.replace('\u{feff}', "")),
         Err(error) if error.kind() == io::ErrorKind::NotFound => Ok(String::new()),
         Err(error) => Err(Error::io("read", path, error)),
@@ -56,11 +53,10 @@ impl Tables {
             files.iter().try_for_each(|(name, text)| fs::write(directory.join(name), text));
         written.map_err(|error| {
             files.iter().for_each(|(name, _)| drop(fs::remove_file(directory.join(name))));
-            let error = Error::io("write to", directory, error);
-            match fs::remove_dir(directory) {
-                Ok(()) => error,
-                Err(cause) => error.leaving(format!("{} was made", printable(directory)), cause),
-            }
+            let not_undone = fs::remove_dir(directory).err().map(|cause| {
+                format!("The directory {} could not be removed: {cause}.", printable(directory))
+            });
+            Error(Cause::Io { verb: "write to", path: directory.into(), source: error, not_undone })
         })
     }
 
@@ -82,7 +78,7 @@ impl Tables {
         let read = MountTable::from_file;
         let mut tables = Self::new(read(&host)?);
         if tables.host.is_empty() {
-            return Err(Error::invalid(format!("{} lists no mounts", printable(&host))));
+            return Err(Error(Cause::EmptyTable(host)));
         }
         for path in &paths {
             let name = printable(path.file_stem().unwrap_or_default()).to_string();

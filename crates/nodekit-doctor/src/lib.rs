@@ -3,13 +3,16 @@
 //! ```no_run
 //! use std::time::{Duration, Instant};
 //!
-//! let tables = csinode::doctor::Tables::gather(1)?;
+//! let tables = nodekit_doctor::Tables::gather(1)?;
 //! let mut report = tables.check();
 //! report.merge(tables.check_volumes(Instant::now() + Duration::from_secs(5)));
 //! print!("{report}");
-//! # Ok::<(), csinode::Error>(())
+//! # Ok::<(), nodekit_doctor::Error>(())
 //! ```
+#![cfg(target_os = "linux")]
+#![forbid(unsafe_code)]
 
+mod error;
 mod files;
 mod growth;
 mod host;
@@ -17,17 +20,20 @@ mod leaks;
 mod liveness;
 mod plugins;
 mod saved;
+#[doc(hidden)]
+pub mod shared;
 mod wording;
 
 use std::sync::OnceLock;
 use std::time::Instant;
 use std::{fmt, fs};
 
-use mountns::{ErrorKind, MountStatus, MountTable, Namespace, NamespaceId};
-use nodekit_types::{Finding, Report, Severity};
+use mountns::{MountStatus, MountTable, Namespace, NamespaceId};
+pub use nodekit_types::{Finding, Report, Severity};
 
 use self::host::{Host, Volume};
-use crate::Result;
+pub use error::{Error, ErrorKind, Result};
+pub use mountns;
 
 /// A mount namespace other than the host's.
 #[derive(Clone, Debug)]
@@ -85,7 +91,7 @@ impl Tables {
             match MountTable::of_process(member.pid()) {
                 Ok(table) if is_host(&table) => {}
                 Ok(table) => tables.containers.push(Container { name: member.to_string(), table }),
-                Err(error) if error.kind() == ErrorKind::NotFound => {
+                Err(error) if error.kind() == mountns::ErrorKind::NotFound => {
                     tables.unseen.push(format!("the namespace of {member}, which ended meanwhile"));
                 }
                 Err(error) => tables.unseen.push(format!("the namespace of {member}: {error}")),

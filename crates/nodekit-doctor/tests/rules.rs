@@ -1,7 +1,7 @@
 //! The doctor's rules on tables alone. The command's tests build each fault on the real kernel.
 
-use csinode::doctor::Tables;
 use mountns::MountTable;
+use nodekit_doctor::Tables;
 use nodekit_types::Severity;
 
 const TARGET: &str =

@@ -1,0 +1,10 @@
+//! Helpers for the other nodekit crates, which depend on this exact version. They are no part of
+//! the public API.
+
+use crate::Error;
+pub use crate::error::Cause;
+
+/// Takes an error apart, so that `csinode::doctor` can give it one of csinode's kinds.
+pub fn into_cause(error: Error) -> Cause {
+    error.0
+}
