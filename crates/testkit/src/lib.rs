@@ -12,10 +12,12 @@
 //! ```
 
 mod cgroup;
+mod child;
 mod faults;
 mod fuse;
 mod namespace;
 mod need;
+mod probe;
 mod runner;
 pub mod runtime;
 mod sandbox;

@@ -1,20 +1,16 @@
 //! Lists the tests, and runs each by starting the test program again.
 
-use std::io::{Read, Seek};
-use std::process::{Command, Stdio, exit};
-use std::time::{Duration, Instant};
-use std::{env, fmt, io, thread};
+use std::process::{Command, exit};
+use std::{env, fmt, io};
 
 use libtest_mimic::{Arguments, Trial};
 use rustix::process::{Signal, set_parent_process_death_signal};
 use rustix::thread::UnshareFlags;
 
-use crate::cgroup::ScratchCgroup;
+use crate::child::{ENTER, supervise};
 use crate::{Need, sandbox, sys};
 
-/// The first argument of a child, followed by the test's name.
-const ENTER: &str = "--testkit-enter";
-/// The same for process 1 of a test's PID namespace.
+/// The first argument of process 1 of a test's PID namespace, followed by the test's name.
 const INIT: &str = "--testkit-init";
 
 /// A test that runs in namespaces of its own. It fails by panicking.
@@ -95,55 +91,6 @@ fn probes() -> [Test; 3] {
             })
         }),
     ]
-}
-
-pub(crate) fn try_out(need: Need) -> Result<(), String> {
-    supervise(need.name(), &[], false)
-        .map_err(|output| output.lines().last().unwrap_or_default().to_owned())
-}
-
-fn supervise(name: &str, needs: &[Need], nocapture: bool) -> Result<(), String> {
-    let contained = needs.iter().any(|need| matches!(need, Need::Container | Need::Controller(_)));
-    let cgroup = contained.then(ScratchCgroup::create).transpose();
-    let cgroup = cgroup.map_err(|error| format!("cannot make a scratch cgroup: {error}"))?;
-    let result = run_child(name, cgroup.as_ref(), nocapture);
-    let removed = cgroup.map_or(Ok(()), ScratchCgroup::remove);
-    result.map_err(|error| format!("cannot run the test: {error}"))??;
-    removed.map_err(|error| format!("cannot remove the scratch cgroup: {error}"))
-}
-
-fn run_child(
-    name: &str,
-    cgroup: Option<&ScratchCgroup>,
-    nocapture: bool,
-) -> io::Result<Result<(), String>> {
-    let scratch = tempfile::Builder::new().prefix("nk").tempdir()?;
-    let mut log = tempfile::tempfile()?;
-    let mut command = Command::new(env::current_exe()?);
-    command.args([ENTER, name]).stdin(Stdio::null());
-    command.env(sandbox::SCRATCH, scratch.path().canonicalize()?);
-    command.envs(cgroup.map(|cgroup| (sandbox::CGROUP, &cgroup.path)));
-    if !nocapture {
-        command.stdout(log.try_clone()?).stderr(log.try_clone()?);
-    }
-    let mut child = command.spawn()?;
-    let limit = Duration::from_secs(crate::count_from_env("NODEKIT_TEST_SECONDS", 300));
-    let started = Instant::now();
-    let ending = loop {
-        match child.try_wait()? {
-            Some(status) if status.success() => return Ok(Ok(())),
-            Some(status) => break status.to_string(),
-            None if started.elapsed() > limit => {
-                child.kill()?;
-                break format!("killed after {limit:?} (NODEKIT_TEST_SECONDS)");
-            }
-            None => thread::sleep((started.elapsed() / 8).min(Duration::from_millis(100))),
-        }
-    };
-    let mut output = Vec::new();
-    log.rewind()?;
-    log.read_to_end(&mut output)?;
-    Ok(Err(format!("{ending}\n{}", String::from_utf8_lossy(&output))))
 }
 
 /// The `main` of a test program.
