@@ -7,7 +7,7 @@ use rustix::fs::{FileType, FlockOperation, Mode, OFlags, flock};
 use rustix::io::Errno;
 use rustix::mount::UnmountFlags;
 
-use super::{Create, Mode as AttachMode, Request};
+use super::request::{Mode as AttachMode, Request};
 use crate::stat::FileStat;
 use crate::target::{CreatedPaths, DirEntry, Resolve};
 use crate::worker::{QueueGuard, QueueKey};
@@ -92,7 +92,7 @@ impl LockedTarget {
         request: &Request,
         created: &mut CreatedPaths,
     ) -> Result<Self> {
-        let how = Resolve { follow_last: true, make_parents: request.create == Create::Parents };
+        let how = Resolve { follow_last: true, make_parents: request.create_parents };
         let entry = DirEntry::resolve(target, how, created)?;
         // What is on top changes with each replacement, so those who replace lock the parent.
         let mut on_parent = None;
@@ -100,7 +100,7 @@ impl LockedTarget {
             on_parent = Some(Lock::on(entry.parent.as_fd(), request.deadline)?);
         }
         let fd = match entry.open() {
-            Err(Errno::NOENT) if request.create != Create::Nothing => {
+            Err(Errno::NOENT) if request.create_target || request.create_parents => {
                 created.make(entry.parent.as_fd(), &entry.name, request.is_dir)?;
                 entry.open().map_err(|errno| match errno {
                     Errno::NOENT => failure::changed(),

@@ -1,57 +1,24 @@
 //! The steps that binds and new filesystems share: claim the target, then attach a finished mount.
 
 mod lock;
+mod request;
 mod scratch;
 
-use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
-use std::time::Instant;
+use std::os::fd::{AsFd, OwnedFd};
 
 use rustix::io::Errno;
-use rustix::mount::{MoveMountFlags, OpenTreeFlags};
+use rustix::mount::MoveMountFlags;
 
 pub(crate) use self::lock::LockedTarget;
+pub(crate) use self::request::{Mode, Request};
 pub(crate) use self::scratch::{Leftovers, ScratchMount};
+use crate::detached::{clone_tree, move_mount};
 use crate::sys::Call;
 use crate::target::CreatedPaths;
 use crate::{
-    Api, Error, ErrorKind, MountStatus, Outcome, Propagation, Result, Target, failure, remount,
+    Api, Error, ErrorKind, MountStatus, Outcome, Propagation, Result, Target, failure, setattr,
     unmount,
 };
-
-/// What to do about a mount that is already on the target.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(crate) enum Mode {
-    Ensure,
-    Stack,
-    Replace,
-}
-
-/// How much of a missing target to make.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(crate) enum Create {
-    Nothing,
-    Last,
-    Parents,
-}
-
-impl Create {
-    pub(crate) fn new(target: bool, parents: bool) -> Self {
-        match (target, parents) {
-            (_, true) => Self::Parents,
-            (true, _) => Self::Last,
-            _ => Self::Nothing,
-        }
-    }
-}
-
-pub(crate) struct Request {
-    pub(crate) mode: Mode,
-    pub(crate) create: Create,
-    pub(crate) is_dir: bool,
-    pub(crate) api: Api,
-    /// How long to wait for another caller's lock.
-    pub(crate) deadline: Instant,
-}
 
 /// A mount with its flags and propagation set, which no one can see yet.
 pub(crate) enum PreparedMount {
@@ -91,23 +58,8 @@ pub(crate) trait Mountable: Sync {
     fn last_propagation(&self) -> Option<Propagation>;
 }
 
-pub(crate) fn clone_tree(source: BorrowedFd<'_>, recursive: bool) -> Result<OwnedFd> {
-    let mut flags = OpenTreeFlags::OPEN_TREE_CLONE
-        | OpenTreeFlags::OPEN_TREE_CLOEXEC
-        | OpenTreeFlags::AT_EMPTY_PATH;
-    flags.set(OpenTreeFlags::AT_RECURSIVE, recursive);
-    rustix::mount::open_tree(source, c"", flags).map_err(|e| failure::of_call(Call::OpenTree, e))
-}
-
-fn move_mount(tree: impl AsFd, target: impl AsFd, beneath: bool) -> Result<(), Errno> {
-    let mut flags =
-        MoveMountFlags::MOVE_MOUNT_F_EMPTY_PATH | MoveMountFlags::MOVE_MOUNT_T_EMPTY_PATH;
-    flags.set(MoveMountFlags::MOVE_MOUNT_BENEATH, beneath);
-    rustix::mount::move_mount(tree, c"", target, c"", flags)
-}
-
 fn check_beneath_works(api: Api) -> Result<()> {
-    match move_mount(rustix::fs::ABS, rustix::fs::ABS, true) {
+    match move_mount(rustix::fs::ABS, rustix::fs::ABS, MoveMountFlags::MOVE_MOUNT_BENEATH) {
         Err(Errno::BADF) if api != Api::Classic => Ok(()),
         Err(Errno::PERM) if !crate::sys::may_mount() => Err(failure::no_privilege()),
         Err(errno) if ![Errno::BADF, Errno::INVAL, Errno::NOSYS, Errno::PERM].contains(&errno) => {
@@ -129,8 +81,10 @@ impl PreparedMount {
     }
 
     fn attach(self, locked: &LockedTarget, beneath: bool) -> Result<()> {
+        let flags =
+            if beneath { MoveMountFlags::MOVE_MOUNT_BENEATH } else { MoveMountFlags::empty() };
         let attached = match if beneath { self.detached()? } else { self } {
-            Self::Detached(tree) => move_mount(tree, &locked.fd, beneath)
+            Self::Detached(tree) => move_mount(tree, &locked.fd, flags)
                 .map_err(|errno| failure::of_call(Call::MoveMount, errno)),
             Self::Scratch(scratch) => scratch.bind_on(locked.fd.as_fd()),
             Self::InPlace => Ok(()),
@@ -209,7 +163,7 @@ impl<M: Mountable> Job<'_, M> {
         if let Some(to) = what.last_propagation() {
             let top = locked.entry.open().map_err(Error::os);
             let set =
-                top.and_then(|top| remount::set_propagation(top.as_fd(), to, true, request.api));
+                top.and_then(|top| setattr::set_propagation(top.as_fd(), to, true, request.api));
             // The mount that it replaced has gone, so then it stays.
             set.map_err(|error| {
                 if beneath { error.leaving("the new mount") } else { locked.undo_mount(error) }

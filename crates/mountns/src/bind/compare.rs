@@ -5,7 +5,7 @@ use std::os::fd::AsFd;
 use foldhash::HashMap;
 use nodekit_types::text::printable;
 
-use super::Opened;
+use super::source::Opened;
 use crate::attach::LockedTarget;
 use crate::predict::bound_with;
 use crate::stat::FileStat;

@@ -2,7 +2,7 @@
 
 use std::os::fd::AsFd;
 
-use super::Opened;
+use super::source::Opened;
 use crate::attach::LockedTarget;
 use crate::predict::bound_with;
 use crate::{Error, ErrorKind, Mount, MountTable, Predictor, Result, bytes};

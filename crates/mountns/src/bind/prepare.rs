@@ -5,15 +5,16 @@ use std::os::fd::{AsFd, OwnedFd};
 use rustix::io::Errno;
 use rustix::mount::{mount_bind, mount_bind_recursive};
 
-use super::Opened;
-use crate::attach::{self, Leftovers, ScratchMount};
+use super::source::Opened;
+use crate::attach::{Leftovers, ScratchMount};
+use crate::detached::clone_tree;
 use crate::sys::{Call, Setattr};
-use crate::{Api, Error, ErrorKind, FlagChange, MountStatus, Result, failure, procfs, remount};
+use crate::{Api, Error, ErrorKind, FlagChange, MountStatus, Result, failure, procfs, setattr};
 
 impl Opened<'_> {
     pub(super) fn detached(&self) -> Result<OwnedFd> {
         let bind = self.bind;
-        let tree = attach::clone_tree(self.fd.as_fd(), bind.recursive)
+        let tree = clone_tree(self.fd.as_fd(), bind.recursive)
             .map_err(|error| self.explain_copy(error))?;
         let apply = |change: Setattr<'_>| {
             change.apply(tree.as_fd()).map_err(|errno| failure::of_call(Call::MountSetattr, errno))
@@ -26,7 +27,7 @@ impl Opened<'_> {
                 true => Ok(()),
                 false => apply(Setattr { flags: top, ..Setattr::default() }),
             })
-            .map_err(remount::explain_setattr)?;
+            .map_err(setattr::explain_setattr)?;
         if let Some((namespace, recursive)) = &bind.id_map {
             let id_map = Some(namespace.as_fd());
             apply(Setattr { id_map, recursive: *recursive, ..Setattr::default() })
@@ -49,9 +50,9 @@ impl Opened<'_> {
         })
         .map_err(|errno| self.explain_copy(failure::of_mount(errno)))?;
         let top = scratch.open()?;
-        remount::set_propagation(top.as_fd(), bind.first_propagation(), true, Api::Classic)?;
+        setattr::set_propagation(top.as_fd(), bind.first_propagation(), true, Api::Classic)?;
         let set =
-            |flags: FlagChange, all| remount::set_flags(top.as_fd(), flags, all, Api::Classic);
+            |flags: FlagChange, all| setattr::set_flags(top.as_fd(), flags, all, Api::Classic);
         set(bind.tree_flags(), true)?;
         if !bind.flags.is_empty() {
             set(bind.flags.then(bind.tree_flags()), false)?;

@@ -7,26 +7,10 @@ use std::time::Instant;
 
 use nodekit_types::text::printable;
 
-use super::Filesystem;
+use super::{Filesystem, Helper};
 use crate::attach::{Leftovers, LockedTarget, PreparedMount, ScratchMount};
 use crate::subprocess::{Program, Termination, find_program};
 use crate::{Api, Error, ErrorKind, MountStatus, Options, Result};
-
-/// Whether a program mounts a [`Filesystem`], as NFS, CIFS and FUSE need.
-///
-/// It is run as `PROGRAM SOURCE TARGET -o OPTIONS`, never through a shell. Other users can read
-/// those arguments, so give a password in a file where the type allows it (`credentials=`).
-#[derive(Clone, Debug, Default, PartialEq, Eq)]
-#[non_exhaustive]
-pub enum Helper {
-    /// `mount.TYPE` in `/sbin` or `/usr/sbin` if there is one, as `mount` does.
-    #[default]
-    Auto,
-    /// None: the kernel is asked directly.
-    Never,
-    /// This program.
-    Program(PathBuf),
-}
 
 pub(super) struct MountProgram {
     path: PathBuf,

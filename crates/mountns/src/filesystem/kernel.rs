@@ -16,7 +16,7 @@ use crate::options::Item;
 use crate::sys::{self, Call};
 use crate::{
     Api, Device, Error, ErrorKind, Flags, Hold, Holder, Holders, Result, bytes, errno, failure,
-    remount, vocabulary, wait,
+    setattr, vocabulary, wait,
 };
 
 /// The longest key or value that fsconfig takes.
@@ -177,7 +177,7 @@ impl Filesystem {
         let scratch = ScratchMount::new(true, leftovers)?;
         mount::mount(self.source.as_os_str(), scratch.path(), &self.fs_type, bits, data.as_c_str())
             .map_err(|errno| self.explain(failure::of_new_filesystem(errno), b""))?;
-        remount::set_flags(scratch.open()?.as_fd(), self.stated_flags(), false, Api::Classic)?;
+        setattr::set_flags(scratch.open()?.as_fd(), self.stated_flags(), false, Api::Classic)?;
         Ok(scratch)
     }
 

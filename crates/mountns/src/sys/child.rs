@@ -12,7 +12,7 @@ use linux_raw_sys::general as raw;
 use rustix::io::Errno;
 use rustix::process::{Pid, Signal, WaitOptions};
 
-use super::{checked, last_errno};
+use super::errno::{checked, last_errno};
 
 /// Four numbers that a child can write and its parent can read. Each starts as zero.
 #[derive(Debug)]

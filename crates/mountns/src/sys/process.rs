@@ -16,7 +16,7 @@ use rustix::ioctl::{Opcode, Updater, opcode};
 use rustix::process::{Pid, Signal, WaitId, WaitIdOptions, WaitOptions};
 
 use super::child::{Child, SharedMemory, Stack, clone, close_from};
-use super::{checked, last_errno};
+use super::errno::{checked, last_errno};
 
 /// The places in the shared memory.
 const PID: usize = 0;

@@ -5,7 +5,8 @@
 
 use std::iter;
 
-use super::NONE;
+/// In place of a row number: there is no such mount.
+pub(super) const NONE: u32 = u32::MAX;
 
 #[derive(Clone, Debug)]
 pub(super) struct Chains {

@@ -4,8 +4,7 @@ use std::hash::{BuildHasher, Hasher};
 
 use foldhash::fast::RandomState;
 
-use super::NONE;
-use super::chains::Chains;
+use super::chains::{Chains, NONE};
 use super::parse::Entry;
 use crate::{MountId, bytes};
 

@@ -9,22 +9,14 @@ use std::{fmt, iter};
 
 use nodekit_types::text::printable;
 
-use super::index::Links;
-use super::parse::{Entry, Span};
-use super::{MountTable, NONE};
+use super::chains::NONE;
+use super::rows::Mount;
 use crate::flags::Attributes;
 use crate::propagation::group;
 use crate::{Atime, Device, Flags, MountId, Options, PeerGroup, PropagationState, bytes, mask};
 
 /// What the kernel appends to the root of a bind whose source has been unlinked.
 pub(crate) const DELETED: &[u8] = b"//deleted";
-
-/// One mount in a [`MountTable`]. Two are equal if they are the same row of the same table.
-#[derive(Clone, Copy)]
-pub struct Mount<'t> {
-    pub(super) table: &'t MountTable,
-    pub(super) row: u32,
-}
 
 /// Its fields.
 impl<'t> Mount<'t> {
@@ -251,41 +243,12 @@ impl<'t> Mount<'t> {
 }
 
 impl<'t> Mount<'t> {
-    pub(crate) fn table(self) -> &'t MountTable {
-        self.table
-    }
-
-    /// Its row number.
-    pub(crate) fn index(self) -> usize {
-        self.row as usize
-    }
-
-    #[inline]
-    pub(crate) fn point(self) -> &'t [u8] {
-        self.text(self.entry().mount_point)
-    }
-
     pub(crate) fn attributes(self) -> Attributes {
         Attributes::from_field(self.text(self.entry().attributes))
     }
 
     pub(crate) fn raw_fs_options(self) -> &'t [u8] {
         self.text(self.entry().fs_options)
-    }
-
-    #[inline]
-    pub(super) fn links(self) -> Links {
-        self.table.index.links[self.index()]
-    }
-
-    #[inline]
-    fn entry(self) -> &'t Entry {
-        &self.table.entries[self.index()]
-    }
-
-    #[inline]
-    fn text(self, span: Span) -> &'t [u8] {
-        span.of(&self.table.text)
     }
 
     pub(super) fn write_masked(self, out: &mut Vec<u8>) {

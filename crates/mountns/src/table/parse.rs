@@ -2,8 +2,9 @@
 
 use memchr::{memchr, memchr2};
 
-use super::{MountTable, too_large};
 use crate::{Device, Error, ErrorKind, MountId, PropagationState, Result, bytes};
+
+pub(super) const MAX_MOUNTS: usize = 1_000_000;
 
 /// A stretch of the table's text.
 #[derive(Clone, Copy, Debug)]
@@ -231,8 +232,8 @@ pub(super) fn entries(text: &mut [u8], hash: impl Fn(&[u8]) -> u32) -> Result<Ve
         let line = Line { rest: trimmed.trim_ascii_start(), end: start + trimmed.len() };
         start += whole.len() + 1;
         if !line.rest.is_empty() {
-            if entries.len() == MountTable::MAX_MOUNTS {
-                return Err(too_large(format_args!("{} mounts", MountTable::MAX_MOUNTS)));
+            if entries.len() == MAX_MOUNTS {
+                return Err(too_large(format_args!("{} mounts", MAX_MOUNTS)));
             }
             entries.push(line.entry().map_err(|fault| malformed(line_number, fault))?);
             if let Some(entry) = entries.last_mut() {
@@ -251,4 +252,10 @@ fn malformed(line_number: usize, fault: Fault) -> Error {
     let message = format!("line {line_number} is not a mountinfo line: {fault}");
     Error::new(ErrorKind::Malformed, "malformed-table", message)
         .fix("give whole lines of /proc/PID/mountinfo, not /proc/mounts or what `mount` prints")
+}
+
+#[cold]
+pub(super) fn too_large(limit: impl std::fmt::Display) -> Error {
+    let message = format!("a mount table may have {limit} at most");
+    Error::new(ErrorKind::TooLarge, "table-too-large", message)
 }

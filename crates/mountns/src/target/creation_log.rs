@@ -3,7 +3,6 @@
 use std::path::PathBuf;
 use std::sync::{Arc, Mutex, PoisonError};
 
-use super::Target;
 use crate::MountId;
 
 /// A directory or a file that was made for a mount.
@@ -20,11 +19,6 @@ pub struct CreatedPath {
 pub struct CreationLog(Arc<Mutex<Vec<CreatedPath>>>);
 
 impl CreationLog {
-    /// The same target, with what is made for it written down here.
-    pub fn track(&self, target: Target) -> Target {
-        Target { log: Some(self.clone()), ..target }
-    }
-
     /// Takes the entries out, the oldest first.
     pub fn take(&self) -> Vec<CreatedPath> {
         std::mem::take(&mut self.0.lock().unwrap_or_else(PoisonError::into_inner))

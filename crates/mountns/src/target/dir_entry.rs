@@ -2,7 +2,6 @@
 
 use std::ffi::{OsStr, OsString};
 use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
-use std::os::unix::ffi::OsStringExt;
 use std::path::{Path, PathBuf};
 
 use nodekit_types::text::printable;
@@ -10,21 +9,9 @@ use rustix::fs::{AtFlags, Mode, OFlags, StatxFlags};
 use rustix::io::Errno;
 use rustix::mount::UnmountFlags;
 
-use super::walk::{self, DIRECTORY, MAX_SYMLINKS};
+use super::walk::{self, DIRECTORY, MAX_SYMLINKS, Resolve, read_link};
 use super::{CreatedPaths, Target};
 use crate::{Error, ErrorKind, MountTable, Result, errno, failure, procfs, stat};
-
-#[derive(Clone, Copy)]
-pub(crate) struct Resolve {
-    pub(crate) follow_last: bool,
-    pub(crate) make_parents: bool,
-}
-
-impl Resolve {
-    pub(crate) const FOLLOW: Self = Self { follow_last: true, make_parents: false };
-    /// This never touches the filesystem that is mounted on the last name.
-    pub(crate) const NO_FOLLOW: Self = Self { follow_last: false, make_parents: false };
-}
 
 /// A name in an open directory. Unlike a descriptor of the target itself, it keeps no mount on
 /// that name busy, and it leads to whatever is on top now.
@@ -59,20 +46,6 @@ fn open_or_make(path: &Path, created: &mut CreatedPaths) -> Result<OwnedFd> {
     Ok(directory)
 }
 
-/// Where the symlink `name` in `parent` leads. `None` if it is something else, or nothing.
-pub(super) fn read_link(parent: BorrowedFd<'_>, name: &OsStr) -> Result<Option<PathBuf>> {
-    match rustix::fs::readlinkat(parent, name, Vec::new()) {
-        Ok(link) => Ok(Some(OsString::from_vec(link.into_bytes()).into())),
-        Err(Errno::INVAL | Errno::NOENT) => Ok(None),
-        // A dead NFS mount answers every question with its error.
-        Err(errno) if errno::is_broken(errno) => {
-            let path = procfs::path_of(parent)?.join(name);
-            MountTable::current()?.mounted_at(path).map(|_| None).ok_or(Error::os(errno))
-        }
-        Err(errno) => Err(Error::os(errno)),
-    }
-}
-
 impl DirEntry {
     pub(crate) fn find(target: &Target, how: Resolve) -> Result<Self> {
         Self::resolve(target, how, &mut CreatedPaths::default())
@@ -83,15 +56,15 @@ impl DirEntry {
         how: Resolve,
         created: &mut CreatedPaths,
     ) -> Result<Self> {
-        if target.path.as_os_str().is_empty() {
+        if target.path().as_os_str().is_empty() {
             return Err(Error::new(ErrorKind::InvalidInput, "invalid-input", "the path is empty"));
         }
-        let how = Resolve { follow_last: how.follow_last && target.follow_symlink, ..how };
+        let how = Resolve { follow_last: how.follow_last && target.follows_symlink(), ..how };
         let entry = match &target.root {
-            None => Self::plain(&target.path, how, created),
+            None => Self::plain(target.path(), how, created),
             Some(root) => {
                 let root = open_directory(root).map_err(|errno| Error::os(errno).at(root))?;
-                Self::beneath(root, &target.path, how, created)
+                Self::beneath(root, target.path(), how, created)
             }
         };
         entry.map_err(|error| {

@@ -4,21 +4,47 @@
 //! already held, so the kernel never follows a link for us. openat2 is not used: it cannot make
 //! missing directories, or say which directory a final symlink leads into.
 
-use std::ffi::OsString;
-use std::os::fd::{AsFd, OwnedFd};
-use std::path::{Component, Path};
+use std::ffi::{OsStr, OsString};
+use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
+use std::os::unix::ffi::OsStringExt;
+use std::path::{Component, Path, PathBuf};
 
 use rustix::fs::{Mode, OFlags};
 use rustix::io::Errno;
 
-use super::dir_entry::read_link;
-use super::{CreatedPaths, Resolve};
-use crate::{Error, Result, bytes};
+use super::CreatedPaths;
+use crate::{Error, MountTable, Result, bytes, errno, procfs};
 
 /// The kernel's own limit.
 pub(super) const MAX_SYMLINKS: usize = 40;
 
 pub(super) const DIRECTORY: OFlags = OFlags::PATH.union(OFlags::DIRECTORY).union(OFlags::CLOEXEC);
+
+#[derive(Clone, Copy)]
+pub(crate) struct Resolve {
+    pub(crate) follow_last: bool,
+    pub(crate) make_parents: bool,
+}
+
+impl Resolve {
+    pub(crate) const FOLLOW: Self = Self { follow_last: true, make_parents: false };
+    /// This never touches the filesystem that is mounted on the last name.
+    pub(crate) const NO_FOLLOW: Self = Self { follow_last: false, make_parents: false };
+}
+
+/// Where the symlink `name` in `parent` leads. `None` if it is something else, or nothing.
+pub(super) fn read_link(parent: BorrowedFd<'_>, name: &OsStr) -> Result<Option<PathBuf>> {
+    match rustix::fs::readlinkat(parent, name, Vec::new()) {
+        Ok(link) => Ok(Some(OsString::from_vec(link.into_bytes()).into())),
+        Err(Errno::INVAL | Errno::NOENT) => Ok(None),
+        // A dead NFS mount answers every question with its error.
+        Err(errno) if errno::is_broken(errno) => {
+            let path = procfs::path_of(parent)?.join(name);
+            MountTable::current()?.mounted_at(path).map(|_| None).ok_or(Error::os(errno))
+        }
+        Err(errno) => Err(Error::os(errno)),
+    }
+}
 
 /// The names in `path`, last first.
 fn names(path: &Path) -> impl Iterator<Item = OsString> {

@@ -1,89 +1,27 @@
 //! Unmounting, and removing mount points.
 
+mod builder;
 mod explain;
+mod log;
 mod peers;
 mod rejoin;
+mod steps;
 mod tree;
 
 use std::time::Instant;
 
 use rustix::fs::{AtFlags, FileType};
 use rustix::io::Errno;
-use rustix::mount::UnmountFlags;
 
-use self::peers::Log;
+pub use self::builder::Unmount;
+use self::log::Log;
 pub(crate) use self::tree::Replaced;
 use crate::stat::FileStat;
 use crate::target::{DirEntry, Resolve};
 use crate::worker::{self, Queue, QueueKey, RunOptions};
-use crate::{Error, ErrorKind, Mount, MountTable, Outcome, Result, Target, wait};
-
-/// An unmount. The copies that propagation made go too, unless something is mounted inside them.
-///
-/// A target that is missing or not mounted is `Unchanged`. A mount whose server has died is removed
-/// like any other. If the tree is a peer of another in this namespace or on the host, as a plain
-/// `mount --rbind` leaves it, it is made private first so that the other keeps its submounts. Its
-/// copies are then unmounted from inside their namespaces, and if it proves busy it gets its
-/// propagation back (Linux 5.15). It requires `CAP_SYS_ADMIN` over the mount namespace.
-///
-/// ```no_run
-/// mountns::Unmount::new().remove_target(true).ensure("/csi/per-alloc/a/db")?;
-/// # Ok::<(), mountns::Error>(())
-/// ```
-#[derive(Clone, Debug, Default)]
-pub struct Unmount {
-    recursive: bool,
-    top_only: bool,
-    lazy: bool,
-    force: bool,
-    remove_target: bool,
-}
+use crate::{Error, ErrorKind, MountTable, Outcome, Result, Target};
 
 impl Unmount {
-    /// An unmount of the whole stack at a target, neither lazy nor forced.
-    pub fn new() -> Self {
-        Self::default()
-    }
-
-    /// Takes every mount below the target too. The target need not be a mount point then. If it is
-    /// not, each mount below it takes its copies in the peers of the mount that holds the target,
-    /// even in the source of a `mount --rbind`. This reads the table.
-    #[must_use]
-    pub fn recursive(self, recursive: bool) -> Self {
-        Self { recursive, ..self }
-    }
-
-    /// Takes only the top of a stack, and leaves what that covers. A repeat takes the next one.
-    #[must_use]
-    pub fn top_only(self, top_only: bool) -> Self {
-        Self { top_only, ..self }
-    }
-
-    /// Detaches it at once, with its submounts, even if it is in use. Its device stays in use until
-    /// the last user is done. This reads the table.
-    #[must_use]
-    pub fn lazy(self, lazy: bool) -> Self {
-        Self { lazy, ..self }
-    }
-
-    /// Aborts the requests that a FUSE or network filesystem has pending. That hits every user of
-    /// the filesystem, through any mount, and can lose their data. With `recursive`, mounts inside
-    /// such a filesystem are detached with it, since no path leads to them afterwards.
-    ///
-    /// The kernel aborts the requests even if the mount then proves busy. A call that fails lists
-    /// that in [`Error::not_undone`].
-    #[must_use]
-    pub fn force(self, force: bool) -> Self {
-        Self { force, ..self }
-    }
-
-    /// Then removes the target if it is an empty directory or an empty file. Anything else is an
-    /// [`ErrorKind::NotEmpty`], and stays.
-    #[must_use]
-    pub fn remove_target(self, remove_target: bool) -> Self {
-        Self { remove_target, ..self }
-    }
-
     /// Unmounts on the calling thread. That lasts as long as the filesystem takes to write back.
     ///
     /// If the mount is in use, the error names the submounts or the processes that hold it.
@@ -148,35 +86,6 @@ impl Unmount {
             }
         }
         Ok(())
-    }
-
-    /// Unmounts the top mount, and says whether there was one. `top` is that mount, if it is known.
-    fn pop(&self, entry: &DirEntry, top: Option<Mount<'_>>, log: &mut Log) -> Result<bool> {
-        let mut flags = UnmountFlags::empty();
-        flags.set(UnmountFlags::DETACH, self.lazy);
-        flags.set(UnmountFlags::FORCE, self.force);
-        // A lookup, or a child between fork and exec, holds a mount for a moment. Those whose
-        // requests were just aborted need longer to let go.
-        let patience = wait::in_millis(if self.force { 1000 } else { 50 });
-        let mut attempt = || {
-            let result = entry.unmount(flags);
-            if self.force && matches!(result, Ok(()) | Err(Errno::BUSY)) {
-                log.forced(top);
-            }
-            Some(result).filter(|result| *result != Err(Errno::BUSY))
-        };
-        let mut races = 0;
-        loop {
-            match wait::until(patience, &mut attempt).unwrap_or(Err(Errno::BUSY)) {
-                Ok(()) => return Ok(true),
-                Err(Errno::NOENT | Errno::INVAL | Errno::PERM) if !entry.is_mount_point()? => {
-                    return Ok(false);
-                }
-                // Either it is locked, or someone has mounted there since.
-                Err(Errno::NOENT | Errno::INVAL) if races < 100 => races += 1,
-                Err(errno) => return Err(explain::unmount_error(entry, errno, self.force)),
-            }
-        }
     }
 }
 

@@ -1,12 +1,12 @@
 //! Putting a tree that was made private back into its peer groups, when it could not be unmounted.
 
-use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
+use std::os::fd::{BorrowedFd, OwnedFd};
 
 use rustix::mount::MoveMountFlags;
 
-use crate::remount::open_submount;
+use crate::setattr::open_submount;
 use crate::target::{CreatedPaths, DirEntry, Resolve};
-use crate::{Error, Mount, MountTable, Result, attach, bytes};
+use crate::{Error, Mount, MountTable, Result, bytes, detached};
 
 /// A detached copy of a tree, which stays in the tree's peer groups when the tree leaves them.
 /// Closing it unmounts nothing anywhere else.
@@ -15,7 +15,7 @@ pub(super) struct Model(OwnedFd);
 impl Model {
     /// `None` if no copy can be made. The unmount goes ahead without one.
     pub(super) fn of(tree: BorrowedFd<'_>) -> Option<Self> {
-        attach::clone_tree(tree, true).ok().map(Self)
+        detached::clone_tree(tree, true).ok().map(Self)
     }
 
     /// Gives `mount` the peer group and the master of its copy at `place`. It requires Linux 5.15.
@@ -29,10 +29,7 @@ impl Model {
                     .map_err(Error::os)?
             }
         };
-        let flags = MoveMountFlags::MOVE_MOUNT_F_EMPTY_PATH
-            | MoveMountFlags::MOVE_MOUNT_T_EMPTY_PATH
-            | MoveMountFlags::MOVE_MOUNT_SET_GROUP;
-        rustix::mount::move_mount(from, c"", open_submount(mount)?.as_fd(), c"", flags)
+        detached::move_mount(from, open_submount(mount)?, MoveMountFlags::MOVE_MOUNT_SET_GROUP)
             .map_err(Error::os)
     }
 

@@ -1,48 +1,15 @@
-//! Unmounts that take submounts along, and so need the table.
+//! Unmounts that include submounts, and so need the mount table.
 
 use std::path::Path;
 
-use rustix::io::Errno;
 use rustix::mount::UnmountFlags;
 
 use super::Unmount;
-use super::peers::{Isolation, Log, OtherTables};
-use crate::target::{CreatedPaths, DirEntry, Resolve};
-use crate::{Error, ErrorKind, Mount, MountTable, Result, bytes, threads};
-
-#[derive(Clone, Copy)]
-enum Step<'t> {
-    /// Abort the requests of its filesystem, so that looking up its submounts does not hang.
-    Abort(Mount<'t>),
-    Unmount(Mount<'t>),
-}
-
-/// The steps for `top` and the mounts below it, in an order in which a path leads to each when its
-/// turn comes: children before parents, and a mount before the siblings that it covers.
-fn steps(top: Mount<'_>) -> Vec<Step<'_>> {
-    let (mut order, mut pending) = (Vec::new(), vec![Step::Unmount(top)]);
-    while let Some(step) = pending.pop() {
-        order.push(step);
-        let Step::Unmount(mount) = step else { continue };
-        let (on_top, mut inside): (Vec<_>, Vec<_>) =
-            mount.children().partition(|child| child.point() == mount.point());
-        inside.sort_by_key(|child| child.point().len());
-        pending.extend(on_top.into_iter().map(Step::Unmount));
-        if !inside.is_empty() && threads::has_server(bytes::of(mount.fs_type())) {
-            pending.push(Step::Abort(mount));
-        }
-        pending.extend(inside.into_iter().map(Step::Unmount));
-    }
-    order.reverse();
-    order
-}
-
-/// The mount point `point`, reached from `entry`, whose path is `path`.
-fn entry_below(entry: &DirEntry, path: &[u8], point: &[u8]) -> Result<DirEntry> {
-    let name = bytes::join(bytes::of(&entry.name), bytes::below(point, path).unwrap_or_default());
-    let parent = entry.parent.try_clone().map_err(Error::io)?;
-    DirEntry::beneath(parent, &name, Resolve::NO_FOLLOW, &mut CreatedPaths::default())
-}
+use super::log::Log;
+use super::peers::{Isolation, OtherTables};
+use super::steps::{Step, entry_below, steps};
+use crate::target::DirEntry;
+use crate::{Mount, MountTable, Result, bytes};
 
 impl Unmount {
     pub(super) fn clear_by_table(&self, entry: &DirEntry, log: &mut Log) -> Result<()> {
@@ -106,71 +73,6 @@ impl Unmount {
         }
         Ok(())
     }
-
-    /// Unmounts all that is below `top`, which is on `entry`.
-    pub(super) fn clear_below(
-        &self,
-        entry: &DirEntry,
-        top: Mount<'_>,
-        log: &mut Log,
-    ) -> Result<()> {
-        let mut steps = steps(top);
-        steps.pop();
-        self.take_steps(entry, top, &steps, log)
-    }
-
-    fn take_steps(
-        &self,
-        entry: &DirEntry,
-        top: Mount<'_>,
-        steps: &[Step<'_>],
-        log: &mut Log,
-    ) -> Result<()> {
-        // The mounts inside a dead filesystem, to which no path leads any more.
-        let mut unreachable = Vec::new();
-        for step in steps {
-            let (Step::Abort(mount) | Step::Unmount(mount)) = *step;
-            let taken =
-                entry_below(entry, top.point(), mount.point()).and_then(|entry| match step {
-                    Step::Abort(_) => self.abort(&entry, mount, log),
-                    Step::Unmount(_) => {
-                        let lazy = self.lazy
-                            || unreachable.iter().any(|it: &Mount<'_>| it.parent() == Some(mount));
-                        let was_there = self.clone().lazy(lazy).pop(&entry, Some(mount), log)?;
-                        log.removed += usize::from(was_there);
-                        Ok(())
-                    }
-                });
-            match taken {
-                Ok(()) => {}
-                // Propagation from an earlier step took it, and the directories above it.
-                Err(error) if error.is(Errno::NOENT) => {}
-                Err(error) if self.force && mount != top && is_disconnected(&error) => {
-                    unreachable.push(mount);
-                }
-                Err(error) => return Err(error.at(mount.mount_point())),
-            }
-        }
-        Ok(())
-    }
-
-    fn abort(&self, entry: &DirEntry, mount: Mount<'_>, log: &mut Log) -> Result<()> {
-        if !self.force {
-            return Ok(());
-        }
-        // The kernel aborts the requests first, and only then finds that the mount has submounts.
-        match entry.unmount(UnmountFlags::FORCE) {
-            Ok(()) => log.removed += 1,
-            Err(Errno::BUSY) => {}
-            Err(errno) => return Err(super::explain::unmount_error(entry, errno, true)),
-        }
-        log.forced(Some(mount));
-        Ok(())
-    }
-}
-
-fn is_disconnected(error: &Error) -> bool {
-    error.kind() == ErrorKind::Broken && !error.is(Errno::IO)
 }
 
 /// A mount that another is about to be put beneath. The tables are read beforehand.

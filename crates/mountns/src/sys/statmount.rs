@@ -1,0 +1,84 @@
+//! listmount(2) and statmount(2).
+
+use std::ffi::CStr;
+use std::mem::offset_of;
+use std::ptr;
+
+use libc::c_long;
+use linux_raw_sys::general as raw;
+use rustix::io::Errno;
+
+use super::errno::checked;
+
+/// The unique ids of the mounts that this thread can see, in order.
+pub(crate) fn list_mounts() -> Result<Vec<u64>, Errno> {
+    const BATCH: usize = 4096;
+    let mut ids = Vec::new();
+    loop {
+        let request = raw::mnt_id_req {
+            size: raw::MNT_ID_REQ_SIZE_VER0,
+            spare: 0,
+            mnt_id: raw::LSMT_ROOT as u64,
+            param: ids.last().copied().unwrap_or(0),
+            mnt_ns_id: 0,
+        };
+        let known = ids.len();
+        ids.resize(known + BATCH, 0);
+        // SAFETY: the kernel reads `request`, and writes at most `BATCH` ids.
+        let count = checked(unsafe {
+            let out = ids[known..].as_mut_ptr();
+            libc::syscall(raw::__NR_listmount as c_long, &raw const request, out, BATCH, 0)
+        })? as usize;
+        ids.truncate(known + count);
+        if count < BATCH {
+            return Ok(ids);
+        }
+    }
+}
+
+/// The answer of statmount(2).
+pub(crate) struct Statmount {
+    pub(crate) fixed: raw::statmount,
+    buffer: Vec<u8>,
+}
+
+impl Statmount {
+    pub(crate) fn of(unique_id: u64, mask: u32) -> Result<Self, Errno> {
+        const HEAD: usize = size_of::<raw::statmount>();
+        let request = raw::mnt_id_req {
+            size: raw::MNT_ID_REQ_SIZE_VER0,
+            spare: 0,
+            mnt_id: unique_id,
+            param: mask.into(),
+            mnt_ns_id: 0,
+        };
+        let mut buffer = vec![0u8; HEAD + 512];
+        loop {
+            // SAFETY: the kernel reads `request` and writes at most the buffer's length.
+            let result = unsafe {
+                let (out, size) = (buffer.as_mut_ptr(), buffer.len());
+                libc::syscall(raw::__NR_statmount as c_long, &raw const request, out, size, 0)
+            };
+            match checked(result) {
+                Err(Errno::OVERFLOW) if buffer.len() < 1 << 24 => {
+                    buffer.resize(buffer.len() * 8, 0)
+                }
+                Err(errno) => return Err(errno),
+                Ok(_) => break,
+            }
+        }
+        // SAFETY: the buffer is longer than the struct, which holds only integers.
+        let fixed = unsafe { ptr::read_unaligned(buffer.as_ptr().cast()) };
+        Ok(Self { fixed, buffer })
+    }
+
+    pub(crate) fn has(&self, mask: u32) -> bool {
+        self.fixed.mask & u64::from(mask) == u64::from(mask)
+    }
+
+    /// The string at `offset`, if the kernel filled in `field`.
+    pub(crate) fn string(&self, field: u32, offset: u32) -> Option<&[u8]> {
+        let rest = self.buffer.get(offset_of!(raw::statmount, str_) + offset as usize..)?;
+        self.has(field).then(|| CStr::from_bytes_until_nul(rest).ok().map(CStr::to_bytes))?
+    }
+}
