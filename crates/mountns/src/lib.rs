@@ -80,7 +80,7 @@ pub use make_shared::ensure_shared;
 pub use namespace::{Member, Namespace, NamespaceId, Namespaces};
 pub use nodekit_types::{Device, Finding, Outcome, Severity, Verdict};
 pub use options::Options;
-pub use predict::{Cause, Place, Prediction, Predictor, Reach};
+pub use predict::{AffectedMountPoint, Cause, Place, Prediction, Predictor, Reach};
 pub use propagation::{Propagation, PropagationState};
 pub use remount::Remount;
 pub use status::{MountStatus, is_mount_point};

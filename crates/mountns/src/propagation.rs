@@ -1,26 +1,38 @@
+//! The propagation types of mount_namespaces(7).
+
 use std::fmt;
 
 use rustix::mount::MountPropagationFlags;
 
 use crate::PeerGroup;
 
-/// A propagation type to give to a mount.
+/// A propagation type to give to a mount, as described in mount_namespaces(7).
+///
+/// It prints as the mount option of the same name.
+///
+/// ```
+/// assert_eq!(mountns::Propagation::Slave.to_string(), "slave");
+/// ```
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub enum Propagation {
-    /// It neither sends nor receives mounts.
+    /// The mount neither sends nor receives mounts and unmounts.
+    #[doc(alias = "MS_PRIVATE", alias = "rprivate")]
     Private,
-    /// It receives mounts from its former peers, and sends none back.
+    /// The mount receives from its former peers, and sends nothing back.
+    #[doc(alias = "MS_SLAVE", alias = "rslave", alias = "HostToContainer")]
     Slave,
-    /// It sends mounts to its peers and slaves, and receives them from its peers.
+    /// The mount sends to its peers and slaves, and receives from its peers.
+    #[doc(alias = "MS_SHARED", alias = "rshared", alias = "Bidirectional")]
     Shared,
-    /// It is private, and cannot be the source of a bind.
+    /// The mount is private, and cannot be the source of a bind.
+    #[doc(alias = "MS_UNBINDABLE", alias = "runbindable")]
     Unbindable,
 }
 
 impl Propagation {
-    /// The type that a mount option such as `rshared` names.
-    pub(crate) fn from_option(word: &[u8]) -> Option<Self> {
-        match word.strip_prefix(b"r").unwrap_or(word) {
+    /// Returns the type that a mount option such as `rshared` names.
+    pub(crate) fn from_option(option: &[u8]) -> Option<Self> {
+        match option.strip_prefix(b"r").unwrap_or(option) {
             b"private" => Some(Self::Private),
             b"slave" => Some(Self::Slave),
             b"shared" => Some(Self::Shared),
@@ -50,9 +62,17 @@ impl fmt::Display for Propagation {
     }
 }
 
-/// How a mount propagates now. It can be shared and a slave at once.
+/// The peer group and the master of a mount. A mount can be shared and a slave at once.
 ///
-/// It prints as mountinfo's tags (`shared:7 master:1`), or as `private`.
+/// It prints as the optional fields of mountinfo (`shared:7 master:1`), or as `private`.
+///
+/// ```
+/// let table = mountns::MountTable::parse(b"20 1 8:1 / / rw shared:7 master:1 - ext4 /dev/sda1 rw")?;
+/// let state = table.holding("/").unwrap().propagation();
+/// assert!(state.is_shared() && state.is_slave());
+/// assert_eq!(state.master(), Some(1.into()));
+/// # Ok::<(), mountns::Error>(())
+/// ```
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
 pub struct PropagationState {
     // The kernel numbers groups from 1, so 0 stands for none.
@@ -66,32 +86,32 @@ pub(crate) fn group(number: u32) -> Option<PeerGroup> {
 }
 
 impl PropagationState {
-    /// Its peer group, if it is shared.
+    /// Returns the mount's peer group, if it is shared.
     pub fn peer_group(self) -> Option<PeerGroup> {
         group(self.shared)
     }
 
-    /// The group that it receives from, if it is a slave.
+    /// Returns the peer group that the mount receives from, if it is a slave.
     pub fn master(self) -> Option<PeerGroup> {
         group(self.master)
     }
 
-    /// Whether it has a peer group. That does not say who else is in it.
+    /// Returns true if the mount is in a peer group. It may be the group's only member.
     pub fn is_shared(self) -> bool {
         self.shared != 0
     }
 
-    /// Whether it has a master.
+    /// Returns true if the mount has a master.
     pub fn is_slave(self) -> bool {
         self.master != 0
     }
 
-    /// Whether it is neither shared nor a slave. An unbindable mount is private too.
+    /// Returns true if the mount is neither shared nor a slave. An unbindable mount is private too.
     pub fn is_private(self) -> bool {
         !self.is_shared() && !self.is_slave()
     }
 
-    /// Whether binding it is forbidden.
+    /// Returns true if the mount cannot be the source of a bind.
     pub fn is_unbindable(self) -> bool {
         self.unbindable
     }

@@ -6,6 +6,7 @@ use std::time::{Duration, Instant};
 pub use crate::errno::{is_absent, is_broken, is_transient, retry_transient};
 pub use crate::mount_index::MountIndex;
 pub use crate::namespace::other_mount_tables;
+pub use crate::predict::{Dentry, Location, MountKey, MountModel, is_member_or_slave};
 pub use crate::subprocess::{Program, ProgramOutput, Termination, find_program};
 pub use crate::target::{CreatedPath, CreationLog};
 pub use crate::threads::{has_server, run_with_deadline, spawn};

@@ -6,7 +6,7 @@ use std::path::{Path, PathBuf};
 use std::sync::{Mutex, MutexGuard, PoisonError};
 
 use csipath::Directory;
-use mountns::shared::{MountIndex, is_transient};
+use mountns::shared::{MountIndex, is_member_or_slave, is_transient};
 use mountns::{MountId, MountStatus, MountTable, Namespace, NamespaceId, Target};
 use nodekit_types::text::printable;
 use nodekit_types::{Finding, Report, Severity, Verdict};
@@ -211,9 +211,8 @@ impl Routes {
             Some((theirs, copies.ok()?))
         };
         let (theirs, copies) = host.run(ask).ok()??;
-        let (group, receives) = (Some(ours.propagation().peer_group()?), theirs.propagation());
         Some(
-            (receives.peer_group() == group || receives.master() == group)
+            is_member_or_slave(theirs.propagation(), ours.propagation().peer_group()?)
                 && theirs.device() == ours.device()
                 && spot(&theirs, &there)? == in_filesystem
                 && copies.iter().chain([&there]).all(|copy| doomed(directory, copy).is_none()),

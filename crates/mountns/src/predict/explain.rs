@@ -1,207 +1,203 @@
-//! Naming the mount at fault when a mount will not reach a receiver, and the fix.
+//! Explains why a mount will not reach another namespace: which mount is at fault, and the fix.
 
 use std::path::Path;
 
 use nodekit_types::text::{printable, shell_word};
 
-use super::{Cause, Prediction, Predictor};
+use super::prediction::AffectedMountPoint;
+use super::predictor::Predictor;
 use crate::{Mount, MountTable, bytes};
 
-pub(super) struct Fault<'t> {
+/// The reason why a mount would not appear in another namespace.
+///
+/// See [`MountTable::reach`] for an example.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+#[non_exhaustive]
+pub enum Cause {
+    /// A later mount covers the mount that was meant to propagate it, or covers the copy that
+    /// arrives.
+    Covered,
+    /// The mount that contains the path, or its counterpart in the receiver, is private.
+    Private,
+    /// The mount that contains the path is a slave, so it only receives from the other side.
+    Slave,
+    /// The two sides are in peer groups that are not connected.
+    OtherPeerGroup,
+    /// The directory is outside the root of every mount in the receiver.
+    OutsideRoot,
+}
+
+pub(super) struct Explanation<'t> {
     pub(super) cause: Cause,
+    /// The mount at fault.
     pub(super) mount: Mount<'t>,
     pub(super) message: String,
     pub(super) fix: String,
 }
 
-/// A link to the outside that was cut when the namespace was made cannot be restored from inside.
-fn rebind_shared(mount: Mount<'_>) -> String {
+/// A mount that was detached from its peers when the container started cannot rejoin them from
+/// inside, so the fix is a restart.
+fn restart_with_rshared(mount: Mount<'_>) -> String {
     format!(
-        "start the container again with {} bound rshared (Bidirectional) and rootfsPropagation \
-         shared, and with rprivate on its other binds",
+        "start the container again with {} bound rshared (Bidirectional), rootfsPropagation \
+         set to shared, and rprivate on its other binds",
         printable(mount.mount_point())
     )
 }
 
-/// The covered mounts that `path` would be in but for `holder`, the deepest first.
-fn hidden_by<'t>(holder: Mount<'t>, path: &Path) -> Vec<Mount<'t>> {
-    let on_the_way = |mount: &Mount<'_>| {
+fn make_shared(mount: Mount<'_>) -> String {
+    format!("run `mount --make-shared {}`", shell_word(mount.mount_point()))
+}
+
+/// Returns the covered mounts that would contain `path` if `holder` did not, deepest first.
+fn covered_mounts<'t>(holder: Mount<'t>, path: &Path) -> Vec<Mount<'t>> {
+    let would_contain = |mount: &Mount<'_>| {
         mount.point().len() >= holder.point().len()
             && bytes::below(bytes::of(path), mount.point()).is_some()
             && mount.covered_by().is_some()
     };
-    let mut hidden: Vec<_> = holder.table().iter().rev().filter(on_the_way).collect();
-    hidden.sort_by_key(|mount| std::cmp::Reverse(mount.point().len()));
-    hidden
+    let mut mounts: Vec<_> = holder.table().iter().rev().filter(would_contain).collect();
+    mounts.sort_by_key(|mount| std::cmp::Reverse(mount.point().len()));
+    mounts
 }
 
-/// `more` is what would still be wrong if `hidden` were not covered.
-fn covered<'t>(hidden: Mount<'t>, holder: Mount<'t>, more: Option<Fault<'t>>) -> Fault<'t> {
-    let cover = hidden.covered_by().unwrap_or(holder);
-    let (under, over) = (printable(hidden.mount_point()), printable(cover.mount_point()));
+/// Explains that `mount` is covered. `also` is what would still be wrong if it were not.
+fn covered<'t>(mount: Mount<'t>, holder: Mount<'t>, also: Option<Explanation>) -> Explanation<'t> {
+    let cover = mount.covered_by().unwrap_or(holder);
+    let (under, over) = (printable(mount.mount_point()), printable(cover.mount_point()));
     let mut message = format!("{under} is covered by the later mount {over}");
-    let mut fix = match hidden.point() == cover.point() {
+    let mut fix = match mount.point() == cover.point() {
         true => format!("remove the upper of the mounts on {over}"),
         false => format!("mount {over} before {under}"),
     };
-    if let Some(more) = more {
-        message += &format!(", and would not pass mounts on even if it were not: {}", more.message);
-        fix += &format!(
-            ", and {}. Either step alone lets a workload write to the node's disk",
-            more.fix
-        );
+    if let Some(Explanation { message: fault, fix: step, .. }) = also {
+        message += &format!(", and would not propagate mounts even if it were uncovered: {fault}");
+        fix += &format!(", and {step}. ");
+        fix += "Do both. With only one, data goes to the node's disk and not to the volume";
     }
-    Fault { cause: Cause::Covered, mount: hidden, message, fix }
+    Explanation { cause: Cause::Covered, mount, message, fix }
 }
 
-/// The fault of a mount that sends to no one.
-fn not_shared(mount: Mount<'_>) -> Option<Fault<'_>> {
+/// Explains that `mount` sends to no other mount. Returns `None` if it is shared.
+fn not_shared(mount: Mount<'_>) -> Option<Explanation<'_>> {
     let (state, point) = (mount.propagation(), printable(mount.mount_point()));
     let (cause, message) = match state.master() {
         _ if state.is_shared() => return None,
         Some(_) => (Cause::Slave, format!("{mount} is a slave: it receives mounts and sends none")),
-        None => (
-            Cause::Private,
-            format!("{point} is {state}, so mounts under it stay where they are made"),
-        ),
+        None => (Cause::Private, format!("{point} is {state}, so it does not propagate mounts")),
     };
-    Some(Fault { cause, mount, message, fix: rebind_shared(mount) })
+    Some(Explanation { cause, mount, message, fix: restart_with_rshared(mount) })
 }
 
-/// What one table alone proves.
-pub(super) fn alone<'t>(holder: Mount<'t>, path: &Path) -> Option<Fault<'t>> {
-    let fault = not_shared(holder)?;
-    let meant =
+/// Explains why a mount at `path` cannot leave its namespace, if its own table proves that.
+pub(super) fn from_one_table<'t>(holder: Mount<'t>, path: &Path) -> Option<Explanation<'t>> {
+    let explanation = not_shared(holder)?;
+    let was_intended =
         |mount: &Mount<'_>| mount.point() != holder.point() || mount.propagation().is_shared();
-    Some(match hidden_by(holder, path).into_iter().find(meant) {
-        Some(hidden) => covered(hidden, holder, not_shared(hidden)),
-        None => fault,
+    Some(match covered_mounts(holder, path).into_iter().find(was_intended) {
+        Some(mount) => covered(mount, holder, not_shared(mount)),
+        None => explanation,
     })
 }
 
-pub(super) fn between<'t>(
-    predictor: &Predictor<'t>,
-    holder: Mount<'t>,
-    path: &Path,
-    receiver: &'t MountTable,
-    prediction: &Prediction<'t>,
-) -> Fault<'t> {
-    if let Some(fault) = arrives_hidden(prediction, receiver) {
-        return fault;
-    }
-    // A stack can be thousands deep, so only the likeliest few are tried.
-    for hidden in hidden_by(holder, path).into_iter().take(8) {
-        let prediction = predictor.copies_seen_by(hidden, path, receiver);
-        if prediction.places_in(receiver).next().is_some() {
-            return covered(hidden, holder, None);
+/// Explains that a copy arrives in the receiver, but that no path leads to it.
+pub(super) fn covered_on_arrival<'t>(copy: &AffectedMountPoint<'t>) -> Explanation<'t> {
+    let (parent, path) = (copy.mount, printable(&copy.path));
+    let mount =
+        parent.covered_by().or(parent.child_toward(bytes::of(&copy.path))).unwrap_or(parent);
+    let message = format!("it arrives in the receiver at {path}, but is covered there by {mount}");
+    let fix = format!("in the receiver, unmount {}", printable(mount.mount_point()));
+    Explanation { cause: Cause::Covered, mount, message, fix }
+}
+
+/// A mount at `path` of which no copy arrives in `receiver`.
+pub(super) struct MissingCopy<'a, 't> {
+    pub(super) predictor: &'a Predictor<'t>,
+    pub(super) path: &'a Path,
+    pub(super) receiver: &'t MountTable,
+}
+
+impl<'t> MissingCopy<'_, 't> {
+    /// Explains it, given the mount that contains the path.
+    pub(super) fn explain(&self, holder: Mount<'t>) -> Explanation<'t> {
+        // A stack can be thousands of mounts deep, so only the likeliest few are tried.
+        for mount in covered_mounts(holder, self.path).into_iter().take(8) {
+            let prediction = self.predictor.copies_seen_by(mount, self.path, self.receiver);
+            if prediction.mount_points_in(self.receiver).next().is_some() {
+                return covered(mount, holder, None);
+            }
+            if mount.point() != holder.point() && self.counterpart(mount).is_some() {
+                return covered(mount, holder, Some(self.not_connected(mount)));
+            }
         }
-        if hidden.point() != holder.point() && counterpart(hidden, path, receiver).is_some() {
-            return covered(hidden, holder, Some(unconnected(predictor, hidden, path, receiver)));
-        }
+        self.not_connected(holder)
     }
-    unconnected(predictor, holder, path, receiver)
-}
 
-fn arrives_hidden<'t>(prediction: &Prediction<'t>, receiver: &'t MountTable) -> Option<Fault<'t>> {
-    let place = prediction.places_in(receiver).next()?;
-    let in_the_way = place.mount.child_toward(bytes::of(&place.path));
-    let cover = place.mount.covered_by().or(in_the_way).unwrap_or(place.mount);
-    Some(Fault {
-        cause: Cause::Covered,
-        mount: cover,
-        message: format!(
-            "it arrives in the receiver at {}, but is covered there by {cover}",
-            printable(&place.path)
-        ),
-        fix: format!("in the receiver, unmount {}", printable(cover.mount_point())),
-    })
-}
+    /// Returns the receiver's mount that contains the directory which the path names in `mount`.
+    fn counterpart(&self, mount: Mount<'_>) -> Option<Mount<'t>> {
+        let (directory, master) =
+            (mount.path_in_filesystem(self.path)?, mount.propagation().master());
+        let same_filesystem = self.receiver.on_device(mount.device());
+        same_filesystem.filter(|other| other.path_to(&directory).is_some()).max_by_key(|other| {
+            let is_master = master.is_some() && other.propagation().peer_group() == master;
+            (other.covered_by().is_none(), is_master, other.root().as_os_str().len())
+        })
+    }
 
-/// The receiver's mount that shows the directory which `path` names in `mount`.
-fn counterpart<'t>(mount: Mount<'_>, path: &Path, receiver: &'t MountTable) -> Option<Mount<'t>> {
-    let spot = mount.path_in_filesystem(path)?;
-    let showing = receiver.on_device(mount.device()).filter(|other| other.path_to(&spot).is_some());
-    let master = mount.propagation().master();
-    showing.max_by_key(|other| {
-        let feeds = master.is_some() && other.propagation().peer_group() == master;
-        (other.covered_by().is_none(), feeds, other.root().as_os_str().len())
-    })
-}
-
-fn unconnected<'t>(
-    predictor: &Predictor<'t>,
-    mount: Mount<'t>,
-    path: &Path,
-    receiver: &'t MountTable,
-) -> Fault<'t> {
-    let other = counterpart(mount, path, receiver);
-    let share_theirs = |other: Mount<'_>| {
-        format!("run `mount --make-shared {}` in the receiver", shell_word(other.mount_point()))
-    };
-    if let Some(mut fault) = not_shared(mount) {
-        if let Some(other) = other.filter(|other| !other.propagation().is_shared()) {
-            fault.message += &format!(", and the receiver's {other} is not shared either");
-            fault.fix = format!(
-                "if the receiver is the host, {}, then {}; if it is the container, run `mount \
-                 --make-shared {}` here and start it again with that bind rslave",
-                share_theirs(other),
-                fault.fix,
-                shell_word(mount.mount_point())
+    fn not_connected(&self, mount: Mount<'t>) -> Explanation<'t> {
+        let (other, restart) = (self.counterpart(mount), restart_with_rshared(mount));
+        if let Some(mut ours) = not_shared(mount) {
+            if let Some(other) = other.filter(|other| !other.propagation().is_shared()) {
+                ours.message += &format!(", and the receiver's {other} is not shared either");
+                ours.fix = format!(
+                    "if the receiver is the host, {} there, then {restart}; if it is the \
+                     container, {} here and start it again with that bind rslave",
+                    make_shared(other),
+                    make_shared(mount)
+                );
+            }
+            return ours;
+        }
+        let Some(other) = other else { return self.outside_root(mount) };
+        if self.predictor.groups.sends(other, mount) {
+            let message = format!(
+                "{mount} is a slave of the receiver's {other}: it is shared only with its own \
+                 peers and slaves, and sends nothing back"
             );
+            return Explanation { cause: Cause::Slave, mount, message, fix: restart };
         }
-        return fault;
+        if other.propagation().is_private() {
+            let message = format!("{mount} is shared, but the receiver's {other} receives nothing");
+            let fix = format!(
+                "if the receiver is the container, start it again with {} bound rslave \
+                 (HostToContainer) or rshared; if it is the host, {} there, then {restart}",
+                printable(other.mount_point()),
+                make_shared(other)
+            );
+            return Explanation { cause: Cause::Private, mount: other, message, fix };
+        }
+        let message = format!("{mount} is not in the peer group of the receiver's {other}");
+        let fix = format!("{restart}; making a mount shared later only starts a new group");
+        Explanation { cause: Cause::OtherPeerGroup, mount, message, fix }
     }
-    let Some(other) = other else { return outside_root(predictor, mount, path, receiver) };
-    let feeds = mount.propagation().peer_group().zip(other.propagation().peer_group());
-    if feeds.is_some_and(|(ours, theirs)| predictor.groups.upstream(ours).0.contains(&theirs)) {
-        let message = format!(
-            "{mount} is a slave of the receiver's {other}: it is shared only onward, and sends \
-             nothing back"
-        );
-        return Fault { cause: Cause::Slave, mount, message, fix: rebind_shared(mount) };
-    }
-    if other.propagation().is_private() {
-        let message = format!("{mount} is shared, but the receiver's {other} receives nothing");
-        let fix = format!(
-            "if the receiver is the container, start it again with {} bound rslave \
-             (HostToContainer) or rshared; if it is the host, {}, then {}",
-            printable(other.mount_point()),
-            share_theirs(other),
-            rebind_shared(mount)
-        );
-        return Fault { cause: Cause::Private, mount: other, message, fix };
-    }
-    let message = format!("{mount} is in another peer group than the receiver's {other}");
-    let fix =
-        format!("{}; making a mount shared later only starts a new group", rebind_shared(mount));
-    Fault { cause: Cause::OtherPeerGroup, mount, message, fix }
-}
 
-fn outside_root<'t>(
-    predictor: &Predictor<'t>,
-    mount: Mount<'t>,
-    path: &Path,
-    receiver: &'t MountTable,
-) -> Fault<'t> {
-    let audience = predictor.audience(mount).sure;
-    let narrow = audience.into_iter().find(|other| std::ptr::eq(other.table(), receiver));
-    let spot = mount.path_in_filesystem(path).unwrap_or_default();
-    let message = match narrow {
-        Some(other) => format!(
-            "the receiver's {other} shows only {} of that filesystem, and {} is outside its root",
-            printable(other.root()),
-            printable(&spot)
-        ),
-        None => format!(
-            "{} is on {mount}, and that directory is outside the root of every mount in the receiver",
-            printable(path)
-        ),
-    };
-    let fix = "mount under a directory that both sides have, or bind this one into the receiver";
-    Fault {
-        cause: Cause::OutsideRoot,
-        mount: narrow.unwrap_or(mount),
-        message,
-        fix: fix.to_owned(),
+    fn outside_root(&self, mount: Mount<'t>) -> Explanation<'t> {
+        let receivers = self.predictor.groups.receivers(mount).certain;
+        let other = receivers.into_iter().find(|other| std::ptr::eq(other.table(), self.receiver));
+        let message = match other {
+            Some(other) => format!(
+                "the receiver's {other} shows only {} of that filesystem, and {} is outside it",
+                printable(other.root()),
+                printable(&mount.path_in_filesystem(self.path).unwrap_or_default())
+            ),
+            None => format!(
+                "{} is on {mount}, and is outside the root of every mount in the receiver",
+                printable(self.path)
+            ),
+        };
+        let fix =
+            "mount under a directory that both sides have, or bind this one into the receiver";
+        let mount = other.unwrap_or(mount);
+        Explanation { cause: Cause::OutsideRoot, mount, message, fix: fix.to_owned() }
     }
 }

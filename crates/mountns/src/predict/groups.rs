@@ -1,118 +1,174 @@
-//! Which peer groups receive from which, as far as a set of tables shows it.
+//! The rules of peer groups: which mount receives from which, and how `mount --make-*` changes that.
+
+use std::iter;
 
 use foldhash::{HashMap, HashSet};
 
-use crate::{Mount, MountTable, PeerGroup};
+use crate::{Mount, MountTable, PeerGroup, Propagation, PropagationState};
 
-/// What the tables show of a group.
+/// What is known about one peer group.
 #[derive(Debug, Default)]
 struct Group<'t> {
-    /// The master of its members, if any member is in a table.
+    /// The master of the group's members. The outer `None` means that no table has a member.
     master: Option<Option<PeerGroup>>,
-    /// For each table with a slave of it and no member: the nearest group above it in that table.
-    nearest: Vec<(&'t MountTable, Option<PeerGroup>)>,
-    /// Its members, and its slaves that are not themselves shared.
+    /// Each table that has a slave of this group but no member, with that slave's `propagate_from`.
+    propagate_from: Vec<(&'t MountTable, Option<PeerGroup>)>,
+    /// The group's members in the tables, and those of its slaves that are not shared.
     mounts: Vec<Mount<'t>>,
-    /// The groups that are known to receive from it.
+    /// The groups in the tables that have this one as their master or their `propagate_from`.
     downstream: Vec<PeerGroup>,
 }
 
-#[derive(Debug, Default)]
-pub(super) struct Groups<'t> {
+/// The peer groups of a set of mount tables, linked to their masters.
+#[derive(Debug)]
+pub(super) struct PeerGroups<'t> {
     groups: HashMap<PeerGroup, Group<'t>>,
-    /// Groups that have slaves in the tables but no member, so that their master is unknown.
-    hidden: Vec<PeerGroup>,
+    /// The groups that have slaves in the tables but no member, so that their master is unknown.
+    memberless: Vec<PeerGroup>,
+    /// The number of the last group that [`Self::change`] created.
+    last_created: u32,
 }
 
-/// The mounts that receive from one group, and those of which the tables cannot tell.
+/// The mounts that receive from one mount, and those for which the tables cannot tell.
 #[derive(Default)]
-pub(super) struct Audience<'t> {
-    pub(super) sure: Vec<Mount<'t>>,
-    pub(super) unsure: Vec<Mount<'t>>,
+pub(super) struct Receivers<'t> {
+    pub(super) certain: Vec<Mount<'t>>,
+    pub(super) uncertain: Vec<Mount<'t>>,
 }
 
-fn shows(table: &MountTable, group: PeerGroup) -> bool {
+/// Returns true if a mount in `state` receives from `group` directly.
+///
+/// This needs no mount table. If it is false, the mount may still receive from `group` through a
+/// chain of masters.
+pub fn is_member_or_slave(state: PropagationState, group: PeerGroup) -> bool {
+    state.peer_group() == Some(group) || state.master() == Some(group)
+}
+
+fn has_member(table: &MountTable, group: PeerGroup) -> bool {
     table.in_group(group).next().is_some()
 }
 
-impl<'t> Groups<'t> {
-    pub(super) fn new(mounts: impl Iterator<Item = Mount<'t>>) -> Self {
+impl<'t> PeerGroups<'t> {
+    pub(super) fn new(tables: impl IntoIterator<Item = &'t MountTable>) -> Self {
         let mut groups: HashMap<PeerGroup, Group<'t>> = HashMap::default();
-        for mount in mounts {
+        for mount in tables.into_iter().flat_map(MountTable::iter) {
             let (shared, master) = (mount.propagation().peer_group(), mount.propagation().master());
             let Some(nearest) = shared.or(master) else { continue };
             let group = groups.entry(nearest).or_default();
             group.mounts.push(mount);
             let first_member = shared.filter(|_| group.master.replace(master).is_none());
             let Some(master) = master else { continue };
-            let group = groups.entry(master).or_default();
+            let (group, table) = (groups.entry(master).or_default(), mount.table());
             group.downstream.extend(first_member);
-            let noted = group.nearest.last().is_some_and(|(t, _)| std::ptr::eq(*t, mount.table()));
-            if !noted && !shows(mount.table(), master) {
-                group.nearest.push((mount.table(), mount.propagate_from()));
+            let is_noted = group.propagate_from.last().is_some_and(|it| std::ptr::eq(it.0, table));
+            if !is_noted && !has_member(table, master) {
+                group.propagate_from.push((table, mount.propagate_from()));
                 if let Some(above) = mount.propagate_from() {
                     groups.entry(above).or_default().downstream.push(master);
                 }
             }
         }
-        let hidden = groups.iter().filter(|(_, group)| group.master.is_none());
-        let mut hidden: Vec<_> = hidden.map(|(id, _)| *id).collect();
-        hidden.sort_unstable();
-        Self { groups, hidden }
+        let memberless = groups.iter().filter(|(_, group)| group.master.is_none());
+        let mut memberless: Vec<_> = memberless.map(|(id, _)| *id).collect();
+        memberless.sort_unstable();
+        Self { groups, memberless, last_created: 0 }
     }
 
-    /// The groups known to lie above `group`, and whether the tables show its whole chain.
-    pub(super) fn upstream(&self, group: PeerGroup) -> (HashSet<PeerGroup>, bool) {
-        let (mut above, mut whole, mut next) = (HashSet::default(), true, vec![group]);
-        while let Some(group) = next.pop().and_then(|id| self.groups.get(&id)) {
-            whole &= group.master.is_some();
-            let known = group.nearest.iter().map(|(_, nearest)| *nearest).chain(group.master);
-            next.extend(known.flatten().filter(|id| above.insert(*id)));
-        }
-        (above, whole)
+    pub(super) fn len(&self) -> usize {
+        self.groups.len()
     }
 
-    pub(super) fn audience(&self, origin: PeerGroup) -> Audience<'t> {
-        let mut seen = HashSet::default();
-        let sure = self.flood(vec![origin], &mut seen);
-        let mut unsure = self.flood(self.perhaps_below(origin), &mut seen);
-        // Propagation never leaves a filesystem.
-        let device = sure.first().map(|mount| mount.device());
-        unsure.retain(|mount| Some(mount.device()) == device);
-        Audience { sure, unsure }
-    }
-
-    /// The hidden groups whose unseen chain of masters may pass through `origin`.
+    /// Returns the state that `mount --make-*` gives to a mount in `state`.
     ///
-    /// The kernel tags a slave with the nearest group up its chain that its own table shows, which
-    /// rules many out.
-    fn perhaps_below(&self, origin: PeerGroup) -> Vec<PeerGroup> {
-        if self.hidden.is_empty() {
+    /// The kernel hands the slaves of a group that loses its last member to that group's master.
+    /// Here the empty group stays and passes its master's events on, which has the same effect.
+    pub(super) fn change(&mut self, state: PropagationState, to: Propagation) -> PropagationState {
+        let private = PropagationState::default();
+        match to {
+            Propagation::Shared if !state.is_shared() => {
+                while self.last_created == 0 || self.groups.contains_key(&self.last_created.into())
+                {
+                    self.last_created += 1;
+                }
+                let group = Group { master: Some(state.master()), ..Group::default() };
+                self.groups.insert(self.last_created.into(), group);
+                PropagationState { shared: self.last_created, master: state.master, ..private }
+            }
+            Propagation::Slave if state.is_shared() => {
+                PropagationState { master: state.shared, ..private }
+            }
+            Propagation::Shared | Propagation::Slave => state,
+            Propagation::Private => private,
+            Propagation::Unbindable => PropagationState { unbindable: true, ..private },
+        }
+    }
+
+    /// Returns the groups that a mount in `state` is known to receive from, starting with its own.
+    ///
+    /// With one table they form a chain, and come nearest first. No group comes twice, even if an
+    /// edited table has a loop.
+    pub(super) fn upstream(&self, state: PropagationState) -> impl Iterator<Item = PeerGroup> {
+        let mut pending: Vec<_> = state.master().into_iter().chain(state.peer_group()).collect();
+        let mut seen = HashSet::default();
+        iter::from_fn(move || {
+            let id = iter::from_fn(|| pending.pop()).find(|id| seen.insert(*id))?;
+            if let Some(group) = self.groups.get(&id) {
+                pending.extend(group.propagate_from.iter().filter_map(|(_, above)| *above));
+                pending.extend(group.master.flatten());
+            }
+            Some(id)
+        })
+    }
+
+    /// Returns true if `to` is known to receive the mounts and unmounts of `from`.
+    pub(super) fn sends(&self, from: Mount<'_>, to: Mount<'_>) -> bool {
+        let origin = from.propagation().peer_group();
+        origin.is_some_and(|origin| self.upstream(to.propagation()).any(|group| group == origin))
+    }
+
+    /// Returns the other mounts in the tables that receive from `sender`.
+    pub(super) fn receivers(&self, sender: Mount<'t>) -> Receivers<'t> {
+        let Some(origin) = sender.propagation().peer_group() else { return Receivers::default() };
+        let mut seen = HashSet::default();
+        let mut mounts_downstream = |mut pending: Vec<PeerGroup>| {
+            let mut mounts: Vec<Mount<'t>> = Vec::new();
+            while let Some(id) = pending.pop() {
+                if let Some(group) = self.groups.get(&id).filter(|_| seen.insert(id)) {
+                    mounts.extend(&group.mounts);
+                    pending.extend(&group.downstream);
+                }
+            }
+            // Propagation never leaves a filesystem.
+            mounts.retain(|mount| *mount != sender && mount.device() == sender.device());
+            mounts
+        };
+        let certain = mounts_downstream(vec![origin]);
+        let uncertain = mounts_downstream(self.possibly_downstream(origin, sender.propagation()));
+        Receivers { certain, uncertain }
+    }
+
+    /// Returns the memberless groups whose unknown chain of masters may pass through `origin`, the
+    /// peer group of a mount in `state`.
+    ///
+    /// A slave's `propagate_from` is the nearest group up its chain that has a member in its own
+    /// table, which rules many out.
+    fn possibly_downstream(&self, origin: PeerGroup, state: PropagationState) -> Vec<PeerGroup> {
+        if self.memberless.is_empty() {
             return Vec::new();
         }
-        let (above, whole) = self.upstream(origin);
-        let mut shows_one_above = HashMap::default();
-        let mut rules_out = |(table, nearest): &(&MountTable, Option<PeerGroup>)| {
-            shows(table, origin)
-                || match nearest {
-                    None => *shows_one_above
+        let upstream: HashSet<_> = self.upstream(state).collect();
+        let is_whole_chain = upstream.iter().all(|id| self.memberless.binary_search(id).is_err());
+        let mut has_upstream_member = HashMap::default();
+        let mut rules_out = |(table, propagate_from): &(&MountTable, Option<PeerGroup>)| {
+            has_member(table, origin)
+                || match propagate_from {
+                    None => *has_upstream_member
                         .entry(std::ptr::from_ref(*table))
-                        .or_insert_with(|| above.iter().any(|group| shows(table, *group))),
-                    Some(nearest) => whole && !above.contains(nearest),
+                        .or_insert_with(|| upstream.iter().any(|id| has_member(table, *id))),
+                    Some(nearest) => is_whole_chain && !upstream.contains(nearest),
                 }
         };
-        let hidden = self.hidden.iter().copied().filter(|id| !above.contains(id));
-        hidden.filter(|id| !self.groups[id].nearest.iter().any(&mut rules_out)).collect()
-    }
-
-    fn flood(&self, mut next: Vec<PeerGroup>, seen: &mut HashSet<PeerGroup>) -> Vec<Mount<'t>> {
-        let mut mounts = Vec::new();
-        while let Some(id) = next.pop() {
-            if let Some(group) = self.groups.get(&id).filter(|_| seen.insert(id)) {
-                mounts.extend(&group.mounts);
-                next.extend(&group.downstream);
-            }
-        }
-        mounts
+        let others = self.memberless.iter().copied().filter(|id| !upstream.contains(id));
+        others.filter(|id| !self.groups[id].propagate_from.iter().any(&mut rules_out)).collect()
     }
 }

@@ -1,44 +1,28 @@
-//! Whether a mount made in one namespace would appear in another.
+//! Answers whether a mount made in one namespace would appear in another.
 
 use std::fmt;
 use std::path::{Path, PathBuf};
 
 use nodekit_types::text::printable;
 
-use super::{Prediction, Predictor, explain};
-use crate::{Finding, Mount, MountTable, Severity, Verdict, bytes};
+use super::explain::{self, Cause, Explanation, MissingCopy};
+use super::predictor::Predictor;
+use crate::{Finding, MountTable, Severity, Verdict};
 
-/// Why a mount would not appear in another namespace.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
-#[non_exhaustive]
-pub enum Cause {
-    /// A later mount hides the one that was meant to carry it, or hides the copy that arrives.
-    Covered,
-    /// The mount that holds the path, or its counterpart in the receiver, is private.
-    Private,
-    /// The mount that holds the path only receives from the other side.
-    Slave,
-    /// The two sides are in peer groups that are not connected.
-    OtherPeerGroup,
-    /// No mount in the receiver shows that directory.
-    OutsideRoot,
-}
-
-impl Cause {
-    pub(super) fn code(self) -> &'static str {
-        match self {
-            Self::Covered => "mount-covered",
-            Self::Private => "mount-private",
-            Self::Slave => "mount-slave",
-            Self::OtherPeerGroup => "other-peer-group",
-            Self::OutsideRoot => "outside-root",
-        }
-    }
-}
-
-/// Whether a mount would appear in another namespace: where, or else why not.
+/// Says whether a mount would appear in another namespace, and either where or why not.
 ///
 /// It serialises as `{verdict, appears_at, cause, fix, code, mount}`.
+///
+/// ```
+/// use mountns::{MountTable, Verdict};
+///
+/// let host = MountTable::parse(b"20 1 8:1 / / rw shared:1 - ext4 /dev/sda1 rw")?;
+/// let plugin = MountTable::parse(b"90 80 8:1 /srv /csi rw shared:1 - ext4 /dev/sda1 rw")?;
+/// let reach = plugin.reach("/csi/volume", &host);
+/// assert_eq!(reach.verdict(), Verdict::Yes);
+/// assert_eq!(reach.to_string(), "yes: it appears at /srv/volume");
+/// # Ok::<(), mountns::Error>(())
+/// ```
 #[derive(Clone, Debug)]
 pub struct Reach {
     verdict: Verdict,
@@ -48,16 +32,17 @@ pub struct Reach {
 }
 
 impl Reach {
-    fn yes(appears_at: Vec<PathBuf>) -> Self {
-        Self { verdict: Verdict::Yes, appears_at, cause: None, finding: None }
-    }
-
-    fn no(fault: explain::Fault<'_>) -> Self {
-        let finding = Finding::new(Severity::Error, fault.cause.code(), fault.message)
-            .with_fix(fault.fix)
-            .with_path(fault.mount.mount_point());
-        let (cause, finding) = (Some(fault.cause), Some(finding));
-        Self { verdict: Verdict::No, appears_at: Vec::new(), cause, finding }
+    fn no(Explanation { cause, mount, message, fix }: Explanation<'_>) -> Self {
+        let code = match cause {
+            Cause::Covered => "mount-covered",
+            Cause::Private => "mount-private",
+            Cause::Slave => "mount-slave",
+            Cause::OtherPeerGroup => "other-peer-group",
+            Cause::OutsideRoot => "outside-root",
+        };
+        let finding = Finding::new(Severity::Error, code, message);
+        let finding = Some(finding.with_fix(fix).with_path(mount.mount_point()));
+        Self { verdict: Verdict::No, appears_at: Vec::new(), cause: Some(cause), finding }
     }
 
     fn unknown(message: String, fix: &str, path: &Path) -> Self {
@@ -66,22 +51,29 @@ impl Reach {
         Self { verdict: Verdict::Unknown, appears_at: Vec::new(), cause: None, finding }
     }
 
-    /// Yes, no, or unknown where the tables cannot settle it.
+    fn outside_table(error: &crate::Error, path: &Path) -> Self {
+        let fix = "give an absolute path, and the whole table of a process that is not in a chroot";
+        Self::unknown(error.to_string(), fix, path)
+    }
+
+    /// Returns whether the mount would appear. It is unknown if the tables cannot decide that.
     pub fn verdict(&self) -> Verdict {
         self.verdict
     }
 
-    /// The paths in the receiver that are sure to lead into the new mount.
+    /// Returns the paths in the receiver that are certain to lead into the new mount.
     pub fn appears_at(&self) -> impl ExactSizeIterator<Item = &Path> {
         self.appears_at.iter().map(PathBuf::as_path)
     }
 
-    /// For a no, the kind of fault.
+    /// Returns the kind of fault, if the verdict is no.
     pub fn cause(&self) -> Option<Cause> {
         self.cause
     }
 
-    /// For a no or an unknown, the reason and the fix. Its first path is the mount at fault.
+    /// Returns the reason and the fix, if the verdict is no or unknown.
+    ///
+    /// The finding's first path is the mount point of the mount at fault.
     pub fn finding(&self) -> Option<&Finding> {
         self.finding.as_ref()
     }
@@ -93,7 +85,7 @@ impl fmt::Display for Reach {
         for (number, path) in self.appears_at.iter().enumerate() {
             write!(f, "{}{}", if number == 0 { "it appears at " } else { ", " }, printable(path))?;
         }
-        self.finding.iter().try_for_each(|finding| finding.fmt(f))
+        self.finding.as_ref().map_or(Ok(()), |finding| finding.fmt(f))
     }
 }
 
@@ -117,15 +109,16 @@ impl serde::Serialize for Reach {
 }
 
 impl MountTable {
-    /// Would a mount made at `path` in this table's namespace appear in `receiver`'s?
+    /// Predicts whether a mount made at `path` in this table's namespace would appear in `receiver`.
     ///
-    /// The answer is unknown if it depends on a third namespace; [`Predictor::reach`] takes more.
+    /// The answer is unknown if it depends on a third namespace. [`Predictor::reach`] accepts more
+    /// tables.
     ///
     /// ```
     /// use mountns::{Cause, MountTable};
     ///
     /// let host = MountTable::parse(b"20 1 8:1 / / rw shared:1 - ext4 /dev/sda1 rw")?;
-    /// // Shared, but only onward: this is what `rshared` gives under a slave root.
+    /// // An `rshared` bind under a slave root is shared, but is still a slave of the host.
     /// let plugin = MountTable::parse(b"90 80 8:1 /srv /csi rw shared:7 master:1 - ext4 /dev/sda1 rw")?;
     /// assert_eq!(plugin.reach("/csi/volume", &host).cause(), Some(Cause::Slave));
     /// # Ok::<(), mountns::Error>(())
@@ -134,48 +127,49 @@ impl MountTable {
         Predictor::new([self, receiver]).reach(self, path, receiver)
     }
 
-    /// Could a mount made at `path` leave this namespace at all?
+    /// Predicts whether a mount made at `path` could leave this table's namespace at all.
     ///
-    /// This is for a plugin that cannot see its host's table. The answer is no or unknown, never
-    /// yes: that a mount is shared does not say with whom.
+    /// This is for a plugin that cannot read its host's table. The answer is no or unknown, and
+    /// never yes, because one table does not show where a shared mount has peers.
+    ///
+    /// ```
+    /// use mountns::{MountTable, Verdict};
+    ///
+    /// let plugin = MountTable::parse(b"90 80 8:1 /srv /csi rw master:1 - ext4 /dev/sda1 rw")?;
+    /// assert_eq!(plugin.reach_out("/csi/volume").verdict(), Verdict::No);
+    /// # Ok::<(), mountns::Error>(())
+    /// ```
     pub fn reach_out(&self, path: impl AsRef<Path>) -> Reach {
-        let predictor = Predictor::new([self]);
-        let (holder, path) = match predictor.locate(self, path.as_ref()) {
+        let (holder, path) = match Predictor::new([self]).locate(self, path.as_ref()) {
             Ok(found) => found,
-            Err(error) => return outside(&error, path.as_ref()),
+            Err(error) => return Reach::outside_table(&error, path.as_ref()),
         };
-        match explain::alone(holder, &path) {
-            Some(fault) => Reach::no(fault),
-            None => {
-                let message = format!(
-                    "{} is held by {holder}, and only the receiver's table shows whether it has a \
-                     peer there",
-                    printable(&path)
-                );
-                Reach::unknown(message, "give the receiver's table too", holder.mount_point())
-            }
+        if let Some(explanation) = explain::from_one_table(holder, &path) {
+            return Reach::no(explanation);
         }
+        let message = format!(
+            "{} is on {holder}, and only the receiver's table shows whether that has a peer there",
+            printable(&path)
+        );
+        Reach::unknown(message, "give the receiver's table too", holder.mount_point())
     }
 }
 
-fn outside(error: &crate::Error, path: &Path) -> Reach {
-    let fix = "give an absolute path, and the whole table of a process that is not in a chroot";
-    Reach::unknown(error.to_string(), fix, path)
-}
-
-/// The same mount in another table of its own namespace, perhaps read from another root.
-fn itself_in<'t>(mount: Mount<'_>, table: &'t MountTable) -> Option<Mount<'t>> {
-    let facts = |m: Mount<'_>| (m.parent_id(), m.device(), m.propagation());
-    let ends_with = |long: &[u8], short: &[u8]| short == b"/" || long.ends_with(short);
-    table.get(mount.id()).filter(|same| {
-        facts(*same) == facts(mount)
-            && same.root() == mount.root()
-            && (ends_with(same.point(), mount.point()) || ends_with(mount.point(), same.point()))
-    })
-}
-
 impl<'t> Predictor<'t> {
-    /// Would a mount made at `path` in `table` appear in `receiver`? Both must be among its tables.
+    /// Predicts whether a mount made at `path` in `table` would appear in `receiver`.
+    ///
+    /// The answer is unknown unless both are among the predictor's tables.
+    ///
+    /// ```
+    /// use mountns::{MountTable, Predictor, Verdict};
+    ///
+    /// let host = MountTable::parse(b"20 1 8:1 / / rw shared:1 - ext4 /dev/sda1 rw")?;
+    /// let outer = MountTable::parse(b"50 40 8:1 /srv /srv rw shared:7 master:1 - ext4 /dev/sda1 rw")?;
+    /// let inner = MountTable::parse(b"90 80 8:1 /srv /data rw master:7 - ext4 /dev/sda1 rw")?;
+    /// let reach = Predictor::new([&host, &outer, &inner]).reach(&host, "/srv/volume", &inner);
+    /// assert_eq!(reach.verdict(), Verdict::Yes);
+    /// # Ok::<(), mountns::Error>(())
+    /// ```
     pub fn reach(
         &self,
         table: &'t MountTable,
@@ -184,49 +178,38 @@ impl<'t> Predictor<'t> {
     ) -> Reach {
         let (holder, path) = match self.locate(table, path.as_ref()) {
             Ok(found) => found,
-            Err(error) => return outside(&error, path.as_ref()),
+            Err(error) => return Reach::outside_table(&error, path.as_ref()),
         };
-        if receiver.is_empty() || !self.tables.iter().any(|other| std::ptr::eq(*other, receiver)) {
+        if receiver.is_empty() || !self.has_table(receiver) {
             let message = "the receiver's table is empty or was not given".to_owned();
             return Reach::unknown(message, "give the receiver's whole table", &path);
         }
         let prediction = self.copies_seen_by(holder, &path, receiver);
-        let visible = prediction.places_in(receiver).filter(|place| place.visible == Verdict::Yes);
-        let mut appears_at: Vec<_> = visible.map(|place| place.path.clone()).collect();
+        let copies = || prediction.mount_points_in(receiver);
+        let visible = copies().filter(|copy| copy.visible == Verdict::Yes);
+        let mut appears_at: Vec<_> = visible.map(|copy| copy.path.clone()).collect();
         if !appears_at.is_empty() {
             appears_at.sort_unstable();
-            return Reach::yes(appears_at);
+            return Reach { verdict: Verdict::Yes, appears_at, cause: None, finding: None };
         }
-        // An uncertain copy that would bury a sure one may be hidden itself.
-        let in_doubt =
-            prediction.places_in(receiver).any(|place| place.visible == Verdict::Unknown);
-        let mut doubtful =
-            prediction.uncertain.iter().filter(|place| in_doubt || place.visible != Verdict::No);
-        if let Some(place) = doubtful.find(|place| std::ptr::eq(place.mount.table(), receiver)) {
+        // An uncertain copy that is covered itself still matters if it would cover a certain one.
+        let may_be_covered = copies().any(|copy| copy.visible == Verdict::Unknown);
+        let mut uncertain = prediction
+            .uncertain
+            .iter()
+            .filter(|copy| may_be_covered || copy.visible != Verdict::No);
+        if let Some(copy) = uncertain.find(|copy| std::ptr::eq(copy.mount.table(), receiver)) {
             let message = format!(
-                "the receiver's {} gets its mounts by way of a namespace whose table was not \
-                 given, which may or may not receive from {holder}",
-                place.mount
+                "the master of the receiver's {} is in a namespace whose table was not given, and \
+                 may or may not receive from {holder}",
+                copy.mount
             );
             let fix = "give the tables of the other namespaces too";
-            return Reach::unknown(message, fix, place.mount.mount_point());
+            return Reach::unknown(message, fix, copy.mount.mount_point());
         }
-        Reach::no(explain::between(self, holder, &path, receiver, &prediction))
-    }
-
-    /// As `copies`, but from the receiver's side if both tables are of one namespace.
-    pub(super) fn copies_seen_by(
-        &self,
-        holder: Mount<'t>,
-        path: &Path,
-        receiver: &'t MountTable,
-    ) -> Prediction<'t> {
-        let there = itself_in(holder, receiver).and_then(|same| {
-            Some((same, bytes::join(same.point(), bytes::below(bytes::of(path), holder.point())?)))
-        });
-        match there {
-            Some((same, path)) => self.copies(same, &path),
-            None => self.copies(holder, path),
-        }
+        Reach::no(match copies().next() {
+            Some(copy) => explain::covered_on_arrival(copy),
+            None => MissingCopy { predictor: self, path: &path, receiver }.explain(holder),
+        })
     }
 }

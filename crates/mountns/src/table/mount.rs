@@ -177,16 +177,6 @@ impl<'t> Mount<'t> {
         self.members(self.propagation().master())
     }
 
-    /// The other mounts of the same directory of the same filesystem, or of one inside it.
-    ///
-    /// Copies that propagation made of this mount are left out: they go when it is unmounted, so
-    /// they are not users of it. A match shows what is mounted, not what it was bound from.
-    pub fn same_source(self) -> impl Iterator<Item = Self> {
-        let inside = move |other: &Self| self.path_to(other.root()).is_some();
-        let others = self.table.on_device(self.device()).filter(move |other| *other != self);
-        others.filter(inside).filter(move |other| !self.is_twin_of(*other))
-    }
-
     /// The path within its filesystem that `path` names, if that is at or below its mount point.
     pub fn path_in_filesystem(self, path: impl AsRef<Path>) -> Option<PathBuf> {
         let path = bytes::clean(path.as_ref())?;
@@ -197,24 +187,6 @@ impl<'t> Mount<'t> {
     pub fn path_to(self, path_in_filesystem: impl AsRef<Path>) -> Option<PathBuf> {
         let rest = bytes::below(bytes::of(path_in_filesystem.as_ref()), bytes::of(self.root()))?;
         Some(bytes::join(self.point(), rest))
-    }
-
-    /// Whether the two are on the same spot of parents between which mounts propagate.
-    fn is_twin_of(self, other: Self) -> bool {
-        let Some((mine, theirs)) = self.parent().zip(other.parent()) else { return false };
-        let receives = |from: Self, to: Self| {
-            let feeder = |mount: &Self| {
-                let upstream = mount.propagate_from().or(mount.propagation().master());
-                mount.members(upstream).next()
-            };
-            let mut chain = iter::successors(Some(to), feeder).take(self.table.len());
-            let group = from.propagation().peer_group();
-            group.is_some() && chain.any(|mount| mount.propagation().peer_group() == group)
-        };
-        self.root() == other.root()
-            && mine.path_in_filesystem(self.mount_point())
-                == theirs.path_in_filesystem(other.mount_point())
-            && (receives(mine, theirs) || receives(theirs, mine))
     }
 
     fn members(self, group: Option<PeerGroup>) -> impl Iterator<Item = Self> {

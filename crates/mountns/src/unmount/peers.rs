@@ -67,7 +67,7 @@ impl Isolation {
             found.map(|(member, _)| member)
         };
         let predictor = Predictor::new(others.iter().map(|(_, table)| table).chain([top.table()]));
-        let twins = predictor.twins_of(top);
+        let twins = predictor.with_copies(top);
         let meant: HashSet<_> = twins.iter().flat_map(|twin| twin.subtree()).collect();
         let going: HashSet<_> =
             predictor.removal_of(top).places().iter().map(|it| it.mount()).collect();

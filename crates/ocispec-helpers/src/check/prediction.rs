@@ -32,7 +32,7 @@ pub struct PredictedMount {
 /// Yes or no if every run says so.
 fn agreed(runs: &[Run], holds: impl Fn(&Run) -> bool) -> Verdict {
     match runs.iter().filter(|run| holds(run)).count() {
-        _ if runs.iter().any(|run| run.derailed || run.exhausted) => Verdict::Unknown,
+        _ if runs.iter().any(|run| run.lost_track || run.exhausted) => Verdict::Unknown,
         0 => Verdict::No,
         count if count == runs.len() => Verdict::Yes,
         _ => Verdict::Unknown,

@@ -35,7 +35,7 @@ impl Checker<'_> {
         })?;
         let both_ways = entry.flow()? == Flow::Bidirectional;
         let (code, cause, fix, mount_point) = match obstacle {
-            Obstacle::RootMode => {
+            Obstacle::RootfsPropagation => {
                 let cause = match self.layout.mode() {
                     Some(mode) => format!("linux.rootfsPropagation is \"{mode}\""),
                     None => "linux.rootfsPropagation is unset, which is \"rslave\" to runc and \"rprivate\" to crun".into(),
@@ -58,7 +58,7 @@ impl Checker<'_> {
                 "start the runtime in the namespace that has the master: look for MountFlags=, PrivateMounts= and the like in its unit".into(),
                 Some(point),
             ),
-            Obstacle::RootfsHolder(point) => (
+            Obstacle::RootfsParent(point) => (
                 "rootfs-defeats-propagation",
                 format!(
                     "its source and the rootfs both lie on the host's {}, and the runtime makes the rootfs's mount private",
@@ -109,7 +109,7 @@ impl Checker<'_> {
         let (outcome, scope) = Scope::of(&self.runs, |run| {
             Some(&run.outcomes[index]).filter(|outcome| !outcome.leaks.is_empty())
         })?;
-        let carrier = outcome.carrier.map(|carrier| &self.layout.mounts[carrier]);
+        let carrier = outcome.parent.map(|carrier| &self.layout.mounts[carrier]);
         let is_asked = carrier.is_some_and(|carrier| carrier.flow() == Some(Flow::Bidirectional));
         let doomed = outcome
             .leaks
@@ -151,14 +151,16 @@ impl Checker<'_> {
             match entry.flow() {
                 Some(Flow::Bidirectional) => false,
                 None => {
-                    outcome.link == Flow::Bidirectional
+                    outcome.flow == Flow::Bidirectional
                         || (outcome.submount_sends && outcome.leaks.is_empty())
                 }
                 Some(_) if self.check.knows_host() => {
                     outcome.submount_sends && entry.exposes_submounts()
                 }
                 Some(_) => {
-                    is_runc && outcome.inherited == Flow::Bidirectional && entry.exposes_submounts()
+                    is_runc
+                        && outcome.inherited_flow == Flow::Bidirectional
+                        && entry.exposes_submounts()
                 }
             }
         };

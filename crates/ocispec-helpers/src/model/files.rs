@@ -1,135 +1,129 @@
-//! The directories that the model has met, and what is known of each.
+//! Resolves paths in the model, and reads the real files where the caller gave access to them.
 
-use std::collections::BTreeMap;
+use std::collections::HashMap;
 use std::ffi::{OsStr, OsString};
+use std::fs;
 use std::io::ErrorKind::{InvalidInput, NotADirectory, NotFound};
-use std::iter::successors;
-use std::path::{Path, PathBuf};
-use std::{fs, io, ops};
+use std::path::{Component, Path, PathBuf};
 
+use mountns::shared::{Dentry, Location, MountModel};
 use nodekit_types::text::printable;
 
-/// A file of some filesystem.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
-pub(super) struct FileId(usize);
+/// The kernel's limit on the symlinks in one path lookup.
+const MAX_SYMLINKS: usize = 40;
 
+/// What is known about one file.
 #[derive(Clone, Debug, PartialEq, Eq)]
-pub(super) enum Content {
-    /// No walk has come by yet.
-    Unseen,
-    /// There is no way to look.
+pub(super) enum FileState {
+    /// It cannot be examined, and is assumed to be a directory.
     Unknown,
     Missing,
-    /// A directory that the runtime makes, so the model knows all that is in it.
-    Made,
-    /// It can be looked at by this path.
-    At(PathBuf),
-    Link(PathBuf),
+    /// It is a directory that the runtime creates, so it starts empty.
+    Created,
+    /// It exists, and this process can examine it at this path.
+    ReadableAt(PathBuf),
+    Symlink(PathBuf),
 }
 
-impl Content {
-    fn of(path: &Path) -> io::Result<Self> {
-        match fs::symlink_metadata(path) {
-            Ok(found) if found.is_symlink() => fs::read_link(path).map(Self::Link),
-            Ok(_) => Ok(Self::At(path.to_owned())),
-            Err(error) if matches!(error.kind(), NotFound | NotADirectory) => Ok(Self::Missing),
-            // The model's stand-ins for unknown places have a NUL, so no file has their names.
-            Err(error) if error.kind() == InvalidInput => Ok(Self::Unknown),
-            Err(error) => Err(error),
-        }
-    }
-}
-
-pub(super) struct File {
-    parent: Option<FileId>,
-    name: OsString,
-    children: BTreeMap<OsString, FileId>,
-    pub(super) content: Content,
+/// The result of a path lookup.
+pub(super) struct Resolved {
+    pub(super) end: Location,
+    /// The path with its symlinks resolved.
+    pub(super) path: PathBuf,
+    /// The components that do not exist.
+    pub(super) missing: Vec<Location>,
 }
 
 #[derive(Default)]
 pub(super) struct Files {
-    all: Vec<File>,
+    /// The files that a lookup has passed through so far.
+    pub(super) states: HashMap<Dentry, FileState>,
     /// The first path whose lookup failed, with the error.
     pub(super) failed_lookup: Option<String>,
 }
 
-impl ops::Index<FileId> for Files {
-    type Output = File;
-
-    fn index(&self, id: FileId) -> &File {
-        &self.all[id.0]
-    }
-}
-
-impl ops::IndexMut<FileId> for Files {
-    fn index_mut(&mut self, id: FileId) -> &mut File {
-        &mut self.all[id.0]
-    }
+/// Returns the components of `path` in reverse order, with `None` for `..`.
+fn names_reversed(path: &Path) -> impl Iterator<Item = Option<OsString>> {
+    path.components().rev().filter_map(|component| match component {
+        Component::Normal(name) => Some(Some(name.to_owned())),
+        Component::ParentDir => Some(None),
+        _ => None,
+    })
 }
 
 impl Files {
-    fn push(&mut self, parent: Option<FileId>, name: &OsStr, content: Content) -> FileId {
-        self.all.push(File { parent, name: name.to_owned(), children: BTreeMap::new(), content });
-        FileId(self.all.len() - 1)
-    }
-
-    pub(super) fn len(&self) -> usize {
-        self.all.len()
-    }
-
-    /// The root of a new filesystem.
-    pub(super) fn filesystem(&mut self, content: Content) -> FileId {
-        self.push(None, OsStr::new(""), content)
-    }
-
-    /// Names a child, without looking at it.
-    pub(super) fn child(&mut self, parent: FileId, name: &OsStr) -> FileId {
-        self[parent].children.get(name).copied().unwrap_or_else(|| {
-            let child = self.push(Some(parent), name, Content::Unseen);
-            self[parent].children.insert(name.to_owned(), child);
-            child
-        })
-    }
-
-    /// Names a child, and finds out what it is.
-    pub(super) fn look_up(&mut self, parent: FileId, name: &OsStr) -> FileId {
-        let child = self.child(parent, name);
-        if self[child].content == Content::Unseen {
-            self[child].content = match &self[parent].content {
-                Content::At(path) => self.examine(&path.join(name)),
-                Content::Made | Content::Missing => Content::Missing,
-                _ => Content::Unknown,
+    /// Looks up `path` without leaving `root`, even through a symlink. Returns `None` for a loop.
+    pub(super) fn resolve(
+        &mut self,
+        model: &mut MountModel<'_>,
+        root: Location,
+        path: &Path,
+    ) -> Option<Resolved> {
+        let mut pending: Vec<_> = names_reversed(path).collect();
+        let (mut visited, mut path, mut symlinks) = (Vec::new(), PathBuf::from("/"), 0);
+        while let Some(name) = pending.pop() {
+            model.count_step();
+            let Some(name) = name else {
+                visited.pop();
+                path.pop();
+                continue;
             };
+            let directory = visited.last().copied().unwrap_or(root);
+            let child = model.join(directory, Path::new(&name));
+            if !self.states.contains_key(&child.dentry) {
+                let state = self.examine(directory.dentry, &name);
+                self.states.insert(child.dentry, state);
+            }
+            let next = model.follow_mounts(child);
+            if !self.states.contains_key(&next.dentry) {
+                // The root of one of the host's mounts is examined through its mount point.
+                self.states.insert(next.dentry, self.states[&child.dentry].clone());
+            }
+            if let FileState::Symlink(target) = &self.states[&next.dentry] {
+                symlinks += 1;
+                if symlinks > MAX_SYMLINKS {
+                    return None;
+                }
+                if target.is_absolute() {
+                    visited.clear();
+                    path = "/".into();
+                }
+                pending.extend(names_reversed(target));
+            } else {
+                visited.push(next);
+                path.push(name);
+            }
         }
-        child
+        let end = visited.last().copied().unwrap_or(root);
+        visited.retain(|location| self.states[&location.dentry] == FileState::Missing);
+        Some(Resolved { end, path, missing: visited })
     }
 
-    fn examine(&mut self, path: &Path) -> Content {
-        Content::of(path).unwrap_or_else(|error| {
-            self.failed_lookup.get_or_insert_with(|| format!("{}: {error}", printable(path)));
-            Content::Unknown
-        })
+    /// Records that the runtime creates the missing components of a path.
+    pub(super) fn create_missing(&mut self, resolved: &Resolved) {
+        self.states.extend(resolved.missing.iter().map(|it| (it.dentry, FileState::Created)));
     }
 
-    /// `file` and each directory above it.
-    pub(super) fn upwards(&self, file: FileId) -> impl Iterator<Item = FileId> {
-        successors(Some(file), |file| self[*file].parent)
-    }
-
-    /// `top` and every file that was named below it.
-    pub(super) fn subtree(&self, top: FileId) -> Vec<FileId> {
-        let (mut found, mut next) = (vec![top], 0);
-        while let Some(file) = found.get(next).copied() {
-            found.extend(self[file].children.values());
-            next += 1;
-        }
-        found
-    }
-
-    /// The names from `file` up to `top`, which is left out.
-    pub(super) fn names_up_to(&self, file: FileId, top: FileId) -> impl Iterator<Item = &OsStr> {
-        let below = self.upwards(file).take_while(move |file| *file != top);
-        below.map(|file| self[file].name.as_os_str())
+    fn examine(&mut self, directory: Dentry, name: &OsStr) -> FileState {
+        let path = match self.states.get(&directory) {
+            Some(FileState::ReadableAt(path)) => path.join(name),
+            Some(FileState::Created | FileState::Missing) => return FileState::Missing,
+            _ => return FileState::Unknown,
+        };
+        let error = match fs::symlink_metadata(&path) {
+            Ok(found) if !found.is_symlink() => return FileState::ReadableAt(path),
+            Ok(_) => match fs::read_link(&path) {
+                Ok(target) => return FileState::Symlink(target),
+                Err(error) => error,
+            },
+            Err(error) if matches!(error.kind(), NotFound | NotADirectory) => {
+                return FileState::Missing;
+            }
+            // The placeholders for an unknown bundle or rootfs contain a NUL.
+            Err(error) if error.kind() == InvalidInput => return FileState::Unknown,
+            Err(error) => error,
+        };
+        self.failed_lookup.get_or_insert_with(|| format!("{}: {error}", printable(&path)));
+        FileState::Unknown
     }
 }

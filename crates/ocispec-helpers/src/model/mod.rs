@@ -1,13 +1,13 @@
-//! A model of what a runtime and the kernel make of a config's mounts.
+//! Follows the steps by which runc and crun make a config's mounts.
 //!
-//! It follows the runtime's steps on a picture of the host: the host's table if there is one, or
-//! else a host whose mounts are all shared, as systemd leaves them.
+//! The kernel's side of each step is left to the propagation model in mountns. It starts from the
+//! host's mount table or, without one, from a host whose mounts are all shared, as under systemd.
 
 mod files;
-mod host;
 mod outcome;
 mod run;
-mod world;
+mod scenario;
 
 pub(crate) use outcome::{Failure, MountOutcome, Obstacle};
-pub(crate) use run::{Environment, Run, RuntimeVersion, Scenario};
+pub(crate) use run::Run;
+pub(crate) use scenario::{Environment, RuntimeVersion, Scenario};

@@ -1,50 +1,55 @@
-//! What the model says of one mount.
+//! What the model predicts for one mount.
 
 use std::path::PathBuf;
 
 use nodekit_types::Flow;
 
-/// Why the runtime gives up at a mount.
+/// The reason why the runtime fails at a mount.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub(crate) enum Failure {
     SourceMissing,
     SourceUnbindable,
     SymlinkLoop,
-    /// The mount point would have to be made in a read-only mount: this item's, or the rootfs.
+    /// The mount point would have to be created in a read-only mount: the one with this index in
+    /// `mounts`, or else the rootfs.
     ReadOnlyParent(Option<usize>),
 }
 
-/// What keeps a bind from its source's peers. A path is the host's mount point.
+/// What disconnects a bind from the peer group of its source. A path is a mount point on the host.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub(crate) enum Obstacle {
     HostPrivate(PathBuf),
     HostSlave(PathBuf),
-    RootMode,
-    RootfsHolder(PathBuf),
+    RootfsPropagation,
+    /// The source is on the mount that contains the rootfs, which the runtime makes private.
+    RootfsParent(PathBuf),
     UserNamespace,
 }
 
-/// What becomes of one mount.
+/// What happens to one item of `mounts`. A `usize` is the index of another item.
 #[derive(Clone, Debug, Default)]
 pub(crate) struct MountOutcome {
-    /// Its destination, with symlinks resolved.
+    /// The destination, with symlinks resolved.
     pub(crate) target: PathBuf,
     pub(crate) failure: Option<Failure>,
-    /// A read-only bind in which its mount point must exist, and could not be looked for.
+    /// A read-only bind in which the mount point must already exist, but could not be looked for.
     pub(crate) unchecked_parent: Option<usize>,
     pub(crate) covered_by: Option<usize>,
-    /// How a bind is tied to its source, before and after its own words.
-    pub(crate) inherited: Flow,
-    pub(crate) link: Flow,
-    /// Why it has less than the flow that its words ask for.
+    /// The propagation between a bind and its source, before its own options are applied.
+    pub(crate) inherited_flow: Flow,
+    /// The same, after its options are applied.
+    pub(crate) flow: Flow,
+    /// The reasons why `flow` is less than the options ask for.
     pub(crate) obstacles: Vec<Obstacle>,
-    /// A mount below the top one sends to the host.
+    /// Whether one of its submounts propagates to the host.
     pub(crate) submount_sends: bool,
     pub(crate) has_writable_submount: bool,
-    /// The mount points that it leaves on the host, and the item that carries it there.
+    /// The mount points on the host that it is propagated to.
     pub(crate) leaks: Vec<PathBuf>,
-    pub(crate) carrier: Option<usize>,
-    /// At the end, whether new mounts cross at its destination, from the host and to it.
+    /// The mount that it is attached to, unless that is the rootfs.
+    pub(crate) parent: Option<usize>,
+    /// Whether, once the container runs, the host's new mounts appear at the destination.
     pub(crate) receives: bool,
+    /// Whether, once the container runs, new mounts at the destination appear on the host.
     pub(crate) sends: bool,
 }

@@ -1,376 +1,352 @@
-//! A runtime's steps, from a new mount namespace to the last of the config's mounts.
+//! A runtime's steps, from creating the mount namespace to the last of the config's mounts.
 
 use std::path::{Path, PathBuf};
 
-use mountns::MountTable;
+use mountns::Propagation;
+use mountns::shared::{Location, MountKey, MountModel};
 use nodekit_types::Flow;
 
-use super::files::Content;
+use super::files::{FileState, Files, Resolved};
 use super::outcome::{Failure, MountOutcome, Obstacle};
-use super::world::{MountId, Side, Spot, State, World};
-use crate::Runtime;
+use super::scenario::{Environment, RuntimeVersion, Scenario};
 use crate::layout::{Entry, Layout};
 use crate::nesting::Nesting;
 use crate::options::{Flag, Mode, Sharing, Word};
 
-/// Where the bundle is taken to be when that is not known. No real path has a NUL.
-const SOMEWHERE: &str = "/\0bundle";
+/// Stands for the bundle's path when that is not known. No real path contains a NUL.
+const UNKNOWN_BUNDLE: &str = "/\0bundle";
 
-const PRIVATE: Mode = Mode { sharing: Sharing::Private, recursive: false };
-const RPRIVATE: Mode = Mode { sharing: Sharing::Private, recursive: true };
-const RSLAVE: Mode = Mode { sharing: Sharing::Slave, recursive: true };
-
-/// A runtime, as finely as the model tells them apart.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(crate) enum RuntimeVersion {
-    /// runc 1.1, which leaves the mount that holds the rootfs alone if it is a slave.
-    OldRunc,
-    Runc,
-    Crun,
-}
-
-impl RuntimeVersion {
-    pub(crate) fn runtime(self) -> Runtime {
-        if self == Self::Crun { Runtime::Crun } else { Runtime::Runc }
-    }
-}
-
-/// One answer to each question that the config and the environment leave open.
-#[derive(Clone, Copy, Debug)]
-pub(crate) struct Scenario {
-    pub(crate) version: RuntimeVersion,
-    /// With no table: the sources are taken to lie on mounts other than the host's `/`.
-    pub(crate) separate_source_mounts: bool,
-}
-
-/// What is known of the place where the runtime starts.
-#[derive(Clone, Debug, Default)]
-pub(crate) struct Environment<'a> {
-    pub(crate) table: Option<&'a MountTable>,
-    pub(crate) host_files: Option<PathBuf>,
-    pub(crate) bundle: Option<PathBuf>,
-    pub(crate) rootfs: Option<PathBuf>,
-}
-
-impl Environment<'_> {
-    /// Whether the table can be trusted to show if the rootfs is a mount of its own.
-    pub(crate) fn shows_rootfs(&self, layout: &Layout) -> bool {
-        let is_placed = layout.root.is_absolute() || self.bundle.is_some();
-        is_placed && self.table.is_some() && self.host_files.is_some() && self.rootfs.is_some()
-    }
-}
-
-/// What one scenario comes to.
+/// The result of following the runtime's steps in one scenario.
 pub(crate) struct Run {
     pub(crate) scenario: Scenario,
     pub(crate) outcomes: Vec<MountOutcome>,
-    /// Each masked or read-only path that would be mounted on the host too, and its carrier.
+    /// Each masked or read-only path whose mount would propagate to the host, with the index of
+    /// the bind that contains it.
     pub(crate) protected_leaks: Vec<(PathBuf, usize)>,
-    /// A mount's own copy hid it or the rootfs, so the runtime's next steps land on something else.
-    pub(crate) derailed: bool,
-    /// The model gave up, and only `target` and `covered_by` hold.
+    /// A propagated copy of a mount covered that mount or the rootfs. The runtime's later steps
+    /// then act on the wrong mount, and the model does not follow them.
+    pub(crate) lost_track: bool,
+    /// The model reached its limit on work, so only `target` and `covered_by` are valid.
     pub(crate) exhausted: bool,
-    /// The first path whose lookup failed, with the error. It was taken for a directory.
+    /// The first path whose lookup failed, with the error. It was assumed to be a directory.
     pub(crate) failed_lookup: Option<String>,
 }
 
 struct Runner<'a> {
     layout: &'a Layout,
     scenario: Scenario,
-    world: World,
+    model: MountModel<'a>,
+    files: Files,
     bundle: &'a Path,
-    /// The roots of the host, of the runtime's copy of it, and of the container.
-    host: MountId,
-    outer: MountId,
-    inner: MountId,
-    /// The host's mount that holds the rootfs, if the runtime makes its copy private.
-    rootfs_holder: Option<MountId>,
-    /// Where the rootfs is in the runtime's namespace.
+    /// The `/` of the host, and of the runtime's copy of the host's namespace.
+    host_root: Location,
+    runtime_root: Location,
+    rootfs: MountKey,
+    /// The host's mount that contains the rootfs, if the runtime makes its copy of that private.
+    rootfs_parent: Option<MountKey>,
+    /// The path of the rootfs in the runtime's namespace.
     rootfs_path: Option<PathBuf>,
-    derailed: bool,
+    /// For each item of `mounts` so far, the key of the first mount that it could have made.
+    first_keys: Vec<MountKey>,
+    lost_track: bool,
 }
 
-/// The mode that a runtime gives its new namespace before it mounts anything.
-fn root_mode(layout: &Layout, version: RuntimeVersion) -> Mode {
-    layout.mode().unwrap_or(if version == RuntimeVersion::Crun { RPRIVATE } else { RSLAVE })
+/// Returns the propagation that a runtime gives its new namespace before it mounts anything.
+fn rootfs_propagation(layout: &Layout, version: RuntimeVersion) -> Mode {
+    let sharing = if version == RuntimeVersion::Crun { Sharing::Private } else { Sharing::Slave };
+    layout.mode().unwrap_or(Mode { sharing, recursive: true })
+}
+
+fn propagation(sharing: Sharing) -> Propagation {
+    match sharing {
+        Sharing::Unbindable => Propagation::Unbindable,
+        Sharing::Private => Propagation::Private,
+        Sharing::Slave => Propagation::Slave,
+        Sharing::Shared => Propagation::Shared,
+    }
 }
 
 impl Run {
     pub(crate) fn new(layout: &Layout, environment: &Environment, scenario: Scenario) -> Self {
         let mut runner = Runner::start(layout, environment, scenario);
-        let mut outcomes = Vec::new();
-        let mut shown = Vec::new();
-        for (index, entry) in layout.mounts.iter().enumerate() {
+        let (mut outcomes, mut mounts) = (Vec::new(), Vec::new());
+        for entry in &layout.mounts {
             let mut outcome = MountOutcome { target: entry.target(), ..MountOutcome::default() };
-            runner.world.cause = Some(index);
-            shown.push(
-                (!runner.world.is_exhausted()).then(|| runner.mount(entry, &mut outcome)).flatten(),
-            );
+            mounts.push(runner.mount(entry, &mut outcome));
             outcomes.push(outcome);
         }
         let targets: Vec<PathBuf> = outcomes.iter().map(|outcome| outcome.target.clone()).collect();
         let nesting = Nesting::new(&targets);
         for (index, outcome) in outcomes.iter_mut().enumerate() {
             outcome.covered_by = nesting.hider(index);
-            if let Some(mount) = shown[index].filter(|_| !runner.world.is_exhausted()) {
+            if let Some(mount) = mounts[index].filter(|_| !runner.model.is_exhausted()) {
                 runner.inspect(&layout.mounts[index], mount, outcome);
             }
         }
         let protected_leaks =
             layout.protected.iter().filter_map(|path| runner.protected_leak(path)).collect();
-        let exhausted = runner.world.is_exhausted();
+        let exhausted = runner.model.is_exhausted();
         if exhausted {
-            for (index, (outcome, target)) in outcomes.iter_mut().zip(targets).enumerate() {
-                *outcome = MountOutcome {
-                    target,
-                    covered_by: nesting.hider(index),
-                    ..MountOutcome::default()
-                };
+            for (index, target) in targets.into_iter().enumerate() {
+                let covered_by = nesting.hider(index);
+                outcomes[index] = MountOutcome { target, covered_by, ..MountOutcome::default() };
             }
         }
-        let (derailed, failed_lookup) = (runner.derailed, runner.world.files.failed_lookup);
-        Self { scenario, outcomes, protected_leaks, derailed, exhausted, failed_lookup }
+        let (lost_track, failed_lookup) = (runner.lost_track, runner.files.failed_lookup);
+        Self { scenario, outcomes, protected_leaks, lost_track, exhausted, failed_lookup }
     }
 }
 
 impl<'a> Runner<'a> {
+    /// Creates the mount namespace, and mounts the rootfs in it.
     fn start(layout: &'a Layout, environment: &'a Environment, scenario: Scenario) -> Self {
-        let mut world = World::default();
-        let host = world.add_host(environment.table, environment.host_files.as_deref());
-        world.start_counting();
-        let outer = world.copy(world.root_of(host), true, Side::Container)[0];
-        if layout.namespace("user").is_some() {
-            world.set_mode(outer, RSLAVE);
-        }
+        let mut model = MountModel::new(environment.table);
+        let root = model.unshare(layout.namespace("user").is_some());
         if !scenario.separate_source_mounts {
-            world.set_mode(outer, root_mode(layout, scenario.version));
+            let Mode { sharing, recursive } = rootfs_propagation(layout, scenario.version);
+            model.set_propagation(root, propagation(sharing), recursive);
         }
-        let bundle = environment.bundle.as_deref().unwrap_or(Path::new(SOMEWHERE));
         let mut runner = Self {
             layout,
             scenario,
-            world,
-            bundle,
-            host,
-            outer,
-            inner: outer,
-            rootfs_holder: None,
+            files: Files::default(),
+            bundle: environment.bundle.as_deref().unwrap_or(Path::new(UNKNOWN_BUNDLE)),
+            host_root: model.root_of(MountModel::HOST_ROOT),
+            runtime_root: model.root_of(root),
+            model,
+            rootfs: root,
+            rootfs_parent: None,
             rootfs_path: None,
-            derailed: false,
+            first_keys: Vec::new(),
+            lost_track: false,
         };
-        runner.inner = runner.mount_rootfs(environment);
+        let state =
+            environment.host_files.clone().map_or(FileState::Unknown, FileState::ReadableAt);
+        runner.files.states.insert(runner.host_root.dentry, state);
+        runner.mount_rootfs(environment);
         runner
     }
 
-    fn mount_rootfs(&mut self, environment: &Environment) -> MountId {
-        let (world, version) = (&mut self.world, self.scenario.version);
+    fn mount_rootfs(&mut self, environment: &Environment) {
         let named = Some(self.layout.root.as_path()).filter(|root| root.file_name().is_some());
-        let path = self.bundle.join(named.unwrap_or(Path::new("\0rootfs")));
-        let content = environment.rootfs.clone().map_or(Content::Unknown, Content::At);
-        let found = world.walk(self.outer, &path).filter(|walk| walk.path.parent().is_some());
-        let is_shown = named.is_some() && environment.shows_rootfs(self.layout);
-        let top = match &found {
-            Some(walk) if is_shown && walk.missing.is_empty() => {
-                let holder = walk.end.mount;
-                if version != RuntimeVersion::OldRunc
-                    || matches!(world[holder].state, State::Shared(_))
-                {
-                    world.set_mode(holder, PRIVATE);
-                    self.rootfs_holder = world.walk(self.host, &path).map(|walk| walk.end.mount);
+        let path = named.unwrap_or(Path::new("\0rootfs"));
+        let found = self.resolve(self.runtime_root, path).filter(|it| it.path.parent().is_some());
+        let is_in_table = named.is_some() && environment.shows_rootfs(self.layout);
+        self.rootfs = match &found {
+            Some(Resolved { end, missing, .. }) if is_in_table && missing.is_empty() => {
+                let is_shared = self.model[end.mount].propagation.is_shared();
+                if is_shared || self.scenario.version != RuntimeVersion::OldRunc {
+                    self.model.set_propagation(end.mount, Propagation::Private, false);
+                    self.rootfs_parent = self.resolve(self.host_root, path).map(|it| it.end.mount);
                 }
-                world.copy(walk.end, true, Side::Container)[0]
+                self.model.clone_tree(*end, true)
             }
-            _ => {
-                let file = world.files.filesystem(content);
-                world.new_mount(Side::Container, file, State::Private)
-            }
+            _ => self.new_filesystem(
+                environment.rootfs.clone().map_or(FileState::Unknown, FileState::ReadableAt),
+            ),
         };
-        if let Some(walk) = found {
-            walk.missing.iter().for_each(|spot| world.files[spot.file].content = Content::Made);
-            world.place(top, walk.end);
-            self.rootfs_path = Some(walk.path);
+        if let Some(found) = found {
+            self.files.create_missing(&found);
+            self.model.attach_unpropagated(self.rootfs, found.end);
+            self.rootfs_path = Some(found.path);
         }
-        if version == RuntimeVersion::Crun {
-            world.set_mode(top, RPRIVATE);
+        if self.is_crun() {
+            self.model.set_propagation(self.rootfs, Propagation::Private, true);
         }
-        top
     }
 
-    /// Whether the bind takes the mounts below its source along.
-    fn is_recursive(&self, entry: &Entry) -> bool {
-        // crun keeps one MS_REC for the bind and its propagation words.
-        let lent = self.scenario.version == RuntimeVersion::Crun
-            && entry.modes().any(|mode| mode.recursive);
-        entry.is_rbind() || !entry.has_bind_word() || lent
+    fn is_crun(&self) -> bool {
+        self.scenario.version == RuntimeVersion::Crun
     }
 
-    /// Where a bind's source is in the runtime's namespace.
-    fn find_source(&mut self, entry: &Entry) -> Result<Spot, Failure> {
-        let walk = self.world.walk(self.outer, &self.bundle.join(&entry.source));
-        match walk.ok_or(Failure::SymlinkLoop)? {
-            walk if !walk.missing.is_empty() => Err(Failure::SourceMissing),
-            walk if self.world[walk.end.mount].state == State::Unbindable => {
+    fn new_filesystem(&mut self, root: FileState) -> MountKey {
+        let mount = self.model.new_filesystem();
+        self.files.states.insert(self.model.root_of(mount).dentry, root);
+        mount
+    }
+
+    /// Resolves a path outside the container, where a relative path starts at the bundle.
+    fn resolve(&mut self, root: Location, path: &Path) -> Option<Resolved> {
+        self.files.resolve(&mut self.model, root, &self.bundle.join(path))
+    }
+
+    /// Resolves a path in the container. The runtime finds the rootfs by its path each time, so
+    /// it enters a mount that is stacked on the rootfs. A lookup from a process's `/` does not.
+    fn resolve_in_rootfs(&mut self, path: &Path) -> Option<Resolved> {
+        let root = self.model.follow_mounts(self.model.root_of(self.rootfs));
+        self.files.resolve(&mut self.model, root, path)
+    }
+
+    /// Returns the index of the item of `mounts` that made `mount`, if one did.
+    fn made_by(&self, mount: MountKey) -> Option<usize> {
+        self.first_keys.partition_point(|first| *first <= mount).checked_sub(1)
+    }
+
+    /// Finds a bind's source in the runtime's namespace.
+    fn find_source(&mut self, entry: &Entry) -> Result<Location, Failure> {
+        match self.resolve(self.runtime_root, &entry.source).ok_or(Failure::SymlinkLoop)? {
+            found if !found.missing.is_empty() => Err(Failure::SourceMissing),
+            found if self.model[found.end.mount].propagation.is_unbindable() => {
                 Err(Failure::SourceUnbindable)
             }
-            walk => Ok(walk.end),
+            found => Ok(found.end),
         }
     }
 
-    fn source_on_host(&mut self, entry: &Entry) -> Option<Spot> {
-        let walk = self.world.walk(self.host, &self.bundle.join(&entry.source));
-        walk.filter(|walk| entry.is_bind() && walk.missing.is_empty()).map(|walk| walk.end)
+    fn source_on_host(&mut self, entry: &Entry) -> Option<Location> {
+        let found = self.resolve(self.host_root, &entry.source)?;
+        (entry.is_bind() && found.missing.is_empty()).then_some(found.end)
     }
 
-    fn make_mount_point(
+    fn create_mount_point(
         &mut self,
         entry: &Entry,
         outcome: &mut MountOutcome,
-    ) -> Result<Spot, Failure> {
-        let walk = self.world.walk(self.inner, &entry.destination).ok_or(Failure::SymlinkLoop)?;
-        let parent = &self.world[walk.missing.first().unwrap_or(&walk.end).mount];
-        if parent.read_only || parent.filesystem_read_only {
-            if !walk.missing.is_empty() {
-                outcome.failure = Some(Failure::ReadOnlyParent(parent.cause));
-            } else if self.world.files[walk.end.file].content == Content::Unknown
-                && walk.end.file != parent.root
+    ) -> Result<Location, Failure> {
+        let found = self.resolve_in_rootfs(&entry.destination).ok_or(Failure::SymlinkLoop)?;
+        let parent = found.missing.first().unwrap_or(&found.end).mount;
+        if self.model[parent].read_only || self.model[parent].filesystem_read_only {
+            if !found.missing.is_empty() {
+                outcome.failure = Some(Failure::ReadOnlyParent(self.made_by(parent)));
+            } else if found.end != self.model.root_of(parent)
+                && self.files.states[&found.end.dentry] == FileState::Unknown
             {
-                outcome.unchecked_parent = parent.cause;
+                outcome.unchecked_parent = self.made_by(parent);
             }
         }
-        walk.missing.iter().for_each(|spot| self.world.files[spot.file].content = Content::Made);
-        outcome.target = walk.path;
-        Ok(walk.end)
+        self.files.create_missing(&found);
+        outcome.target = found.path;
+        Ok(found.end)
     }
 
-    /// Makes one mount, and gives it.
-    fn mount(&mut self, entry: &Entry, outcome: &mut MountOutcome) -> Option<MountId> {
+    /// Makes one of the config's mounts and returns it, unless the runtime would fail.
+    fn mount(&mut self, entry: &Entry, outcome: &mut MountOutcome) -> Option<MountKey> {
+        if self.model.is_exhausted() {
+            return None;
+        }
+        self.first_keys.push(self.model.next_key());
         let source = entry.is_bind().then(|| self.find_source(entry)).transpose();
-        let holder = self.source_on_host(entry).map(|spot| spot.mount);
-        let found = self.make_mount_point(entry, outcome).and_then(|point| Ok((source?, point)));
+        let host_mount = self.source_on_host(entry).map(|source| source.mount);
+        let found = self.create_mount_point(entry, outcome).and_then(|point| Ok((source?, point)));
         let (source, point) = found.map_err(|failure| outcome.failure = Some(failure)).ok()?;
-        let top = match source {
-            Some(source) => self.world.copy(source, self.is_recursive(entry), Side::Container)[0],
-            None => {
-                let is_empty =
-                    entry.fs_type == "tmpfs" && !entry.words().any(|word| word == Word::TmpCopyUp);
-                let file = self.world.files.filesystem(if is_empty {
-                    Content::Made
-                } else {
-                    Content::Unknown
-                });
-                self.world.new_mount(Side::Container, file, State::Private)
-            }
+        // crun has one MS_REC flag for the bind and for all of its propagation options.
+        let crun_recursive =
+            self.is_crun() && (entry.is_rbind() || entry.modes().any(|option| option.recursive));
+        let top = if let Some(source) = source {
+            let recursive = entry.is_rbind() || !entry.has_bind_word() || crun_recursive;
+            self.model.clone_tree(source, recursive)
+        } else if entry.fs_type == "tmpfs" && !entry.words().any(|it| it == Word::TmpCopyUp) {
+            self.new_filesystem(FileState::Created)
+        } else {
+            self.new_filesystem(FileState::Unknown)
         };
-        outcome.carrier = self.world[point.mount].cause;
-        for copy in self.world.attach(top, point) {
-            if !self.world.is_exhausted() {
-                let path = self.world.mount_point(copy);
-                outcome.leaks.push(
-                    path.strip_prefix(SOMEWHERE).map_or_else(|_| path.clone(), Path::to_owned),
-                );
-            }
+        self.attach(top, point, outcome);
+
+        outcome.inherited_flow = self.flow(top, host_mount);
+        for Mode { sharing, recursive } in entry.modes() {
+            self.model.set_propagation(top, propagation(sharing), recursive || crun_recursive);
         }
-        // The runtime finds its mount again by the path.
-        self.derailed |=
-            self.world.walk(self.inner, &outcome.target).is_none_or(|walk| walk.end.mount != top);
-        if let Some(path) = self.rootfs_path.as_ref().filter(|_| !outcome.leaks.is_empty()) {
-            self.derailed |=
-                self.world.walk(self.outer, path).is_none_or(|walk| walk.end.mount != self.inner);
-        }
-        outcome.inherited = self.link(top, holder);
-        self.apply_words(entry, top);
-        outcome.link = self.link(top, holder);
-        if let (Some(holder), Some(wanted)) = (holder, entry.flow())
-            && wanted > outcome.link
+        self.apply_read_only(entry, top);
+        outcome.flow = self.flow(top, host_mount);
+        if let (Some(host_mount), Some(wanted)) = (host_mount, entry.flow())
+            && wanted > outcome.flow
         {
-            outcome.obstacles = self.obstacles(holder, wanted);
+            outcome.obstacles = self.obstacles(host_mount, wanted);
         }
-        for below in self.world.tree(top).into_iter().skip(1) {
-            outcome.submount_sends |=
-                !self.world.receivers(self.world.root_of(below), Side::Host).is_empty();
-            outcome.has_writable_submount |= !self.world[below].read_only;
+        for submount in self.model.tree(top, true).into_iter().skip(1) {
+            outcome.submount_sends |= self.model.propagates_to_host(self.model.root_of(submount));
+            outcome.has_writable_submount |= !self.model[submount].read_only;
         }
         Some(top)
     }
 
-    fn apply_words(&mut self, entry: &Entry, top: MountId) {
-        let is_crun = self.scenario.version == RuntimeVersion::Crun;
-        let all_recursive =
-            is_crun && (entry.is_rbind() || entry.modes().any(|mode| mode.recursive));
-        for mode in entry.modes() {
-            self.world.set_mode(top, Mode { recursive: mode.recursive || all_recursive, ..mode });
-        }
-        // Only binds matter here: both runtimes make a tmpfs read-only after the last mount, as
-        // crun does every mount. A remount clears each flag that it does not name.
-        let asked = || entry.settings(Flag::ReadOnly, false);
-        let remounts =
-            entry.words().any(|word| matches!(word, Word::Flag { recursive: false, .. }));
-        if is_crun {
-            self.world[top].read_only &= asked().any(|set| set);
-        } else if entry.is_bind() && remounts {
-            self.world[top].read_only = asked().last().unwrap_or(false);
-        }
-        if let Some(read_only) =
-            entry.settings(Flag::ReadOnly, true).last().filter(|_| is_crun || entry.is_bind())
-        {
-            self.world
-                .tree(top)
-                .into_iter()
-                .for_each(|mount| self.world[mount].read_only = read_only);
-        }
-    }
-
-    /// How `mount` is tied to the host's mount `holder`.
-    fn link(&self, mount: MountId, holder: Option<MountId>) -> Flow {
-        match holder.map(|holder| (holder, self.world[holder].state)) {
-            Some((holder, _)) if self.world.sends_to(mount, holder) => Flow::Bidirectional,
-            Some((_, State::Shared(group) | State::Slave(group)))
-                if self.world.receives_from(mount, group) =>
-            {
-                Flow::HostToContainer
+    fn attach(&mut self, top: MountKey, mount_point: Location, outcome: &mut MountOutcome) {
+        outcome.parent = self.made_by(mount_point.mount);
+        for copy in self.model.attach(top, mount_point) {
+            if !self.model.is_exhausted() {
+                let path = self.model.mount_point(copy);
+                outcome.leaks.push(path.strip_prefix(UNKNOWN_BUNDLE).unwrap_or(&path).to_owned());
             }
-            _ => Flow::None,
+        }
+        // The runtime finds its mount again by path, and the rootfs too.
+        let found = self.resolve_in_rootfs(&outcome.target);
+        self.lost_track |= found.is_none_or(|found| found.end.mount != top);
+        if let Some(path) = self.rootfs_path.as_ref().filter(|_| !outcome.leaks.is_empty()) {
+            let found = self.files.resolve(&mut self.model, self.runtime_root, path);
+            self.lost_track |= found.is_none_or(|found| found.end.mount != self.rootfs);
         }
     }
 
-    fn obstacles(&self, holder: MountId, wanted: Flow) -> Vec<Obstacle> {
+    /// Applies `ro`, `rw`, `rro` and `rrw`, as far as they affect the mounts that come later.
+    fn apply_read_only(&mut self, entry: &Entry, top: MountKey) {
+        // Both runtimes make a tmpfs read-only after the last mount, and crun does that for every
+        // mount. A remount clears each flag that it does not name.
+        let mut requested = entry.settings(Flag::ReadOnly, false);
+        let remounts = entry.words().any(|it| matches!(it, Word::Flag { recursive: false, .. }));
+        if self.is_crun() {
+            let read_only = self.model[top].read_only && requested.any(|set| set);
+            self.model.set_read_only(top, read_only, false);
+        } else if entry.is_bind() && remounts {
+            self.model.set_read_only(top, requested.last().unwrap_or(false), false);
+        }
+        if let Some(read_only) = entry.settings(Flag::ReadOnly, true).last()
+            && (self.is_crun() || entry.is_bind())
+        {
+            self.model.set_read_only(top, read_only, true);
+        }
+    }
+
+    /// Returns the directions in which mounts propagate between a bind and its source's mount.
+    fn flow(&self, bind: MountKey, host_mount: Option<MountKey>) -> Flow {
+        let Some(host_mount) = host_mount else { return Flow::None };
+        let host = self.model[host_mount].propagation;
+        if self.model.receives(host_mount, self.model[bind].propagation.peer_group()) {
+            Flow::Bidirectional
+        } else if self.model.receives(bind, host.peer_group().or(host.master())) {
+            Flow::HostToContainer
+        } else {
+            Flow::None
+        }
+    }
+
+    fn obstacles(&self, host_mount: MountKey, wanted: Flow) -> Vec<Obstacle> {
         let both_ways = wanted == Flow::Bidirectional;
-        let point = || self.world.mount_point(holder);
-        let mode = root_mode(self.layout, self.scenario.version);
-        let mode_applies =
-            mode.recursive || (holder == self.host && !self.scenario.separate_source_mounts);
-        let by_host = match self.world[holder].state {
-            State::Private | State::Unbindable => Some(Obstacle::HostPrivate(point())),
-            State::Slave(_) if both_ways => Some(Obstacle::HostSlave(point())),
-            _ => None,
-        };
+        let point = || self.model.mount_point(host_mount);
+        let host = self.model[host_mount].propagation;
+        let root = rootfs_propagation(self.layout, self.scenario.version);
+        let is_root = host_mount == MountModel::HOST_ROOT && !self.scenario.separate_source_mounts;
+        let by_root = (root.recursive || is_root) && root.sharing.flow() < wanted;
+        let has_user_namespace = self.layout.namespace("user").is_some();
         let obstacles = [
-            by_host,
-            (mode_applies && mode.sharing.flow() < wanted).then_some(Obstacle::RootMode),
-            (self.rootfs_holder == Some(holder)).then(|| Obstacle::RootfsHolder(point())),
-            (both_ways && self.layout.namespace("user").is_some())
-                .then_some(Obstacle::UserNamespace),
+            host.is_private().then(|| Obstacle::HostPrivate(point())),
+            (both_ways && host.is_slave() && !host.is_shared())
+                .then(|| Obstacle::HostSlave(point())),
+            by_root.then_some(Obstacle::RootfsPropagation),
+            (self.rootfs_parent == Some(host_mount)).then(|| Obstacle::RootfsParent(point())),
+            (both_ways && has_user_namespace).then_some(Obstacle::UserNamespace),
         ];
         obstacles.into_iter().flatten().collect()
     }
 
-    /// Looks at a mount's destination once everything is mounted.
-    fn inspect(&mut self, entry: &Entry, mount: MountId, outcome: &mut MountOutcome) {
-        let Some(walk) = self.world.walk(self.inner, &outcome.target) else { return };
-        let seen = walk.end;
-        if seen != self.world.root_of(mount) {
-            outcome.covered_by = outcome.covered_by.or(self.world[seen.mount].cause);
+    /// Examines a mount's destination after all of the mounts have been made.
+    fn inspect(&mut self, entry: &Entry, mount: MountKey, outcome: &mut MountOutcome) {
+        let Some(Resolved { end, .. }) = self.resolve_in_rootfs(&outcome.target) else { return };
+        if end != self.model.root_of(mount) {
+            outcome.covered_by = outcome.covered_by.or(self.made_by(end.mount));
         }
-        outcome.sends = !self.world.receivers(seen, Side::Host).is_empty();
-        outcome.receives = self.source_on_host(entry).is_some_and(|source| {
-            source.file == seen.file && self.world.sends_to(source.mount, seen.mount)
-        });
+        outcome.sends = self.model.propagates_to_host(end);
+        if let Some(source) = self.source_on_host(entry).filter(|it| it.dentry == end.dentry) {
+            let group = self.model[source.mount].propagation.peer_group();
+            outcome.receives = self.model.receives(end.mount, group);
+        }
     }
 
     fn protected_leak(&mut self, path: &Path) -> Option<(PathBuf, usize)> {
-        let walk = (!self.world.is_exhausted()).then(|| self.world.walk(self.inner, path))??;
-        let leaks =
-            walk.missing.is_empty() && !self.world.receivers(walk.end, Side::Host).is_empty();
-        leaks.then_some((walk.path, self.world[walk.end.mount].cause?))
+        if self.model.is_exhausted() {
+            return None;
+        }
+        let found = self.resolve_in_rootfs(path)?;
+        let leaks = found.missing.is_empty() && self.model.propagates_to_host(found.end);
+        leaks.then_some((found.path, self.made_by(found.end.mount)?))
     }
 }

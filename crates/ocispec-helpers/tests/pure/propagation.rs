@@ -1,4 +1,8 @@
 //! `Check` and `mountns::Predictor` agree on where a mount propagates to.
+//!
+//! They share the rules of peer groups. But `Predictor` follows the groups downstream through the
+//! table, while `Check` copies the namespace and makes the mounts one by one. Both are also compared
+//! with the true chains of masters, which the generator knows.
 
 use std::collections::BTreeSet;
 use std::iter::successors;
@@ -74,6 +78,10 @@ impl Host {
         Self { table: MountTable::parse(text.as_bytes()).unwrap(), text, masters }
     }
 
+    fn has_mount_stacked_on_root(&self) -> bool {
+        self.table.iter().filter(|mount| mount.mount_point() == Path::new("/")).count() > 1
+    }
+
     /// Returns the mount points that a mount at `path`, on the shared mount `parent`, really makes.
     fn true_copies(&self, parent: Mount<'_>, path: &Path) -> BTreeSet<PathBuf> {
         let origin = parent.propagation().peer_group().unwrap().get();
@@ -88,20 +96,24 @@ impl Host {
 
 /// A tmpfs inside a bidirectional bind lands on the host wherever a mount in the bind's source would.
 #[test]
-#[ignore = "the two propagation models disagree"]
 fn a_leak_lands_where_the_predictor_says() {
     let cases = count_from_env("NODEKIT_OCI_CASES", 2000);
     let (mut disagreements, mut through_hidden_master) = (Vec::new(), 0);
     for seed in 0..cases {
         let rng = &mut Rng::with_seed(seed);
         let host = Host::random(rng);
-        let source = random_path(rng, Path::new("/"), 2);
+        let mut source = random_path(rng, Path::new("/"), 2);
+        // A lookup on the host does not enter a mount that is stacked on `/`, but a lookup in a
+        // recursive bind of `/` does, so the two paths would be in different mounts.
+        if source == Path::new("/") && host.has_mount_stacked_on_root() {
+            source.push("a");
+        }
         let below = random_path(rng, Path::new("a"), 1);
         let on_host = source.join(&below);
 
         let prediction = Predictor::new([&host.table]).mount(&host.table, &on_host).unwrap();
         assert!(prediction.uncertain().is_empty(), "seed {seed}");
-        let (copies, mut expected) = (prediction.places(), Vec::new());
+        let (copies, mut expected) = (prediction.mount_points(), Vec::new());
         if copies[0].mount().propagation().is_shared() {
             expected.extend(copies.iter().map(|copy| copy.path().to_owned()));
             let truth = host.true_copies(copies[0].mount(), &on_host);
@@ -129,7 +141,6 @@ fn a_leak_lands_where_the_predictor_says() {
 
 /// Group 5 has its members in another namespace, and only `propagate_from` connects it to group 1.
 #[test]
-#[ignore = "the two propagation models disagree"]
 fn a_leak_through_a_master_in_another_namespace_is_found() {
     let allocation = "/opt/nomad/alloc/5d0c9a7e-1b2f-4c3d-8e9f-0a1b2c3d4e5f/t";
     let text = format!(

@@ -223,7 +223,7 @@ fn a_shared_slave_is_refused(runtime: Runtime) {
     let mut config = config("--no-staging");
     share_pids(&mut config);
     let (container, client) = host.start(runtime, config);
-    assert!(host.refusal(&container, &client).contains(cause("shared only onward")));
+    assert!(host.refusal(&container, &client).contains(cause("sends nothing back")));
 }
 
 /// With a shared root and no `rprivate` on `/local`, the volume also appears in the allocation.

@@ -1,0 +1,37 @@
+//! Finds the other users of a mount's source, leaving out the copies that propagation made.
+
+use std::sync::LazyLock;
+
+use super::groups::PeerGroups;
+use crate::Mount;
+
+impl<'t> Mount<'t> {
+    /// Returns the other mounts in the table whose root is this mount's root or a path inside it.
+    ///
+    /// Copies that propagation made of this mount are left out, because they are unmounted with it
+    /// and so are not users of it. A match says what is mounted, not what it was bound from.
+    ///
+    /// ```
+    /// let table = mountns::MountTable::parse(
+    ///     b"20 1 8:1 / / rw - ext4 /dev/sda1 rw
+    ///       21 20 8:16 / /staging rw - ext4 /dev/sdb rw
+    ///       22 20 8:16 /data /pod/volume rw - ext4 /dev/sdb rw",
+    /// )?;
+    /// let mut users = table.mounted_at("/staging").unwrap().same_source();
+    /// assert_eq!(users.next(), table.mounted_at("/pod/volume"));
+    /// # Ok::<(), mountns::Error>(())
+    /// ```
+    #[doc(alias = "GetMountRefs")]
+    pub fn same_source(self) -> impl Iterator<Item = Self> {
+        let groups = LazyLock::new(move || PeerGroups::new([self.table()]));
+        let is_copy = move |other: Self| {
+            let Some((mine, theirs)) = self.parent().zip(other.parent()) else { return false };
+            self.root() == other.root()
+                && mine.path_in_filesystem(self.mount_point())
+                    == theirs.path_in_filesystem(other.mount_point())
+                && (groups.sends(mine, theirs) || groups.sends(theirs, mine))
+        };
+        let others = self.table().on_device(self.device()).filter(move |other| *other != self);
+        others.filter(move |other| self.path_to(other.root()).is_some() && !is_copy(*other))
+    }
+}
