@@ -1,6 +1,15 @@
 use std::fmt;
 
-/// The number of a device or of a filesystem. It prints and serialises as `major:minor`.
+/// A device number, which identifies a device or a filesystem.
+///
+/// It is displayed and serialized as `major:minor`.
+///
+/// ```
+/// let device = nodekit_types::Device::new(8, 1);
+/// assert_eq!((device.major(), device.minor()), (8, 1));
+/// assert_eq!(device.to_string(), "8:1");
+/// ```
+#[doc(alias("dev_t", "st_dev", "makedev"))]
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub struct Device {
     major: u32,
@@ -8,12 +17,12 @@ pub struct Device {
 }
 
 impl Device {
-    /// The device with these numbers.
+    /// Creates a device number from its major and minor numbers.
     pub const fn new(major: u32, minor: u32) -> Self {
         Self { major, minor }
     }
 
-    /// The device with this `st_dev` or `st_rdev`, as Linux packs it.
+    /// Decodes a Linux `dev_t`, such as the `st_dev` or `st_rdev` field of stat(2).
     ///
     /// ```
     /// assert_eq!(nodekit_types::Device::from_raw(0x1_2341_0356).to_string(), "259:1193046");
@@ -24,12 +33,12 @@ impl Device {
         Self::new(major as u32, minor as u32)
     }
 
-    /// The driver's number, 0 for a filesystem with no block device of its own.
+    /// Returns the major number. It is 0 for a filesystem that has no block device.
     pub const fn major(self) -> u32 {
         self.major
     }
 
-    /// The number within the driver.
+    /// Returns the minor number.
     pub const fn minor(self) -> u32 {
         self.minor
     }

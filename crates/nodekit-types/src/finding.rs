@@ -1,15 +1,21 @@
 use std::fmt;
 use std::path::{Path, PathBuf};
 
-/// How much a [`Finding`] matters. The worst compares greatest.
+/// How serious a [`Finding`] is. A more serious severity compares as greater.
+///
+/// ```
+/// use nodekit_types::Severity;
+///
+/// assert!(Severity::Error > Severity::Warning && Severity::Warning > Severity::Info);
+/// ```
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
 #[cfg_attr(feature = "serde", derive(serde::Serialize), serde(rename_all = "lowercase"))]
 pub enum Severity {
     /// Nothing is wrong, but this is worth knowing.
     Info,
-    /// It may fail, or do something other than was meant.
+    /// Something may fail, or may not do what was intended.
     Warning,
-    /// It fails, or loses data.
+    /// Something fails, or loses data.
     Error,
 }
 
@@ -23,10 +29,22 @@ impl fmt::Display for Severity {
     }
 }
 
-/// Something that is wrong, why, and what fixes it.
+/// A problem that a check found, with its cause and its fix.
 ///
-/// Match on [`code`](Self::code), which is stable. The wording of the message and the fix is not.
-/// It serialises as `{code, severity, message, fix, paths, details}`.
+/// Programs should match on [`code`](Self::code), which is stable. The wording of the message and
+/// of the fix may change. A finding is serialized as `{code, severity, message, fix, paths,
+/// details}`.
+///
+/// ```
+/// use nodekit_types::{Finding, Severity};
+///
+/// let finding = Finding::new(Severity::Error, "disk-full", "/data has no free space")
+///     .with_fix("delete old snapshots")
+///     .with_path("/data")
+///     .with_detail("free", 0);
+/// assert_eq!(finding.to_string(), "/data has no free space. Fix: delete old snapshots");
+/// assert_eq!((finding.code(), finding.detail("free")), ("disk-full", Some("0")));
+/// ```
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Finding {
     code: &'static str,
@@ -38,27 +56,27 @@ pub struct Finding {
 }
 
 impl Finding {
-    /// A finding with a kebab-case `code` and a one-line `message`.
+    /// Creates a finding with a kebab-case `code` and a one-line `message`.
     pub fn new(severity: Severity, code: &'static str, message: impl Into<String>) -> Self {
         let message = message.into();
         Self { code, severity, message, fix: None, paths: Vec::new(), details: Vec::new() }
     }
 
-    /// Says what to do about it. A fix may have several lines.
+    /// Sets the advice on how to fix the problem. It may have several lines.
     #[must_use]
     pub fn with_fix(mut self, fix: impl Into<String>) -> Self {
         self.fix = Some(fix.into());
         self
     }
 
-    /// Names one more mount, file or cgroup that it concerns.
+    /// Adds the path of a mount, file or cgroup that is involved.
     #[must_use]
     pub fn with_path(mut self, path: impl Into<PathBuf>) -> Self {
         self.paths.push(path.into());
         self
     }
 
-    /// Sets a fact for programs to read, such as `"volume"` or `"pid"`.
+    /// Sets a value for programs to read, under a key such as `"volume"` or `"pid"`.
     #[must_use]
     pub fn with_detail(mut self, key: &'static str, value: impl fmt::Display) -> Self {
         self.details.retain(|(other, _)| *other != key);
@@ -66,32 +84,32 @@ impl Finding {
         self
     }
 
-    /// The stable name of this kind of finding.
+    /// Returns the stable code that identifies this kind of finding.
     pub fn code(&self) -> &'static str {
         self.code
     }
 
-    /// How much it matters.
+    /// Returns how serious the finding is.
     pub fn severity(&self) -> Severity {
         self.severity
     }
 
-    /// What is wrong and why.
+    /// Returns the description of what is wrong and why.
     pub fn message(&self) -> &str {
         &self.message
     }
 
-    /// What to do about it.
+    /// Returns the advice on how to fix the problem, if there is any.
     pub fn fix(&self) -> Option<&str> {
         self.fix.as_deref()
     }
 
-    /// The mounts, files or cgroups concerned, the one at fault first.
+    /// Returns the paths of the mounts, files or cgroups involved. The problem is at the first.
     pub fn paths(&self) -> impl ExactSizeIterator<Item = &Path> {
         self.paths.iter().map(PathBuf::as_path)
     }
 
-    /// The fact that was set under `key`.
+    /// Returns the value that [`with_detail`](Self::with_detail) set for `key`.
     pub fn detail(&self, key: &str) -> Option<&str> {
         self.details.iter().find(|(other, _)| *other == key).map(|(_, value)| value.as_str())
     }
@@ -99,8 +117,10 @@ impl Finding {
 
 impl fmt::Display for Finding {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.write_str(&self.message)?;
-        self.fix.iter().try_for_each(|fix| write!(f, ". Fix: {fix}"))
+        match &self.fix {
+            Some(fix) => write!(f, "{}. Fix: {fix}", self.message),
+            None => f.write_str(&self.message),
+        }
     }
 }
 
@@ -121,9 +141,22 @@ impl serde::Serialize for Finding {
     }
 }
 
-/// The findings of a check, the worst first, and what it could not look at.
+/// The result of a check: its findings, most severe first, and a list of what it could not check.
 ///
-/// It serialises as `{findings, unchecked}`.
+/// It is serialized as `{findings, unchecked}`.
+///
+/// ```
+/// use nodekit_types::{Finding, Report, Severity};
+///
+/// let mut report = Report::new();
+/// report.push(Finding::new(Severity::Info, "old-kernel", "the kernel is old"));
+/// report.push_unchecked("the disks, because /sys is not mounted");
+/// assert!(report.is_clean());
+///
+/// report.push(Finding::new(Severity::Error, "disk-full", "/data has no free space"));
+/// assert!(!report.is_clean());
+/// assert_eq!(report.findings()[0].code(), "disk-full");
+/// ```
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 #[cfg_attr(feature = "serde", derive(serde::Serialize))]
 pub struct Report {
@@ -132,44 +165,44 @@ pub struct Report {
 }
 
 impl Report {
-    /// A report with nothing in it.
+    /// Creates an empty report.
     pub fn new() -> Self {
         Self::default()
     }
 
     /// Adds a finding after those that are at least as severe.
     pub fn push(&mut self, finding: Finding) {
-        let place = self.findings.partition_point(|other| other.severity >= finding.severity);
-        self.findings.insert(place, finding);
+        let index = self.findings.partition_point(|other| other.severity >= finding.severity);
+        self.findings.insert(index, finding);
     }
 
-    /// Records something that the check could not look at, with the reason.
+    /// Records something that could not be checked. `what` should include the reason.
     pub fn push_unchecked(&mut self, what: impl Into<String>) {
         self.unchecked.push(what.into());
     }
 
-    /// Adds everything in `other`.
+    /// Adds the findings and the unchecked items of `other`.
     pub fn merge(&mut self, other: Self) {
         self.extend(other.findings);
         self.unchecked.extend(other.unchecked);
     }
 
-    /// The findings, the worst first.
+    /// Returns the findings, most severe first.
     pub fn findings(&self) -> &[Finding] {
         &self.findings
     }
 
-    /// What the check could not look at.
+    /// Returns a description of each thing that could not be checked.
     pub fn unchecked(&self) -> &[String] {
         &self.unchecked
     }
 
-    /// The first finding with this code.
+    /// Returns the first finding that has this code.
     pub fn find(&self, code: &str) -> Option<&Finding> {
         self.findings.iter().find(|finding| finding.code == code)
     }
 
-    /// True if there is no warning and no error.
+    /// Returns true if the report has no warning and no error.
     pub fn is_clean(&self) -> bool {
         self.findings.first().is_none_or(|worst| worst.severity == Severity::Info)
     }

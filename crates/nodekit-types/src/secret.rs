@@ -1,6 +1,6 @@
 use std::fmt;
 
-/// A value that must not reach a log. It prints as `***`, and cannot be serialised.
+/// A value that must not be logged. `Display` and `Debug` print `***`, and it cannot be serialized.
 ///
 /// ```
 /// let password = nodekit_types::Secret::new("hunter2");
@@ -11,12 +11,12 @@ use std::fmt;
 pub struct Secret<T = String>(T);
 
 impl<T> Secret<T> {
-    /// Hides `value`.
+    /// Wraps `value`, so that it is not printed.
     pub fn new(value: T) -> Self {
         Self(value)
     }
 
-    /// The value, for the one place that needs it.
+    /// Returns the wrapped value. Do not log the result.
     pub fn expose(&self) -> &T {
         &self.0
     }

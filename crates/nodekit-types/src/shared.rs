@@ -1,4 +1,5 @@
-//! Helpers for the nodekit crates alone. They are no part of the public API.
+//! Helpers for the other nodekit crates, which depend on an exact version of this one. They are
+//! not part of the public API.
 
 use std::error::Error;
 #[cfg(feature = "serde")]
@@ -35,22 +36,22 @@ impl Deref for ErrorSource {
 impl UnwindSafe for ErrorSource {}
 impl RefUnwindSafe for ErrorSource {}
 
-/// What is shown in place of a secret.
+/// The text that replaces a secret.
 pub const MASK: &[u8] = b"***";
 
-/// `text` with every occurrence of any of `secrets` masked, also where two of them overlap.
+/// Returns `text` with every occurrence of each secret masked, even where two secrets overlap.
 pub fn scrub<'a>(text: &[u8], secrets: impl Iterator<Item = &'a [u8]>) -> Vec<u8> {
     scrub_except(text, secrets, &[])
 }
 
-/// As [`scrub`], but the texts in `public`, such as paths and ids, are kept whole wherever they
-/// occur. A secret of under four bytes is masked only where it is not part of a longer word.
+/// Masks secrets as [`scrub`] does, but leaves every occurrence of the texts in `public`, such as
+/// paths and ids, intact. A secret shorter than four bytes is not masked inside a longer word.
 pub fn scrub_except<'a>(
     text: &[u8],
     secrets: impl Iterator<Item = &'a [u8]>,
     public: &[&[u8]],
 ) -> Vec<u8> {
-    // For each byte, the end of the furthest-reaching public text that it is in.
+    // For each byte, the furthest end of any public text that contains it.
     let mut public_until = vec![0; text.len()];
     for piece in public.iter().filter(|piece| !piece.is_empty()) {
         for start in memchr::memmem::find_iter(text, piece) {
@@ -58,13 +59,14 @@ pub fn scrub_except<'a>(
             public_until[start..end].iter_mut().for_each(|until| *until = end.max(*until));
         }
     }
-    let is_word = |at: usize| text.get(at).is_some_and(u8::is_ascii_alphanumeric);
+    let is_alnum = |at: usize| text.get(at).is_some_and(u8::is_ascii_alphanumeric);
     let mut hidden = vec![false; text.len()];
     for secret in secrets.filter(|secret| !secret.is_empty()) {
         for start in memchr::memmem::find_iter(text, secret) {
             let end = start + secret.len();
-            let is_by_chance = secret.len() < 4 && (is_word(start.wrapping_sub(1)) || is_word(end));
-            if end > public_until[start] && !is_by_chance {
+            let is_coincidence =
+                secret.len() < 4 && (is_alnum(start.wrapping_sub(1)) || is_alnum(end));
+            if end > public_until[start] && !is_coincidence {
                 hidden[start..end].fill(true);
             }
         }
@@ -80,18 +82,19 @@ pub fn scrub_except<'a>(
     scrubbed
 }
 
-/// Whether `text` is all printable ASCII, which `printable` leaves as it is.
+/// Returns true if `text` is all printable ASCII, and so needs no escaping.
 #[inline]
 pub fn is_plain(text: &[u8]) -> bool {
-    // With no early exit, many bytes are tested at a time.
+    // Unlike `all`, a fold has no early exit, so the compiler can vectorize it.
     text.iter().fold(true, |plain, byte| plain & (b' '..=b'~').contains(byte))
 }
 
-/// Asks `answer` until it has one or the deadline passes, with pauses that grow to 20 ms.
-pub fn until<T>(deadline: Instant, mut answer: impl FnMut() -> Option<T>) -> Option<T> {
+/// Calls `poll` until it returns a value or the deadline passes. The pause between calls grows to
+/// 20 ms.
+pub fn until<T>(deadline: Instant, mut poll: impl FnMut() -> Option<T>) -> Option<T> {
     let mut pause = Duration::from_micros(100);
     loop {
-        if let Some(answer) = answer() {
+        if let Some(answer) = poll() {
             return Some(answer);
         }
         thread::sleep(pause.min(deadline.checked_duration_since(Instant::now())?));
@@ -100,6 +103,10 @@ pub fn until<T>(deadline: Instant, mut answer: impl FnMut() -> Option<T>) -> Opt
 }
 
 /// Writes `path` under `key`, lossily, and its bytes under `<key>_bytes` if it is not UTF-8.
+///
+/// # Errors
+///
+/// Fails if the serializer does.
 #[cfg(feature = "serde")]
 pub fn serialize_path<M: serde::ser::SerializeMap>(
     map: &mut M,
@@ -114,7 +121,12 @@ pub fn serialize_path<M: serde::ser::SerializeMap>(
     Ok(())
 }
 
-/// As [`serialize_path`], for a list. If any path is not UTF-8, the bytes of all are written.
+/// Writes a list as [`serialize_path`] writes one path. If any path is not UTF-8, it writes the
+/// bytes of all of them.
+///
+/// # Errors
+///
+/// Fails if the serializer does.
 #[cfg(feature = "serde")]
 pub fn serialize_paths<M: serde::ser::SerializeMap>(
     map: &mut M,

@@ -1,45 +1,41 @@
-//! Writing users' text into messages and commands so that it stays text.
+//! Escaping of untrusted text for use in messages and shell commands.
 
 use std::ffi::OsStr;
 use std::fmt::{self, Display, Write};
 
 use crate::shared::is_plain;
 
-/// Characters that a terminal acts on: controls, and those that reorder a line.
-fn is_active(c: char) -> bool {
+/// Returns true for a control character, and for a character that changes the direction of text.
+fn affects_terminal(c: char) -> bool {
     c.is_control() || matches!(c, '\u{202a}'..='\u{202e}' | '\u{2066}'..='\u{2069}')
 }
 
-/// Writes `text`, with `\xNN` for each byte that is not UTF-8 or belongs to an active character.
-fn write_escaped(f: &mut fmt::Formatter<'_>, text: &OsStr) -> fmt::Result {
-    let hex = |f: &mut fmt::Formatter<'_>, bytes: &[u8]| {
-        bytes.iter().try_for_each(|byte| write!(f, "\\x{byte:02x}"))
-    };
-    if let Some(text) = text.to_str().filter(|text| is_plain(text.as_bytes())) {
-        return f.write_str(text);
-    }
-    for chunk in text.as_encoded_bytes().utf8_chunks() {
-        let mut rest = chunk.valid();
-        while let Some((at, c)) = rest.char_indices().find(|(_, c)| is_active(*c)) {
-            f.write_str(&rest[..at])?;
-            hex(f, c.encode_utf8(&mut [0; 4]).as_bytes())?;
-            rest = &rest[at + c.len_utf8()..];
-        }
-        f.write_str(rest)?;
-        hex(f, chunk.invalid())?;
-    }
-    Ok(())
+fn write_hex(f: &mut fmt::Formatter<'_>, bytes: &[u8]) -> fmt::Result {
+    bytes.iter().try_for_each(|byte| write!(f, "\\x{byte:02x}"))
 }
 
 struct Printable<'a>(&'a OsStr);
 
 impl Display for Printable<'_> {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write_escaped(f, self.0)
+        if let Some(text) = self.0.to_str().filter(|text| is_plain(text.as_bytes())) {
+            return f.write_str(text);
+        }
+        for chunk in self.0.as_encoded_bytes().utf8_chunks() {
+            let mut rest = chunk.valid();
+            while let Some((at, control)) = rest.match_indices(affects_terminal).next() {
+                f.write_str(&rest[..at])?;
+                write_hex(f, control.as_bytes())?;
+                rest = &rest[at + control.len()..];
+            }
+            f.write_str(rest)?;
+            write_hex(f, chunk.invalid())?;
+        }
+        Ok(())
     }
 }
 
-/// Shows a path or a name on one line, with control characters and invalid UTF-8 as `\xNN`.
+/// Displays a path or a name on one line, escaping control characters and invalid UTF-8 as `\xNN`.
 ///
 /// ```
 /// assert_eq!(nodekit_types::text::printable("a\n\x1b[2J").to_string(), r"a\x0a\x1b[2J");
@@ -52,10 +48,12 @@ struct ShellWord<'a>(&'a OsStr);
 
 impl Display for ShellWord<'_> {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let is_bare = |c: char| c.is_ascii_alphanumeric() || "/._-+:,@%=".contains(c);
+        let needs_no_quotes = |c: char| c.is_ascii_alphanumeric() || "/._-+:,@%=".contains(c);
         match self.0.to_str() {
-            Some(text) if !text.is_empty() && text.chars().all(is_bare) => f.write_str(text),
-            Some(text) if !text.contains(is_active) => {
+            Some(text) if !text.is_empty() && text.chars().all(needs_no_quotes) => {
+                f.write_str(text)
+            }
+            Some(text) if !text.contains(affects_terminal) => {
                 write!(f, "'{}'", text.replace('\'', r"'\''"))
             }
             _ => {
@@ -63,7 +61,7 @@ impl Display for ShellWord<'_> {
                 f.write_str("$'")?;
                 for byte in self.0.as_encoded_bytes() {
                     match char::from(*byte) {
-                        c if is_bare(c) => f.write_char(c)?,
+                        c if needs_no_quotes(c) => f.write_char(c)?,
                         _ => write!(f, "\\{byte:03o}")?,
                     }
                 }
@@ -73,7 +71,7 @@ impl Display for ShellWord<'_> {
     }
 }
 
-/// Shows text as one word of a shell command, quoted where it must be.
+/// Displays text as a single argument of a shell command, quoting it if necessary.
 ///
 /// ```
 /// use nodekit_types::text::shell_word;
@@ -82,6 +80,7 @@ impl Display for ShellWord<'_> {
 /// assert_eq!(shell_word("it's $HOME").to_string(), r"'it'\''s $HOME'");
 /// assert_eq!(shell_word("a\nb").to_string(), r"$'a\012b'");
 /// ```
+#[doc(alias("shell_quote", "shlex"))]
 pub fn shell_word(text: &(impl AsRef<OsStr> + ?Sized)) -> impl Display + '_ {
     ShellWord(text.as_ref())
 }
