@@ -1,23 +1,30 @@
-//! Access modes and types, in the words of CSI and of each orchestrator.
+//! Access modes and types, and their equivalents in each orchestrator.
 
+use crate::string_enum::string_enum;
 use crate::swarm::{Scope, Sharing};
-use crate::words::words;
 use crate::{Error, ErrorKind, Result, kubelet};
 
-words! {
-    /// Whether a volume is given as a filesystem or as a device.
+string_enum! {
+    /// Whether a volume is presented as a filesystem or as a block device.
     ///
-    /// It parses from the words of CSI, Swarm, Kubernetes and Nomad.
+    /// It parses from the names that CSI, Swarm, Kubernetes and Nomad use.
+    ///
+    /// ```
+    /// let access_type: csipath::AccessType = "Filesystem".parse()?;
+    /// assert_eq!((access_type.as_str(), access_type.to_nomad()), ("mount", "file-system"));
+    /// # Ok::<(), csipath::Error>(())
+    /// ```
+    #[doc(alias("volumeMode", "attachment_mode"))]
     pub enum AccessType as "an access type" {
-        /// A mounted filesystem; the target is a directory.
+        /// A mounted filesystem. The target path is a directory.
         Mount = "mount" | "file-system",
-        /// A block device; the target is a file.
+        /// A block device. The target path is a file.
         Block = "block" | "block-device",
     }
 }
 
 impl AccessType {
-    /// Nomad's `attachment_mode`.
+    /// Returns the value of Nomad's `attachment_mode`.
     pub fn to_nomad(self) -> &'static str {
         match self {
             Self::Mount => "file-system",
@@ -25,7 +32,7 @@ impl AccessType {
         }
     }
 
-    /// Kubernetes' `volumeMode`.
+    /// Returns the value of Kubernetes' `volumeMode`.
     pub fn to_kubernetes(self) -> &'static str {
         match self {
             Self::Mount => "Filesystem",
@@ -34,58 +41,53 @@ impl AccessType {
     }
 }
 
-words! {
-    /// CSI's access mode. `UNKNOWN` has no meaning, so it is not one.
+string_enum! {
+    /// The access mode of a volume, as in CSI's `VolumeCapability.AccessMode.Mode`.
     ///
-    /// It parses from CSI's names and from Nomad's, and converts to and from the protocol's number.
+    /// It parses from the names that CSI and Nomad use, and converts to and from the number in the
+    /// protocol. There is no variant for `UNKNOWN`, which is an error.
     ///
     /// ```
     /// use csipath::AccessMode;
-    /// use csipath::swarm::{Scope, Sharing};
     ///
-    /// let mode = AccessMode::from_swarm(Scope::Multi, Sharing::All)?;
-    /// assert_eq!(mode, "MULTI_NODE_MULTI_WRITER".parse()?);
-    /// assert_eq!(mode.to_kubernetes()?.as_str(), "ReadWriteMany");
-    /// assert!(AccessMode::from_swarm(Scope::Multi, Sharing::None).is_err());
+    /// let mode: AccessMode = "MULTI_NODE_MULTI_WRITER".parse()?;
+    /// assert_eq!((i32::from(mode), mode.to_nomad()?), (5, "multi-node-multi-writer"));
+    /// assert!(AccessMode::try_from(0).is_err());
     /// # Ok::<(), csipath::Error>(())
     /// ```
     #[non_exhaustive]
     pub enum AccessMode as "a CSI access mode" {
-        /// Read and written on one node.
+        /// One node may read and write.
+        #[doc(alias("SINGLE_NODE_WRITER", "ReadWriteOnce"))]
         SingleNodeWriter = "single-node-writer",
-        /// Only read, on one node.
+        /// One node may read, and none may write.
+        #[doc(alias = "SINGLE_NODE_READER_ONLY")]
         SingleNodeReaderOnly = "single-node-reader-only",
-        /// Only read, on several nodes.
+        /// Several nodes may read, and none may write.
+        #[doc(alias("MULTI_NODE_READER_ONLY", "ReadOnlyMany"))]
         MultiNodeReaderOnly = "multi-node-reader-only",
-        /// Read on several nodes, and written on one.
+        /// Several nodes may read, and one of them may write.
+        #[doc(alias = "MULTI_NODE_SINGLE_WRITER")]
         MultiNodeSingleWriter = "multi-node-single-writer",
-        /// Read and written on several nodes.
+        /// Several nodes may read and write.
+        #[doc(alias("MULTI_NODE_MULTI_WRITER", "ReadWriteMany"))]
         MultiNodeMultiWriter = "multi-node-multi-writer",
-        /// Read and written by one workload on one node.
+        /// One workload on one node may read and write.
+        #[doc(alias("SINGLE_NODE_SINGLE_WRITER", "ReadWriteOncePod"))]
         SingleNodeSingleWriter = "single-node-single-writer",
-        /// Read and written by several workloads on one node.
+        /// Several workloads on one node may read and write.
+        #[doc(alias = "SINGLE_NODE_MULTI_WRITER")]
         SingleNodeMultiWriter = "single-node-multi-writer",
     }
 }
 
 impl AccessMode {
-    /// In the order of their numbers, from 1.
-    pub(crate) const ALL: [Self; 7] = [
-        Self::SingleNodeWriter,
-        Self::SingleNodeReaderOnly,
-        Self::MultiNodeReaderOnly,
-        Self::MultiNodeSingleWriter,
-        Self::MultiNodeMultiWriter,
-        Self::SingleNodeSingleWriter,
-        Self::SingleNodeMultiWriter,
-    ];
-
-    /// Whether nobody may write.
+    /// Returns true if no node may write to the volume.
     pub fn is_read_only(self) -> bool {
         matches!(self, Self::SingleNodeReaderOnly | Self::MultiNodeReaderOnly)
     }
 
-    /// Whether several nodes may use the volume at once.
+    /// Returns true if several nodes may use the volume at once.
     pub fn is_multi_node(self) -> bool {
         matches!(
             self,
@@ -93,16 +95,28 @@ impl AccessMode {
         )
     }
 
-    /// Whether the CSI specification lets one node publish the volume at several targets.
+    /// Returns true if the CSI spec lets one node publish the volume at several target paths.
     ///
-    /// kubelet also does so for [`SingleNodeWriter`](Self::SingleNodeWriter), and Swarm shares
-    /// one target among its tasks.
+    /// kubelet also publishes a [`SingleNodeWriter`](Self::SingleNodeWriter) volume at several
+    /// target paths. Swarm uses one target path for all the tasks on a node.
     pub fn allows_several_targets(self) -> bool {
         self.is_multi_node() || self == Self::SingleNodeMultiWriter
     }
 
-    /// What kubelet sends for `mode`. `single_node_multi_writer` is whether the plugin advertises
-    /// the capability of that name.
+    /// Returns the mode that kubelet sends for a PersistentVolume's `mode`.
+    ///
+    /// `single_node_multi_writer` is whether the plugin advertises the `SINGLE_NODE_MULTI_WRITER`
+    /// capability.
+    ///
+    /// ```
+    /// use csipath::AccessMode;
+    /// use csipath::kubelet::AccessMode::ReadWriteOncePod;
+    ///
+    /// let mode = AccessMode::from_kubernetes(ReadWriteOncePod, true);
+    /// assert_eq!(mode, AccessMode::SingleNodeSingleWriter);
+    /// assert_eq!(mode.to_kubernetes()?, ReadWriteOncePod);
+    /// # Ok::<(), csipath::Error>(())
+    /// ```
     pub fn from_kubernetes(mode: kubelet::AccessMode, single_node_multi_writer: bool) -> Self {
         use kubelet::AccessMode::*;
         match (mode, single_node_multi_writer) {
@@ -114,7 +128,11 @@ impl AccessMode {
         }
     }
 
-    /// The Kubernetes mode that gives this one, or `Unsupported`.
+    /// Returns the Kubernetes access mode for which kubelet sends this mode.
+    ///
+    /// # Errors
+    ///
+    /// Fails with `Unsupported` for `SingleNodeReaderOnly` and `MultiNodeSingleWriter`.
     pub fn to_kubernetes(self) -> Result<kubelet::AccessMode> {
         use kubelet::AccessMode::*;
         match self {
@@ -122,23 +140,41 @@ impl AccessMode {
             Self::SingleNodeSingleWriter => Ok(ReadWriteOncePod),
             Self::MultiNodeReaderOnly => Ok(ReadOnlyMany),
             Self::MultiNodeMultiWriter => Ok(ReadWriteMany),
-            Self::SingleNodeReaderOnly => Err(self.unknown_to("Kubernetes", "ReadOnlyMany")),
-            Self::MultiNodeSingleWriter => Err(self.unknown_to("Kubernetes", "ReadWriteMany")),
+            Self::SingleNodeReaderOnly => Err(self.unsupported("Kubernetes", "ReadOnlyMany")),
+            Self::MultiNodeSingleWriter => Err(self.unsupported("Kubernetes", "ReadWriteMany")),
         }
     }
 
-    /// Nomad's `access_mode`, or `Unsupported`.
+    /// Returns the value of Nomad's `access_mode`.
+    ///
+    /// # Errors
+    ///
+    /// Fails with `Unsupported` for `SingleNodeSingleWriter` and `SingleNodeMultiWriter`.
     pub fn to_nomad(self) -> Result<&'static str> {
         match self {
             Self::SingleNodeSingleWriter | Self::SingleNodeMultiWriter => {
-                Err(self.unknown_to("Nomad", "single-node-writer"))
+                Err(self.unsupported("Nomad", "single-node-writer"))
             }
             _ => Ok(self.as_str()),
         }
     }
 
-    /// What Swarm sends for a scope and a sharing. It would send `UNKNOWN` for `multi` with
-    /// `none`, which is refused.
+    /// Returns the mode that Swarm sends for a volume's scope and sharing.
+    ///
+    /// # Errors
+    ///
+    /// Fails with `InvalidInput` for scope `multi` with sharing `none`, for which Swarm would send
+    /// `UNKNOWN`.
+    ///
+    /// ```
+    /// use csipath::AccessMode;
+    /// use csipath::swarm::{Scope, Sharing};
+    ///
+    /// let mode = AccessMode::from_swarm(Scope::Multi, Sharing::All)?;
+    /// assert_eq!(mode, AccessMode::MultiNodeMultiWriter);
+    /// assert_eq!(mode.to_swarm()?, (Scope::Multi, Sharing::All));
+    /// # Ok::<(), csipath::Error>(())
+    /// ```
     pub fn from_swarm(scope: Scope, sharing: Sharing) -> Result<Self> {
         match (scope, sharing) {
             (Scope::Single, Sharing::ReadOnly) => Ok(Self::SingleNodeReaderOnly),
@@ -153,7 +189,11 @@ impl AccessMode {
         }
     }
 
-    /// The strictest scope and sharing that give this mode, or `Unsupported`.
+    /// Returns the most restrictive scope and sharing for which Swarm sends this mode.
+    ///
+    /// # Errors
+    ///
+    /// Fails with `Unsupported` for `SingleNodeSingleWriter` and `SingleNodeMultiWriter`.
     pub fn to_swarm(self) -> Result<(Scope, Sharing)> {
         match self {
             Self::SingleNodeWriter => Ok((Scope::Single, Sharing::None)),
@@ -161,32 +201,34 @@ impl AccessMode {
             Self::MultiNodeReaderOnly => Ok((Scope::Multi, Sharing::ReadOnly)),
             Self::MultiNodeSingleWriter => Ok((Scope::Multi, Sharing::OneWriter)),
             Self::MultiNodeMultiWriter => Ok((Scope::Multi, Sharing::All)),
-            Self::SingleNodeSingleWriter => Err(self.unknown_to("Swarm", "single with none")),
-            Self::SingleNodeMultiWriter => Err(self.unknown_to("Swarm", "single with all")),
+            Self::SingleNodeSingleWriter => Err(self.unsupported("Swarm", "single with none")),
+            Self::SingleNodeMultiWriter => Err(self.unsupported("Swarm", "single with all")),
         }
     }
 
-    fn unknown_to(self, orchestrator: &str, nearest: &str) -> Error {
-        let message = format!("{orchestrator} never asks for {self}; its nearest is {nearest}");
+    fn unsupported(self, orchestrator: &str, nearest: &str) -> Error {
+        let message = format!("{orchestrator} has no {self} mode; the nearest is {nearest}");
         Error::new(ErrorKind::Unsupported, message)
     }
 }
 
-/// From the number of `VolumeCapability.AccessMode.Mode`.
+/// Converts the number of a `VolumeCapability.AccessMode.Mode`. `UNKNOWN` is `InvalidInput`.
 impl TryFrom<i32> for AccessMode {
     type Error = Error;
 
     fn try_from(number: i32) -> Result<Self> {
-        Self::ALL.into_iter().find(|mode| i32::from(*mode) == number).ok_or_else(|| match number {
-            0 => Error::invalid("the access mode is UNKNOWN (0), which has no meaning"),
+        let mut modes = Self::NAMES.iter().map(|(mode, _)| *mode);
+        modes.find(|mode| i32::from(*mode) == number).ok_or_else(|| match number {
+            0 => Error::invalid("the access mode is UNKNOWN (0), so it was probably not set"),
             _ => Error::invalid(format!("{number} is not the number of a CSI access mode")),
         })
     }
 }
 
-/// The number of `VolumeCapability.AccessMode.Mode`.
+/// Returns the number of the `VolumeCapability.AccessMode.Mode`.
 impl From<AccessMode> for i32 {
     fn from(mode: AccessMode) -> Self {
+        // The variants are declared in the order of their numbers, which start at 1.
         mode as Self + 1
     }
 }

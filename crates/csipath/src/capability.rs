@@ -2,10 +2,15 @@ use nodekit_types::Secret;
 
 use crate::{AccessMode, AccessType, Error, ErrorKind, Result};
 
-/// How a filesystem is to be mounted: CSI's `VolumeCapability.MountVolume`.
+/// The options for mounting a filesystem volume, as in CSI's `VolumeCapability.MountVolume`.
 ///
-/// As in the protocol, an empty string means that the field is not set. The flags may hold
+/// As in the protocol, an empty string means that a field is not set. Mount flags may contain
 /// passwords, so `Debug` hides them.
+///
+/// ```
+/// let options = csipath::MountVolume::new().fs_type("cifs").mount_flags(["password=hunter2"]);
+/// assert!(!format!("{options:?}").contains("hunter2"));
+/// ```
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct MountVolume {
     fs_type: String,
@@ -14,12 +19,12 @@ pub struct MountVolume {
 }
 
 impl MountVolume {
-    /// Leaves everything to the plugin.
+    /// Creates empty options, which leave every choice to the plugin.
     pub fn new() -> Self {
         Self::default()
     }
 
-    /// Sets the filesystem's type.
+    /// Sets the filesystem type.
     #[must_use]
     pub fn fs_type(mut self, fs_type: impl Into<String>) -> Self {
         self.fs_type = fs_type.into();
@@ -33,7 +38,7 @@ impl MountVolume {
         self
     }
 
-    /// Sets `volume_mount_group`, the group that is to own the files.
+    /// Sets `volume_mount_group`, the group that should own the files.
     #[must_use]
     pub fn mount_group(mut self, group: impl Into<String>) -> Self {
         self.mount_group = group.into();
@@ -41,18 +46,16 @@ impl MountVolume {
     }
 }
 
-/// How a volume is to be used: CSI's `VolumeCapability`.
+/// The access type, access mode and mount options of a volume, as in CSI's `VolumeCapability`.
 ///
 /// ```
-/// use csipath::{AccessMode, AccessType, Capability, MountVolume};
+/// use csipath::{AccessMode, AccessType, Capability};
 ///
-/// let options = MountVolume::new().fs_type("cifs").mount_flags(["password=hunter2"]);
-/// let capability = Capability::new(AccessType::Mount, AccessMode::try_from(5)?, options.clone())?;
-/// assert_eq!(capability.fs_type(), Some("cifs"));
-/// assert!(!format!("{capability:?}").contains("hunter2"));
-/// assert!(Capability::new(AccessType::Block, AccessMode::SingleNodeWriter, options).is_err());
-/// # Ok::<(), csipath::Error>(())
+/// let filesystem = Capability::mount(AccessMode::MultiNodeMultiWriter);
+/// assert_eq!((filesystem.access_type(), filesystem.fs_type()), (AccessType::Mount, None));
+/// assert_eq!(Capability::block(AccessMode::SingleNodeWriter).access_type(), AccessType::Block);
 /// ```
+#[doc(alias = "VolumeCapability")]
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Capability {
     access_type: AccessType,
@@ -61,18 +64,32 @@ pub struct Capability {
 }
 
 impl Capability {
-    /// A filesystem with no options.
+    /// Creates the capability of a filesystem volume with no mount options.
     pub fn mount(access_mode: AccessMode) -> Self {
         Self { access_type: AccessType::Mount, access_mode, options: MountVolume::new() }
     }
 
-    /// A block device.
+    /// Creates the capability of a block volume.
     pub fn block(access_mode: AccessMode) -> Self {
         Self { access_type: AccessType::Block, access_mode, options: MountVolume::new() }
     }
 
-    /// Refuses options on a block device, NUL, and what is past CSI's limits: 128 bytes for a
-    /// string and 4 KiB for all the flags.
+    /// Creates a capability from the fields of a CSI request.
+    ///
+    /// # Errors
+    ///
+    /// Fails with `InvalidInput` if a block volume has any option, or if an option contains NUL.
+    /// Fails with `TooLarge` if a field exceeds CSI's limit, which is 128 bytes for a string and 4
+    /// KiB for all the mount flags together.
+    ///
+    /// ```
+    /// use csipath::{AccessMode, AccessType, Capability, MountVolume};
+    ///
+    /// let (mode, options) = (AccessMode::SingleNodeWriter, MountVolume::new().fs_type("xfs"));
+    /// assert_eq!(Capability::new(AccessType::Mount, mode, options.clone())?.fs_type(), Some("xfs"));
+    /// assert!(Capability::new(AccessType::Block, mode, options).is_err());
+    /// # Ok::<(), csipath::Error>(())
+    /// ```
     pub fn new(
         access_type: AccessType,
         access_mode: AccessMode,
@@ -80,8 +97,8 @@ impl Capability {
     ) -> Result<Self> {
         if access_type == AccessType::Block && options != MountVolume::new() {
             return Err(Error::invalid(
-                "a block volume is not mounted, so it takes no filesystem type, mount flags or \
-                 mount group; drop them, or ask for a mount volume",
+                "a block volume is not mounted, so it cannot have a filesystem type, mount flags \
+                 or a mount group; remove them, or request a mount volume",
             ));
         }
         for (field, texts, limit) in [
@@ -95,33 +112,33 @@ impl Capability {
                 return Err(Error::new(ErrorKind::TooLarge, message));
             }
             if texts.iter().any(|text| text.contains('\0')) {
-                return Err(Error::invalid(format!("{field} holds a NUL byte")));
+                return Err(Error::invalid(format!("{field} contains a NUL byte")));
             }
         }
         Ok(Self { access_type, access_mode, options })
     }
 
-    /// Filesystem or device.
+    /// Returns whether the volume is a filesystem or a block device.
     pub fn access_type(&self) -> AccessType {
         self.access_type
     }
 
-    /// Who may read and write.
+    /// Returns which nodes and workloads may read and write the volume.
     pub fn access_mode(&self) -> AccessMode {
         self.access_mode
     }
 
-    /// The filesystem's type, if one is asked for.
+    /// Returns the filesystem type, if one is requested.
     pub fn fs_type(&self) -> Option<&str> {
         Some(self.options.fs_type.as_str()).filter(|text| !text.is_empty())
     }
 
-    /// The mount options, which may hold passwords.
+    /// Returns the mount options, which may contain passwords.
     pub fn mount_flags(&self) -> &Secret<Vec<String>> {
         &self.options.mount_flags
     }
 
-    /// The group that is to own the files, if one is asked for.
+    /// Returns the group that should own the files, if one is requested.
     pub fn mount_group(&self) -> Option<&str> {
         Some(self.options.mount_group.as_str()).filter(|text| !text.is_empty())
     }

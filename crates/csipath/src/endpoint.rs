@@ -7,75 +7,92 @@ use nodekit_types::{BindRequest, Finding, Severity};
 
 use crate::{Error, ErrorKind, HostPath, PluginPath, Result, binds, path};
 
-/// The Unix socket that a plugin listens on: the value of `CSI_ENDPOINT`.
+/// The Unix socket that a plugin listens on, as given in `CSI_ENDPOINT`.
 ///
-/// It parses from `unix:///csi/csi.sock`, `unix:/csi/csi.sock` and `/csi/csi.sock`. The
-/// `unix://csi/csi.sock` of many manifests is the same socket. It prints in the first form.
+/// It parses from `unix:///csi/csi.sock`, `unix:/csi/csi.sock` and `/csi/csi.sock`. Many manifests
+/// write `unix://csi/csi.sock`, which is read as the same socket. `Display` prints the first form.
+/// Parsing fails with `Unsupported` for any other scheme, and with `InvalidInput` for a relative or
+/// abstract address.
 ///
 /// ```
-/// use csipath::{BindRequest, Endpoint, MountPropagation};
-///
-/// let endpoint: Endpoint = "unix://csi/csi.sock".parse()?;
-/// let binds = [BindRequest::new("/var/lib/kubelet/plugins/nfs", "/csi", MountPropagation::None)];
-/// assert_eq!(endpoint.to_host(&binds)?.to_string(), "/var/lib/kubelet/plugins/nfs/csi.sock");
+/// let endpoint: csipath::Endpoint = "unix://csi/csi.sock".parse()?;
+/// assert_eq!(endpoint.path().to_string(), "/csi/csi.sock");
+/// assert_eq!(endpoint.to_string(), "unix:///csi/csi.sock");
 /// # Ok::<(), csipath::Error>(())
 /// ```
+#[doc(alias = "CSI_ENDPOINT")]
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub struct Endpoint(PluginPath);
 
 impl Endpoint {
-    /// The longest path of a socket: `sun_path`, less the NUL.
+    /// The maximum length of a socket's path: the size of `sun_path`, without the terminating NUL.
     pub const MAX_BYTES: usize = 107;
 
-    /// The socket at `path`, which must be plain text. One that is too long to bind is `TooLarge`.
+    /// Creates the endpoint for the socket at `path`.
+    ///
+    /// # Errors
+    ///
+    /// Fails with `InvalidInput` if the path is `/`, contains a control character or invalid UTF-8,
+    /// or ends with whitespace. Fails with `TooLarge` if it is longer than
+    /// [`MAX_BYTES`](Self::MAX_BYTES).
+    ///
+    /// ```
+    /// let endpoint = csipath::Endpoint::new("/csi/csi.sock".parse()?)?;
+    /// assert_eq!(endpoint.to_string(), "unix:///csi/csi.sock");
+    /// # Ok::<(), csipath::Error>(())
+    /// ```
     pub fn new(path: PluginPath) -> Result<Self> {
         if path::names(path.as_path()).next().is_none() {
-            return Err(Error::invalid("the endpoint names no socket"));
+            return Err(Error::invalid("the endpoint has no socket name"));
         }
         let text = path.to_string();
         if path::bytes(path.as_path()) != text.trim_end().as_bytes() {
-            let fault = "has a control character, invalid UTF-8 or a blank at its end";
-            return Err(Error::invalid(format!("the endpoint \"{text}\" {fault}")));
+            let problem = "contains a control character or invalid UTF-8, or ends with whitespace";
+            return Err(Error::invalid(format!("the endpoint \"{text}\" {problem}")));
         }
-        match too_long(path.as_path(), "the plugin", "give the socket a shorter path") {
-            Some(finding) => Err(Error::from_finding(ErrorKind::TooLarge, finding)),
-            None => Ok(Self(path)),
-        }
+        let finding = too_long(&path, "the plugin", "shorten the socket's path");
+        finding.map_or(Ok(Self(path)), |finding| Err(Error::too_large(finding)))
     }
 
-    /// Where the plugin binds the socket.
+    /// Returns the path at which the plugin binds the socket.
     pub fn path(&self) -> &PluginPath {
         &self.0
     }
 
-    /// Where the orchestrator finds the socket, given the binds of the plugin's container in the
-    /// order they are made. `NotFound` if none holds it, and `TooLarge` if that path is too long
-    /// to connect to.
+    /// Returns the socket's path on the host, given the bind mounts of the plugin's container in
+    /// mount order.
+    ///
+    /// # Errors
+    ///
+    /// Fails with `NotFound` if no bind mount contains the socket, and with `TooLarge` if the
+    /// host's path is too long to connect to. Fails with `InvalidInput` if the source of the bind
+    /// mount contains `..` or NUL.
+    ///
+    /// ```
+    /// use csipath::{BindRequest, Endpoint, MountPropagation};
+    ///
+    /// let endpoint: Endpoint = "unix:///csi/csi.sock".parse()?;
+    /// let bind = BindRequest::new("/var/lib/kubelet/plugins/nfs", "/csi", MountPropagation::None);
+    /// assert_eq!(endpoint.to_host(&[bind])?.to_string(), "/var/lib/kubelet/plugins/nfs/csi.sock");
+    /// # Ok::<(), csipath::Error>(())
+    /// ```
     pub fn to_host(&self, binds: &[BindRequest]) -> Result<HostPath> {
         let host = binds::to_host(binds, &self.0)?;
-        match too_long(host.as_path(), "the host", "bind the socket's directory from a shorter one")
-        {
-            Some(finding) => Err(Error::from_finding(ErrorKind::TooLarge, finding)),
-            None => Ok(host),
-        }
+        let finding = too_long(&host, "the host", "shorten the source of the bind mount");
+        finding.map_or(Ok(host), |finding| Err(Error::too_large(finding)))
     }
 }
 
-/// The finding for a socket whose path, as `side` sees it, does not fit `sun_path`.
-pub(crate) fn too_long(socket: &Path, side: &str, fix: &str) -> Option<Finding> {
-    let (length, limit) = (path::bytes(socket).len(), Endpoint::MAX_BYTES);
+/// Returns a finding if the path by which `side` reaches a socket does not fit in `sun_path`.
+pub(crate) fn too_long(socket: impl AsRef<Path>, side: &str, fix: &str) -> Option<Finding> {
+    let socket = socket.as_ref();
+    let (name, length, limit) = (printable(socket), path::bytes(socket).len(), Endpoint::MAX_BYTES);
     let excess = length.checked_sub(limit).filter(|excess| *excess > 0)?;
     let message = format!(
-        "{side} cannot use the socket {}: its path has {length} bytes, and the limit is {limit}",
-        printable(socket)
+        "{side} cannot use the socket {name}: its path has {length} bytes, and the limit is {limit}"
     );
-    let finding = Finding::new(Severity::Error, "socket-path-too-long", message);
-    Some(
-        finding
-            .with_fix(format!("{fix}, by {excess} or more"))
-            .with_path(socket)
-            .with_detail("excess", excess),
-    )
+    let finding = Finding::new(Severity::Error, "socket-path-too-long", message).with_path(socket);
+    Some(finding.with_fix(format!("{fix} by {excess} or more bytes")).with_detail("excess", excess))
 }
 
 impl FromStr for Endpoint {
@@ -83,21 +100,21 @@ impl FromStr for Endpoint {
 
     fn from_str(text: &str) -> Result<Self> {
         let text = text.trim();
-        let refuse = |kind, fault: &str| {
-            Error::new(kind, format!("the endpoint {fault}; write it as unix:///csi/csi.sock"))
+        let error = |kind, problem: &str| {
+            Error::new(kind, format!("the endpoint {problem}; write it as unix:///csi/csi.sock"))
         };
         let path = match text.split_once(':') {
             _ if text.starts_with('/') => text,
             Some((scheme, path)) if scheme.eq_ignore_ascii_case("unix") => path,
-            // The rest of a URL may hold a password.
+            // The rest of a URL may contain a password, so it is not quoted.
             Some((scheme, _)) => {
-                let fault = format!("starts with {scheme:?}, and CSI uses only Unix sockets");
-                return Err(refuse(ErrorKind::Unsupported, &fault));
+                let problem = format!("starts with {scheme:?}, but CSI uses only Unix sockets");
+                return Err(error(ErrorKind::Unsupported, &problem));
             }
             None => text,
         };
         if !path.starts_with('/') || path.starts_with("//./") || path.starts_with("//@") {
-            return Err(refuse(ErrorKind::InvalidInput, &format!("{text:?} has no absolute path")));
+            return Err(error(ErrorKind::InvalidInput, &format!("{text:?} has no absolute path")));
         }
         Self::new(PluginPath::new(path)?)
     }

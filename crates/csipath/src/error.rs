@@ -1,78 +1,96 @@
-use std::fmt;
 use std::path::{Path, PathBuf};
 
 use nodekit_types::Finding;
+use nodekit_types::shared::ErrorSource;
 
-/// The result of this crate's calls.
+/// The result of a call in this crate.
 pub type Result<T, E = Error> = std::result::Result<T, E>;
 
-/// What sort of [`Error`] it is.
+/// The category of an [`Error`].
+///
+/// ```
+/// let error = csipath::HostPath::new("relative/path").unwrap_err();
+/// assert_eq!(error.kind(), csipath::ErrorKind::InvalidInput);
+/// ```
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 #[non_exhaustive]
 pub enum ErrorKind {
-    /// A path, id or word is not valid, or a combination has no meaning.
+    /// A path, id or name is not valid, or some values cannot be used together.
     InvalidInput,
-    /// A file does not parse.
+    /// A file cannot be parsed.
     Malformed,
-    /// The input is past a limit.
+    /// The input exceeds a limit.
     TooLarge,
-    /// The path has no counterpart on the other side.
+    /// A path cannot be translated, because the host and the plugin do not share it.
     NotFound,
-    /// The value is valid, but the orchestrator or this crate has no equivalent of it.
+    /// The value is valid, but the orchestrator or this crate has no equivalent for it.
     Unsupported,
 }
 
-/// Why a value was refused. It prints the whole story.
-#[derive(Clone, Debug)]
+/// The error for a value that was rejected.
+///
+/// The message is complete, so there is no need to print the chain of sources. If a file is not
+/// valid JSON, `source()` is the JSON parser's error.
+///
+/// ```
+/// use std::error::Error as _;
+///
+/// let error = csipath::kubelet::VolData::parse(b"{").unwrap_err();
+/// assert_eq!(error.kind(), csipath::ErrorKind::Malformed);
+/// assert!(error.to_string().ends_with(&error.source().unwrap().to_string()));
+/// ```
+#[derive(Clone, Debug, thiserror::Error)]
+#[error(transparent)]
 pub struct Error(Box<Inner>);
 
-#[derive(Clone, Debug)]
+#[derive(Clone, Debug, thiserror::Error)]
+#[error("{message}")]
 struct Inner {
     kind: ErrorKind,
     message: String,
     path: Option<PathBuf>,
     finding: Option<Finding>,
+    source: Option<ErrorSource>,
 }
 
 impl Error {
+    /// Returns the category of the error.
+    pub fn kind(&self) -> ErrorKind {
+        self.0.kind
+    }
+
+    /// Returns the path that was rejected, if the error is about a path.
+    pub fn path(&self) -> Option<&Path> {
+        self.0.path.as_deref()
+    }
+
+    /// Returns the cause and the fix with a stable code, if the error is a known misconfiguration.
+    pub fn finding(&self) -> Option<&Finding> {
+        self.0.finding.as_ref()
+    }
+
     pub(crate) fn new(kind: ErrorKind, message: impl Into<String>) -> Self {
-        Self(Box::new(Inner { kind, message: message.into(), path: None, finding: None }))
+        let message = message.into();
+        Self(Box::new(Inner { kind, message, path: None, finding: None, source: None }))
     }
 
     pub(crate) fn invalid(message: impl Into<String>) -> Self {
         Self::new(ErrorKind::InvalidInput, message)
     }
 
-    pub(crate) fn from_finding(kind: ErrorKind, finding: Finding) -> Self {
+    pub(crate) fn too_large(finding: Finding) -> Self {
+        let (kind, message) = (ErrorKind::TooLarge, finding.to_string());
         let path = finding.paths().next().map(Path::to_owned);
-        Self(Box::new(Inner { kind, message: finding.to_string(), path, finding: Some(finding) }))
+        Self(Box::new(Inner { kind, message, path, finding: Some(finding), source: None }))
     }
 
-    pub(crate) fn at(mut self, path: impl AsRef<Path>) -> Self {
-        self.0.path = Some(path.as_ref().to_owned());
+    pub(crate) fn with_path(mut self, path: &Path) -> Self {
+        self.0.path = Some(path.to_owned());
         self
     }
 
-    /// What sort of error it is.
-    pub fn kind(&self) -> ErrorKind {
-        self.0.kind
-    }
-
-    /// The path that it concerns.
-    pub fn path(&self) -> Option<&Path> {
-        self.0.path.as_deref()
-    }
-
-    /// The known trap behind it, with the fix.
-    pub fn finding(&self) -> Option<&Finding> {
-        self.0.finding.as_ref()
+    pub(crate) fn with_source(mut self, source: serde_json::Error) -> Self {
+        self.0.source = Some(ErrorSource::new(source));
+        self
     }
 }
-
-impl fmt::Display for Error {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.write_str(&self.0.message)
-    }
-}
-
-impl std::error::Error for Error {}

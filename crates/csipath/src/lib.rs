@@ -1,10 +1,12 @@
-//! The CSI paths and access modes of Nomad, kubelet and Docker Swarm, forwards and backwards.
+//! Builds and parses the CSI paths of Nomad, kubelet and Docker Swarm, and converts between their
+//! access modes.
 //!
-//! The crate makes no system calls, needs no privilege, and builds on any platform. Its paths are
-//! those of a Linux node wherever it runs.
+//! The crate makes no system calls, needs no privilege, and compiles on any platform. The paths
+//! are always those of a Linux node.
 //!
-//! Forwards, a [`nomad::Layout`], [`kubelet::Layout`] or [`swarm::Layout`] builds each path,
-//! translates between the plugin's view and the host's, and says what the plugin must be given:
+//! A [`nomad::Layout`], [`kubelet::Layout`] or [`swarm::Layout`] builds each path, translates
+//! paths between the plugin's container and the host, and lists the bind mounts that the plugin
+//! needs:
 //!
 //! ```
 //! use csipath::{MountPropagation, PluginPath, nomad};
@@ -16,16 +18,20 @@
 //! # Ok::<(), csipath::Error>(())
 //! ```
 //!
-//! Backwards, [`parse`] needs to be told neither the orchestrator nor its root:
+//! [`parse()`] splits a path into its parts, without being told the orchestrator or its root:
 //!
 //! ```
-//! let readings = csipath::parse("/k/pods/6d1f0c52/volumes/kubernetes.io~csi/pvc-1/mount/logs");
-//! assert_eq!(readings[0].orchestrator(), csipath::Orchestrator::Kubelet);
-//! assert_eq!((readings[0].volume(), readings[0].workload()), (Some("pvc-1"), Some("6d1f0c52")));
+//! let parsed = csipath::parse("/k/pods/6d1f0c52/volumes/kubernetes.io~csi/pvc-1/mount/logs");
+//! assert_eq!(parsed[0].orchestrator(), csipath::Orchestrator::Kubelet);
+//! assert_eq!((parsed[0].volume(), parsed[0].workload()), (Some("pvc-1"), Some("6d1f0c52")));
 //! ```
 //!
-//! The `serde` feature makes [`ParsedPath`] and the plain values serialisable.
+//! # Features
+//!
+//! - `serde` implements `Serialize` for [`ParsedPath`], [`kubelet::VolData`], [`Report`] and the
+//!   enums that have an `as_str` method.
 #![forbid(unsafe_code)]
+#![cfg_attr(docsrs, feature(doc_cfg))]
 
 mod access;
 mod binds;
@@ -36,11 +42,19 @@ mod error;
 mod id;
 pub mod kubelet;
 pub mod nomad;
+mod orchestrator;
+mod parsed_path;
+mod parser;
 mod path;
-mod reading;
+mod string_enum;
 pub mod swarm;
 mod version;
-mod words;
+
+/// Helpers for the other nodekit crates. They are not part of the public API.
+#[doc(hidden)]
+pub mod shared {
+    pub use crate::id::is_swarm_id;
+}
 
 pub use access::{AccessMode, AccessType};
 pub use capability::{Capability, MountVolume};
@@ -50,12 +64,12 @@ pub use error::{Error, ErrorKind, Result};
 pub use nodekit_types::{
     BindRequest, Finding, MountPropagation, Report, Secret, Severity, UnknownPropagation, Verdict,
 };
+pub use orchestrator::Orchestrator;
+pub use parsed_path::{ParsedPath, Role, Side};
+pub use parser::{parse, parse_mount_point};
 pub use path::{HostPath, PluginPath};
-pub use reading::{Orchestrator, ParsedPath, Role, Side, parse, parse_mount_point};
 pub use version::Version;
 
 // Earlier names.
 #[doc(hidden)]
-pub use nodekit_types::{Flow, UnknownFlow};
-#[doc(hidden)]
-pub use reading::ParsedPath as Reading;
+pub use {ParsedPath as Reading, nodekit_types::Flow, nodekit_types::UnknownFlow};

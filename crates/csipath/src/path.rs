@@ -1,4 +1,4 @@
-//! Absolute Linux paths, as bytes, on either side of a plugin's container.
+//! Absolute Linux paths, handled as bytes so that they work the same on every platform.
 
 use std::fmt;
 use std::path::{Path, PathBuf};
@@ -7,8 +7,8 @@ use nodekit_types::text::printable;
 
 use crate::{Error, ErrorKind, Result};
 
-/// `PATH_MAX`, less the NUL.
-pub(crate) const MAX_BYTES: usize = 4095;
+/// `PATH_MAX`, without the terminating NUL.
+const MAX_BYTES: usize = 4095;
 
 pub(crate) fn bytes(path: &Path) -> &[u8] {
     path.as_os_str().as_encoded_bytes()
@@ -24,7 +24,8 @@ fn from_bytes(bytes: Vec<u8>) -> PathBuf {
     String::from_utf8_lossy(&bytes).into_owned().into()
 }
 
-/// The names in a path. `Path::components` would follow the rules of the platform we run on.
+/// Returns the components of a path. `Path::components` would apply the rules of the platform that
+/// we run on, which may be Windows.
 pub(crate) fn names(path: &Path) -> impl Iterator<Item = &[u8]> {
     let (path, mut start) = (bytes(path), 0);
     let ends = memchr::memchr_iter(b'/', path).chain([path.len()]);
@@ -32,7 +33,7 @@ pub(crate) fn names(path: &Path) -> impl Iterator<Item = &[u8]> {
         .filter(|name| !matches!(name, [] | [b'.']))
 }
 
-pub(crate) fn absolute<'a>(names: impl IntoIterator<Item = &'a [u8]>) -> PathBuf {
+fn absolute<'a>(names: impl IntoIterator<Item = &'a [u8]>) -> PathBuf {
     let mut path = Vec::with_capacity(192);
     for name in names {
         path.push(b'/');
@@ -41,18 +42,12 @@ pub(crate) fn absolute<'a>(names: impl IntoIterator<Item = &'a [u8]>) -> PathBuf
     if path.is_empty() { "/".into() } else { from_bytes(path) }
 }
 
-/// `base`, then `more`, which are known to be plain names.
-pub(crate) fn join(base: &Path, more: &[&str]) -> PathBuf {
-    absolute(names(base).chain(more.iter().map(|name| name.as_bytes())))
-}
-
-/// `path` with its ancestor `from` replaced by `to`.
+/// Returns `path` with its prefix `from` replaced by `to`, or `None` if it is not within `from`.
 pub(crate) fn rebase(path: &Path, from: &Path, to: &Path) -> Option<PathBuf> {
-    let mut rest = names(path);
-    names(from).all(|name| rest.next() == Some(name)).then(|| absolute(names(to).chain(rest)))
+    is_within(path, from).then(|| absolute(names(to).chain(names(path).skip(names(from).count()))))
 }
 
-/// Whether `path` is `directory` or lies below it.
+/// Returns true if `path` is `directory` or is below it.
 pub(crate) fn is_within(path: &Path, directory: &Path) -> bool {
     let mut rest = names(path);
     names(directory).all(|name| rest.next() == Some(name))
@@ -61,29 +56,29 @@ pub(crate) fn is_within(path: &Path, directory: &Path) -> bool {
 fn validate(path: &Path) -> Result<()> {
     let length = bytes(path).len();
     if length > MAX_BYTES {
-        let message = format!("a path of {length} bytes is past the limit of {MAX_BYTES}");
+        let message = format!("a path of {length} bytes exceeds the limit of {MAX_BYTES}");
         return Err(Error::new(ErrorKind::TooLarge, message));
     }
-    let fault = if !bytes(path).starts_with(b"/") {
+    let problem = if !bytes(path).starts_with(b"/") {
         "is not absolute"
     } else if bytes(path).contains(&0) {
-        "holds a NUL byte"
+        "contains a NUL byte"
     } else if names(path).any(|name| name == b"..") {
-        "holds \"..\", which could lead out of its directory"
+        "contains \"..\", which could lead out of its directory"
     } else {
         return Ok(());
     };
-    Err(Error::invalid(format!("the path \"{}\" {fault}", printable(path))).at(path))
+    Err(Error::invalid(format!("the path \"{}\" {problem}", printable(path))).with_path(path))
 }
 
-/// A valid path cut into names, for matching with slice patterns.
-pub(crate) struct Split<'a> {
+/// The components of a valid path, for matching with slice patterns.
+pub(crate) struct Components<'a> {
     raw: Vec<&'a [u8]>,
-    /// The same names. One that is not UTF-8 is empty here, which fits no keyword and no id.
+    /// The same components as text. One that is not UTF-8 is empty, so it matches no pattern.
     pub(crate) text: Vec<&'a str>,
 }
 
-impl<'a> Split<'a> {
+impl<'a> Components<'a> {
     pub(crate) fn new(path: &'a Path) -> Option<Self> {
         validate(path).ok()?;
         let mut raw = Vec::with_capacity(16);
@@ -92,41 +87,46 @@ impl<'a> Split<'a> {
         Some(Self { raw, text })
     }
 
-    /// The path of the first `count` names.
+    /// Returns the absolute path of the first `count` components.
     pub(crate) fn head(&self, count: usize) -> PathBuf {
         absolute(self.raw[..count].iter().copied())
     }
 
-    /// The relative path of the names after the first `count`.
+    /// Returns the relative path of the components after the first `count`, if there are any.
     pub(crate) fn tail(&self, count: usize) -> Option<PathBuf> {
         (count < self.raw.len()).then(|| from_bytes(self.raw[count..].join(&b'/')))
     }
 }
 
-macro_rules! side_path {
+macro_rules! path_type {
     ($(#[$doc:meta])* $name:ident) => {
         $(#[$doc])*
         #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
         pub struct $name(pub(crate) PathBuf);
 
         impl $name {
-            /// The longest path that is taken.
+            /// The maximum length of a path: `PATH_MAX`, without the terminating NUL.
             pub const MAX_BYTES: usize = MAX_BYTES;
 
-            /// Takes an absolute path without `..` or NUL, and drops `.` and spare slashes.
+            /// Validates an absolute path, and removes `.` components and repeated slashes.
+            ///
+            /// # Errors
+            ///
+            /// Fails with `InvalidInput` if the path is relative or contains `..` or NUL, and with
+            /// `TooLarge` if it is longer than [`MAX_BYTES`](Self::MAX_BYTES).
             pub fn new(path: impl AsRef<Path>) -> Result<Self> {
                 validate(path.as_ref())?;
                 Ok(Self(absolute(names(path.as_ref()))))
             }
 
-            /// The path.
+            /// Returns the path as a [`Path`].
             pub fn as_path(&self) -> &Path {
                 &self.0
             }
 
-            /// This path, then names that have been checked.
-            pub(crate) fn child(&self, names: &[&str]) -> Self {
-                Self(join(&self.0, names))
+            /// Appends components, which the caller must have validated.
+            pub(crate) fn child(&self, more: &[&str]) -> Self {
+                Self(absolute(names(&self.0).chain(more.iter().map(|name| name.as_bytes()))))
             }
         }
 
@@ -150,7 +150,7 @@ macro_rules! side_path {
             }
         }
 
-        /// With control characters and invalid UTF-8 escaped.
+        /// Escapes control characters and invalid UTF-8.
         impl fmt::Display for $name {
             fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
                 printable(&self.0).fmt(f)
@@ -159,12 +159,26 @@ macro_rules! side_path {
     };
 }
 
-side_path! {
-    /// An absolute path as the host sees it: what a workload's runtime is told to bind.
+path_type! {
+    /// An absolute path on the host, such as the source of a workload's bind mount.
+    ///
+    /// ```
+    /// use csipath::HostPath;
+    ///
+    /// assert_eq!(HostPath::new("/var//lib/./kubelet/")?.to_string(), "/var/lib/kubelet");
+    /// assert!(HostPath::new("/var/lib/../../etc").is_err());
+    /// # Ok::<(), csipath::Error>(())
+    /// ```
     HostPath
 }
 
-side_path! {
-    /// An absolute path as the plugin sees it: what a CSI request holds.
+path_type! {
+    /// An absolute path in the plugin's container, such as the `target_path` of a CSI request.
+    ///
+    /// ```
+    /// let path: csipath::PluginPath = "/local/csi/".parse()?;
+    /// assert_eq!(path.as_path(), std::path::Path::new("/local/csi"));
+    /// # Ok::<(), csipath::Error>(())
+    /// ```
     PluginPath
 }

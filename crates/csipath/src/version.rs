@@ -3,20 +3,27 @@ use std::str::FromStr;
 
 use crate::{Error, Result};
 
-/// An orchestrator's release, which decides its layout.
+/// The version of an orchestrator, which determines its path layout.
 ///
-/// It parses as the programs print it: `1.24`, `v1.28.3+k3s1`, `1.7.8+ent`.
+/// It parses from what the orchestrators print, such as `1.24`, `v1.28.3+k3s1` and `1.7.8+ent`.
+///
+/// ```
+/// use csipath::Version;
+///
+/// assert_eq!("v1.28.3+k3s1".parse::<Version>()?, Version::new(1, 28, 3));
+/// # Ok::<(), csipath::Error>(())
+/// ```
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub struct Version {
     pub(crate) number: (u32, u32, u32),
-    /// Nomad Enterprise, whose older lines got changes that the others did not.
+    /// True for Nomad Enterprise, whose older release lines received more backports.
     pub(crate) enterprise: bool,
 }
 
 impl Version {
     pub(crate) const NEWEST: Self = Self::new(u32::MAX, 0, 0);
 
-    /// The release `major.minor.patch`.
+    /// Creates the version `major.minor.patch`.
     pub const fn new(major: u32, minor: u32, patch: u32) -> Self {
         Self { number: (major, minor, patch), enterprise: false }
     }

@@ -5,14 +5,22 @@ use sha2::{Digest, Sha256};
 
 use crate::{Error, Result, id};
 
-/// The SHA-256 of a `volumeHandle`, which names its staging directory from Kubernetes 1.24.
+/// The SHA-256 hash of a `volumeHandle`, which names its staging directory from Kubernetes 1.24.
 ///
-/// It cannot be reversed, only compared: `hash == HandleHash::of(handle)`.
+/// The handle cannot be recovered from the hash. To test a candidate, hash it and compare.
+///
+/// ```
+/// use csipath::kubelet::HandleHash;
+///
+/// let in_path = "ba7816bf8f01cfea414140de5dae2223b00361a396177a9cb410ff61f20015ad";
+/// assert_eq!(in_path.parse::<HandleHash>()?, HandleHash::of("abc"));
+/// # Ok::<(), csipath::Error>(())
+/// ```
 #[derive(Clone, Copy, PartialEq, Eq, Hash)]
 pub struct HandleHash([u8; 32]);
 
 impl HandleHash {
-    /// The hash of `handle`.
+    /// Computes the hash of `handle`.
     pub fn of(handle: &str) -> Self {
         Self(Sha256::digest(handle).into())
     }
@@ -48,12 +56,23 @@ impl fmt::Debug for HandleHash {
     }
 }
 
-/// The `volume_id` that kubelet makes up for a pod's inline volume.
+/// Returns the `volume_id` that kubelet generates for a pod's ephemeral inline volume.
+///
+/// ```
+/// let handle = csipath::kubelet::inline_volume_handle("6d1f0c52", "scratch");
+/// assert!(handle.starts_with("csi-") && handle.len() == 68);
+/// ```
 pub fn inline_volume_handle(pod_uid: &str, volume: &str) -> String {
     format!("csi-{}", HandleHash::of(&[pod_uid, volume].concat()))
 }
 
-/// The name of the VolumeAttachment of a volume on a node.
+/// Returns the name of the VolumeAttachment object for a volume on a node.
+///
+/// ```
+/// let name = csipath::kubelet::attachment_id("vol-1", "ebs.csi.aws.com", "node-1");
+/// assert!(name.starts_with("csi-") && name.len() == 68);
+/// ```
+#[doc(alias = "VolumeAttachment")]
 pub fn attachment_id(handle: &str, driver: &str, node: &str) -> String {
     format!("csi-{}", HandleHash::of(&[handle, driver, node].concat()))
 }

@@ -4,39 +4,44 @@ use serde_json::Value;
 
 use crate::{Error, ErrorKind, Result};
 
-/// What kubelet records in a `vol_data.json`, beside a staging or target path.
+/// The contents of a `vol_data.json`, which kubelet writes next to a staging or target path.
 ///
-/// The file may be missing, or empty after a crash, so never depend on it to unmount.
+/// The file may be missing, or empty after a crash, so unmounting must never depend on it.
 ///
 /// ```
 /// let data = csipath::kubelet::VolData::parse(br#"{"driverName":"nfs","volumeHandle":"v1"}"#)?;
 /// assert_eq!((data.driver(), data.volume_handle()), ("nfs", "v1"));
 /// # Ok::<(), csipath::Error>(())
 /// ```
+#[doc(alias = "vol_data.json")]
 #[derive(Clone, Debug, PartialEq, Eq)]
 #[cfg_attr(feature = "serde", derive(serde::Serialize), serde(transparent))]
 pub struct VolData(BTreeMap<String, String>);
 
 impl VolData {
-    /// The largest file that is read.
+    /// The size of the largest file that [`parse`](Self::parse) accepts.
     pub const MAX_BYTES: usize = 64 << 10;
 
-    /// Reads the file's bytes. It must name the driver and the handle.
+    /// Parses the contents of the file.
+    ///
+    /// # Errors
+    ///
+    /// Fails with `Malformed` if the file is not a JSON object of strings, or lacks `driverName` or
+    /// `volumeHandle`. Fails with `TooLarge` if it exceeds [`MAX_BYTES`](Self::MAX_BYTES).
     pub fn parse(bytes: &[u8]) -> Result<Self> {
-        let refuse = |kind, fault: &str| Error::new(kind, format!("vol_data.json {fault}"));
-        let malformed = |fault: &str| refuse(ErrorKind::Malformed, fault);
+        let error = |kind, problem: &str| Error::new(kind, format!("vol_data.json {problem}"));
+        let malformed = |problem: &str| error(ErrorKind::Malformed, problem);
         if bytes.len() > Self::MAX_BYTES {
-            let fault = format!("is past the limit of {} bytes", Self::MAX_BYTES);
-            return Err(refuse(ErrorKind::TooLarge, &fault));
+            return Err(error(ErrorKind::TooLarge, "exceeds the limit of 64 KiB"));
         }
         let bytes = bytes.strip_prefix("\u{feff}".as_bytes()).unwrap_or(bytes);
         if bytes.iter().all(|byte| byte.is_ascii_whitespace() || *byte == 0) {
-            return Err(malformed("is empty, as it is when the node stopped while writing it"));
+            return Err(malformed("is empty; the node may have crashed while writing it"));
         }
         let fields = match serde_json::from_slice(bytes) {
             Ok(Value::Object(fields)) => fields,
             Ok(_) => return Err(malformed("is not a JSON object")),
-            Err(error) => return Err(malformed(&format!("is not JSON: {error}"))),
+            Err(e) => return Err(malformed(&format!("is not JSON: {e}")).with_source(e)),
         };
         let texts = fields.into_iter().map(|(key, value)| match value {
             Value::String(text) => Ok((key, text)),
@@ -53,37 +58,37 @@ impl VolData {
         self.0.get(key).map(String::as_str).filter(|text| !text.is_empty())
     }
 
-    /// The driver's name.
+    /// Returns the driver's name (`driverName`).
     pub fn driver(&self) -> &str {
         self.get("driverName").unwrap_or_default()
     }
 
-    /// The `volume_id` of requests.
+    /// Returns the `volumeHandle`, which is the `volume_id` in CSI requests.
     pub fn volume_handle(&self) -> &str {
         self.get("volumeHandle").unwrap_or_default()
     }
 
-    /// The PersistentVolume's name. It is not recorded beside a staging path.
+    /// Returns the PersistentVolume's name (`specVolID`). The file next to a staging path lacks it.
     pub fn volume(&self) -> Option<&str> {
         self.get("specVolID")
     }
 
-    /// The node's name.
+    /// Returns the node's name (`nodeName`).
     pub fn node(&self) -> Option<&str> {
         self.get("nodeName")
     }
 
-    /// The name of the VolumeAttachment.
+    /// Returns the name of the VolumeAttachment object (`attachmentID`).
     pub fn attachment_id(&self) -> Option<&str> {
         self.get("attachmentID")
     }
 
-    /// Whether it is an inline volume, which lives as long as its pod.
+    /// Returns true for an ephemeral inline volume, which is deleted with its pod.
     pub fn is_ephemeral(&self) -> bool {
         self.get("volumeLifecycleMode") == Some("Ephemeral")
     }
 
-    /// The SELinux context that it was mounted with.
+    /// Returns the SELinux context that the volume was mounted with (`seLinuxMountContext`).
     pub fn selinux_context(&self) -> Option<&str> {
         self.get("seLinuxMountContext")
     }

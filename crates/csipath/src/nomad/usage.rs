@@ -1,10 +1,23 @@
 use std::fmt;
 use std::str::FromStr;
 
+use crate::string_enum::find_exact;
 use crate::{AccessMode, AccessType, Error, Result};
 
-/// How a job uses a volume: the last name in Nomad's staging and target paths, such as
-/// `rw-file-system-single-node-writer`. Each usage of a volume is staged apart.
+/// How a job uses a volume. It is the last component of Nomad's staging and target paths.
+///
+/// Nomad stages a volume separately for each usage.
+///
+/// ```
+/// use csipath::nomad::Usage;
+/// use csipath::{AccessMode, AccessType};
+///
+/// let usage = Usage::new(AccessType::Mount, AccessMode::SingleNodeWriter, false)?;
+/// assert_eq!(usage.to_string(), "rw-file-system-single-node-writer");
+/// assert!("ro-block-device-multi-node-reader-only".parse::<Usage>()?.is_read_only());
+/// # Ok::<(), csipath::Error>(())
+/// ```
+#[doc(alias = "UsageOptions")]
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub struct Usage {
     access_type: AccessType,
@@ -13,41 +26,43 @@ pub struct Usage {
 }
 
 impl Usage {
-    /// From a job's `volume` block. It refuses a mode that Nomad lacks, and a reader's mode
-    /// without `read_only`.
+    /// Creates the usage from the settings in a job's `volume` block.
+    ///
+    /// # Errors
+    ///
+    /// Fails with `Unsupported` if Nomad does not have the access mode, and with `InvalidInput` if
+    /// the mode is reader-only and `read_only` is false.
     pub fn new(access_type: AccessType, access_mode: AccessMode, read_only: bool) -> Result<Self> {
-        let word = access_mode.to_nomad()?;
+        let name = access_mode.to_nomad()?;
         if access_mode.is_read_only() && !read_only {
-            return Err(Error::invalid(format!("Nomad takes {word} only with read_only = true")));
+            return Err(Error::invalid(format!("Nomad requires read_only = true with {name}")));
         }
         Ok(Self { access_type, access_mode, read_only })
     }
 
-    /// From a directory's name. What is on disk is read even if `new` would refuse it.
+    /// Parses a directory name. Unlike `new`, it accepts a reader-only mode with `rw`, because the
+    /// directory exists either way.
     pub(crate) fn from_name(name: &str) -> Option<Self> {
-        let (read_only, rest) = match name.split_at_checked(3)? {
-            ("ro-", rest) => (true, rest),
-            ("rw-", rest) => (false, rest),
-            _ => return None,
-        };
+        let (prefix @ ("ro-" | "rw-"), rest) = name.split_at_checked(3)? else { return None };
+        let read_only = prefix == "ro-";
         let (access_type, mode) = [AccessType::Mount, AccessType::Block]
             .into_iter()
             .find_map(|it| Some((it, rest.strip_prefix(it.to_nomad())?.strip_prefix('-')?)))?;
-        let access_mode = AccessMode::ALL.into_iter().find(|it| it.as_str() == mode)?;
+        let access_mode = find_exact(AccessMode::NAMES, mode)?;
         access_mode.to_nomad().is_ok().then_some(Self { access_type, access_mode, read_only })
     }
 
-    /// The `attachment_mode`.
+    /// Returns the `attachment_mode` of the `volume` block.
     pub fn access_type(self) -> AccessType {
         self.access_type
     }
 
-    /// The `access_mode`.
+    /// Returns the `access_mode` of the `volume` block.
     pub fn access_mode(self) -> AccessMode {
         self.access_mode
     }
 
-    /// The `read_only` of the `volume` block. That of a `volume_mount` is not in the path.
+    /// Returns `read_only` of the `volume` block. That of a `volume_mount` is not part of the path.
     pub fn is_read_only(self) -> bool {
         self.read_only
     }
@@ -66,7 +81,7 @@ impl FromStr for Usage {
 
 impl fmt::Display for Usage {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let writing = if self.read_only { "ro" } else { "rw" };
-        write!(f, "{writing}-{}-{}", self.access_type.to_nomad(), self.access_mode)
+        let prefix = if self.read_only { "ro" } else { "rw" };
+        write!(f, "{prefix}-{}-{}", self.access_type.to_nomad(), self.access_mode)
     }
 }

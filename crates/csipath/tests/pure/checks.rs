@@ -1,6 +1,8 @@
-//! Each known trap is named, and a sound layout passes.
+//! Each known misconfiguration is reported, and a correct layout passes.
 
-use csipath::Flow::{self, Bidirectional as Both, HostToContainer as Down, None as Private};
+use csipath::MountPropagation::{
+    self, Bidirectional as Both, HostToContainer as Down, None as Private,
+};
 use csipath::{BindRequest, Report, Severity, kubelet, nomad, swarm};
 use rstest::rstest;
 
@@ -10,14 +12,14 @@ fn nomad_layout() -> nomad::Layout {
     nomad::Layout::new("/n/client", nomad::PluginType::Node, "nfs").unwrap()
 }
 
-fn faults(report: &Report) -> Vec<&str> {
+fn problems(report: &Report) -> Vec<&str> {
     assert!(report.findings().iter().all(|finding| finding.fix().is_some()));
-    let faults = report.findings().iter().filter(|it| it.severity() > Severity::Info);
-    faults.map(|it| it.code()).collect()
+    let problems = report.findings().iter().filter(|it| it.severity() > Severity::Info);
+    problems.map(|it| it.code()).collect()
 }
 
-fn binds(list: &[(&str, &str, Flow)]) -> Vec<BindRequest> {
-    list.iter().map(|(from, at, flow)| BindRequest::new(from, at, *flow)).collect()
+fn binds(list: &[(&str, &str, MountPropagation)]) -> Vec<BindRequest> {
+    list.iter().map(|(from, at, propagation)| BindRequest::new(from, at, *propagation)).collect()
 }
 
 #[test]
@@ -47,9 +49,12 @@ fn what_a_layout_requires_passes_its_own_check() {
 #[case(&[(ROOT, "/csi", Both)], &["plugin-bind-wrong-destination"])]
 #[case(&[("/task", "/local", Private)], &["plugin-bind-wrong-source"])]
 #[case(&[], &["plugin-bind-missing"])]
-fn a_task_drivers_binds(#[case] given: &[(&str, &str, Flow)], #[case] expected: &[&str]) {
+fn a_task_drivers_binds(
+    #[case] given: &[(&str, &str, MountPropagation)],
+    #[case] expected: &[&str],
+) {
     let report = nomad_layout().check_binds(&binds(given));
-    assert_eq!(faults(&report), expected);
+    assert_eq!(problems(&report), expected);
     assert_eq!(report.unchecked().len(), 1);
     assert!(report.find("plugin-lacks-devices").is_some());
 }
@@ -62,16 +67,16 @@ fn a_task_drivers_binds(#[case] given: &[(&str, &str, Flow)], #[case] expected: 
     &["plugin-bind-too-narrow"])]
 #[case(&[("/k", "/var/lib/kubelet", Both)], &["plugin-bind-wrong-destination"; 2])]
 #[case(&[("/var/lib/kubelet", "/var/lib/kubelet", Both)], &["plugin-bind-missing"; 2])]
-fn a_manifests_binds(#[case] given: &[(&str, &str, Flow)], #[case] expected: &[&str]) {
+fn a_manifests_binds(#[case] given: &[(&str, &str, MountPropagation)], #[case] expected: &[&str]) {
     let layout = kubelet::Layout::new("/k", "nfs").unwrap();
-    assert_eq!(faults(&layout.check_binds(&binds(given))), expected);
+    assert_eq!(problems(&layout.check_binds(&binds(given))), expected);
     assert!(layout.check().find("kubelet-unusual-root").is_some());
 }
 
 #[test]
-fn a_read_only_bind_will_not_do() {
+fn a_read_only_bind_is_an_error() {
     let given = [BindRequest::new(ROOT, "/local/csi", Both).read_only(true)];
-    assert_eq!(faults(&nomad_layout().check_binds(&given)), ["plugin-bind-read-only"]);
+    assert_eq!(problems(&nomad_layout().check_binds(&given)), ["plugin-bind-read-only"]);
 }
 
 #[rstest]
@@ -108,7 +113,7 @@ fn without_isolation_the_plugin_listens_on_the_hosts_path() {
 fn swarm_must_propagate_its_targets() {
     let layout = swarm::Layout::new("/d", &"9b".repeat(32)).unwrap();
     let report = layout.propagated_mount("/mnt".parse().unwrap()).check();
-    assert_eq!(faults(&report), ["swarm-targets-not-propagated"]);
+    assert_eq!(problems(&report), ["swarm-targets-not-propagated"]);
 }
 
 #[test]

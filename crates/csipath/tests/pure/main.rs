@@ -1,7 +1,7 @@
 //! The crate through its public API.
 
 mod checks;
-mod readings;
+mod parsing;
 mod round_trip;
 mod values;
 mod vectors;

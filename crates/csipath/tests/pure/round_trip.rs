@@ -2,7 +2,7 @@
 
 use std::path::{Path, PathBuf};
 
-use csipath::{AccessMode, AccessType, Reading, Role, Side, Verdict, Version};
+use csipath::{AccessMode, AccessType, ParsedPath, Role, Side, Verdict, Version};
 use csipath::{kubelet, nomad, swarm};
 use proptest::prelude::*;
 use proptest::sample::select;
@@ -51,20 +51,20 @@ fn usage() -> impl Strategy<Value = nomad::Usage> {
     )
 }
 
-/// Asserts that `path`, with `below` after it, has a reading of that role which `is_true`.
+/// Asserts that `path`, with `below` after it, has a result of that role which `is_true`.
 #[track_caller]
-fn reads(
+fn assert_parses(
     path: csipath::Result<impl Into<PathBuf>>,
     below: &str,
     role: Role,
-    is_true: impl Fn(&Reading) -> bool,
+    is_true: impl Fn(&ParsedPath) -> bool,
 ) {
     let path = path.unwrap().into();
-    let readings = csipath::parse(format!("{}/{below}", path.display()));
+    let results = csipath::parse(format!("{}/{below}", path.display()));
     let remainder = (!below.is_empty()).then_some(Path::new(below));
     let is_whole =
-        |it: &&Reading| (it.role(), it.path(), it.remainder()) == (role, &path, remainder);
-    assert!(readings.iter().filter(is_whole).any(is_true), "{path:?}: {readings:#?}");
+        |it: &&ParsedPath| (it.role(), it.path(), it.remainder()) == (role, &path, remainder);
+    assert!(results.iter().filter(is_whole).any(is_true), "{path:?}: {results:#?}");
 }
 
 proptest! {
@@ -92,22 +92,22 @@ proptest! {
             (Role::Staging, layout.staging(&namespace, &volume, usage), namespace_shown, None),
             (Role::Target, layout.target(&alloc, &volume, usage), None, Some(&*alloc)),
         ] {
-            let has_parts = |it: &Reading| {
+            let has_parts = |it: &ParsedPath| {
                 (it.namespace(), it.volume(), it.workload(), it.usage())
                     == (namespace, Some(&*volume), workload, Some(usage))
             };
             let host = layout.to_host(path.as_ref().unwrap()).unwrap();
             prop_assert_eq!(&layout.to_plugin(&host).unwrap(), path.as_ref().unwrap());
-            reads(Ok(host), &below, role, |it| {
+            assert_parses(Ok(host), &below, role, |it| {
                 has_parts(it) && (it.side(), it.root(), it.plugin_type(), it.plugin())
                     == (Side::Host, Some(state.as_ref()), Some(plugin_type), Some(&*plugin))
             });
             // A base that is shaped like a plugin's root reads as one.
-            reads(path, &below, role, |it| {
+            assert_parses(path, &below, role, |it| {
                 has_parts(it) && (it.side() == Side::Host || it.root() == Some(layout.base().as_path()))
             });
         }
-        reads(layout.host_socket(), "", Role::Socket, |it| {
+        assert_parses(layout.host_socket(), "", Role::Socket, |it| {
             it.root() == Some(state.as_ref())
                 && if minor >= 3 { it.workload() == Some(&alloc) } else { it.plugin() == Some(&plugin) }
         });
@@ -123,31 +123,31 @@ proptest! {
         minor in 20u32..28,
     ) {
         let layout = kubelet::Layout::new(&root, &driver).unwrap().version(Version::new(1, minor, 0));
-        let in_root = |it: &Reading| it.root() == Some(root.as_ref());
-        let of_volume = |it: &Reading| in_root(it) && it.volume() == Some(&volume);
-        let of_pod = |it: &Reading| of_volume(it) && it.workload() == Some(&pod);
-        let of_driver = |it: &Reading| in_root(it) && it.plugin() == Some(&driver);
-        let staged = |it: &Reading| {
+        let in_root = |it: &ParsedPath| it.root() == Some(root.as_ref());
+        let of_volume = |it: &ParsedPath| in_root(it) && it.volume() == Some(&volume);
+        let of_pod = |it: &ParsedPath| of_volume(it) && it.workload() == Some(&pod);
+        let of_driver = |it: &ParsedPath| in_root(it) && it.plugin() == Some(&driver);
+        let staged = |it: &ParsedPath| {
             it.vol_data() == layout.staging_vol_data(&volume, &handle).ok() && match minor {
                 ..24 => of_volume(it),
                 _ => of_driver(it) && it.matches_handle(&handle) == Verdict::Yes,
             }
         };
-        let block = |it: &Reading| it.vol_data() == layout.block_vol_data(&volume).ok();
-        reads(layout.staging(&volume, &handle), &below, Role::Staging, staged);
-        reads(layout.staging_vol_data(&volume, &handle), "", Role::VolData, staged);
-        reads(layout.target(&pod, &volume), &below, Role::Target, of_pod);
-        reads(layout.target_vol_data(&pod, &volume), "", Role::VolData, of_pod);
-        reads(layout.block_staging(&volume), &below, Role::Staging, |it| of_volume(it) && block(it));
-        reads(layout.block_target(&pod, &volume), "", Role::Target, |it| of_pod(it) && block(it));
-        reads(layout.block_vol_data(&volume), "", Role::VolData, of_volume);
-        reads(layout.device_map(&pod, &volume), "", Role::DeviceMap, of_pod);
-        reads(layout.device_link(&pod, &volume), "", Role::DeviceLink, of_pod);
-        reads(layout.sub_path(&pod, &volume, &container, index), &below, Role::SubPath, |it| {
+        let block = |it: &ParsedPath| it.vol_data() == layout.block_vol_data(&volume).ok();
+        assert_parses(layout.staging(&volume, &handle), &below, Role::Staging, staged);
+        assert_parses(layout.staging_vol_data(&volume, &handle), "", Role::VolData, staged);
+        assert_parses(layout.target(&pod, &volume), &below, Role::Target, of_pod);
+        assert_parses(layout.target_vol_data(&pod, &volume), "", Role::VolData, of_pod);
+        assert_parses(layout.block_staging(&volume), &below, Role::Staging, |it| of_volume(it) && block(it));
+        assert_parses(layout.block_target(&pod, &volume), "", Role::Target, |it| of_pod(it) && block(it));
+        assert_parses(layout.block_vol_data(&volume), "", Role::VolData, of_volume);
+        assert_parses(layout.device_map(&pod, &volume), "", Role::DeviceMap, of_pod);
+        assert_parses(layout.device_link(&pod, &volume), "", Role::DeviceLink, of_pod);
+        assert_parses(layout.sub_path(&pod, &volume, &container, index), &below, Role::SubPath, |it| {
             of_pod(it) && (it.container(), it.mount_index()) == (Some(&container), Some(index))
         });
-        reads(layout.host_socket(), "", Role::Socket, of_driver);
-        reads(Ok(layout.registration_socket()), "", Role::Registration, of_driver);
+        assert_parses(layout.host_socket(), "", Role::Socket, of_driver);
+        assert_parses(Ok(layout.registration_socket()), "", Role::Registration, of_driver);
     }
 
     #[test]
@@ -165,14 +165,14 @@ proptest! {
             let host = layout.to_host(path.as_ref().unwrap());
             prop_assert_eq!(host.is_err(), role == Role::Staging && propagated == "/data/published");
             if host.is_ok() {
-                reads(host, &below, role, |it| {
+                assert_parses(host, &below, role, |it| {
                     (it.root(), it.plugin(), it.volume()) == (Some(root.as_ref()), Some(&plugin), Some(&volume))
                 });
             }
-            reads(path, &below, role, |it| (it.side(), it.volume()) == (Side::Plugin, Some(&volume)));
+            assert_parses(path, &below, role, |it| (it.side(), it.volume()) == (Side::Plugin, Some(&volume)));
         }
-        reads(layout.host_socket(), "", Role::Socket, |it| it.plugin() == Some(&plugin));
-        reads(Ok(layout.endpoint().unwrap().path().clone()), "", Role::Socket, |it| it.side() == Side::Plugin);
+        assert_parses(layout.host_socket(), "", Role::Socket, |it| it.plugin() == Some(&plugin));
+        assert_parses(Ok(layout.endpoint().unwrap().path().clone()), "", Role::Socket, |it| it.side() == Side::Plugin);
     }
 
     #[test]

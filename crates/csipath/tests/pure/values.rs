@@ -35,7 +35,7 @@ fn modes_convert_both_ways(
 }
 
 #[test]
-fn what_has_no_meaning_is_refused() {
+fn invalid_values_are_rejected() {
     let reader = AccessMode::MultiNodeReaderOnly;
     let capability = |access_type, options| Capability::new(access_type, reader, options);
     let flags = |bytes| MountVolume::new().mount_flags(["s".repeat(bytes)]);

@@ -138,13 +138,13 @@ fn every_path_is_built() {
 }
 
 #[test]
-fn every_path_is_read_and_its_true_reading_comes_first() {
+fn every_path_parses_and_the_correct_result_comes_first() {
     for vector in vectors() {
         let inputs = vector["inputs"].as_object().unwrap();
         for (key, path) in vector["paths"].as_object().unwrap() {
             let Some(Ok(path)) = path.as_str().map(HostPath::new) else { continue };
-            let readings = csipath::parse(&path);
-            let reading = readings.first().unwrap_or_else(|| panic!("no reading of {path}"));
+            let results = csipath::parse(&path);
+            let parsed = results.first().unwrap_or_else(|| panic!("{path} does not parse"));
             let role = match key.trim_end_matches("_host").trim_end_matches("_plugin") {
                 "vol_data" | "staging_vol_data" => "vol-data",
                 "global_map" => "device-map",
@@ -153,17 +153,17 @@ fn every_path_is_read_and_its_true_reading_comes_first() {
                 "registration_socket" => "registration",
                 role => role,
             };
-            assert_eq!(reading.orchestrator().as_str(), vector["orchestrator"], "{path}");
-            assert_eq!((reading.role().as_str(), reading.remainder()), (role, None), "{path}");
+            assert_eq!(parsed.orchestrator().as_str(), vector["orchestrator"], "{path}");
+            assert_eq!((parsed.role().as_str(), parsed.remainder()), (role, None), "{path}");
             if vector["name"] == "kubelet-driver-named-pv" && key.starts_with("staging") {
-                assert_eq!(readings[1].plugin(), Some("pv"));
+                assert_eq!(results[1].plugin(), Some("pv"));
                 continue;
             }
             for (part, keys) in [
-                (reading.volume(), &["volume_id", "volume_name", "swarm_volume_id"][..]),
-                (reading.plugin(), &["plugin_id", "driver"]),
-                (reading.workload(), &["alloc_id", "plugin_alloc_id", "pod_uid"]),
-                (reading.namespace(), &["namespace"]),
+                (parsed.volume(), &["volume_id", "volume_name", "swarm_volume_id"][..]),
+                (parsed.plugin(), &["plugin_id", "driver"]),
+                (parsed.workload(), &["alloc_id", "plugin_alloc_id", "pod_uid"]),
+                (parsed.namespace(), &["namespace"]),
             ] {
                 let is_input = |part| keys.iter().any(|key| inputs.get(*key) == Some(&json!(part)));
                 assert!(part.is_none_or(is_input), "{part:?} in {path}");

@@ -41,7 +41,7 @@ fn labels(#[case] path: &str, #[case] expected: &[&str]) {
 }
 
 #[test]
-fn a_path_past_the_limit_has_no_reading() {
+fn a_path_over_the_limit_does_not_parse() {
     let path = |length: usize| filled(&format!("/{}/staging/d/USAGE", "x".repeat(length - 45)));
     assert_eq!(path(4095).len(), 4095);
     assert_eq!((parse(path(4095)).len(), parse(path(4096)).len()), (1, 0));
