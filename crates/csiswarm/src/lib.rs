@@ -1,13 +1,14 @@
-//! Docker Swarm cluster volumes, from flags or a compose file, and why a service waits for one.
+//! Reads Docker Swarm cluster volumes from flags or a compose file, and explains why a service is
+//! waiting for one.
 //!
-//! The crate makes no system calls, needs no privilege, and builds on any platform.
+//! The crate makes no system calls, needs no privilege, and compiles on any platform.
 //!
-//! - A [`Volume`] is read from the flags of `docker volume create`, or built. It is written as the
-//!   Engine API's body or as a command.
-//! - A [`Compose`] file gives the volumes that it describes, which `docker stack deploy` never
-//!   creates, and findings with the command and the lines that work.
-//! - A [`Snapshot`] of what `docker inspect` prints says which rule is behind "cannot fulfill
-//!   requested CSI volume mounts" on each node.
+//! - A [`Volume`] comes from the flags of `docker volume create`, or from a [`VolumeBuilder`]. It
+//!   can be written as the body of an Engine API request, or as a shell command.
+//! - [`Compose`] finds the cluster volumes in a compose file, which `docker stack deploy` never
+//!   creates. Its findings include the command and the compose lines that fix each problem.
+//! - A [`Snapshot`] of the output of `docker inspect` shows, for each node, which scheduling rule
+//!   causes "cannot fulfill requested CSI volume mounts".
 //!
 //! ```
 //! let file = b"
@@ -29,8 +30,15 @@
 //! # Ok::<(), csiswarm::Error>(())
 //! ```
 //!
-//! The bodies are tested against what the `docker` client sends. No Swarm engine has seen them.
+//! The request bodies are tested against what the `docker` client sends. They have not been tested
+//! against a Swarm engine.
+//!
+//! # Features
+//!
+//! - `serde` implements `Serialize` for [`Volume`], [`Mount`], [`Plan`], [`Diagnosis`] and
+//!   [`Report`].
 #![forbid(unsafe_code)]
+#![cfg_attr(docsrs, feature(doc_cfg))]
 
 mod compose;
 mod error;

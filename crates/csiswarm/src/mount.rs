@@ -1,6 +1,19 @@
 use serde_json::{Value, json};
 
-/// A service's mount of `type: cluster`. It serialises as the Engine API's `Mount`.
+/// A service's mount of `type: cluster`. It is serialized as the Engine API's `Mount`.
+///
+/// ```
+/// let file = b"
+/// services:
+///   app:
+///     volumes: [{type: cluster, source: 'group:disks', target: /data}]
+/// ";
+/// let plan = csiswarm::Compose::parse(file)?.plan()?;
+/// let mount = &plan.mounts()[0];
+/// assert_eq!((mount.service(), mount.source(), mount.target()), ("app", "group:disks", "/data"));
+/// assert!(mount.to_body().contains(r#""Type":"cluster""#));
+/// # Ok::<(), csiswarm::Error>(())
+/// ```
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Mount {
     pub(crate) service: String,
@@ -10,27 +23,27 @@ pub struct Mount {
 }
 
 impl Mount {
-    /// The service's key in the compose file.
+    /// Returns the service's key in the compose file.
     pub fn service(&self) -> &str {
         &self.service
     }
 
-    /// What the scheduler looks up: a volume's exact name, or `group:` and a group's.
+    /// Returns what the scheduler looks up: the exact name of a volume, or `group:NAME`.
     pub fn source(&self) -> &str {
         &self.source
     }
 
-    /// The path in the container.
+    /// Returns the path in the container.
     pub fn target(&self) -> &str {
         &self.target
     }
 
-    /// Whether the task counts as a reader.
+    /// Returns true if the mount is read-only, so that the task does not count as a writer.
     pub fn is_read_only(&self) -> bool {
         self.read_only
     }
 
-    /// The JSON that `docker stack deploy` sends for it, among the service's `Mounts`.
+    /// Returns the JSON that `docker stack deploy` sends for this mount in the service's `Mounts`.
     pub fn to_body(&self) -> String {
         self.json().to_string()
     }

@@ -1,67 +1,71 @@
-//! Values from the tree, with `${VAR}` filled in.
+//! Reads values from the YAML tree, and interpolates `${VAR}` in them.
 //!
-//! Only what bears on cluster volumes is read, so a variable that another part of the file
-//! requires need not be set.
+//! Only the values that affect cluster volumes are read. A variable that another part of the file
+//! requires therefore does not have to be set.
 
 use std::collections::HashMap;
 
 use nodekit_types::{Finding, Secret, Severity};
 
 use super::yaml::{MAX_EXPANDED_BYTES, NODE_BYTES, Node, malformed};
-use crate::text::shown;
+use crate::text::escape;
 use crate::{Error, ErrorKind, Result};
 
 const MAX_NESTING: usize = 8;
 const MAX_WARNINGS: usize = 32;
 
+/// The state that is shared while one compose file is read.
 pub(super) struct Reader<'a> {
     variables: &'a HashMap<String, Secret>,
-    /// How many more bytes variables may add. Each use of one also counts as a node.
+    /// Whether the file's schema version requires the sizes in `x-cluster-spec` to be strings.
+    pub(super) requires_string_sizes: bool,
+    /// How many more bytes variables may add. Each use of a variable also counts as a node.
     budget: usize,
-    /// The messages of the warnings about variables.
+    /// The messages of the warnings about variables that have been reported.
     warned: Vec<String>,
     pub(super) findings: Vec<Finding>,
 }
 
-/// A finding about a line of the file.
-pub(super) fn finding(
-    severity: Severity,
-    code: &'static str,
-    line: usize,
-    message: impl AsRef<str>,
-) -> Finding {
-    let message = format!("{} (line {line})", message.as_ref());
-    Finding::new(severity, code, message).with_detail("line", line)
+/// Creates a finding about a line of the file.
+pub(super) fn finding(severity: Severity, code: &'static str, line: usize, text: &str) -> Finding {
+    Finding::new(severity, code, format!("{text} (line {line})")).with_detail("line", line)
 }
 
-/// The variable's name at the start of `text`, and the rest.
+/// Splits `text` after the variable name that it starts with.
 fn split_name(text: &str) -> Option<(&str, &str)> {
     let end = text.find(|c: char| !c.is_ascii_alphanumeric() && c != '_').unwrap_or(text.len());
     (end > 0 && !text.as_bytes()[0].is_ascii_digit()).then(|| text.split_at(end))
 }
 
-/// What is inside the braces that open just before `text`, and what follows them.
+/// Splits the text that follows a `${` at the matching `}`.
 fn split_braces(text: &str) -> Option<(&str, &str)> {
-    let (mut depth, mut previous) = (0, 0);
+    let mut depth = 0;
     for (at, byte) in text.bytes().enumerate() {
-        match (previous, byte) {
-            (b'$', b'{') => depth += 1,
-            (_, b'}') if depth == 0 => return Some((&text[..at], &text[at + 1..])),
-            (_, b'}') => depth -= 1,
+        match byte {
+            b'{' if text[..at].ends_with('$') => depth += 1,
+            b'}' if depth == 0 => return Some((&text[..at], &text[at + 1..])),
+            b'}' => depth -= 1,
             _ => {}
         }
-        previous = byte;
     }
     None
 }
 
 impl<'a> Reader<'a> {
-    pub(super) fn new(variables: &'a HashMap<String, Secret>) -> Self {
-        Self { variables, budget: MAX_EXPANDED_BYTES, warned: Vec::new(), findings: Vec::new() }
+    pub(super) fn new(root: &Node, variables: &'a HashMap<String, Secret>) -> Self {
+        let version = root.get("version").and_then(Node::scalar);
+        let minor = version.and_then(|version| version.strip_prefix("3.")?.parse::<u32>().ok());
+        Self {
+            variables,
+            requires_string_sizes: minor.is_none_or(|minor| minor >= 10),
+            budget: MAX_EXPANDED_BYTES,
+            warned: Vec::new(),
+            findings: Vec::new(),
+        }
     }
 
-    /// Runs `read` for a first look at something that may prove to be none of our business: its
-    /// findings and errors are dropped.
+    /// Runs `read` and discards its findings and errors. This is for values that may turn out to
+    /// have nothing to do with a cluster volume.
     pub(super) fn peek<T>(&mut self, read: impl FnOnce(&mut Self) -> Result<T>) -> Option<T> {
         let (findings, warned) = (self.findings.len(), self.warned.len());
         let value = read(self).ok();
@@ -70,16 +74,13 @@ impl<'a> Reader<'a> {
         value
     }
 
-    /// A scalar's text. `what` names it in the error.
+    /// Returns the interpolated text of a scalar. `what` names the scalar in the error.
     pub(super) fn text(&mut self, node: &Node, what: &str) -> Result<String> {
-        let text = node.scalar();
-        let text = text.ok_or_else(|| malformed(node.line, format!("{what} must be one value")))?;
-        let mut filled = String::new();
-        self.fill(text, node.line, 0, &mut filled)?;
-        Ok(filled)
+        let error = || malformed(node.line, format!("{what} must be one value, not a list or map"));
+        self.interpolate(node.scalar().ok_or_else(error)?, node.line, 0)
     }
 
-    /// The text under `key`, or the empty string.
+    /// Returns the text under `key`, or the empty string if there is none.
     pub(super) fn field(&mut self, map: &Node, key: &str) -> Result<String> {
         map.get(key).map_or(Ok(String::new()), |node| self.text(node, key))
     }
@@ -93,7 +94,7 @@ impl<'a> Reader<'a> {
         }
     }
 
-    /// A mapping of scalars, or a list of `KEY=VALUE`.
+    /// Reads a mapping of scalars, or a list of `KEY=VALUE`.
     pub(super) fn pairs(&mut self, node: &Node, what: &str) -> Result<Vec<(String, String)>> {
         let each = format!("each entry of {what}");
         let Some(items) = node.list() else {
@@ -108,8 +109,8 @@ impl<'a> Reader<'a> {
         items.iter().map(pair).collect()
     }
 
-    /// Warns of each thing once, and of only so many.
-    fn warn(&mut self, code: &'static str, line: usize, message: String, fix: String) {
+    /// Adds a warning, unless it repeats an earlier one or there are too many already.
+    fn warn(&mut self, code: &'static str, line: usize, message: String, fix: &str) {
         if self.warned.len() < MAX_WARNINGS && !self.warned.contains(&message) {
             self.findings.push(finding(Severity::Warning, code, line, &message).with_fix(fix));
             self.warned.push(message);
@@ -117,89 +118,79 @@ impl<'a> Reader<'a> {
     }
 
     fn warn_of_syntax(&mut self, line: usize, what: &str, fix: &str) {
-        let message = format!("stack deploy does not read {what} as docker compose does");
-        self.warn("interpolation-differs", line, message, fix.to_owned());
+        let message = format!("stack deploy and docker compose interpret {what} differently");
+        self.warn("interpolation-differs", line, message, fix);
     }
 
-    fn fill(&mut self, mut text: &str, line: usize, depth: usize, out: &mut String) -> Result<()> {
-        let invalid = || malformed(line, "a $ starts no variable; write $$ for the sign itself");
+    /// Replaces the variables in `text`. `depth` is the number of `${...}` that enclose it.
+    fn interpolate(&mut self, mut text: &str, line: usize, depth: usize) -> Result<String> {
+        let invalid = || malformed(line, "a $ does not start a variable; write $$ for a literal $");
+        let mut result = String::new();
         while let Some((before, after)) = text.split_once('$') {
-            out.push_str(before);
+            result.push_str(before);
             if depth > 0 {
-                self.warn_of_syntax(line, "a $ inside a default", "use a plain default");
+                self.warn_of_syntax(line, "a $ inside a default", "use a default that has no $");
             }
             if let Some(rest) = after.strip_prefix('$') {
-                out.push('$');
+                result.push('$');
                 text = rest;
             } else if let Some(braced) = after.strip_prefix('{') {
                 let (inside, rest) = split_braces(braced).ok_or_else(invalid)?;
                 let (name, modifier) = split_name(inside).ok_or_else(invalid)?;
-                self.substitute(name, modifier, line, depth, out)?;
+                result += &self.expand(name, modifier, line, depth)?;
                 text = rest;
             } else {
                 let (name, rest) = split_name(after).ok_or_else(invalid)?;
                 if rest.strip_prefix(':').unwrap_or(rest).starts_with(['-', '?']) {
                     self.warn_of_syntax(line, "$NAME before - or ?", "write it as ${NAME}");
                 }
-                self.substitute(name, "", line, depth, out)?;
+                result += &self.expand(name, "", line, depth)?;
                 text = rest;
             }
         }
-        out.push_str(text);
-        Ok(())
+        Ok(result + text)
     }
 
-    fn substitute(
-        &mut self,
-        name: &str,
-        modifier: &str,
-        line: usize,
-        depth: usize,
-        out: &mut String,
-    ) -> Result<()> {
+    /// Returns the value of one variable. `modifier` is what follows its name, such as `:-default`.
+    fn expand(&mut self, name: &str, modifier: &str, line: usize, depth: usize) -> Result<String> {
         if depth >= MAX_NESTING {
             let message = format!("variables are nested more than {MAX_NESTING} deep");
-            return Err(Error::new(ErrorKind::TooLarge, message).at(line));
+            return Err(Error::too_large(message).at_line(line));
         }
-        let (empty_is_unset, operation) =
-            modifier.strip_prefix(':').map_or((false, modifier), |rest| (true, rest));
         let value = self.variables.get(name).map(|value| value.expose().as_str());
-        let value = value.filter(|value| !(empty_is_unset && value.is_empty()));
+        // With a colon, an empty variable counts as unset.
+        let value = value.filter(|value| !(modifier.starts_with(':') && value.is_empty()));
         self.budget = self.budget.saturating_sub(NODE_BYTES + value.map_or(0, str::len));
-        self.check_budget().map_err(|error| error.at(line))?;
-        let name = shown(name);
-        let mut push = |value| {
-            out.push_str(value);
-            Ok(())
-        };
-        match (operation.split_at_checked(1), value) {
-            (Some(("+", other)), _) => {
-                self.warn_of_syntax(line, "${NAME+value}", "use a variable of its own");
-                self.fill(value.map_or("", |_| other), line, depth + 1, out)
+        self.check_budget().map_err(|error| error.at_line(line))?;
+        let name = escape(name);
+        match (modifier.strip_prefix(':').unwrap_or(modifier).split_at_checked(1), value) {
+            (Some(("+", replacement)), _) => {
+                self.warn_of_syntax(line, "${NAME+value}", "use a separate variable");
+                self.interpolate(if value.is_some() { replacement } else { "" }, line, depth + 1)
             }
-            (Some(("-", default)), None) => self.fill(default, line, depth + 1, out),
+            (Some(("-", default)), None) => self.interpolate(default, line, depth + 1),
             (Some(("?", _)), None) => {
                 let message = format!("the file requires the variable {name}; export it");
-                Err(Error::new(ErrorKind::NotFound, message).at(line))
+                Err(Error::new(ErrorKind::NotFound, message).at_line(line))
             }
-            (Some(("-" | "?", _)), Some(value)) => push(value),
-            (_, Some(value)) if modifier.is_empty() => push(value),
+            (Some(("-" | "?", _)), Some(value)) => Ok(value.to_owned()),
+            (_, Some(value)) if modifier.is_empty() => Ok(value.to_owned()),
             (_, None) if modifier.is_empty() => {
-                let message = format!("the variable {name} is not set, so it reads as nothing");
-                let fix = format!("export {name}: stack deploy reads no .env file");
-                self.warn("unset-variable", line, message, fix);
-                Ok(())
+                let message = format!("the variable {name} is not set, so its value is empty");
+                let fix = format!("export {name}, because stack deploy does not read .env files");
+                self.warn("unset-variable", line, message, &fix);
+                Ok(String::new())
             }
-            _ => Err(malformed(line, "a variable's name may be followed by :-, -, :? or ?")),
+            _ => Err(malformed(line, "a variable's name may only be followed by :-, -, :? or ?")),
         }
     }
 
-    /// Call it once more at the end, since [`peek`](Self::peek) may have dropped its error.
+    /// Fails if variables have added too much text. It must be called again at the end of the file,
+    /// because [`peek`](Self::peek) may have discarded the error.
     pub(super) fn check_budget(&self) -> Result<()> {
         if self.budget > 0 {
             return Ok(());
         }
-        let message = format!("variables add more than {} MiB", MAX_EXPANDED_BYTES >> 20);
-        Err(Error::new(ErrorKind::TooLarge, message))
+        Err(Error::too_large(format!("variables add more than {} MiB", MAX_EXPANDED_BYTES >> 20)))
     }
 }

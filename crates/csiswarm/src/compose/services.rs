@@ -1,25 +1,26 @@
-//! What the services mount.
+//! Reads the mounts of the `services`.
 
-use nodekit_types::Severity;
+use nodekit_types::{Finding, Severity};
 
 use super::reader::{Reader, finding};
 use super::yaml::{Node, malformed};
 use crate::Result;
-use crate::text::shown;
+use crate::text::escape;
 
 const MOUNT_TYPES: [&str; 7] = ["", "volume", "bind", "tmpfs", "npipe", "image", "cluster"];
+const CLUSTER_MOUNT_KEYS: [&str; 5] = ["type", "source", "target", "read_only", "consistency"];
 
 pub(super) struct Service<'a> {
     pub(super) name: &'a str,
     /// How many tasks run at once, or `None` for one on each node.
     pub(super) replicas: Option<u64>,
-    pub(super) mounts: Vec<Use>,
-    /// The line of its last mount, if that is not of type cluster.
-    pub(super) ends_otherwise: Option<usize>,
+    pub(super) mounts: Vec<VolumeMount>,
+    /// The line of the service's last mount, if that mount is not of type cluster.
+    pub(super) non_cluster_last_mount: Option<usize>,
 }
 
-/// A mount of a named volume or of a group.
-pub(super) struct Use {
+/// A service's mount of a named volume or of a group, as it is written in the file.
+pub(super) struct VolumeMount {
     pub(super) line: usize,
     pub(super) is_cluster: bool,
     pub(super) source: String,
@@ -27,35 +28,29 @@ pub(super) struct Use {
     pub(super) read_only: bool,
 }
 
-pub(super) fn read<'a>(reader: &mut Reader<'_>, root: &'a Node) -> Result<Vec<Service<'a>>> {
-    let Some(services) = root.get("services") else { return Ok(Vec::new()) };
-    let services = services.entries("services")?.into_iter();
-    services.map(|(name, node)| service(reader, name, node)).collect()
-}
-
-fn service<'a>(reader: &mut Reader<'_>, name: &'a str, node: &Node) -> Result<Service<'a>> {
-    node.entries(&format!("the service {}", shown(name)))?;
-    let mut service = Service { name, replicas: Some(1), mounts: Vec::new(), ends_otherwise: None };
+pub(super) fn read<'a>(reader: &mut Reader<'_>, name: &'a str, node: &Node) -> Result<Service<'a>> {
+    node.entries(&format!("the service {}", escape(name)))?;
+    let mut service =
+        Service { name, replicas: Some(1), mounts: Vec::new(), non_cluster_last_mount: None };
     let Some(list) = node.get("volumes") else { return Ok(service) };
     let not_a_list = || malformed(list.line, "a service's volumes must be a list");
     for item in list.list().ok_or_else(not_a_list)? {
         let kind = reader.field(item, "type")?;
-        // Docker takes one spelling, but the others show what was meant.
-        let is_cluster = ["cluster", "csi"].iter().any(|word| word.eq_ignore_ascii_case(&kind));
+        // Docker accepts only "cluster", but the other spellings show what was intended.
+        let is_cluster = kind.eq_ignore_ascii_case("cluster") || kind.eq_ignore_ascii_case("csi");
         if !MOUNT_TYPES.contains(&kind.as_str()) {
-            let (name, kind) = (shown(name), shown(&kind));
-            let message = format!("stack deploy refuses the mount type {kind} of service {name}");
-            let finding = finding(Severity::Error, "unknown-mount-type", item.line, message);
-            let fix = "write type: cluster for a CSI volume, or else volume, bind or tmpfs";
-            reader.findings.push(finding.with_fix(fix).with_detail("service", name));
+            let problem = format!("has a mount of type {}, which Docker rejects", escape(&kind));
+            let fix = "write type: cluster for a CSI volume, and otherwise volume, bind or tmpfs";
+            reader.findings.push(service.error("unknown-mount-type", item.line, &problem, fix));
         }
-        service.ends_otherwise = (!is_cluster).then_some(item.line);
+        service.non_cluster_last_mount = (!is_cluster).then_some(item.line);
         service.mounts.extend(if is_cluster {
-            cluster(reader, name, item)?
+            read_cluster_mount(reader, &service, item)?
         } else if !item.is_map() {
-            reader.peek(|reader| reader.text(item, "a mount")).and_then(|it| short(&it, item.line))
+            let text = reader.peek(|reader| reader.text(item, "a mount"));
+            text.and_then(|text| parse_short_syntax(&text, item.line))
         } else if matches!(kind.as_str(), "volume" | "") {
-            reader.peek(|reader| long(reader, item, false))
+            reader.peek(|reader| read_long_syntax(reader, item, false))
         } else {
             None
         });
@@ -65,47 +60,60 @@ fn service<'a>(reader: &mut Reader<'_>, name: &'a str, node: &Node) -> Result<Se
         service.replicas = match field("mode").as_str() {
             "global" => None,
             "" | "replicated" => Some(field("replicas").parse().unwrap_or(1)),
-            // A job's tasks can take turns.
+            // The tasks of a job can run one after another.
             _ => Some(1),
         };
     }
     Ok(service)
 }
 
-/// `SOURCE:TARGET[:OPTIONS]`, which is never of type cluster.
-fn short(text: &str, line: usize) -> Option<Use> {
+impl Service<'_> {
+    /// Creates an error finding whose message is "service NAME" followed by `problem`.
+    pub(super) fn error(
+        &self,
+        code: &'static str,
+        line: usize,
+        problem: &str,
+        fix: &str,
+    ) -> Finding {
+        let name = escape(self.name);
+        let finding = finding(Severity::Error, code, line, &format!("service {name} {problem}"));
+        finding.with_fix(fix).with_detail("service", name)
+    }
+}
+
+/// Parses `SOURCE:TARGET[:OPTIONS]`, which is never of type cluster.
+fn parse_short_syntax(text: &str, line: usize) -> Option<VolumeMount> {
     let mut parts = text.split(':');
     let (source, target) = (parts.next()?.to_owned(), parts.next()?.to_owned());
-    let access = parts.next().unwrap_or_default().rsplit(',').find(|it| matches!(*it, "ro" | "rw"));
-    Some(Use { line, is_cluster: false, source, target, read_only: access == Some("ro") })
+    let mut options = parts.next().unwrap_or_default().split(',');
+    let read_only = options.rfind(|option| matches!(*option, "ro" | "rw")) == Some("ro");
+    Some(VolumeMount { line, is_cluster: false, source, target, read_only })
 }
 
-fn long(reader: &mut Reader<'_>, item: &Node, is_cluster: bool) -> Result<Use> {
-    Ok(Use {
-        line: item.line,
-        is_cluster,
-        source: reader.field(item, "source")?,
-        target: reader.field(item, "target")?,
-        read_only: reader.boolean(item, "read_only")?,
-    })
+fn read_long_syntax(reader: &mut Reader<'_>, item: &Node, is_cluster: bool) -> Result<VolumeMount> {
+    let (source, target) = (reader.field(item, "source")?, reader.field(item, "target")?);
+    let read_only = reader.boolean(item, "read_only")?;
+    Ok(VolumeMount { line: item.line, is_cluster, source, target, read_only })
 }
 
-fn cluster(reader: &mut Reader<'_>, service: &str, item: &Node) -> Result<Option<Use>> {
-    let mount = long(reader, item, true)?;
-    let is_known =
-        |key: &&str| ["type", "source", "target", "read_only", "consistency"].contains(key);
-    let stray = item.entries("a mount")?.into_iter().map(|(key, _)| key).find(|it| !is_known(it));
-    let (fault, fix) = if mount.source.is_empty() {
-        ("has no source".to_owned(), "give it a key of volumes, or group:NAME".to_owned())
+fn read_cluster_mount(
+    reader: &mut Reader<'_>,
+    service: &Service<'_>,
+    item: &Node,
+) -> Result<Option<VolumeMount>> {
+    let mount = read_long_syntax(reader, item, true)?;
+    let mut keys = item.entries("a mount")?.into_iter().map(|(key, _)| key);
+    let (problem, fix) = if mount.source.is_empty() {
+        ("no source".to_owned(), "set source to a key of volumes, or to group:NAME".to_owned())
     } else if mount.target.is_empty() {
-        ("has no target".to_owned(), "give it a path in the container".to_owned())
-    } else if let Some(key) = stray.map(shown) {
-        (format!("has the key {key}"), format!("remove {key}"))
+        ("no target".to_owned(), "set target to a path in the container".to_owned())
+    } else if let Some(key) = keys.find(|key| !CLUSTER_MOUNT_KEYS.contains(key)).map(escape) {
+        (format!("the key {key}"), format!("remove {key}"))
     } else {
         return Ok(Some(mount));
     };
-    let message = format!("Docker refuses a cluster mount of {}: it {fault}", shown(service));
-    let finding = finding(Severity::Error, "invalid-cluster-mount", item.line, message);
-    reader.findings.push(finding.with_fix(fix).with_detail("service", shown(service)));
+    let problem = format!("has a cluster mount with {problem}, which Docker rejects");
+    reader.findings.push(service.error("invalid-cluster-mount", item.line, &problem, &fix));
     Ok(Some(mount).filter(|mount| !mount.source.is_empty()))
 }

@@ -1,177 +1,162 @@
-//! The top-level `volumes`, and what is wrong with each.
+//! Reads the top-level `volumes`, and reports the problems of each.
 
 use nodekit_types::text::shell_word;
 use nodekit_types::{Finding, Severity};
 
-use super::lines::{self, step};
 use super::reader::{Reader, finding};
-use super::spec::{Draft, has_telling_option};
+use super::snippets::{self, step};
+use super::spec::{self, Spec};
 use super::yaml::{Node, malformed};
-use crate::error::Fault;
-use crate::text::{listed, shown};
-use crate::volume::Secrets;
+use crate::text::{escape, list_names};
 use crate::{Result, Volume};
 
 pub(super) const MAX_NAME_BYTES: usize = 1024;
 
-/// What is the same for every volume of a file.
-pub(super) struct Context<'a> {
-    pub(super) stack: Option<&'a str>,
-    /// Whether the file's schema checks `x-cluster-spec`.
-    pub(super) is_strict: bool,
-}
-
-/// A key of `volumes` that stands for a cluster volume.
-pub(super) struct Declared<'a> {
-    key: &'a str,
+/// An entry of `volumes` that describes a cluster volume.
+pub(super) struct DeclaredVolume<'a> {
+    pub(super) key: &'a str,
     line: usize,
-    /// The name that its mounts ask for.
+    /// The name that Swarm looks up for the mounts of this entry.
     pub(super) name: String,
-    /// The volume, if the file says enough to create it.
+    /// The volume, if the file has enough valid options to create it.
     pub(super) volume: Option<Volume>,
 }
 
-/// Reads one volume, unless nothing says that it is a cluster volume.
+/// Reads one entry of `volumes`, or returns `None` if nothing indicates a cluster volume.
+/// `is_mounted` is whether any mount of type cluster refers to the entry.
 pub(super) fn read<'a>(
     reader: &mut Reader<'_>,
-    context: &Context<'_>,
+    stack: Option<&str>,
     (key, node): (&'a str, &Node),
     is_mounted: bool,
-) -> Result<Option<Declared<'a>>> {
+) -> Result<Option<DeclaredVolume<'a>>> {
     let driver = reader.peek(|reader| reader.field(node, "driver")).unwrap_or_default();
     let has_plugin = !matches!(driver.as_str(), "" | "local");
-    if !(is_mounted || node.has("x-cluster-spec") || has_plugin && has_telling_option(node)) {
+    let has_spec = node.has("x-cluster-spec");
+    if !(is_mounted || has_spec || has_plugin && spec::has_cluster_driver_opts(node)) {
         return Ok(None);
     }
-    node.entries(&format!("the volume {}", shown(key)))?;
+    node.entries(&format!("the volume {}", escape(key)))?;
+    // The deprecated form is `external: {name: NAME}`.
     let old_form = node.get("external").filter(|external| external.is_map());
     let is_external = old_form.is_some() || reader.boolean(node, "external")?;
-    let own_name = reader.field(old_form.filter(|it| it.has("name")).unwrap_or(node), "name")?;
+    let own_name = reader.field(old_form.filter(|old| old.has("name")).unwrap_or(node), "name")?;
     let is_prefixed = own_name.is_empty() && !is_external;
-    let name = match context.stack {
+    let name = match stack {
         _ if !own_name.is_empty() => own_name,
         Some(stack) if is_prefixed => format!("{stack}_{key}"),
         _ => key.to_owned(),
     };
     if name.len() > MAX_NAME_BYTES {
-        return Err(malformed(node.line, format!("a name has over {MAX_NAME_BYTES} bytes")));
+        return Err(malformed(node.line, format!("the name exceeds {MAX_NAME_BYTES} bytes")));
     }
 
-    let mut declared = Declared { key, line: node.line, name, volume: None };
-    let options = ["driver", "driver_opts", "labels"].into_iter();
-    let options: Vec<_> = options.filter(|key| node.get(key).is_some()).collect();
+    let mut declared = DeclaredVolume { key, line: node.line, name, volume: None };
+    let mut options = vec!["driver", "driver_opts", "labels"];
+    options.retain(|key| node.get(key).is_some());
     if is_external && !options.is_empty() {
-        reader.findings.push(declared.external_with(&options));
+        reader.findings.push(declared.external_has_options(&options));
     }
-    if !options.is_empty() || !is_external && node.has("x-cluster-spec") {
-        let draft = Draft::read(reader, &declared.name, node, context.is_strict)?;
-        let line = node.get("driver_opts").map_or(node.line, |options| options.line);
-        let findings = declared.describe(draft, line, is_external);
-        reader.findings.extend(findings);
+    if !options.is_empty() || !is_external && has_spec {
+        let spec = Spec::read(reader, &declared.name, node)?;
+        if !spec.misplaced.is_empty() {
+            let line = node.get("driver_opts").map_or(node.line, |options| options.line);
+            reader.findings.push(declared.misplaced_options(&spec.misplaced, line));
+        }
+        declared.build(spec, is_external, &mut reader.findings);
     } else if is_prefixed {
-        reader.findings.push(declared.never_created(None));
-    } else if node.has("x-cluster-spec") {
-        // It only documents a volume that exists, yet stack deploy still checks its schema.
-        let _ = Draft::read(reader, &declared.name, node, context.is_strict)?;
+        reader.findings.push(declared.never_created("create it on a manager"));
+    } else if has_spec {
+        // The spec only documents an existing volume, but stack deploy still checks its schema.
+        Spec::read(reader, &declared.name, node)?;
     }
     if is_prefixed && is_mounted {
-        reader.findings.push(declared.prefixed(context.stack));
+        reader.findings.push(declared.has_stack_prefix(stack));
     }
     Ok(Some(declared))
 }
 
-impl Declared<'_> {
-    fn finding(
-        &self,
-        severity: Severity,
-        code: &'static str,
-        line: usize,
-        text: String,
-    ) -> Finding {
-        finding(severity, code, line, text).with_detail("volume", shown(self.key))
+impl DeclaredVolume<'_> {
+    fn finding(&self, severity: Severity, code: &'static str, line: usize, text: &str) -> Finding {
+        finding(severity, code, line, text).with_detail("volume", escape(self.key))
     }
 
-    /// Takes the volume from `draft`, and says what stands between the file and that volume.
-    fn describe(&mut self, draft: Draft<'_, '_>, line: usize, is_external: bool) -> Vec<Finding> {
-        let Draft { volume, mut faults, misplaced, has_type, .. } = draft;
-        if faults.is_empty() {
-            self.volume = volume.finish().map_err(|fault| faults.push((self.line, fault))).ok();
+    /// Builds the volume from `spec`, and reports why deploying the file does not create it.
+    fn build(&mut self, spec: Spec, is_external: bool, findings: &mut Vec<Finding>) {
+        let Spec { builder, mut problems, has_type, .. } = spec;
+        if problems.is_empty() {
+            match builder.validate() {
+                Ok(volume) => self.volume = Some(volume),
+                Err(problem) => problems.push((self.line, problem)),
+            }
         }
-        let mut findings = Vec::new();
-        if !misplaced.is_empty() {
-            findings.push(self.misplaced(&misplaced, line));
-        }
-        for (line, Fault { code, message, fix }) in faults {
-            let message = format!("volume {}: {message}", shown(self.key));
-            findings.push(self.finding(Severity::Error, code, line, message).with_fix(fix));
+        for (line, problem) in problems {
+            let message = format!("volume {}: {}", escape(self.key), problem.message());
+            let finding = self.finding(Severity::Error, problem.code(), line, &message);
+            findings.push(finding.with_fix(problem.fix().unwrap_or_default()));
         }
         if !is_external {
-            findings.push(self.never_created(Some(has_type)));
+            findings.push(self.never_created(match self.volume {
+                Some(_) if has_type => "create it on a manager",
+                Some(_) => "create it on a manager (use --type block for a raw device)",
+                None => "correct its options, and create it on a manager with a command like",
+            }));
         }
-        findings.extend(self.volume.iter().flat_map(|volume| volume.check().findings().to_vec()));
-        findings
+        if let Some(volume) = &self.volume {
+            findings.extend_from_slice(volume.check().findings());
+        }
     }
 
-    fn misplaced(&self, keys: &[String], line: usize) -> Finding {
+    fn misplaced_options(&self, keys: &[String], line: usize) -> Finding {
+        let (key, keys) = (escape(self.key), list_names(keys.iter()));
         let message = format!(
-            "volume {} has {} under driver_opts, which are the plugin's own parameters: Swarm \
-             reads no cluster option there",
-            shown(self.key),
-            listed(keys)
+            "volume {key} has {keys} under driver_opts, but Swarm passes driver_opts to the plugin \
+             and does not read cluster options from them"
         );
-        self.finding(Severity::Error, "cluster-options-in-driver-opts", line, message)
-            .with_fix("give them to docker volume create as flags, and take them out of the file")
+        self.finding(Severity::Error, "cluster-options-in-driver-opts", line, &message)
+            .with_fix("pass them to docker volume create as flags, and remove them from the file")
     }
 
-    /// `has_type` is `None` if the file does not describe the volume at all.
-    fn never_created(&self, has_type: Option<bool>) -> Finding {
+    /// `advice` introduces the command that creates the volume.
+    fn never_created(&self, advice: &str) -> Finding {
+        let (key, name) = (escape(self.key), shell_word(&self.name));
         let message = format!(
-            "stack deploy never creates a cluster volume, so tasks that mount {} wait with \
-             \"cannot fulfill requested CSI volume mounts\" until something else does",
-            shown(self.key)
+            "stack deploy never creates a cluster volume, so tasks that mount {key} wait with \
+             \"cannot fulfill requested CSI volume mounts\" until you create it"
         );
         let command = match &self.volume {
-            Some(volume) => volume.command(Secrets::Hidden),
+            Some(volume) => volume.to_command_without_credentials(),
             None => {
-                let name = shell_word(&self.name);
                 format!("docker volume create --driver \"${{PLUGIN:?}}\" --type mount -- {name}")
             }
         };
-        let create = match (&self.volume, has_type) {
-            (Some(_), Some(false)) => "create it on a manager (--type block for a raw device)",
-            (None, Some(_)) => "mend its options, then create it on a manager along these lines",
-            _ => "create it on a manager",
-        };
-        let compose = lines::external(self.key, &self.name);
-        self.finding(Severity::Warning, "cluster-volume-never-created", self.line, message)
-            .with_fix([step(create, &command), step("and declare it as", &compose)].join("\n"))
+        let compose = snippets::external(self.key, &self.name);
+        self.finding(Severity::Warning, "cluster-volume-never-created", self.line, &message)
+            .with_fix([step(advice, &command), step("and declare it as", &compose)].join("\n"))
             .with_detail("command", command)
             .with_detail("compose", compose)
     }
 
-    fn prefixed(&self, stack: Option<&str>) -> Finding {
-        let key = shown(self.key);
-        let asked = format!("{}_{key}", stack.map_or("<stack>".to_owned(), shown));
+    fn has_stack_prefix(&self, stack: Option<&str>) -> Finding {
+        let key = escape(self.key);
+        let requested = format!("{}_{key}", escape(stack.unwrap_or("<stack>")));
         let message = format!(
-            "stack deploy adds the stack's prefix, so mounts of {key} ask for {asked}, and a \
-             volume that was created as {key} does not match"
+            "stack deploy adds the stack's name as a prefix, so mounts of {key} request the volume \
+             {requested}, and a volume that was created as {key} does not match"
         );
-        let compose = lines::external(self.key, self.key);
-        self.finding(Severity::Warning, "stack-prefix-on-volume", self.line, message)
-            .with_fix(step(&format!("to use a volume called {key}, declare it as"), &compose))
-            .with_detail("asked", asked)
+        let compose = snippets::external(self.key, self.key);
+        self.finding(Severity::Warning, "stack-prefix-on-volume", self.line, &message)
+            .with_fix(step(&format!("to use a volume named {key}, declare it as"), &compose))
+            .with_detail("asked", requested)
             .with_detail("compose", compose)
     }
 
-    fn external_with(&self, options: &[&str]) -> Finding {
-        let message = format!(
-            "stack deploy refuses the file, because the external volume {} has {}",
-            shown(self.key),
-            listed(options)
-        );
-        let compose = lines::external(self.key, &self.name);
-        self.finding(Severity::Error, "external-volume-has-options", self.line, message)
-            .with_fix(step("give those to docker volume create, and keep only", &compose))
+    fn external_has_options(&self, keys: &[&str]) -> Finding {
+        let (key, keys) = (escape(self.key), keys.join(", "));
+        let message = format!("stack deploy rejects the external volume {key}, as it has {keys}");
+        let compose = snippets::external(self.key, &self.name);
+        self.finding(Severity::Error, "external-volume-has-options", self.line, &message)
+            .with_fix(step("pass those options to docker volume create, and keep only", &compose))
             .with_detail("compose", compose)
     }
 }

@@ -1,26 +1,26 @@
-//! A YAML document as a tree with line numbers.
+//! Parses a YAML document into a tree with line numbers.
 //!
-//! An alias shares its anchor's node, and only its size is counted. So a file that would expand
-//! past the limit is refused at the cost of reading it. Scalars keep their spelling: `1.10` and
-//! `no` reach a label as they were written.
+//! An alias shares the node of its anchor, and only adds to the counted size. A file that would
+//! expand beyond the limit is therefore rejected without being expanded. Scalars keep their
+//! spelling, so a label of `1.10` or `no` stays as it was written.
 
 use std::collections::{BTreeMap, HashMap};
 use std::sync::Arc;
 
-use granit_parser::{Event, Parser, ScalarStyle};
+use granit_parser::{ErrorKind, Event, Parser, ScalarStyle, ScanError};
 
-use crate::text::shown;
-use crate::{Error, ErrorKind, Result};
+use crate::text::escape;
+use crate::{Error, Result};
 
 const MAX_DEPTH: usize = 64;
-/// With aliases written out, and each node counted as [`NODE_BYTES`] more than its text.
+/// The limit on the size with aliases expanded. Each node counts as [`NODE_BYTES`] plus its text.
 pub(super) const MAX_EXPANDED_BYTES: usize = 32 << 20;
 pub(super) const NODE_BYTES: usize = 64;
 const MAX_KEY_BYTES: usize = 1024;
 
 #[derive(Clone)]
 pub(super) struct Node {
-    /// For a mapping's value, the line of its key.
+    /// The line on which the node starts. For the value in a mapping, it is the line of the key.
     pub(super) line: usize,
     value: Value,
     size: usize,
@@ -36,7 +36,11 @@ enum Value {
 }
 
 pub(super) fn malformed(line: usize, message: impl Into<String>) -> Error {
-    Error::new(ErrorKind::Malformed, message).at(line)
+    Error::malformed(message).at_line(line)
+}
+
+fn too_deep(line: usize) -> Error {
+    Error::too_large(format!("the file is nested more than {MAX_DEPTH} deep")).at_line(line)
 }
 
 impl Node {
@@ -48,12 +52,12 @@ impl Node {
         matches!(self.value, Value::Map(_))
     }
 
-    /// Whether YAML takes it for a number.
+    /// Returns true for an unquoted number.
     pub(super) fn is_number(&self) -> bool {
         matches!(&self.value, Value::Scalar { text, is_plain: true } if text.parse::<f64>().is_ok())
     }
 
-    /// Its text before interpolation.
+    /// Returns the text of a scalar, before interpolation.
     pub(super) fn scalar(&self) -> Option<&str> {
         match &self.value {
             Value::Null => Some(""),
@@ -70,12 +74,12 @@ impl Node {
         }
     }
 
-    /// A list's items, or the node alone.
+    /// Returns the items of a list, or any other node as the only item.
     pub(super) fn one_or_more(&self) -> &[Node] {
         self.list().unwrap_or(std::slice::from_ref(self))
     }
 
-    /// A mapping's entries, in the order of the file. `what` names it in the error.
+    /// Returns the entries of a mapping in file order. `what` names the mapping in the error.
     pub(super) fn entries(&self, what: &str) -> Result<Vec<(&str, &Node)>> {
         let mut entries: Vec<_> = match &self.value {
             Value::Null => Vec::new(),
@@ -86,7 +90,7 @@ impl Node {
         Ok(entries)
     }
 
-    /// The value under `key`, unless it is null or this is no mapping.
+    /// Returns the value under `key`, unless the value is null or this node is not a mapping.
     pub(super) fn get(&self, key: &str) -> Option<&Node> {
         match &self.value {
             Value::Map(map) => map.get(key).filter(|value| !value.is_null()),
@@ -99,6 +103,7 @@ impl Node {
     }
 }
 
+/// Builds a mapping from alternating keys and values, and applies its merge keys (`<<`).
 fn mapping(items: Vec<Node>) -> Result<Value> {
     let (mut map, mut merged) = (BTreeMap::<Arc<str>, Node>::new(), Vec::new());
     let mut items = items.into_iter();
@@ -108,17 +113,18 @@ fn mapping(items: Vec<Node>) -> Result<Value> {
             Value::Scalar { text, .. } if text.len() <= MAX_KEY_BYTES => {
                 let value = Node { line: key.line, ..value };
                 if let Some(first) = map.insert(text.clone(), value) {
-                    let message = format!("the key {} is on line {} too", shown(text), first.line);
+                    let message =
+                        format!("the key {} is set on line {} too", escape(text), first.line);
                     return Err(malformed(key.line, message));
                 }
             }
             _ => return Err(malformed(key.line, "a key must be text of at most 1024 bytes")),
         }
     }
-    // The mapping's own keys win, and then those of the earlier source.
+    // The mapping's own keys take precedence, followed by those of the earliest source.
     for source in merged.iter().flat_map(Node::one_or_more) {
         let Value::Map(entries) = &source.value else {
-            return Err(malformed(source.line, "<< merges a mapping, or a list of them"));
+            return Err(malformed(source.line, "<< only merges a mapping or a list of mappings"));
         };
         for (key, value) in entries.iter() {
             map.entry(key.clone()).or_insert_with(|| value.clone());
@@ -127,21 +133,20 @@ fn mapping(items: Vec<Node>) -> Result<Value> {
     Ok(Value::Map(Arc::new(map)))
 }
 
-/// A list or mapping whose end has not come yet.
-struct Open {
+/// A list or a mapping that is still being parsed.
+struct Collection {
     line: usize,
     anchor: usize,
     items: Vec<Node>,
 }
 
-/// The first document of `text`, which is all that Docker reads.
+/// Parses the first document in `text`. Docker ignores any others.
 pub(super) fn parse(text: &str) -> Result<Node> {
-    let (mut open, mut anchors) = (Vec::<Open>::new(), HashMap::<usize, Node>::new());
+    let (mut open, mut anchors) = (Vec::<Collection>::new(), HashMap::<usize, Node>::new());
     let mut expanded = 0;
     for event in Parser::new_from_str(text) {
-        let (event, span) = event.map_err(syntax)?;
+        let (event, span) = event.map_err(syntax_error)?;
         let line = span.start.line();
-        let too_large = |message| Err(Error::new(ErrorKind::TooLarge, message).at(line));
         let (node, anchor) = match event {
             Event::Scalar { value: text, style, anchor_id: anchor, tag, .. } => {
                 let is_plain = matches!(style, ScalarStyle::Plain { .. }) && tag.is_none();
@@ -161,19 +166,19 @@ pub(super) fn parse(text: &str) -> Result<Node> {
             Event::SequenceStart { anchor_id: anchor, .. }
             | Event::MappingStart { anchor_id: anchor, .. } => {
                 expanded += NODE_BYTES;
-                open.push(Open { line, anchor, items: Vec::new() });
+                open.push(Collection { line, anchor, items: Vec::new() });
                 (None, 0)
             }
             Event::SequenceEnd { .. } | Event::MappingEnd { .. } => {
-                let Some(Open { line, anchor, items }) = open.pop() else { continue };
+                let Some(Collection { line, anchor, items }) = open.pop() else { continue };
                 let size = NODE_BYTES + items.iter().map(|item| item.size).sum::<usize>();
                 let depth = 1 + items.iter().map(|item| item.depth).max().unwrap_or(0);
                 let is_list = matches!(event, Event::SequenceEnd { .. });
-                let own = items.len() / 2;
+                let own_entries = items.len() / 2;
                 let value = if is_list { Value::List(items.into()) } else { mapping(items)? };
                 if let Value::Map(map) = &value {
-                    // Merging copies entries, again at each level.
-                    expanded += NODE_BYTES * map.len().saturating_sub(own);
+                    // A merge copies entries, and nested merges copy them again at each level.
+                    expanded += NODE_BYTES * map.len().saturating_sub(own_entries);
                 }
                 (Some(Node { line, value, size, depth }), anchor)
             }
@@ -181,12 +186,11 @@ pub(super) fn parse(text: &str) -> Result<Node> {
         };
         if expanded > MAX_EXPANDED_BYTES {
             let limit = MAX_EXPANDED_BYTES >> 20;
-            return too_large(format!(
-                "the values, with aliases written out, take over {limit} MiB"
-            ));
+            let message = format!("the file exceeds {limit} MiB with its aliases expanded");
+            return Err(Error::too_large(message).at_line(line));
         }
         if open.len() + node.as_ref().map_or(0, |node| node.depth) > MAX_DEPTH {
-            return too_large(format!("the file is nested more than {MAX_DEPTH} deep"));
+            return Err(too_deep(line));
         }
         let Some(node) = node else { continue };
         if anchor != 0 {
@@ -197,21 +201,17 @@ pub(super) fn parse(text: &str) -> Result<Node> {
             None => return Ok(node),
         }
     }
-    Err(Error::new(ErrorKind::Malformed, "the compose file is empty"))
+    Err(Error::malformed("the compose file is empty"))
 }
 
-fn syntax(error: granit_parser::ScanError) -> Error {
+/// The parser's error is not kept as the source, because it may quote part of a password.
+fn syntax_error(error: ScanError) -> Error {
     let (line, column) = (error.marker().line(), error.marker().col() + 1);
     let reason = match error.kind() {
-        granit_parser::ErrorKind::RecursionLimitExceeded => {
-            let message = format!("the file is nested more than {MAX_DEPTH} deep");
-            return Error::new(ErrorKind::TooLarge, message).at(line);
-        }
+        ErrorKind::RecursionLimitExceeded => return too_deep(line),
         // The parser would quote the character, which may begin a password.
-        granit_parser::ErrorKind::UnexpectedCharacter { .. } => {
-            "a character that needs quotes".to_owned()
-        }
+        ErrorKind::UnexpectedCharacter { .. } => "this character needs quotes".to_owned(),
         _ => error.info(),
     };
-    malformed(line, format!("not YAML at column {column}: {}", shown(&reason)))
+    malformed(line, format!("invalid YAML at column {column}: {}", escape(&reason)))
 }

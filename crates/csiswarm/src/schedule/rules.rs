@@ -1,14 +1,14 @@
-//! The rules by which Swarm's scheduler gives one volume to one mount on one node.
+//! The rules by which Swarm's scheduler assigns a volume to one mount on one node.
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeSet, HashMap};
 
 use csipath::swarm::{Scope, Sharing};
 use nodekit_types::text::shell_word;
 
-use super::inspect::{Mount, Node, Volume};
-use crate::text::{listed, shown};
+use super::snapshot::{Mount, Node, Snapshot, Volume};
+use crate::text::{escape, list_names};
 
-/// The first rule that a volume breaks, in the scheduler's order.
+/// A rule that a volume can break. The variants are in the order in which Swarm checks them.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub(super) enum Rule {
     Created,
@@ -18,27 +18,50 @@ pub(super) enum Rule {
     OneWriter,
     ReadOnly,
     Topology,
-    /// Not known to be broken: a node has the volume, and we were not shown whether it writes.
+    /// `OneWriter` may be broken: a node uses the volume, but the snapshot lacks its tasks.
     WriterUnknown,
 }
 
-/// A volume, and who has it.
+/// A volume that a mount might be assigned, and its current users.
 pub(super) struct Candidate<'a> {
     pub(super) volume: &'a Volume,
-    /// The ids of the nodes that have it.
-    pub(super) nodes: BTreeSet<&'a str>,
-    pub(super) has_writer: bool,
-    /// Whether some node has it for a task that we were not shown.
-    pub(super) has_unseen_user: bool,
+    /// The ids of the nodes that use the volume.
+    nodes: BTreeSet<&'a str>,
+    has_writer: bool,
+    /// Whether some node uses the volume for a task that is not in the snapshot.
+    has_unknown_user: bool,
+}
+
+/// Returns every cluster volume in the snapshot, with its users.
+pub(super) fn candidates(snapshot: &Snapshot) -> Vec<Candidate<'_>> {
+    let mut users = HashMap::<&str, (BTreeSet<&str>, bool)>::new();
+    for task in snapshot.tasks.values() {
+        for (id, read_only) in &task.volumes {
+            let (nodes, has_writer) = users.entry(id).or_default();
+            nodes.insert(&task.node);
+            *has_writer |= !read_only;
+        }
+    }
+    let mut candidates = Vec::new();
+    for volume in snapshot.volumes.values() {
+        let (mut nodes, has_writer) = users.remove(volume.id.as_str()).unwrap_or_default();
+        let has_unknown_user = volume.published_on.iter().any(|id| !nodes.contains(id.as_str()));
+        nodes.extend(volume.published_on.iter().map(String::as_str));
+        candidates.push(Candidate { volume, nodes, has_writer, has_unknown_user });
+    }
+    candidates
 }
 
 impl Candidate<'_> {
-    /// `held` is whether an earlier mount of the same task took this volume, and only to read.
+    /// Returns the first rule that prevents `mount` from using the volume on `node`.
+    ///
+    /// If an earlier mount of the same task was assigned this volume, `earlier` is whether that
+    /// mount is read-only.
     pub(super) fn broken_rule(
         &self,
         mount: &Mount,
         node: &Node,
-        held: Option<bool>,
+        earlier: Option<bool>,
     ) -> Option<Rule> {
         let volume = self.volume;
         let writes = |sharing| volume.sharing == sharing && !mount.read_only;
@@ -48,15 +71,15 @@ impl Candidate<'_> {
             Rule::Active
         } else if volume.scope == Scope::Single && self.nodes.iter().any(|id| *id != node.id) {
             Rule::SingleNode
-        } else if volume.sharing == Sharing::None && (held.is_some() || !self.nodes.is_empty()) {
+        } else if volume.sharing == Sharing::None && (earlier.is_some() || !self.nodes.is_empty()) {
             Rule::Unshared
-        } else if writes(Sharing::OneWriter) && (self.has_writer || held == Some(false)) {
+        } else if writes(Sharing::OneWriter) && (self.has_writer || earlier == Some(false)) {
             Rule::OneWriter
         } else if writes(Sharing::ReadOnly) {
             Rule::ReadOnly
-        } else if !self.reaches(node) {
+        } else if !self.is_accessible_from(node) {
             Rule::Topology
-        } else if writes(Sharing::OneWriter) && self.has_unseen_user {
+        } else if writes(Sharing::OneWriter) && self.has_unknown_user {
             Rule::WriterUnknown
         } else {
             return None;
@@ -64,38 +87,39 @@ impl Candidate<'_> {
         Some(rule)
     }
 
-    /// A node that reports no topology is in all of them, and a key that it lacks reads as empty.
-    fn reaches(&self, node: &Node) -> bool {
+    /// A node that reports no topology is in every topology. A key that it lacks counts as empty.
+    fn is_accessible_from(&self, node: &Node) -> bool {
         let Some(Some(own)) = node.plugins.get(&self.volume.driver) else { return true };
         let has = |(key, value)| own.0.get(key).map_or("", String::as_str) == value;
-        let accessible = &self.volume.accessible;
+        let accessible = &self.volume.accessible_topology;
         accessible.is_empty() || accessible.iter().any(|topology| topology.segments().all(has))
     }
 
-    /// The code, the fault and the fix. `hostname` gives a node's name for its id.
+    /// Returns the finding code, the cause and the fix for a broken rule.
     pub(super) fn explain(
         &self,
         rule: Rule,
-        hostname: impl Fn(&str) -> String,
+        snapshot: &Snapshot,
     ) -> (&'static str, String, String) {
         let volume = self.volume;
-        let name = shown(&volume.name);
+        let hostname =
+            |id: &&str| escape(snapshot.nodes.get(*id).map_or(id, |node| &node.hostname));
         let users = if self.nodes.is_empty() {
             "by an earlier mount of the same task".to_owned()
         } else {
-            format!("on {}", listed(self.nodes.iter().map(|id| hostname(id))))
+            format!("on {}", list_names(self.nodes.iter().map(hostname)))
         };
-        let (code, fault, fix) = match rule {
+        let (code, cause, fix) = match rule {
             Rule::Created => (
                 "volume-pending-creation",
-                format!("the plugin {} has not created it yet", shown(&volume.driver)),
-                "check that the leader has the plugin enabled, and read its daemon's log",
+                format!("the plugin {} has not created it yet", escape(&volume.driver)),
+                "check that the leader has the plugin enabled, and read the leader's daemon log",
             ),
             Rule::Active => {
-                let fault = format!("its availability is {}", shown(&volume.availability));
-                let fix =
-                    format!("docker volume update --availability active {}", shell_word(&name));
-                return ("volume-not-active", fault, fix);
+                let cause = format!("its availability is {}", escape(&volume.availability));
+                let name = shell_word(&escape(&volume.name)).to_string();
+                let fix = format!("docker volume update --availability active {name}");
+                return ("volume-not-active", cause, fix);
             }
             Rule::SingleNode => (
                 "volume-on-another-node",
@@ -114,23 +138,27 @@ impl Candidate<'_> {
             ),
             Rule::ReadOnly => (
                 "volume-is-read-only",
-                "its sharing is readonly, and the mount is for writing".to_owned(),
+                "its sharing is readonly, but the mount is read-write".to_owned(),
                 "make the mount read-only",
             ),
             Rule::Topology => (
                 "volume-outside-topology",
                 format!(
-                    "the plugin made it reachable only from {}",
-                    listed(volume.accessible.iter().map(|topology| format!("[{topology}]")))
+                    "it is accessible only from the topology {}",
+                    list_names(
+                        volume.accessible_topology.iter().map(|topology| format!("[{topology}]"))
+                    )
                 ),
-                "use a node whose plugin reports that topology; node labels play no part",
+                "use a node whose plugin reports that topology; node labels have no effect on it",
             ),
             Rule::WriterUnknown => (
                 "volume-may-have-writer",
-                format!("its sharing is onewriter, and a task that may write has it {users}"),
-                "add the docker inspect of the tasks that use it, to settle this",
+                format!(
+                    "its sharing is onewriter, and it is in use {users} by a task that may write"
+                ),
+                "to find out, add the output of docker inspect for the tasks that use it",
             ),
         };
-        (code, fault, fix.to_owned())
+        (code, cause, fix.to_owned())
     }
 }

@@ -1,15 +1,138 @@
-//! What the scheduler looks at, from the JSON of `docker inspect`.
+//! Parses the output of `docker inspect` into the facts that the scheduler uses.
+//!
+//! Fields are read by JSON pointer and not with `Deserialize`, whose errors quote the value.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 
 use csipath::swarm::{Scope, Sharing};
 use serde_json::Value;
+use serde_json::value::RawValue;
 
-use crate::text::shown;
+use crate::text::{decode, escape, list_names};
 use crate::{Error, ErrorKind, Result, Topology};
 
-/// No name, id or path is longer.
+const MAX_OBJECT_BYTES: usize = 2 << 20;
+/// No real name, id or path is longer than this.
 const MAX_TEXT_BYTES: usize = 4096;
+
+/// The volumes, nodes, services and tasks of a swarm, as `docker inspect` prints them.
+///
+/// Tasks are optional. Without them, a volume is assumed to be in use on each node where it is
+/// published, and it is unknown whether any task writes to it.
+///
+/// ```
+/// use csiswarm::{Snapshot, Verdict};
+///
+/// let nodes = br#"[{"ID": "n1", "Description": {"Hostname": "alpha"}}]"#;
+/// let service = br#"[{"Spec": {"Name": "web_app", "TaskTemplate": {"ContainerSpec":
+///     {"Mounts": [{"Type": "cluster", "Source": "web_db", "Target": "/data"}]}}}}]"#;
+/// let mut snapshot = Snapshot::parse(nodes)?;
+/// snapshot.merge(Snapshot::parse(service)?);
+/// let diagnosis = snapshot.diagnose(None)?;
+/// assert_eq!(diagnosis.verdict(), Verdict::No);
+/// assert_eq!(diagnosis.nodes()[0].codes(), ["volume-not-found"]);
+/// # Ok::<(), csiswarm::Error>(())
+/// ```
+#[derive(Clone, Debug, Default)]
+pub struct Snapshot {
+    /// The cluster volumes, by name.
+    pub(super) volumes: BTreeMap<String, Volume>,
+    /// The names of the volumes that are not cluster volumes.
+    pub(super) local_volumes: BTreeSet<String>,
+    /// The nodes, by id.
+    pub(super) nodes: BTreeMap<String, Node>,
+    /// The services, by name.
+    services: BTreeMap<String, Service>,
+    /// The tasks, by id.
+    pub(super) tasks: BTreeMap<String, Task>,
+}
+
+impl Snapshot {
+    /// The size of the largest input that [`parse`](Self::parse) accepts.
+    pub const MAX_BYTES: usize = 32 << 20;
+
+    /// Parses the output of one `inspect` command, or the concatenated output of several in any
+    /// order.
+    ///
+    /// # Errors
+    ///
+    /// Fails with `Malformed` if the input is not JSON, or has an object that is not a volume,
+    /// node, service or task as Docker prints it. Fails with `TooLarge` if the input exceeds
+    /// [`MAX_BYTES`](Self::MAX_BYTES), or if one object exceeds 2 MiB.
+    pub fn parse(bytes: &[u8]) -> Result<Self> {
+        let text = decode(bytes, Self::MAX_BYTES)?;
+        let mut snapshot = Self::default();
+        // Objects are parsed one at a time, because a `Value` can be ninety times its text in size.
+        for output in serde_json::Deserializer::from_str(&text).into_iter::<&RawValue>() {
+            let objects = match output.map_err(Error::from_json)? {
+                list if list.get().starts_with('[') => serde_json::from_str(list.get()),
+                object => Ok(vec![object]),
+            };
+            for object in objects.map_err(Error::from_json)? {
+                if object.get().len() > MAX_OBJECT_BYTES {
+                    return Err(Error::too_large("an object exceeds the limit of 2 MiB"));
+                }
+                snapshot.insert(&serde_json::from_str(object.get()).map_err(Error::from_json)?)?;
+            }
+        }
+        Ok(snapshot)
+    }
+
+    /// Adds one object, whose kind is recognized by its fields.
+    fn insert(&mut self, object: &Value) -> Result<()> {
+        let has = |pointer| object.pointer(pointer).is_some_and(|value| !value.is_null());
+        if has("/ClusterVolume") {
+            let volume = Volume::read(object)?;
+            self.volumes.insert(volume.name.clone(), volume);
+        } else if has("/Spec/TaskTemplate") {
+            let (id, name) = (text(object, "/ID")?, text(object, "/Spec/Name")?);
+            let mounts = Mount::read_all(object, "/Spec/TaskTemplate/ContainerSpec/Mounts")?;
+            let has_constraints = has("/Spec/TaskTemplate/Placement/Constraints");
+            self.services.insert(name.clone(), Service { id, name, mounts, has_constraints });
+        } else if has("/ServiceID") {
+            self.tasks.insert(text(object, "/ID")?, Task::read(object)?);
+        } else if has("/Description") || has("/Spec/Role") {
+            let node = Node::read(object)?;
+            self.nodes.insert(node.id.clone(), node);
+        } else if has("/Driver") && has("/Mountpoint") {
+            self.local_volumes.insert(text(object, "/Name")?);
+        } else {
+            return Err(Error::malformed(
+                "an object is not the docker inspect output for a volume, node, service or task",
+            ));
+        }
+        Ok(())
+    }
+
+    /// Adds the objects of `other`. They replace any that have the same name or id.
+    pub fn merge(&mut self, other: Self) {
+        self.volumes.extend(other.volumes);
+        self.local_volumes.extend(other.local_volumes);
+        self.nodes.extend(other.nodes);
+        self.services.extend(other.services);
+        self.tasks.extend(other.tasks);
+    }
+
+    /// Returns the service that has this name or id, or the only service for `None`. It also checks
+    /// that there is a node to schedule the service on.
+    pub(super) fn select_service(&self, name: Option<&str>) -> Result<&Service> {
+        let not_found = |message: &str| Err(Error::new(ErrorKind::NotFound, message));
+        if self.services.is_empty() {
+            return not_found("the input has no service; add the output of docker service inspect");
+        }
+        if self.nodes.is_empty() {
+            return not_found("the input has no node; add the output of docker node inspect");
+        }
+        let is_named = |it: &&Service| name.is_none_or(|name| name == it.name || name == it.id);
+        let mut matching = self.services.values().filter(is_named);
+        let (name, all) = (escape(name.unwrap_or_default()), list_names(self.services.keys()));
+        match (matching.next(), matching.next()) {
+            (Some(service), None) => Ok(service),
+            (Some(_), Some(_)) => Err(Error::invalid(format!("choose one of the services {all}"))),
+            (None, _) => not_found(&format!("the input has no service {name}, only {all}")),
+        }
+    }
+}
 
 #[derive(Clone, Debug)]
 pub(super) struct Volume {
@@ -20,23 +143,83 @@ pub(super) struct Volume {
     pub(super) availability: String,
     pub(super) scope: Scope,
     pub(super) sharing: Sharing,
-    /// Whether the plugin has answered CreateVolume.
+    /// Whether the plugin has answered `CreateVolume`.
     pub(super) is_created: bool,
-    pub(super) accessible: Vec<Topology>,
-    /// The nodes that have it, or are about to.
+    pub(super) accessible_topology: Vec<Topology>,
+    /// The ids of the nodes on which the volume is published, or is about to be.
     pub(super) published_on: Vec<String>,
+}
+
+impl Volume {
+    fn read(object: &Value) -> Result<Self> {
+        let topologies = list(object, "/ClusterVolume/Info/AccessibleTopology")?;
+        let mut published_on = Vec::new();
+        for status in list(object, "/ClusterVolume/PublishStatus")? {
+            if matches!(keyword(status, "/State")?.as_str(), "published" | "pending-publish") {
+                published_on.push(text(status, "/NodeID")?);
+            }
+        }
+        Ok(Self {
+            id: text(object, "/ClusterVolume/ID")?,
+            name: text(object, "/Name")?,
+            driver: text(object, "/Driver")?,
+            group: text(object, "/ClusterVolume/Spec/Group")?,
+            availability: keyword(object, "/ClusterVolume/Spec/Availability")?,
+            scope: variant(object, "/ClusterVolume/Spec/AccessMode/Scope")?,
+            sharing: variant(object, "/ClusterVolume/Spec/AccessMode/Sharing")?,
+            is_created: !text(object, "/ClusterVolume/Info/VolumeID")?.is_empty(),
+            accessible_topology: topologies.iter().map(topology).collect::<Result<_>>()?,
+            published_on,
+        })
+    }
 }
 
 #[derive(Clone, Debug)]
 pub(super) struct Node {
     pub(super) id: String,
     pub(super) hostname: String,
-    /// Its state or availability, if that keeps every task away.
+    /// The node's state or availability, if it prevents any task from being assigned.
     pub(super) unavailable: Option<String>,
     pub(super) is_leader: bool,
-    pub(super) engine: Option<csipath::Version>,
-    /// Its CSI plugins, and the topology that each reports.
+    pub(super) engine_version: Option<csipath::Version>,
+    /// The node's CSI plugins, and the topology that each reports.
     pub(super) plugins: BTreeMap<String, Option<Topology>>,
+}
+
+impl Node {
+    fn read(object: &Value) -> Result<Self> {
+        let mut plugins = BTreeMap::new();
+        for plugin in list(object, "/Description/CSIInfo")? {
+            let name = text(plugin, "/PluginName")?;
+            let reported = plugin.get("AccessibleTopology").filter(|value| !value.is_null());
+            plugins.entry(name).or_insert(reported.map(topology).transpose()?);
+        }
+        let states = [keyword(object, "/Status/State")?, keyword(object, "/Spec/Availability")?];
+        let bad_state = states.iter().find(|state| !matches!(&state[..], "" | "ready" | "active"));
+        let (id, hostname) = (text(object, "/ID")?, text(object, "/Description/Hostname")?);
+        Ok(Self {
+            hostname: if hostname.is_empty() { id.clone() } else { hostname },
+            id,
+            unavailable: bad_state.map(|state| escape(state)),
+            is_leader: field(object, "/ManagerStatus/Leader", Value::as_bool)?,
+            engine_version: text(object, "/Description/Engine/EngineVersion")?.parse().ok(),
+            plugins,
+        })
+    }
+
+    /// Docker accepts a plugin's name with or without its default tag.
+    pub(super) fn has_plugin(&self, driver: &str) -> bool {
+        let name = driver.strip_suffix(":latest").unwrap_or(driver);
+        self.plugins.contains_key(name) || self.plugins.contains_key(&format!("{name}:latest"))
+    }
+}
+
+#[derive(Clone, Debug)]
+pub(super) struct Service {
+    id: String,
+    pub(super) name: String,
+    pub(super) mounts: Vec<Mount>,
+    pub(super) has_constraints: bool,
 }
 
 #[derive(Clone, Debug)]
@@ -47,32 +230,46 @@ pub(super) struct Mount {
     pub(super) read_only: bool,
 }
 
-#[derive(Clone, Debug)]
-pub(super) struct Service {
-    pub(super) id: String,
-    pub(super) name: String,
-    pub(super) mounts: Vec<Mount>,
-    pub(super) has_constraints: bool,
+impl Mount {
+    fn read_all(object: &Value, pointer: &str) -> Result<Vec<Self>> {
+        let read = |mount| {
+            Ok(Self {
+                kind: keyword(mount, "/Type")?,
+                source: text(mount, "/Source")?,
+                target: text(mount, "/Target")?,
+                read_only: field(mount, "/ReadOnly", Value::as_bool)?,
+            })
+        };
+        list(object, pointer)?.iter().map(read).collect()
+    }
 }
 
 #[derive(Clone, Debug)]
 pub(super) struct Task {
-    pub(super) id: String,
     pub(super) node: String,
-    /// The id of each volume that it holds, and whether it only reads. None once it has ended.
-    pub(super) holds: Vec<(String, bool)>,
+    /// The id of each volume that the task uses, and whether its mount is read-only. The list is
+    /// empty once the task has ended.
+    pub(super) volumes: Vec<(String, bool)>,
 }
 
-pub(super) enum Object {
-    Volume(Volume),
-    /// The name of a volume that is not a cluster volume.
-    LocalVolume(String),
-    Node(Node),
-    Service(Service),
-    Task(Task),
+impl Task {
+    fn read(object: &Value) -> Result<Self> {
+        let ended = ["complete", "shutdown", "failed", "rejected", "remove", "orphaned"];
+        let mut volumes = Vec::new();
+        if !ended.contains(&keyword(object, "/Status/State")?.as_str()) {
+            let mounts = Mount::read_all(object, "/Spec/ContainerSpec/Mounts")?.into_iter();
+            let read_only =
+                BTreeMap::from_iter(mounts.map(|mount| (mount.target, mount.read_only)));
+            for volume in list(object, "/Volumes")? {
+                let is_read_only = read_only.get(&text(volume, "/Target")?) == Some(&true);
+                volumes.push((text(volume, "/ID")?, is_read_only));
+            }
+        }
+        Ok(Self { node: text(object, "/NodeID")?, volumes })
+    }
 }
 
-/// The field at a JSON pointer. Go prints an empty one as null, or leaves it out.
+/// Reads the field at a JSON pointer. Go prints an empty field as null, or omits it.
 fn field<'a, T: Default>(
     object: &'a Value,
     pointer: &str,
@@ -82,125 +279,32 @@ fn field<'a, T: Default>(
         None | Some(Value::Null) => Ok(T::default()),
         Some(value) => read(value).ok_or_else(|| {
             let name = pointer[1..].replace('/', ".");
-            Error::new(ErrorKind::Malformed, format!("{name} is not as docker inspect prints it"))
+            Error::malformed(format!("{name} has a value that docker inspect would not print"))
         }),
     }
 }
 
 fn text(object: &Value, pointer: &str) -> Result<String> {
-    let is_sane = |text: &&str| text.len() <= MAX_TEXT_BYTES;
-    field(object, pointer, |value| value.as_str().filter(is_sane).map(str::to_owned))
+    let is_within_limit = |text: &&str| text.len() <= MAX_TEXT_BYTES;
+    field(object, pointer, |value| value.as_str().filter(is_within_limit).map(str::to_owned))
 }
 
-/// A word of an open set, such as a state.
+/// Reads a value from a set that Docker may extend, such as a state, in lower case.
 fn keyword(object: &Value, pointer: &str) -> Result<String> {
     Ok(text(object, pointer)?.trim().to_ascii_lowercase())
+}
+
+/// Reads a value from a fixed set.
+fn variant<T: Default + std::str::FromStr>(object: &Value, pointer: &str) -> Result<T> {
+    field(object, pointer, |value| value.as_str()?.parse().ok())
 }
 
 fn list<'a>(object: &'a Value, pointer: &str) -> Result<&'a [Value]> {
     field(object, pointer, |value| value.as_array().map(Vec::as_slice))
 }
 
-fn word<T: Default + std::str::FromStr>(object: &Value, pointer: &str) -> Result<T> {
-    field(object, pointer, |value| value.as_str()?.parse().ok())
-}
-
 fn topology(object: &Value) -> Result<Topology> {
     field(object, "/Segments", |segments| {
         segments.as_object()?.iter().map(|(key, value)| Some((key, value.as_str()?))).collect()
     })
-}
-
-fn mounts(object: &Value, pointer: &str) -> Result<Vec<Mount>> {
-    let mount = |mount| {
-        Ok(Mount {
-            kind: keyword(mount, "/Type")?,
-            source: text(mount, "/Source")?,
-            target: text(mount, "/Target")?,
-            read_only: field(mount, "/ReadOnly", Value::as_bool)?,
-        })
-    };
-    list(object, pointer)?.iter().map(mount).collect()
-}
-
-/// Tells the kind of an object by its fields.
-pub(super) fn read(object: &Value) -> Result<Object> {
-    let has = |pointer| object.pointer(pointer).is_some_and(|value| !value.is_null());
-    if has("/ClusterVolume") {
-        volume(object).map(Object::Volume)
-    } else if has("/Spec/TaskTemplate") {
-        Ok(Object::Service(Service {
-            id: text(object, "/ID")?,
-            name: text(object, "/Spec/Name")?,
-            mounts: mounts(object, "/Spec/TaskTemplate/ContainerSpec/Mounts")?,
-            has_constraints: has("/Spec/TaskTemplate/Placement/Constraints"),
-        }))
-    } else if has("/ServiceID") {
-        task(object).map(Object::Task)
-    } else if has("/Description") || has("/Spec/Role") {
-        node(object).map(Object::Node)
-    } else if has("/Driver") && has("/Mountpoint") {
-        text(object, "/Name").map(Object::LocalVolume)
-    } else {
-        let message = "an object is not the docker inspect of a volume, node, service or task";
-        Err(Error::new(ErrorKind::Malformed, message))
-    }
-}
-
-fn volume(object: &Value) -> Result<Volume> {
-    let accessible = list(object, "/ClusterVolume/Info/AccessibleTopology")?;
-    let mut published_on = Vec::new();
-    for status in list(object, "/ClusterVolume/PublishStatus")? {
-        if matches!(keyword(status, "/State")?.as_str(), "published" | "pending-publish") {
-            published_on.push(text(status, "/NodeID")?);
-        }
-    }
-    Ok(Volume {
-        id: text(object, "/ClusterVolume/ID")?,
-        name: text(object, "/Name")?,
-        driver: text(object, "/Driver")?,
-        group: text(object, "/ClusterVolume/Spec/Group")?,
-        availability: keyword(object, "/ClusterVolume/Spec/Availability")?,
-        scope: word(object, "/ClusterVolume/Spec/AccessMode/Scope")?,
-        sharing: word(object, "/ClusterVolume/Spec/AccessMode/Sharing")?,
-        is_created: !text(object, "/ClusterVolume/Info/VolumeID")?.is_empty(),
-        accessible: accessible.iter().map(topology).collect::<Result<_>>()?,
-        published_on,
-    })
-}
-
-fn node(object: &Value) -> Result<Node> {
-    let mut plugins = BTreeMap::new();
-    for plugin in list(object, "/Description/CSIInfo")? {
-        let reported = plugin.get("AccessibleTopology").filter(|value| !value.is_null());
-        plugins.entry(text(plugin, "/PluginName")?).or_insert(reported.map(topology).transpose()?);
-    }
-    let states = [keyword(object, "/Status/State")?, keyword(object, "/Spec/Availability")?];
-    let (id, hostname) = (text(object, "/ID")?, text(object, "/Description/Hostname")?);
-    Ok(Node {
-        hostname: if hostname.is_empty() { id.clone() } else { hostname },
-        id,
-        unavailable: states
-            .iter()
-            .find(|state| !matches!(state.as_str(), "" | "ready" | "active"))
-            .map(|state| shown(state)),
-        is_leader: field(object, "/ManagerStatus/Leader", Value::as_bool)?,
-        engine: text(object, "/Description/Engine/EngineVersion")?.parse().ok(),
-        plugins,
-    })
-}
-
-fn task(object: &Value) -> Result<Task> {
-    const ENDED: [&str; 6] = ["complete", "shutdown", "failed", "rejected", "remove", "orphaned"];
-    let mut holds = Vec::new();
-    if !ENDED.contains(&keyword(object, "/Status/State")?.as_str()) {
-        let mounts = mounts(object, "/Spec/ContainerSpec/Mounts")?;
-        let read_only: BTreeMap<_, _> =
-            mounts.iter().map(|it| (&it.target, it.read_only)).collect();
-        for volume in list(object, "/Volumes")? {
-            let reads = read_only.get(&text(volume, "/Target")?) == Some(&true);
-            holds.push((text(volume, "/ID")?, reads));
-        }
-    }
-    Ok(Task { id: text(object, "/ID")?, node: text(object, "/NodeID")?, holds })
 }

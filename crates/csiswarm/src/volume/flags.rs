@@ -1,46 +1,29 @@
-//! Reading the arguments of `docker volume create`.
+//! Parses the arguments of `docker volume create`.
 
 use csipath::AccessType;
 use nodekit_types::{Finding, Report, Severity};
 
 use super::options::ClusterOption;
 use super::{Volume, VolumeBuilder};
-use crate::error::Fault;
-use crate::text::shown;
+use crate::error::invalid_volume;
+use crate::text::escape;
 use crate::{Error, Result};
 
-enum Flag {
-    Driver,
-    Name,
-    Opt,
-    Label,
-    Cluster(ClusterOption),
+/// Splits `--flag=value`, `-f=value` or `-fvalue` into the flag and the value, if there is one.
+fn split_flag(argument: &str) -> (&str, Option<&str>) {
+    if argument.starts_with("--") {
+        return argument
+            .split_once('=')
+            .map_or((argument, None), |(flag, value)| (flag, Some(value)));
+    }
+    let end = argument.char_indices().nth(2).map_or(argument.len(), |(end, _)| end);
+    let (flag, rest) = argument.split_at(end);
+    let value = rest.strip_prefix('=').filter(|value| !value.is_empty()).unwrap_or(rest);
+    (flag, Some(value).filter(|value| !value.is_empty()))
 }
 
-/// The flag that `argument` names, as it is spelt, and the value that is joined to it.
-fn split_flag(argument: &str) -> Result<(Flag, &str, Option<&str>)> {
-    let (name, value) = if argument.starts_with("--") {
-        argument.split_once('=').map_or((argument, None), |(name, value)| (name, Some(value)))
-    } else {
-        let end = argument.char_indices().nth(2).map_or(argument.len(), |(end, _)| end);
-        let (name, rest) = argument.split_at(end);
-        let value = rest.strip_prefix('=').filter(|value| !value.is_empty()).unwrap_or(rest);
-        (name, Some(value).filter(|value| !value.is_empty()))
-    };
-    let flag = match name {
-        "-d" | "--driver" => Flag::Driver,
-        "-o" | "--opt" => Flag::Opt,
-        "--name" => Flag::Name,
-        "--label" => Flag::Label,
-        _ => name
-            .strip_prefix("--")
-            .and_then(ClusterOption::from_flag)
-            .map(Flag::Cluster)
-            .ok_or_else(|| {
-                Error::invalid(format!("docker volume create has no flag {}", shown(name)))
-            })?,
-    };
-    Ok((flag, name, value))
+fn split_pair(text: &str) -> (&str, &str) {
+    text.split_once('=').unwrap_or((text, ""))
 }
 
 pub(super) fn is_label_key(key: &str) -> bool {
@@ -48,11 +31,16 @@ pub(super) fn is_label_key(key: &str) -> bool {
 }
 
 impl Volume {
-    /// Reads the arguments of `docker volume create`, with or without those three words.
+    /// Parses the arguments of `docker volume create`. They may start with the command itself.
     ///
-    /// It refuses what Docker would silently turn into something else, such as a misspelt scope or
-    /// flags that ask for an ordinary volume. The report has [`check`](Self::check)'s findings, and
-    /// a note if the lack of `--type` made it a block volume.
+    /// The report has the findings of [`check`](Self::check), and a note if the volume is a block
+    /// volume only because `--type` is missing.
+    ///
+    /// # Errors
+    ///
+    /// Fails with `InvalidInput` if a flag is unknown or has no valid value, and as
+    /// [`VolumeBuilder::build`] does. It also rejects what Docker would silently change, such as a
+    /// misspelled scope, or flags that would create an ordinary volume.
     ///
     /// ```
     /// let flags = ["-d", "nfs", "--type=mount", "--required-bytes", "1.5G", "db"];
@@ -67,22 +55,23 @@ impl Volume {
         let arguments: Vec<_> = arguments.into_iter().collect();
         let arguments: Vec<_> = arguments.iter().map(AsRef::as_ref).collect();
         let (["docker", "volume", "create", arguments @ ..] | arguments) = &arguments[..];
-        let (builder, options) = read(arguments)?;
-        if !options.iter().any(|option| option.switches_cluster_mode_on()) {
+        let (builder, options) = parse(arguments)?;
+        if !options.iter().any(|option| option.implies_cluster_volume()) {
             let (code, message) = match options[..] {
-                [] => ("not-a-cluster-volume", "with no cluster flag, this is an ordinary volume"),
+                [] => ("not-a-cluster-volume", "without a cluster flag, the volume is ordinary"),
                 _ => (
                     "cluster-flags-ignored",
-                    "docker drops --secret and the topology flags when they are the only cluster \
-                     flags, and asks for an ordinary volume",
+                    "docker ignores --secret and the topology flags when they are the only cluster \
+                     flags, and creates an ordinary volume",
                 ),
             };
-            return Err(Fault::new(code, message, "add --type mount or --type block").into());
+            let fix = "add --type mount or --type block";
+            return Err(Error::from_finding(invalid_volume(code, message, fix)));
         }
         let volume = builder.build()?;
         let mut report = volume.check();
         if !options.contains(&ClusterOption::Type) {
-            let message = "without --type, Docker makes a block volume, which has no filesystem";
+            let message = "without --type, Docker creates a block volume, which has no filesystem";
             let finding = Finding::new(Severity::Info, "block-volume-by-default", message);
             report.push(finding.with_fix("add --type mount if tasks expect a directory"));
         }
@@ -90,8 +79,8 @@ impl Volume {
     }
 }
 
-/// The volume, and the cluster options that were given.
-fn read(arguments: &[&str]) -> Result<(VolumeBuilder, Vec<ClusterOption>)> {
+/// Returns the volume's options, and a list of the cluster flags that were given.
+fn parse(arguments: &[&str]) -> Result<(VolumeBuilder, Vec<ClusterOption>)> {
     let mut volume = VolumeBuilder::new("", "local", AccessType::Block);
     let (mut options, mut names) = (Vec::new(), Vec::new());
     let mut arguments = arguments.iter().copied();
@@ -104,18 +93,27 @@ fn read(arguments: &[&str]) -> Result<(VolumeBuilder, Vec<ClusterOption>)> {
             names.push(argument);
             continue;
         }
-        let (flag, name, joined) = split_flag(argument)?;
-        let value = joined.or_else(|| arguments.next());
-        let value = value.ok_or_else(|| Error::invalid(format!("{name} needs a value")))?;
-        let (key, rest) = value.split_once('=').unwrap_or((value, ""));
+        let (flag, attached) = split_flag(argument);
+        let missing = || Error::invalid(format!("{flag} requires a value"));
+        let mut value = || attached.or_else(|| arguments.next()).ok_or_else(missing);
         match flag {
-            Flag::Driver => volume.driver = value.to_owned(),
-            Flag::Name => volume.name = value.to_owned(),
-            Flag::Opt => volume = volume.driver_opt(key, rest),
-            Flag::Label if is_label_key(key) => volume = volume.label(key, rest),
-            Flag::Label => return Err(Error::invalid("a label's key is empty or has a blank")),
-            Flag::Cluster(option) => {
-                option.set(&mut volume, value)?;
+            "-d" | "--driver" => volume.driver = value()?.to_owned(),
+            "--name" => volume.name = value()?.to_owned(),
+            "-o" | "--opt" => {
+                let (key, value) = split_pair(value()?);
+                volume = volume.driver_opt(key, value);
+            }
+            "--label" => match split_pair(value()?) {
+                (key, value) if is_label_key(key) => volume = volume.label(key, value),
+                _ => return Err(Error::invalid("a label's key is empty or contains whitespace")),
+            },
+            _ => {
+                let Some(option) = flag.strip_prefix("--").and_then(ClusterOption::from_flag)
+                else {
+                    let message = format!("docker volume create has no flag {}", escape(flag));
+                    return Err(Error::invalid(message));
+                };
+                option.set(&mut volume, value()?).map_err(Error::from_finding)?;
                 options.push(option);
             }
         }
@@ -123,7 +121,7 @@ fn read(arguments: &[&str]) -> Result<(VolumeBuilder, Vec<ClusterOption>)> {
     match names[..] {
         [] => {}
         [name] if volume.name.is_empty() => volume.name = name.to_owned(),
-        // The stray word may be half of a password.
+        // The extra argument is not quoted in the error, because it may be part of a password.
         _ => return Err(Error::invalid("the volume has several names; is a value unquoted?")),
     }
     Ok((volume, options))

@@ -2,10 +2,11 @@
 
 use csipath::AccessType;
 use csipath::swarm::{Scope, Sharing};
+use nodekit_types::Finding;
 
 use super::{Availability, Topology, VolumeBuilder};
-use crate::error::Fault;
-use crate::text::shown;
+use crate::error::invalid_volume;
+use crate::text::escape;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) enum ClusterOption {
@@ -38,99 +39,100 @@ impl ClusterOption {
         })
     }
 
-    /// Whether the client asks for a cluster volume on seeing this flag.
-    pub(crate) fn switches_cluster_mode_on(self) -> bool {
+    /// Returns true if this flag alone makes the `docker` client request a cluster volume.
+    pub(crate) fn implies_cluster_volume(self) -> bool {
         !matches!(self, Self::Secret | Self::TopologyRequired | Self::TopologyPreferred)
     }
 
-    /// Whether its value is one of a few words, which the engine takes in lower case alone.
-    pub(crate) fn takes_a_word(self) -> bool {
+    /// Returns true if the value comes from a fixed set. The engine accepts only lower case.
+    pub(crate) fn is_enum(self) -> bool {
         matches!(self, Self::Scope | Self::Sharing | Self::Type | Self::Availability)
     }
 
-    pub(crate) fn set(self, volume: &mut VolumeBuilder, value: &str) -> Result<(), Fault> {
+    pub(crate) fn set(self, volume: &mut VolumeBuilder, value: &str) -> Result<(), Finding> {
         match self {
             Self::Group => volume.group = value.to_owned(),
             Self::Scope => {
-                let scopes = [Scope::Single, Scope::Multi];
-                volume.scope = word("unknown-scope", "scope", &scopes, value)?;
+                let known = [Scope::Single, Scope::Multi];
+                volume.scope = one_of("unknown-scope", "scope", &known, value)?;
             }
             Self::Sharing => {
-                let kinds = [Sharing::None, Sharing::ReadOnly, Sharing::OneWriter, Sharing::All];
-                volume.sharing = word("unknown-sharing", "sharing", &kinds, value)?;
+                let known = [Sharing::None, Sharing::ReadOnly, Sharing::OneWriter, Sharing::All];
+                volume.sharing = one_of("unknown-sharing", "sharing", &known, value)?;
             }
             Self::Type => {
-                let types = [AccessType::Mount, AccessType::Block];
-                volume.access_type = word("unknown-access-type", "type", &types, value)?;
+                let known = [AccessType::Mount, AccessType::Block];
+                volume.access_type = one_of("unknown-access-type", "type", &known, value)?;
             }
             Self::Availability => {
+                let known = [Availability::Active, Availability::Pause, Availability::Drain];
                 volume.availability =
-                    word("unknown-availability", "availability", &Availability::ALL, value)?;
+                    one_of("unknown-availability", "availability", &known, value)?;
             }
-            Self::RequiredBytes => volume.required_bytes = size(value)?,
-            Self::LimitBytes => volume.limit_bytes = size(value)?,
+            Self::RequiredBytes => volume.required_bytes = parse_size(value)?,
+            Self::LimitBytes => volume.limit_bytes = parse_size(value)?,
             Self::Secret => {
                 let (key, id) = value.split_once('=').ok_or_else(|| {
-                    Fault::new("invalid-secret", "a secret has no key", "write it as KEY=ID")
+                    invalid_volume("invalid-secret", "a secret has no key", "write it as KEY=ID")
                 })?;
                 volume.secrets.insert(key.to_owned(), id.to_owned().into());
             }
-            Self::TopologyRequired => volume.topology_required.push(topology(value)?),
-            Self::TopologyPreferred => volume.topology_preferred.push(topology(value)?),
+            Self::TopologyRequired => volume.topology_required.push(parse_topology(value)?),
+            Self::TopologyPreferred => volume.topology_preferred.push(parse_topology(value)?),
         }
         Ok(())
     }
 }
 
-fn word<T: Copy + ToString>(
+/// Returns the one of `known` that is spelled exactly as `value`. The engine would replace an
+/// unknown value with the first of them, except for the option `type`.
+fn one_of<T: Copy + ToString>(
     code: &'static str,
-    what: &str,
+    option: &str,
     known: &[T],
     value: &str,
-) -> Result<T, Fault> {
-    known.iter().copied().find(|word| word.to_string() == value).ok_or_else(|| {
-        let words: Vec<_> = known.iter().map(T::to_string).collect();
-        let outcome = match what {
-            "type" => "the manager would refuse the volume".to_owned(),
-            _ => format!("the engine would silently store {}", words[0]),
-        };
-        let message = format!("there is no {what} \"{}\": {outcome}", shown(value));
-        Fault::new(code, message, &format!("use one of {}", words.join(", ")))
-    })
+) -> Result<T, Finding> {
+    let names: Vec<_> = known.iter().map(T::to_string).collect();
+    if let Some(index) = names.iter().position(|name| name == value) {
+        return Ok(known[index]);
+    }
+    let consequence = match option {
+        "type" => "the manager would reject the volume".to_owned(),
+        _ => format!("the engine would silently use {}", names[0]),
+    };
+    let message = format!("the {option} \"{}\" is not valid, so {consequence}", escape(value));
+    Err(invalid_volume(code, &message, &format!("use one of {}", names.join(", "))))
 }
 
-/// A size as Docker reads it: units are binary however they are spelt, and the arithmetic is
-/// floating-point.
-pub(crate) fn size(text: &str) -> Result<u64, Fault> {
+/// Parses a size as Docker does. Units are powers of 1,024 however they are spelled, and the
+/// arithmetic is floating-point.
+pub(super) fn parse_size(text: &str) -> Result<u64, Finding> {
     let lower = text.to_ascii_lowercase();
     let number = lower.trim_end_matches(|c: char| c.is_ascii_alphabetic());
     let power = match &lower.as_bytes()[number.len()..] {
         [] | [b'b'] => Some(0),
-        [unit] | [unit, b'b'] | [unit, b'i', b'b'] => b"bkmgtp".iter().rposition(|it| it == unit),
+        [unit] | [unit, b'b'] | [unit, b'i', b'b'] => {
+            b"kmgtp".iter().position(|known| known == unit).map(|index| index + 1)
+        }
         _ => None,
     };
-    let power = power.filter(|power| *power > 0 || lower.len() - number.len() < 2);
     let number = number.strip_suffix(' ').unwrap_or(number).parse::<f64>().ok();
     let bytes = number.zip(power).map(|(number, power)| number * (1u64 << (10 * power)) as f64);
     match bytes {
         Some(bytes) if (0.0..i64::MAX as f64).contains(&bytes) => Ok(bytes as u64),
-        _ => Err(Fault::new(
+        _ => Err(invalid_volume(
             "invalid-size",
-            format!("\"{}\" is not a size that Docker reads", shown(text)),
+            &format!("\"{}\" is not a size that Docker accepts", escape(text)),
             "write bytes, or a number with k, m, g, t or p, such as 10G or 10GiB",
         )),
     }
 }
 
-pub(crate) fn invalid_topology() -> Fault {
+pub(super) fn invalid_topology() -> Finding {
     let message = "a topology is empty, or has a segment that is not KEY=VALUE";
-    Fault::new("invalid-topology", message, "write it like region=r1,zone=a")
+    invalid_volume("invalid-topology", message, "write it like region=r1,zone=a")
 }
 
-fn topology(text: &str) -> Result<Topology, Fault> {
+fn parse_topology(text: &str) -> Result<Topology, Finding> {
     text.split(',').map(|segment| segment.split_once('=').ok_or_else(invalid_topology)).collect()
-}
-
-pub(crate) fn is_swarm_id(text: &str) -> bool {
-    text.len() == 25 && text.bytes().all(|b| b.is_ascii_digit() || b.is_ascii_lowercase())
 }

@@ -1,34 +1,35 @@
-//! Writing a volume as the Engine API's body, and as a command.
+//! Writes a volume as the body of an Engine API request, and as a shell command.
 
 use csipath::AccessType;
+use csipath::shared::is_swarm_id;
 use nodekit_types::Secret;
 use nodekit_types::text::shell_word;
 use serde_json::{Map, Value, json};
 
 use super::flags::is_label_key;
-use super::options::{is_swarm_id, size};
+use super::options::parse_size;
 use super::{Availability, Topology, Volume};
-use crate::text::looks_secret;
 use crate::{Error, ErrorKind, Result};
 
 const CURL: &str = "curl --fail-with-body --unix-socket /var/run/docker.sock \
     --header Content-Type:application/json http://localhost/volumes/create";
 
-/// Whether a command may hold what looks like a credential. One in a finding may not.
-#[derive(Clone, Copy, PartialEq)]
-pub(crate) enum Secrets {
-    Shown,
-    Hidden,
-}
-
-/// A flag's value. That of a `KEY=VALUE` which may be a credential also has its key.
+/// A flag of `docker volume create`, with its value.
 struct Argument<'a> {
     flag: &'static str,
     value: String,
-    secret_key: Option<&'a str>,
+    /// The key of a `KEY=VALUE` whose value looks like a credential.
+    credential_key: Option<&'a str>,
 }
 
-/// An object without the fields that Docker's `omitempty` would drop.
+/// Returns true if a driver option or a mount flag looks like it contains a credential.
+fn is_credential(key: &str, value: &str) -> bool {
+    let hints = ["pass", "pwd", "secret", "token", "key", "cred", "auth", "private"];
+    let option = format!("{key}={value}").to_ascii_lowercase();
+    hints.iter().any(|hint| option.contains(hint)) || value.contains('@') && value.contains(':')
+}
+
+/// Builds a JSON object without the empty fields, which Docker omits (`omitempty`).
 fn object<const N: usize>(fields: [(&str, Value); N]) -> Value {
     let is_set = |value: &Value| !value.is_null() && value != "" && *value != json!([]);
     fields.into_iter().filter(|(_, value)| is_set(value)).collect()
@@ -44,7 +45,13 @@ fn exposed<'a>((key, value): (&'a str, Secret<&'a str>)) -> (&'a str, &'a str) {
 }
 
 impl Volume {
-    /// The JSON body of `POST /volumes/create`, for Engine API 1.42 or later.
+    /// Returns the JSON body of `POST /volumes/create`, for Engine API 1.42 or later.
+    ///
+    /// ```
+    /// let (volume, _) = csiswarm::Volume::from_flags(["-d", "nfs", "--type", "mount", "db"])?;
+    /// assert!(volume.to_body().contains(r#""MountVolume":{}"#));
+    /// # Ok::<(), csiswarm::Error>(())
+    /// ```
     pub fn to_body(&self) -> String {
         self.json().to_string()
     }
@@ -66,7 +73,8 @@ impl Volume {
         ]);
         let sizes = json!({"RequiredBytes": spec.required_bytes, "LimitBytes": spec.limit_bytes});
         let secrets = self.secrets().map(|(key, id)| json!({"Key": key, "Secret": id.expose()}));
-        // The Go types put the last four beside AccessMode. Docker's swagger file nests them in it.
+        // In Docker's Go types, the last four fields are siblings of AccessMode, although Docker's
+        // swagger file nests them inside it.
         let cluster = object([
             ("Group", json!(spec.group)),
             ("AccessMode", object([("Scope", scope), ("Sharing", sharing), access_type])),
@@ -84,11 +92,11 @@ impl Volume {
         ])
     }
 
-    /// What the flags cannot carry, if anything.
-    fn beyond_flags(&self) -> Option<&'static str> {
+    /// Describes the part of the volume that the flags cannot express, if there is one.
+    fn unsupported_by_flags(&self) -> Option<&'static str> {
         let spec = &self.spec;
         let topologies = spec.topology_required.iter().chain(&spec.topology_preferred);
-        let is_exact = |bytes: u64| size(&bytes.to_string()).is_ok_and(|read| read == bytes);
+        let is_exact = |bytes: u64| parse_size(&bytes.to_string()).is_ok_and(|read| read == bytes);
         if !spec.fs_type.is_empty() || !spec.mount_flags.expose().is_empty() {
             Some("a filesystem type or mount flags")
         } else if topologies
@@ -99,7 +107,7 @@ impl Volume {
         } else if !spec.labels.keys().all(|key| is_label_key(key))
             || spec.driver_opts.keys().chain(spec.secrets.keys()).any(|key| key.contains('='))
         {
-            Some("a key with = in it, or a label's with a blank")
+            Some("a key that contains =, or a label key that contains whitespace")
         } else if !is_exact(spec.required_bytes) || !is_exact(spec.limit_bytes) {
             Some("a size that the client would round")
         } else {
@@ -109,8 +117,8 @@ impl Volume {
 
     fn arguments(&self) -> Vec<Argument<'_>> {
         let mut arguments = Vec::new();
-        let mut add = |flag, value: Option<String>, secret_key| {
-            arguments.extend(value.map(|value| Argument { flag, value, secret_key }));
+        let mut add = |flag, value: Option<String>, credential_key| {
+            arguments.extend(value.map(|value| Argument { flag, value, credential_key }));
         };
         let availability = Some(self.availability()).filter(|it| *it != Availability::Active);
         add("--driver", Some(self.driver().to_owned()), None);
@@ -131,7 +139,7 @@ impl Volume {
             add("--secret", Some(format!("{key}={id}")), (!is_swarm_id(id)).then_some(key));
         }
         for (key, value) in self.driver_opts().map(exposed) {
-            add("--opt", Some(format!("{key}={value}")), looks_secret(key, value).then_some(key));
+            add("--opt", Some(format!("{key}={value}")), is_credential(key, value).then_some(key));
         }
         for (key, value) in self.labels() {
             add("--label", Some(format!("{key}={value}")), None);
@@ -139,43 +147,56 @@ impl Volume {
         arguments
     }
 
-    fn name_words(&self) -> impl Iterator<Item = &str> {
+    /// Returns the name, preceded by `--` if it would be mistaken for a flag.
+    fn name_arguments(&self) -> impl Iterator<Item = &str> {
         self.name().starts_with('-').then_some("--").into_iter().chain([self.name()])
     }
 
-    /// The arguments after `docker volume create`, unquoted. `Unsupported` if no flag can say what
-    /// the volume needs, as for a filesystem type or mount flags.
+    /// Returns the arguments that follow `docker volume create`, without shell quoting. [`Volume`]
+    /// has an example.
+    ///
+    /// # Errors
+    ///
+    /// Fails with `Unsupported` if the flags cannot express the volume. That is the case if it has
+    /// a filesystem type or mount flags, a key or a topology that contains a separator, or a size
+    /// that the client would round.
     pub fn to_flags(&self) -> Result<Vec<String>> {
-        if let Some(what) = self.beyond_flags() {
+        if let Some(what) = self.unsupported_by_flags() {
             let message = format!("docker volume create cannot send {what}; use the Engine API");
             return Err(Error::new(ErrorKind::Unsupported, message));
         }
         let flags = self.arguments().into_iter().flat_map(|it| [it.flag.to_owned(), it.value]);
-        Ok(flags.chain(self.name_words().map(str::to_owned)).collect())
+        Ok(flags.chain(self.name_arguments().map(str::to_owned)).collect())
     }
 
-    /// One line for a shell on a manager that creates the volume: `docker volume create`, or where
-    /// its flags fall short, `curl` to the engine's socket.
+    /// Returns a one-line shell command that creates the volume when it is run on a manager.
+    ///
+    /// The command is `docker volume create` if its flags can express the volume. Otherwise it is a
+    /// `curl` to the engine's socket. It includes any passparts. [`Volume`] has an example.
     pub fn to_command(&self) -> String {
-        self.command(Secrets::Shown)
+        self.command(false)
     }
 
-    /// With [`Secrets::Hidden`] a shell variable stands for each credential, and the command
-    /// stops if that is not set.
-    pub(crate) fn command(&self, secrets: Secrets) -> String {
+    /// Returns the command with a shell variable in place of each credential, for use in findings.
+    /// The shell refuses to run it unless those variables are set.
+    pub(crate) fn to_command_without_credentials(&self) -> String {
+        self.command(true)
+    }
+
+    fn command(&self, hide_credentials: bool) -> String {
         let arguments = self.arguments();
-        if self.beyond_flags().is_some() {
-            let has_secret = arguments.iter().any(|argument| argument.secret_key.is_some())
-                || self.spec.mount_flags.expose().iter().any(|flag| looks_secret("", flag));
-            return if has_secret && secrets == Secrets::Hidden {
+        if self.unsupported_by_flags().is_some() {
+            let has_credential = arguments.iter().any(|argument| argument.credential_key.is_some())
+                || self.spec.mount_flags.expose().iter().any(|flag| is_credential("", flag));
+            return if has_credential && hide_credentials {
                 format!("{CURL} --data-raw \"${{BODY:?the Engine API body of the volume}}\"")
             } else {
                 format!("{CURL} --data-raw {}", shell_word(&self.to_body()))
             };
         }
-        let mut words = vec!["docker volume create".to_owned()];
-        for Argument { flag, value, secret_key } in arguments {
-            words.push(match secret_key.filter(|_| secrets == Secrets::Hidden) {
+        let mut parts = vec!["docker volume create".to_owned()];
+        for Argument { flag, value, credential_key } in arguments {
+            parts.push(match credential_key.filter(|_| hide_credentials) {
                 Some(key) => {
                     let variable = format!("{}_{key}", &flag[2..]).to_ascii_uppercase();
                     let variable = variable.replace(|c: char| !c.is_ascii_alphanumeric(), "_");
@@ -184,8 +205,8 @@ impl Volume {
                 None => format!("{flag} {}", shell_word(&value)),
             });
         }
-        words.extend(self.name_words().map(|word| shell_word(word).to_string()));
-        words.join(" ")
+        parts.extend(self.name_arguments().map(|name| shell_word(name).to_string()));
+        parts.join(" ")
     }
 }
 
