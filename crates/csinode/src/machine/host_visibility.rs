@@ -1,4 +1,4 @@
-//! Whether the host will see a mount, and only where it should.
+//! Checks that a mount will propagate to the host, and not into a directory that gets deleted.
 
 use std::collections::{BTreeSet, HashMap};
 use std::fs;
@@ -19,24 +19,26 @@ use crate::types::host::HostPolicy;
 use crate::types::paths::{PathKind, is_swarm_staging};
 use crate::{Error, ErrorKind, Host, Result};
 
-enum Answer {
-    Seen,
+/// Whether a new mount would appear on the host.
+enum Visibility {
+    Visible,
     Unknown(Finding),
-    Unseen(Finding),
-    /// It also appears where the orchestrator will delete it.
-    Doomed(Finding),
+    NotVisible(Finding),
+    /// It would also appear in a directory that the orchestrator deletes recursively.
+    WouldBeDeleted(Finding),
 }
 
-/// What is remembered of the hosts. It only says where to look: each use asks the kernel again.
+/// Earlier results, which save reading the mount tables for each volume. They only say where to
+/// look, and each use asks the kernel again.
 #[derive(Default)]
-pub(super) struct Routes {
-    /// For each of the plugin's mounts, the directory of a host that the tables showed it to feed.
-    tops: Mutex<HashMap<(NamespaceId, MountId), PathBuf>>,
+pub(super) struct VisibilityCache {
+    /// For each host and each of the plugin's mounts, the host's directory that it propagates to.
+    host_paths: Mutex<HashMap<(NamespaceId, MountId), PathBuf>>,
     indexes: Mutex<HashMap<NamespaceId, MountIndex>>,
 }
 
 /// Locks a map, and empties it if it has grown large.
-fn cache<K, V>(map: &Mutex<HashMap<K, V>>) -> MutexGuard<'_, HashMap<K, V>> {
+fn lock_cache<K, V>(map: &Mutex<HashMap<K, V>>) -> MutexGuard<'_, HashMap<K, V>> {
     let mut map = map.lock().unwrap_or_else(PoisonError::into_inner);
     if map.len() > 256 {
         map.clear();
@@ -44,8 +46,8 @@ fn cache<K, V>(map: &Mutex<HashMap<K, V>>) -> MutexGuard<'_, HashMap<K, V>> {
     map
 }
 
-/// `path` with the symlinks resolved in as much of it as exists, and how much that is.
-fn resolved(path: &Path) -> Result<(PathBuf, PathBuf)> {
+/// Resolves the symlinks in the part of `path` that exists. Returns the whole path, and that part.
+fn resolve_existing(path: &Path) -> Result<(PathBuf, PathBuf)> {
     for above in path.ancestors() {
         if let Some(real) = unless_absent("examine", above, above.canonicalize())? {
             let rest = path.strip_prefix(above).unwrap_or(path);
@@ -55,17 +57,18 @@ fn resolved(path: &Path) -> Result<(PathBuf, PathBuf)> {
     Ok((path.to_owned(), "/".into()))
 }
 
-/// Whether a table could not be read this time, as opposed to being out of the plugin's sight.
-fn may_pass(error: &mountns::Error) -> bool {
+/// Returns true if a read failed only this time, and not because the plugin has no access.
+fn is_worth_retrying(error: &mountns::Error) -> bool {
     let errno = error.errno().map(Errno::from_raw_os_error);
     errno.is_some_and(|errno| is_transient(errno) || errno == Errno::IO)
 }
 
-fn doomed(path: &Path, copy: &Path) -> Option<Finding> {
+/// Returns a finding if `copy`, the host's path for `path`, is in a directory that gets deleted.
+fn deletion_risk(path: &Path, copy: &Path) -> Option<Finding> {
     let directory = Directory::deleted_above(copy).filter(Directory::deletion_crosses_mounts)?;
     let message = format!(
-        "a volume mounted under {} would appear on the host under {}, inside {directory}; that is \
-         deleted recursively when the plugin stops, and the volume's files with it",
+        "a volume mounted under {} would appear on the host under {}, inside {directory}; that \
+         directory is deleted recursively when the plugin stops, which deletes the volume's files",
         printable(path),
         printable(copy)
     );
@@ -75,22 +78,23 @@ fn doomed(path: &Path, copy: &Path) -> Option<Finding> {
     Some(finding.with_fix(fix).with_path(copy))
 }
 
-fn unknown(path: &Path, why: &str) -> Answer {
+fn unknown(path: &Path, why: &str) -> Visibility {
     let message = format!(
-        "{} is shared, but whether with the host cannot be told, because {why}",
+        "{} is shared, but the plugin cannot tell whether it is shared with the host, because {why}",
         printable(path)
     );
-    let fix = "run the plugin in the host's PID namespace, or name the host's mountinfo file";
+    let fix = "run the plugin in the host's PID namespace, or give it the host's mountinfo file";
     let finding = Finding::new(Severity::Warning, "reach-unknown", message);
-    Answer::Unknown(finding.with_fix(fix).with_path(path))
+    Visibility::Unknown(finding.with_fix(fix).with_path(path))
 }
 
-/// The place in its filesystem that `path` names.
-fn spot(status: &MountStatus, path: &Path) -> Option<PathBuf> {
+/// Returns `path` as a path from the root of the mount's filesystem.
+fn path_in_filesystem(status: &MountStatus, path: &Path) -> Option<PathBuf> {
     Some(status.root().join(path.strip_prefix(status.mount_point()).ok()?))
 }
 
-impl Routes {
+impl VisibilityCache {
+    /// Checks a staging or target path before it is mounted on. Returns a warning, if there is one.
     pub(super) fn check_path(
         &self,
         path_kind: PathKind,
@@ -98,28 +102,30 @@ impl Routes {
         policy: &HostPolicy,
         caller: Option<u32>,
     ) -> Result<Option<Finding>> {
-        // The path itself may be a dead mount, and it is the mount above that passes it on.
+        // The path itself may be a dead mount. Its parent's mount is the one that propagates.
         let parent = path.parent().unwrap_or(path);
         let needed = match path_kind {
             PathKind::Staging if !mountns::is_mount_point(no_follow(path))? => path,
             _ => parent,
         };
-        let is_there = match unless_absent("examine", needed, fs::metadata(needed))? {
+        let exists = match unless_absent("examine", needed, fs::metadata(needed))? {
             Some(metadata) => metadata.is_dir(),
             None => path_kind == PathKind::Staging && is_swarm_staging(path),
         };
         let refuse = |finding| Err(Error::from_finding(ErrorKind::Precondition, finding));
-        match (self.ask(parent, &policy.host, caller)?, path_kind) {
-            (Answer::Doomed(finding), _) => refuse(finding),
-            // Swarm and others never see staging paths, so there it only explains a missing one.
-            (Answer::Unseen(finding), _) if path_kind == PathKind::Target || !is_there => {
+        match (self.visibility(parent, &policy.host, caller)?, path_kind) {
+            (Visibility::WouldBeDeleted(finding), _) => refuse(finding),
+            // Swarm and some others never look at a staging path, so it need not propagate. The
+            // finding then only explains why the path is missing.
+            (Visibility::NotVisible(finding), _) if path_kind == PathKind::Target || !exists => {
                 let error = Error::from_finding(ErrorKind::Precondition, finding);
                 Err(error.during(format_args!("make {} visible to the host", printable(path))))
             }
-            _ if !is_there => {
-                let fault = "is not a directory here, and the orchestrator should have made it";
-                let fix = "give the plugin the orchestrator's directory at the path that requests \
-                           name, with no later mount above it";
+            _ if !exists => {
+                let fault = "is not a directory in the plugin's container, although the \
+                             orchestrator should have created it";
+                let fix = "bind the orchestrator's directory into the plugin at the path that the \
+                           requests use, and check that no later mount covers it";
                 Err(Error::refusal(
                     ErrorKind::Precondition,
                     "directory-missing",
@@ -128,45 +134,45 @@ impl Routes {
                     fix,
                 ))
             }
-            (Answer::Unknown(finding), PathKind::Target) if policy.refuse_unknown => {
+            (Visibility::Unknown(finding), PathKind::Target) if policy.refuse_unknown => {
                 refuse(finding)
             }
-            (Answer::Unknown(finding), PathKind::Target) => Ok(Some(finding)),
+            (Visibility::Unknown(finding), PathKind::Target) => Ok(Some(finding)),
             _ => Ok(None),
         }
     }
 
-    /// What becomes of a mount that is made in `directory`.
-    fn ask(&self, directory: &Path, host: &Host, caller: Option<u32>) -> Result<Answer> {
+    /// Finds out whether a mount that is made in `directory` would appear on the host.
+    fn visibility(&self, directory: &Path, host: &Host, caller: Option<u32>) -> Result<Visibility> {
         let pid = match host {
-            Host::Here => return Ok(Answer::Seen),
+            Host::Here => return Ok(Visibility::Visible),
             Host::Process(pid) => Some(*pid),
             Host::Caller => caller,
             Host::Table(_) => None,
         };
         let namespace = match pid.map(NamespaceId::of_process) {
-            Some(Err(error)) if may_pass(&error) => return Err(error.into()),
+            Some(Err(error)) if is_worth_retrying(&error) => return Err(error.into()),
             namespace => namespace.and_then(Result::ok),
         };
         if namespace.is_some() && namespace == Some(NamespaceId::current()?) {
-            return Ok(Answer::Seen);
+            return Ok(Visibility::Visible);
         }
-        let (directory, existing) = resolved(directory)?;
+        let (directory, existing) = resolve_existing(directory)?;
         let ours = MountStatus::of(&existing)?;
         let key = namespace.map(|namespace| (namespace, ours.id()));
-        if pid.zip(key).and_then(|(pid, key)| self.confirm(pid, key, &ours, &directory))
-            == Some(true)
+        if let Some((pid, key)) = pid.zip(key)
+            && self.confirm_cached(pid, key, &ours, &directory) == Some(true)
         {
-            return Ok(Answer::Seen);
+            return Ok(Visibility::Visible);
         }
         let theirs = match host {
             Host::Table(file) => Some(MountTable::from_file(file)),
             _ => pid.map(MountTable::of_process),
         };
         let theirs = match theirs {
-            Some(Err(error)) if may_pass(&error) => return Err(error.into()),
+            Some(Err(error)) if is_worth_retrying(&error) => return Err(error.into()),
             Some(table) => table.map_err(|error| error.to_string()),
-            None => Err("no process of the host is in sight".to_owned()),
+            None => Err("no process of the host is visible to the plugin".to_owned()),
         };
         let reach = match theirs {
             Ok(theirs) => MountTable::current()?.reach(&directory, &theirs),
@@ -175,26 +181,30 @@ impl Routes {
             }
             Err(_) => MountTable::current()?.reach_out(&directory),
         };
-        if let Some(finding) = reach.appears_at().find_map(|copy| doomed(&directory, copy)) {
-            return Ok(Answer::Doomed(finding));
+        if let Some(finding) = reach.appears_at().find_map(|copy| deletion_risk(&directory, copy)) {
+            return Ok(Visibility::WouldBeDeleted(finding));
         }
         if let Some(finding) = reach.finding().cloned() {
             let is_no = reach.verdict() == Verdict::No;
-            return Ok(if is_no { Answer::Unseen(finding) } else { Answer::Unknown(finding) });
+            return Ok(if is_no {
+                Visibility::NotVisible(finding)
+            } else {
+                Visibility::Unknown(finding)
+            });
         }
         let below = directory.strip_prefix(ours.mount_point()).unwrap_or(&directory);
         let copy = reach.appears_at().find(|copy| copy.ends_with(below));
-        if let Some((key, top)) =
-            key.zip(copy.and_then(|it| it.ancestors().nth(below.iter().count())))
-        {
-            cache(&self.tops).insert(key, top.to_owned());
+        let host_path = copy.and_then(|copy| copy.ancestors().nth(below.iter().count()));
+        if let Some((key, host_path)) = key.zip(host_path) {
+            lock_cache(&self.host_paths).insert(key, host_path.to_owned());
         }
-        Ok(Answer::Seen)
+        Ok(Visibility::Visible)
     }
 
-    /// Whether the host's mount on a known route shows `directory` and receives from ours, and no
-    /// mount of the host's shows it where it would be deleted. On any other answer the tables decide.
-    fn confirm(
+    /// Returns `Some(true)` if the cached host path is still the same directory, its mount receives
+    /// from ours, and no mount on the host shows it where it would be deleted. After any other
+    /// answer the caller reads the mount tables.
+    fn confirm_cached(
         &self,
         pid: u32,
         key: (NamespaceId, MountId),
@@ -202,11 +212,12 @@ impl Routes {
         directory: &Path,
     ) -> Option<bool> {
         let below = directory.strip_prefix(ours.mount_point()).ok()?;
-        let there = cache(&self.tops).get(&key)?.join(below);
-        let (host, in_filesystem) = (Namespace::of_process(pid).ok()?, spot(ours, directory)?);
+        let on_host = lock_cache(&self.host_paths).get(&key)?.join(below);
+        let (host, in_filesystem) =
+            (Namespace::of_process(pid).ok()?, path_in_filesystem(ours, directory)?);
         let ask = || {
-            let theirs = MountStatus::of(Target::beneath("/", &there)).ok()?;
-            let mut indexes = cache(&self.indexes);
+            let theirs = MountStatus::of(Target::beneath("/", &on_host)).ok()?;
+            let mut indexes = lock_cache(&self.indexes);
             let copies = indexes.entry(key.0).or_default().paths_to(ours.device(), &in_filesystem);
             Some((theirs, copies.ok()?))
         };
@@ -214,16 +225,20 @@ impl Routes {
         Some(
             is_member_or_slave(theirs.propagation(), ours.propagation().peer_group()?)
                 && theirs.device() == ours.device()
-                && spot(&theirs, &there)? == in_filesystem
-                && copies.iter().chain([&there]).all(|copy| doomed(directory, copy).is_none()),
+                && path_in_filesystem(&theirs, &on_host)? == in_filesystem
+                && copies
+                    .iter()
+                    .chain([&on_host])
+                    .all(|copy| deletion_risk(directory, copy).is_none()),
         )
     }
 }
 
+/// Checks the plugin's privilege, `directories`, and each mount that looks like a CSI directory.
 pub(crate) fn check_start(policy: &HostPolicy, directories: &[&Path]) -> Report {
     let mut report = Report::new();
     match rustix::thread::capabilities(None) {
-        Ok(rights) if rights.effective.contains(CapabilitySet::SYS_ADMIN) => {}
+        Ok(capabilities) if capabilities.effective.contains(CapabilitySet::SYS_ADMIN) => {}
         Ok(_) => {
             let message = "the plugin lacks CAP_SYS_ADMIN, so it cannot mount";
             let finding = Finding::new(Severity::Error, "privilege-missing", message);
@@ -243,11 +258,15 @@ pub(crate) fn check_start(policy: &HostPolicy, directories: &[&Path]) -> Report 
         })),
         Err(error) => report.push_unchecked(format!("the plugin's mounts: {error}")),
     }
-    let routes = Routes::default();
+    let cache = VisibilityCache::default();
     for directory in directories {
-        match routes.ask(&directory, &policy.host, None) {
-            Ok(Answer::Seen) => {}
-            Ok(Answer::Unknown(it) | Answer::Unseen(it) | Answer::Doomed(it)) => report.push(it),
+        match cache.visibility(&directory, &policy.host, None) {
+            Ok(Visibility::Visible) => {}
+            Ok(
+                Visibility::Unknown(it)
+                | Visibility::NotVisible(it)
+                | Visibility::WouldBeDeleted(it),
+            ) => report.push(it),
             Err(error) => report.push_unchecked(error.to_string()),
         }
     }

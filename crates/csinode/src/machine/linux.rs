@@ -22,7 +22,7 @@ use crate::{Disk, Done, Error, ErrorKind, LoopDevice, Result, Source, Stats, blo
 
 #[derive(Default)]
 pub(crate) struct Linux {
-    routes: host_visibility::Routes,
+    visibility: host_visibility::VisibilityCache,
 }
 
 fn disk_at(path: &Path) -> Result<Option<Disk>> {
@@ -50,7 +50,7 @@ impl Machine for Linux {
         policy: &HostPolicy,
         caller: Option<u32>,
     ) -> Result<Option<Finding>> {
-        self.routes.check_path(path_kind, path, policy, caller)
+        self.visibility.check_path(path_kind, path, policy, caller)
     }
 
     fn is_symlink(&self, path: &Path) -> Result<bool> {

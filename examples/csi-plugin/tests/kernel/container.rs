@@ -217,7 +217,7 @@ fn a_shared_slave_is_refused(runtime: Runtime) {
     // crun leaves it a plain slave, which the plugin's own table shows.
     let is_runc = runtime == Runtime::Runc;
     let cause = |under_runc| if is_runc { under_runc } else { "is a slave" };
-    assert!(host.refusal(&container, &client).contains(cause("cannot be told")));
+    assert!(host.refusal(&container, &client).contains(cause("cannot tell whether")));
     drop(container);
 
     let mut config = config("--no-staging");
