@@ -5,56 +5,96 @@ use std::fmt;
 use linux_raw_sys::general as raw;
 use rustix::mount::MountFlags;
 
+use crate::vocabulary::{Flag, MountOption};
+
 bitflags::bitflags! {
     /// The on-or-off flags of a mount. They print as mountinfo does: `ro,nosuid`.
+    ///
+    /// ```
+    /// use mountns::Flags;
+    ///
+    /// assert_eq!((Flags::READ_ONLY | Flags::NO_SUID).to_string(), "ro,nosuid");
+    /// assert_eq!(Flags::empty().to_string(), "rw");
+    /// ```
+    #[doc(alias("MountFlags", "MsFlags"))]
     #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
     pub struct Flags: u32 {
         /// `ro`. It does not stop writes through a device node.
+        #[doc(alias("ro", "MS_RDONLY", "MOUNT_ATTR_RDONLY"))]
         const READ_ONLY = raw::MOUNT_ATTR_RDONLY;
-        /// `nosuid`
+        /// `nosuid`: set-user-ID bits, set-group-ID bits and file capabilities are ignored.
+        #[doc(alias("nosuid", "MS_NOSUID", "MOUNT_ATTR_NOSUID"))]
         const NO_SUID = raw::MOUNT_ATTR_NOSUID;
-        /// `nodev`
+        /// `nodev`: device nodes cannot be opened.
+        #[doc(alias("nodev", "MS_NODEV", "MOUNT_ATTR_NODEV"))]
         const NO_DEV = raw::MOUNT_ATTR_NODEV;
-        /// `noexec`
+        /// `noexec`: programs cannot be run.
+        #[doc(alias("noexec", "MS_NOEXEC", "MOUNT_ATTR_NOEXEC"))]
         const NO_EXEC = raw::MOUNT_ATTR_NOEXEC;
-        /// `nodiratime`
+        /// `nodiratime`: the access times of directories are not updated.
+        #[doc(alias("nodiratime", "MS_NODIRATIME", "MOUNT_ATTR_NODIRATIME"))]
         const NO_DIR_ATIME = raw::MOUNT_ATTR_NODIRATIME;
-        /// `nosymfollow`, from Linux 5.10.
+        /// `nosymfollow`: path lookups do not follow symlinks. Requires Linux 5.10.
+        #[doc(alias("nosymfollow", "MS_NOSYMFOLLOW", "MOUNT_ATTR_NOSYMFOLLOW"))]
         const NO_SYM_FOLLOW = raw::MOUNT_ATTR_NOSYMFOLLOW;
     }
 }
 
-/// Each flag with the word that sets it, the word that clears it, and its bit for mount(2).
-const WORDS: [(Flags, &str, &str, MountFlags); 6] = [
-    (Flags::READ_ONLY, "ro", "rw", MountFlags::RDONLY),
-    (Flags::NO_SUID, "nosuid", "suid", MountFlags::NOSUID),
-    (Flags::NO_DEV, "nodev", "dev", MountFlags::NODEV),
-    (Flags::NO_EXEC, "noexec", "exec", MountFlags::NOEXEC),
-    (Flags::NO_DIR_ATIME, "nodiratime", "diratime", MountFlags::NODIRATIME),
-    (Flags::NO_SYM_FOLLOW, "nosymfollow", "symfollow", MountFlags::NOSYMFOLLOW),
+/// The mount(2) flag for each of [`Flags`].
+const ON_OR_OFF: [(Flags, Flag); 6] = [
+    (Flags::READ_ONLY, Flag::ReadOnly),
+    (Flags::NO_SUID, Flag::NoSuid),
+    (Flags::NO_DEV, Flag::NoDev),
+    (Flags::NO_EXEC, Flag::NoExec),
+    (Flags::NO_DIR_ATIME, Flag::NoDirAtime),
+    (Flags::NO_SYM_FOLLOW, Flag::NoSymFollow),
 ];
 
-impl fmt::Display for Flags {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.write_str(if self.contains(Self::READ_ONLY) { "ro" } else { "rw" })?;
-        let mut set = WORDS[1..].iter().filter(|(flag, ..)| self.contains(*flag));
-        set.try_for_each(|(_, word, ..)| write!(f, ",{word}"))
+impl Flags {
+    fn each(self) -> impl Iterator<Item = (Self, Flag)> {
+        ON_OR_OFF.into_iter().filter(move |(bit, _)| self.contains(*bit))
     }
 }
 
-/// When a mount records access times.
+impl fmt::Display for Flags {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(Flag::ReadOnly.option(self.contains(Self::READ_ONLY)))?;
+        let others = *self - Self::READ_ONLY;
+        others.each().try_for_each(|(_, flag)| write!(f, ",{}", flag.option(true)))
+    }
+}
+
+/// When a mount updates the access times of files. It prints as the name of its mount option.
+///
+/// ```
+/// use mountns::{Atime, FlagChange, Options};
+///
+/// assert_eq!(Options::parse("noatime")?.flags(), FlagChange::new().atime(Atime::Never));
+/// # Ok::<(), mountns::Error>(())
+/// ```
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
 pub enum Atime {
-    /// `relatime`
+    /// `relatime`: on the first read after a change, and at most once a day otherwise.
+    #[doc(alias("relatime", "MS_RELATIME"))]
     #[default]
     Relative,
-    /// `noatime`
+    /// `noatime`: never.
+    #[doc(alias("noatime", "MS_NOATIME"))]
     Never,
-    /// `strictatime`
+    /// `strictatime`: on every read.
+    #[doc(alias("strictatime", "MS_STRICTATIME"))]
     Strict,
 }
 
 impl Atime {
+    fn flag(self) -> Flag {
+        match self {
+            Self::Relative => Flag::RelAtime,
+            Self::Never => Flag::NoAtime,
+            Self::Strict => Flag::StrictAtime,
+        }
+    }
+
     fn attribute(self) -> u32 {
         match self {
             Self::Relative => raw::MOUNT_ATTR_RELATIME,
@@ -66,15 +106,11 @@ impl Atime {
 
 impl fmt::Display for Atime {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.write_str(match self {
-            Self::Relative => "relatime",
-            Self::Never => "noatime",
-            Self::Strict => "strictatime",
-        })
+        f.write_str(self.flag().option(true))
     }
 }
 
-/// Flags to set and flags to clear. The rest are inherited.
+/// Flags to set and flags to clear. A flag that is neither set nor cleared keeps its value.
 ///
 /// ```
 /// use mountns::{FlagChange, Flags};
@@ -90,7 +126,7 @@ pub struct FlagChange {
 }
 
 impl FlagChange {
-    /// A change that inherits everything.
+    /// Returns a change that leaves every flag as it is.
     pub fn new() -> Self {
         Self::default()
     }
@@ -113,13 +149,13 @@ impl FlagChange {
         Self { atime: Some(atime), ..self }
     }
 
-    /// This change and then `later`, which wins where they differ.
+    /// Combines this change with `later`. Where the two differ, `later` wins.
     #[must_use]
     pub fn then(self, later: Self) -> Self {
         Self { atime: later.atime.or(self.atime), ..self.set(later.set).clear(later.clear) }
     }
 
-    /// The flags of a mount that had `flags`, after this change.
+    /// Returns the flags that a mount with `flags` has after this change.
     pub fn apply_to(self, flags: Flags) -> Flags {
         (flags | self.set) - self.clear
     }
@@ -128,36 +164,40 @@ impl FlagChange {
         self == Self::new()
     }
 
-    pub(crate) fn is_word(word: &[u8]) -> bool {
-        Self::new().with_word(word).is_some()
-    }
-
-    /// Adds an option word such as `nosuid`, if it is one that names a flag.
-    pub(crate) fn with_word(self, word: &[u8]) -> Option<Self> {
-        let leave = |mode, to| if self.atime == Some(mode) { self.atime(to) } else { self };
-        match word {
-            b"relatime" => Some(self.atime(Atime::Relative)),
-            b"noatime" => Some(self.atime(Atime::Never)),
-            b"strictatime" => Some(self.atime(Atime::Strict)),
-            b"atime" => Some(leave(Atime::Never, Atime::Relative)),
-            b"nostrictatime" => Some(leave(Atime::Strict, Atime::Relative)),
-            b"norelatime" => Some(leave(Atime::Relative, Atime::Strict)),
-            _ => WORDS.iter().find_map(|(flag, on, off, _)| {
-                (word == on.as_bytes())
-                    .then(|| self.set(*flag))
-                    .or((word == off.as_bytes()).then(|| self.clear(*flag)))
-            }),
+    /// Adds what a mount option such as `nosuid` asks of the flags, as mount(8) reads it.
+    pub(crate) fn with_option(self, option: &[u8]) -> Self {
+        match (MountOption::parse(option), option) {
+            (MountOption::Flag(flag, set), _) => self.with_flag(flag, set),
+            // These let ordinary users mount, so mount(8) restricts the mount.
+            (_, b"user" | b"users") => self.set(Flags::NO_EXEC | Flags::NO_SUID | Flags::NO_DEV),
+            (_, b"owner" | b"group") => self.set(Flags::NO_SUID | Flags::NO_DEV),
+            _ => self,
         }
     }
 
-    /// The option words that ask for this change.
+    fn with_flag(self, flag: Flag, set: bool) -> Self {
+        if let Some((bit, _)) = Flags::all().each().find(|(_, other)| *other == flag) {
+            return if set { self.set(bit) } else { self.clear(bit) };
+        }
+        // Clearing an access time mode only undoes an earlier option that chose the same mode.
+        let undoes = !set && self.atime.map(Atime::flag) == Some(flag);
+        match flag {
+            Flag::RelAtime if set => self.atime(Atime::Relative),
+            Flag::NoAtime if set => self.atime(Atime::Never),
+            Flag::StrictAtime if set => self.atime(Atime::Strict),
+            Flag::RelAtime if undoes => self.atime(Atime::Strict),
+            _ if undoes => self.atime(Atime::Relative),
+            _ => self,
+        }
+    }
+
+    /// The comma-separated mount options that ask for this change.
     pub(crate) fn words(self) -> String {
-        let word = |(flag, on, off, _): &(Flags, &str, &str, _)| {
-            let named = (self.set | self.clear).contains(*flag);
-            named.then(|| if self.set.contains(*flag) { on } else { off }.to_string())
-        };
-        let words = WORDS.iter().filter_map(word).chain(self.atime.map(|mode| mode.to_string()));
-        words.collect::<Vec<_>>().join(",")
+        let named = (self.set | self.clear).each();
+        let mut options: Vec<_> =
+            named.map(|(bit, flag)| flag.option(self.set.contains(bit))).collect();
+        options.extend(self.atime.map(|mode| mode.flag().option(true)));
+        options.join(",")
     }
 
     /// The `attr_set` and `attr_clr` of mount_setattr(2).
@@ -165,6 +205,11 @@ impl FlagChange {
         let atime = self.atime.map_or((0, 0), |mode| (mode.attribute(), raw::MOUNT_ATTR__ATIME));
         (self.set.bits() | atime.0, self.clear.bits() | atime.1)
     }
+}
+
+/// Returns `change` with one flag set or cleared. A flag that is not per mount changes nothing.
+pub fn with_flag(change: FlagChange, flag: Flag, set: bool) -> FlagChange {
+    change.with_flag(flag, set)
 }
 
 /// Everything in the sixth field of mountinfo.
@@ -177,11 +222,13 @@ pub(crate) struct Attributes {
 
 impl Attributes {
     pub(crate) fn from_field(field: &[u8]) -> Self {
-        // The kernel prints no word for strictatime.
+        // The kernel prints no option for strictatime.
         let (mut change, mut id_mapped) = (FlagChange::new().atime(Atime::Strict), false);
-        for word in field.split(|byte| *byte == b',') {
-            change = change.with_word(word).unwrap_or(change);
-            id_mapped |= word == b"idmapped";
+        for option in field.split(|byte| *byte == b',') {
+            if let MountOption::Flag(flag, set) = MountOption::parse(option) {
+                change = change.with_flag(flag, set);
+            }
+            id_mapped |= option == b"idmapped";
         }
         Self { id_mapped, ..Self::default().after(change) }
     }
@@ -209,13 +256,7 @@ impl Attributes {
 
     /// The flags for mount(2), which replaces them all at once.
     pub(crate) fn mount_flags(self) -> MountFlags {
-        let atime = match self.atime {
-            Atime::Relative => MountFlags::RELATIME,
-            Atime::Never => MountFlags::NOATIME,
-            Atime::Strict => MountFlags::STRICTATIME,
-        };
-        let set = WORDS.iter().filter(|(flag, ..)| self.flags.contains(*flag));
-        set.fold(atime, |all, (.., bit)| all | *bit)
+        self.flags.each().fold(self.atime.flag().bit(), |all, (_, flag)| all | flag.bit())
     }
 }
 

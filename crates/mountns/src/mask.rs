@@ -1,10 +1,55 @@
-//! Telling secrets in options and sources, and keeping them out of text.
+//! Finds the secrets in mount options and sources, so that messages can leave them out.
 
 use std::borrow::Cow;
 use std::ops::Range;
 
 use memchr::memmem;
 pub(crate) use nodekit_types::shared::{MASK, scrub_except};
+
+use crate::vocabulary;
+
+/// Common filesystem options that have no value.
+const WELL_KNOWN: [&str; 34] = [
+    "acl",
+    "allow_other",
+    "async",
+    "barrier",
+    "default_permissions",
+    "dirsync",
+    "discard",
+    "guest",
+    "hard",
+    "inode32",
+    "inode64",
+    "intr",
+    "lazytime",
+    "mfsymlinks",
+    "noac",
+    "noacl",
+    "nobarrier",
+    "nobrl",
+    "nodiscard",
+    "noload",
+    "nolock",
+    "noperm",
+    "norecovery",
+    "noresvport",
+    "noserverino",
+    "nosharesock",
+    "nouuid",
+    "resvport",
+    "seal",
+    "soft",
+    "sync",
+    "tcp",
+    "user_xattr",
+    "utf8",
+];
+
+/// Whether an option without a value is so common that it is never taken for part of a password.
+pub(crate) fn is_well_known(option: &[u8]) -> bool {
+    vocabulary::is_for_mount_alone(option) || WELL_KNOWN.iter().any(|it| it.as_bytes() == option)
+}
 
 /// Whether an option with this name holds a secret, going by the names that filesystems use.
 pub(crate) fn is_secret_name(name: &[u8]) -> bool {
@@ -21,6 +66,7 @@ pub(crate) fn find_password(text: &[u8]) -> Option<Range<usize>> {
     (!text[user..separator].contains(&b'/')).then_some(separator + 1..at)
 }
 
+/// `text` with the password that [`find_password`] finds replaced by the mask.
 pub(crate) fn url_password(text: &[u8]) -> Cow<'_, [u8]> {
     match find_password(text) {
         Some(range) => [&text[..range.start], MASK, &text[range.end..]].concat().into(),

@@ -225,13 +225,7 @@ impl Options {
     /// As for mount(8), `user` and `users` imply `noexec,nosuid,nodev`, and `owner` and `group`
     /// imply `nosuid,nodev`.
     pub fn flags(&self) -> FlagChange {
-        let mut change = FlagChange::new();
-        for item in self.items() {
-            change = change
-                .with_word(&item.raw)
-                .unwrap_or(change.set(vocabulary::implied_flags(&item.raw)));
-        }
-        change
+        self.items().fold(FlagChange::new(), |change, item| change.with_option(&item.raw))
     }
 
     /// The exact option string, secrets included.
@@ -277,7 +271,7 @@ impl Options {
                 );
             }
             // A bare word after a password may be the rest of it, cut off at a comma.
-            let is_known = vocabulary::is_well_known(&item.raw);
+            let is_known = mask::is_well_known(&item.raw);
             after_a_password &= !is_known;
             let is_like_a_name =
                 item.raw.iter().all(|byte| matches!(byte, b'a'..=b'z' | b'_' | b'-'));

@@ -4,12 +4,14 @@
 use std::time::{Duration, Instant};
 
 pub use crate::errno::{is_absent, is_broken, is_transient, retry_transient};
+pub use crate::flags::with_flag;
 pub use crate::mount_index::MountIndex;
 pub use crate::namespace::other_mount_tables;
 pub use crate::predict::{Dentry, Location, MountKey, MountModel, is_member_or_slave};
 pub use crate::subprocess::{Program, ProgramOutput, Termination, find_program};
 pub use crate::target::{CreatedPath, CreationLog};
 pub use crate::threads::{has_server, run_with_deadline, spawn};
+pub use crate::vocabulary::{Flag, MountOption, PropagationOption};
 use crate::worker::{Queue, QueueGuard, QueueKey};
 use crate::{Holder, Holders, Options, Target};
 
@@ -21,9 +23,8 @@ pub fn filesystem_options(options: &Options) -> Options {
 
 /// The options less `bind`, `rbind` and the propagation types.
 pub fn without_operations(options: &Options) -> Options {
-    options.without(|word| {
-        matches!(word, b"bind" | b"rbind") || crate::Propagation::from_option(word).is_some()
-    })
+    use MountOption::{Bind, Propagation};
+    options.without(|option| matches!(MountOption::parse(option), Bind(_) | Propagation(_)))
 }
 
 /// Forgets the holders that `is_wanted` turns down.

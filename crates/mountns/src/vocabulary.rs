@@ -1,95 +1,201 @@
-//! The names of mount options that mean something before any filesystem sees them.
+//! The names of the mount options that mean something before any filesystem sees them.
+//!
+//! This is the only list of them. The other nodekit crates reach it through `shared`.
 
-use crate::{FlagChange, Flags, Propagation};
+use std::fmt;
 
-/// The options that mount(8) reads from fstab and keeps to itself. `user=NAME` is not among them,
-/// because it is the user's name for SMB.
-const FOR_FSTAB: [&str; 17] = [
-    "_netdev",
-    "auto",
-    "defaults",
-    "group",
-    "iversion",
-    "loud",
-    "noauto",
-    "nofail",
-    "nogroup",
-    "noiversion",
-    "noowner",
-    "nouser",
-    "nousers",
-    "owner",
-    "silent",
-    "user",
-    "users",
-];
+use linux_raw_sys::general as raw;
+use nodekit_types::MountPropagation;
+use rustix::mount::MountFlags;
 
-/// Common flags of filesystems, which are never taken for the rest of a password.
-const WELL_KNOWN: [&str; 34] = [
-    "acl",
-    "allow_other",
-    "async",
-    "barrier",
-    "default_permissions",
-    "dirsync",
-    "discard",
-    "guest",
-    "hard",
-    "inode32",
-    "inode64",
-    "intr",
-    "lazytime",
-    "mfsymlinks",
-    "noac",
-    "noacl",
-    "nobarrier",
-    "nobrl",
-    "nodiscard",
-    "noload",
-    "nolock",
-    "noperm",
-    "norecovery",
-    "noresvport",
-    "noserverino",
-    "nosharesock",
-    "nouuid",
-    "resvport",
-    "seal",
-    "soft",
-    "sync",
-    "tcp",
-    "user_xattr",
-    "utf8",
-];
+use crate::Propagation;
 
-fn is_among(names: &[&str], option: &[u8]) -> bool {
-    names.iter().any(|name| name.as_bytes() == option)
+/// A flag of mount(2) that one mount option sets and another clears.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+#[allow(missing_docs, reason = "`FLAGS` gives each variant's names")]
+pub enum Flag {
+    ReadOnly,
+    NoSuid,
+    NoDev,
+    NoExec,
+    NoDirAtime,
+    NoSymFollow,
+    NoAtime,
+    RelAtime,
+    StrictAtime,
+    Sync,
+    DirSync,
+    Mand,
+    LazyTime,
+    IVersion,
+    Silent,
 }
 
-/// Whether it is about the mount or about fstab, so that the filesystem must not be given it.
+/// Each flag, the option that sets it, the option that clears it, and its bit for mount(2). The
+/// rows are in the order of the enum.
+const FLAGS: [(Flag, &str, Option<&str>, u32); 15] = [
+    (Flag::ReadOnly, "ro", Some("rw"), raw::MS_RDONLY),
+    (Flag::NoSuid, "nosuid", Some("suid"), raw::MS_NOSUID),
+    (Flag::NoDev, "nodev", Some("dev"), raw::MS_NODEV),
+    (Flag::NoExec, "noexec", Some("exec"), raw::MS_NOEXEC),
+    (Flag::NoDirAtime, "nodiratime", Some("diratime"), raw::MS_NODIRATIME),
+    (Flag::NoSymFollow, "nosymfollow", Some("symfollow"), raw::MS_NOSYMFOLLOW),
+    (Flag::NoAtime, "noatime", Some("atime"), raw::MS_NOATIME),
+    (Flag::RelAtime, "relatime", Some("norelatime"), raw::MS_RELATIME),
+    (Flag::StrictAtime, "strictatime", Some("nostrictatime"), raw::MS_STRICTATIME),
+    (Flag::Sync, "sync", Some("async"), raw::MS_SYNCHRONOUS),
+    (Flag::DirSync, "dirsync", None, raw::MS_DIRSYNC),
+    (Flag::Mand, "mand", Some("nomand"), raw::MS_MANDLOCK),
+    (Flag::LazyTime, "lazytime", Some("nolazytime"), raw::MS_LAZYTIME),
+    (Flag::IVersion, "iversion", Some("noiversion"), raw::MS_I_VERSION),
+    (Flag::Silent, "silent", Some("loud"), raw::MS_SILENT),
+];
+
+/// The options that mount(8) reads from fstab and does not pass on. `user=NAME` is not among them,
+/// because for SMB it is the name of the user.
+const FSTAB_OPTIONS: [&str; 13] = [
+    "_netdev", "auto", "comment", "group", "noauto", "nofail", "nogroup", "noowner", "nouser",
+    "nousers", "owner", "user", "users",
+];
+const FSTAB_PREFIXES: [&str; 5] = ["x-", "X-", "comment=", "helper=", "uhelper="];
+
+impl Flag {
+    /// The option that sets the flag, or the one that clears it. Nothing clears `dirsync`.
+    pub(crate) fn option(self, set: bool) -> &'static str {
+        let (_, sets, clears, _) = FLAGS[self as usize];
+        if set { sets } else { clears.unwrap_or_default() }
+    }
+
+    /// The flag's bit for mount(2).
+    pub(crate) fn bit(self) -> MountFlags {
+        MountFlags::from_bits_retain(FLAGS[self as usize].3)
+    }
+
+    /// Whether it is one of the three access time modes, of which a mount has exactly one.
+    pub fn is_atime(self) -> bool {
+        matches!(self, Self::NoAtime | Self::RelAtime | Self::StrictAtime)
+    }
+
+    /// Whether the kernel keeps it in the superblock, for every type of filesystem.
+    pub fn is_superblock(self) -> bool {
+        matches!(self, Self::Sync | Self::DirSync | Self::Mand | Self::LazyTime)
+    }
+
+    /// Whether each mount has its own, so that a bind mount can differ from its source.
+    pub fn is_per_mount(self) -> bool {
+        !self.is_superblock() && !matches!(self, Self::IVersion | Self::Silent)
+    }
+}
+
+/// A propagation option, such as `private` or `rshared`. It prints as its name.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct PropagationOption {
+    /// The propagation type that it sets.
+    pub kind: Propagation,
+    /// Whether it also applies to the submounts.
+    pub recursive: bool,
+}
+
+impl PropagationOption {
+    /// Reads one of the eight propagation options.
+    pub fn parse(option: impl AsRef<[u8]>) -> Option<Self> {
+        let option = option.as_ref();
+        Some(Self { kind: Propagation::from_option(option)?, recursive: option.starts_with(b"r") })
+    }
+
+    /// The option that lets mounts propagate in this direction and no further.
+    pub fn of(direction: MountPropagation, recursive: bool) -> Self {
+        let kind = match direction {
+            MountPropagation::None => Propagation::Private,
+            MountPropagation::HostToContainer => Propagation::Slave,
+            MountPropagation::Bidirectional => Propagation::Shared,
+        };
+        Self { kind, recursive }
+    }
+
+    /// The most that a container's bind mount with this option lets through.
+    pub fn direction(self) -> MountPropagation {
+        match self.kind {
+            Propagation::Unbindable | Propagation::Private => MountPropagation::None,
+            Propagation::Slave => MountPropagation::HostToContainer,
+            Propagation::Shared => MountPropagation::Bidirectional,
+        }
+    }
+}
+
+impl fmt::Display for PropagationOption {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "{}{}", if self.recursive { "r" } else { "" }, self.kind)
+    }
+}
+
+/// What one mount option means to mount(8).
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum MountOption {
+    /// `bind`, or `rbind` if it holds `true`.
+    Bind(bool),
+    /// `move`
+    Move,
+    /// `remount`
+    Remount,
+    /// `private`, `rshared` and the like.
+    Propagation(PropagationOption),
+    /// An option that sets (`true`) or clears a flag.
+    Flag(Flag, bool),
+    /// `defaults`
+    Defaults,
+    /// An option that only programs that read fstab use, such as `nofail` or `x-systemd.automount`.
+    Fstab,
+    /// Anything else, which goes to the filesystem.
+    Data,
+}
+
+impl MountOption {
+    /// Classifies one option, which includes its `=value` if it has one.
+    pub fn parse(option: &[u8]) -> Self {
+        let is = |name: &str| name.as_bytes() == option;
+        let has_prefix = |prefix: &str| option.starts_with(prefix.as_bytes());
+        for (flag, sets, clears, _) in &FLAGS {
+            if is(sets) || clears.is_some_and(is) {
+                return Self::Flag(*flag, is(sets));
+            }
+        }
+        match option {
+            b"bind" | b"rbind" => Self::Bind(is("rbind")),
+            b"move" => Self::Move,
+            b"remount" => Self::Remount,
+            b"defaults" => Self::Defaults,
+            _ if FSTAB_OPTIONS.into_iter().any(is) => Self::Fstab,
+            _ if FSTAB_PREFIXES.into_iter().any(has_prefix) => Self::Fstab,
+            _ => PropagationOption::parse(option).map_or(Self::Data, Self::Propagation),
+        }
+    }
+}
+
+/// Whether the option is about the mount or about fstab, so the filesystem must not be given it.
 pub(crate) fn is_for_mount_alone(option: &[u8]) -> bool {
-    const PREFIXES: [&str; 5] = ["x-", "X-", "comment=", "helper=", "uhelper="];
-    FlagChange::is_word(option)
-        || Propagation::from_option(option).is_some()
-        || is_among(&FOR_FSTAB, option)
-        || option == b"comment"
-        || PREFIXES.iter().any(|prefix| option.starts_with(prefix.as_bytes()))
+    match MountOption::parse(option) {
+        MountOption::Flag(flag, _) => !flag.is_superblock(),
+        MountOption::Propagation(_) | MountOption::Defaults | MountOption::Fstab => true,
+        _ => false,
+    }
 }
 
 /// Whether ignoring the option with this name would show other files or owners than were asked for.
 pub(crate) fn changes_what_is_shown(name: &[u8]) -> bool {
-    is_among(&["X-mount.subdir", "X-mount.idmap"], name)
+    matches!(name, b"X-mount.subdir" | b"X-mount.idmap")
 }
 
-pub(crate) fn is_well_known(flag: &[u8]) -> bool {
-    is_for_mount_alone(flag) || is_among(&WELL_KNOWN, flag)
-}
+#[cfg(test)]
+mod tests {
+    use super::*;
 
-/// The flags that mount(8) sets for an option that lets ordinary users mount.
-pub(crate) fn implied_flags(option: &[u8]) -> Flags {
-    match option {
-        b"user" | b"users" => Flags::NO_EXEC | Flags::NO_SUID | Flags::NO_DEV,
-        b"owner" | b"group" => Flags::NO_SUID | Flags::NO_DEV,
-        _ => Flags::empty(),
+    #[test]
+    fn every_flag_has_its_own_row() {
+        for (flag, sets, clears, _) in FLAGS {
+            assert_eq!((flag.option(true), flag.option(false)), (sets, clears.unwrap_or("")));
+            assert_eq!(MountOption::parse(sets.as_bytes()), MountOption::Flag(flag, true));
+        }
+        assert_eq!(MountOption::parse(b""), MountOption::Data);
     }
 }

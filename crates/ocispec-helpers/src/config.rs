@@ -5,9 +5,8 @@ use std::path::PathBuf;
 
 use nodekit_types::{BindRequest, Outcome};
 
-use crate::edit::{Changes, Draft};
 use crate::layout::Layout;
-use crate::{CgroupDriver, CgroupsPath, Check, Result};
+use crate::{CgroupDriver, CgroupsPath, Changes, Result};
 
 /// How a form of config is read and written. It seals [`Config`].
 #[doc(hidden)]
@@ -43,12 +42,12 @@ pub trait Config: Store {
     ///
     /// ```
     /// use ocispec_helpers::oci_spec::runtime::Spec;
-    /// use ocispec_helpers::{BindRequest, Config, Flow};
+    /// use ocispec_helpers::{BindRequest, Config, MountPropagation};
     ///
     /// let mut spec = Spec::default();
-    /// let flow: Flow = "bidirectional".parse()?;
+    /// let flow: MountPropagation = "bidirectional".parse()?;
     /// spec.ensure_bind(&BindRequest::new("/opt/nomad/csi/node/nfs", "/local/csi", flow))?;
-    /// let changes = spec.ensure_bind(&BindRequest::new("/alloc/task", "/local", Flow::None))?;
+    /// let changes = spec.ensure_bind(&BindRequest::new("/alloc/task", "/local", MountPropagation::None))?;
     /// assert!(changes.remaining().is_clean());
     ///
     /// let last = spec.mounts().iter().flatten().last().unwrap();
@@ -61,9 +60,7 @@ pub trait Config: Store {
     /// `Conflict` if something else is mounted there, the same bind is there with a wider flow or the other of `ro` and `rw`,
     /// or a user namespace or an unbindable root rules the flow out. `InvalidInput` for a
     /// destination that is relative, `/` or has `..`, or a path that JSON cannot hold.
-    fn ensure_bind(&mut self, bind: &BindRequest) -> Result<Changes> {
-        Draft::edit(self, &Check::new(), |draft| draft.ensure_bind(bind))
-    }
+    fn ensure_bind(&mut self, bind: &BindRequest) -> Result<Changes>;
 
     /// Makes the container's own cgroup writable, and asks the runtime to delegate it.
     ///
@@ -76,26 +73,14 @@ pub trait Config: Store {
     ///
     /// `Conflict` if the config joins an existing cgroup namespace, mounts something else there,
     /// or lists the path as masked or read-only.
-    fn ensure_writable_cgroup(&mut self) -> Result<Changes> {
-        Draft::edit(self, &Check::new(), Draft::ensure_writable_cgroup)
-    }
+    fn ensure_writable_cgroup(&mut self) -> Result<Changes>;
 
     /// `root.path`, which may be relative to the bundle. `None` if it is unset.
-    fn root_path(&self) -> Result<Option<PathBuf>> {
-        Ok(Some(self.layout()?.root.clone()).filter(|root| !root.as_os_str().is_empty()))
-    }
+    fn root_path(&self) -> Result<Option<PathBuf>>;
 
     /// `linux.cgroupsPath`, as a runtime with this driver reads it. `None` if it is unset.
-    fn cgroups_path(&self, driver: CgroupDriver) -> Result<Option<CgroupsPath>> {
-        let text = &self.layout()?.cgroups_path;
-        (!text.is_empty()).then(|| CgroupsPath::new(driver, text)).transpose()
-    }
+    fn cgroups_path(&self, driver: CgroupDriver) -> Result<Option<CgroupsPath>>;
 
     /// Sets `linux.cgroupsPath`.
-    fn set_cgroups_path(&mut self, path: &CgroupsPath) -> Result<Outcome> {
-        let mut layout = self.layout()?.into_owned();
-        let old = std::mem::replace(&mut layout.cgroups_path, path.as_str().to_owned());
-        self.store(&layout)?;
-        Ok(Outcome::changed_if(old != layout.cgroups_path))
-    }
+    fn set_cgroups_path(&mut self, path: &CgroupsPath) -> Result<Outcome>;
 }

@@ -9,7 +9,7 @@ use serde::Serialize;
 use crate::config::Store;
 use crate::json::{self, Node, Object, Source, Style};
 use crate::layout::{self, Entry, IdRange, Layout, Namespace};
-use crate::{Config, Error, ErrorKind, Result};
+use crate::{Error, ErrorKind, Result};
 
 /// A `config.json` that edits change as little as they can.
 ///
@@ -18,10 +18,10 @@ use crate::{Config, Error, ErrorKind, Result};
 /// [`oci_spec`] rejects, because it types only the fields that this crate uses.
 ///
 /// ```
-/// use ocispec_helpers::{BindRequest, Config, Document, Flow};
+/// use ocispec_helpers::{BindRequest, Config, Document, MountPropagation};
 ///
 /// let mut config = Document::parse(br#"{"vendor": 1.50, "mounts": []}"#)?;
-/// config.ensure_bind(&BindRequest::new("/srv", "/data", Flow::None))?;
+/// config.ensure_bind(&BindRequest::new("/srv", "/data", MountPropagation::None))?;
 /// assert!(config.as_str().starts_with(r#"{"vendor": 1.50, "mounts": [{"destination":"/data""#));
 /// # Ok::<(), ocispec_helpers::Error>(())
 /// ```
@@ -109,10 +109,10 @@ fn read_namespace(node: &Node) -> Result<Namespace> {
 
 fn read_layout(config: &Object) -> Result<Layout> {
     let linux = config.section("linux")?;
-    let mut foreign = false;
+    let mut not_linux = false;
     if config.get("linux")?.is_none() {
         for system in ["freebsd", "solaris", "windows", "zos"] {
-            foreign |= config.get(system)?.is_some();
+            not_linux |= config.get(system)?.is_some();
         }
     }
     let paths = |key| linux.list(key, |node| node.string().map(PathBuf::from));
@@ -122,10 +122,10 @@ fn read_layout(config: &Object) -> Result<Layout> {
         read_entry(node, count - 1)
     })?;
     Ok(Layout {
-        foreign,
+        not_linux,
         root: text(&config.section("root")?, "path")?.into(),
         mounts,
-        root_mode: text(&linux, "rootfsPropagation")?,
+        rootfs_propagation: text(&linux, "rootfsPropagation")?,
         cgroups_path: text(&linux, "cgroupsPath")?,
         namespaces: linux.list("namespaces", read_namespace)?,
         protected: [paths("maskedPaths")?, paths("readonlyPaths")?].concat(),
@@ -186,8 +186,8 @@ fn write_layout(style: &Style, root: &str, old: &Layout, new: &Layout) -> String
     let mut set_in_linux = |key: &str, edit: &dyn Fn(&str) -> String| {
         root = style.field(&root, 0, "linux", |linux| style.field(linux, 1, key, edit));
     };
-    if new.root_mode != old.root_mode {
-        set_in_linux("rootfsPropagation", &|_| style.render(&new.root_mode, 2));
+    if new.rootfs_propagation != old.rootfs_propagation {
+        set_in_linux("rootfsPropagation", &|_| style.render(&new.rootfs_propagation, 2));
     }
     if new.cgroups_path != old.cgroups_path {
         set_in_linux("cgroupsPath", &|_| style.render(&new.cgroups_path, 2));
@@ -201,8 +201,6 @@ fn write_layout(style: &Style, root: &str, old: &Layout, new: &Layout) -> String
     }
     root
 }
-
-impl Config for Document {}
 
 impl Store for Document {
     fn layout(&self) -> Result<Cow<'_, Layout>> {

@@ -4,10 +4,12 @@ use std::fmt;
 use std::path::{Component, Path, PathBuf};
 
 use csipath::{Directory, Orchestrator};
-use nodekit_types::Flow;
+use mountns::Propagation;
+use mountns::shared::{Flag, PropagationOption};
+use nodekit_types::MountPropagation;
 use nodekit_types::text::printable;
 
-use crate::options::{Flag, Mode, Sharing, Word};
+use crate::options::OciOption;
 use crate::{Error, ErrorKind, Result};
 
 pub(crate) const MAX_MOUNTS: usize = 10_000;
@@ -63,53 +65,57 @@ impl Entry {
         clean(&self.destination)
     }
 
-    pub(crate) fn words(&self) -> impl DoubleEndedIterator<Item = Word> + Clone {
-        self.options.iter().map(|word| Word::parse(word))
+    pub(crate) fn parsed_options(&self) -> impl DoubleEndedIterator<Item = OciOption> + Clone {
+        self.options.iter().map(|word| OciOption::parse(word))
     }
 
-    pub(crate) fn modes(&self) -> impl DoubleEndedIterator<Item = Mode> + Clone {
-        self.words().filter_map(Word::mode)
+    pub(crate) fn propagation_options(
+        &self,
+    ) -> impl DoubleEndedIterator<Item = PropagationOption> + Clone {
+        self.parsed_options().filter_map(OciOption::propagation)
     }
 
     /// Whether it has `bind` or `rbind`, which alone make a bind.
-    pub(crate) fn has_bind_word(&self) -> bool {
-        self.words().any(|word| matches!(word, Word::Bind { .. }))
+    pub(crate) fn has_bind_option(&self) -> bool {
+        self.parsed_options().any(|word| matches!(word, OciOption::Bind(_)))
     }
 
     /// Whether it is a bind, or is plainly meant as one.
     pub(crate) fn is_bind(&self) -> bool {
-        matches!(self.fs_type.as_str(), "bind" | "rbind") || self.has_bind_word()
+        matches!(self.fs_type.as_str(), "bind" | "rbind") || self.has_bind_option()
     }
 
     pub(crate) fn is_rbind(&self) -> bool {
-        self.words().any(|word| word == Word::Bind { recursive: true })
+        self.parsed_options().any(|word| word == OciOption::Bind(true))
     }
 
     /// The flow that a bind's last propagation word asks for.
-    pub(crate) fn flow(&self) -> Option<Flow> {
-        self.modes().next_back().filter(|_| self.is_bind()).map(|mode| mode.sharing.flow())
+    pub(crate) fn direction(&self) -> Option<MountPropagation> {
+        self.propagation_options()
+            .next_back()
+            .filter(|_| self.is_bind())
+            .map(|mode| mode.direction())
     }
 
     /// Whether its words leave mounts below the top one as the source has them.
     pub(crate) fn exposes_submounts(&self) -> bool {
         self.is_rbind()
-            && self.flow().is_some_and(|flow| flow != Flow::Bidirectional)
-            && !self.modes().any(Mode::seals)
+            && self.direction().is_some_and(|flow| flow != MountPropagation::Bidirectional)
+            && !self.propagation_options().any(|it| it.recursive && it.kind != Propagation::Shared)
     }
 
     /// What each word about `flag` says, in order.
-    pub(crate) fn settings(&self, flag: Flag, recursive: bool) -> impl Iterator<Item = bool> {
-        self.words().filter_map(move |word| match word {
-            Word::Flag { flag: found, set, recursive: deep } => {
-                (found == flag && deep == recursive).then_some(set)
-            }
+    pub(crate) fn flag_values(&self, flag: Flag, recursive: bool) -> impl Iterator<Item = bool> {
+        self.parsed_options().filter_map(move |word| match word {
+            OciOption::Flag(found, set) if found == flag && !recursive => Some(set),
+            OciOption::RecursiveFlag(found, set) if found == flag && recursive => Some(set),
             _ => None,
         })
     }
 
     /// Whether its words make it read-only, as runc reads them.
     pub(crate) fn is_read_only(&self) -> bool {
-        let last = |recursive| self.settings(Flag::ReadOnly, recursive).last();
+        let last = |recursive| self.flag_values(Flag::ReadOnly, recursive).last();
         last(true).filter(|_| self.is_bind()).or(last(false)).unwrap_or(false)
     }
 
@@ -120,7 +126,7 @@ impl Entry {
     }
 
     /// Whether a bind at `target` is the usual way to do without this mount.
-    pub(crate) fn gives_way_to(&self, target: &Path) -> bool {
+    pub(crate) fn is_replaced_by(&self, target: &Path) -> bool {
         let own = self.target();
         self.is_standard()
             && (own == target || (target == Path::new("/dev") && own.starts_with(target)))
@@ -156,10 +162,10 @@ pub(crate) struct Namespace {
 #[derive(Clone, Default, PartialEq, Eq)]
 pub struct Layout {
     /// It is for a system other than Linux.
-    pub(crate) foreign: bool,
+    pub(crate) not_linux: bool,
     pub(crate) root: PathBuf,
     pub(crate) mounts: Vec<Entry>,
-    pub(crate) root_mode: String,
+    pub(crate) rootfs_propagation: String,
     pub(crate) cgroups_path: String,
     pub(crate) namespaces: Vec<Namespace>,
     /// `maskedPaths` and `readonlyPaths`, which runtimes mount over after `mounts`.
@@ -182,13 +188,13 @@ impl Layout {
         self.namespaces.iter().find(|namespace| namespace.kind == kind)
     }
 
-    pub(crate) fn mode(&self) -> Option<Mode> {
-        Mode::parse(&self.root_mode)
+    pub(crate) fn rootfs_option(&self) -> Option<PropagationOption> {
+        PropagationOption::parse(&self.rootfs_propagation)
     }
 
     /// Whether the root mode can leave a bind a peer of the host's mount.
     pub(crate) fn binds_inherit_peers(&self) -> bool {
-        self.mode().is_some_and(|mode| mode.sharing == Sharing::Shared || !mode.recursive)
+        self.rootfs_option().is_some_and(|mode| mode.kind == Propagation::Shared || !mode.recursive)
     }
 
     pub(crate) fn within_limits(&self) -> Result<()> {

@@ -25,6 +25,7 @@
 #![forbid(unsafe_code)]
 
 mod cgroups_path;
+mod changes;
 mod check;
 mod config;
 mod document;
@@ -38,13 +39,15 @@ mod mounts;
 mod nesting;
 mod options;
 mod resources;
+mod runtime;
 mod spec;
 
 pub use cgroups_path::{CgroupDriver, CgroupsPath};
-pub use check::{Check, PredictedMount, Prediction, Runtime};
+pub use changes::{Change, ChangeKind, Changes};
+pub use check::{Check, PredictedMount, Prediction};
 pub use config::Config;
 pub use document::Document;
-pub use edit::{Change, ChangeKind, Changes, Fix};
+pub use edit::Fix;
 pub use error::{Error, ErrorKind, Result};
 pub use features::Features;
 pub use mounts::{Action, Mounts, Operation};
@@ -54,4 +57,5 @@ pub use nodekit_types::{
 #[doc(hidden)]
 pub use nodekit_types::{Flow, UnknownFlow};
 pub use resources::{Converted, Resources, SharesFormula};
+pub use runtime::Runtime;
 pub use {cgroupv2, mountns, oci_spec};

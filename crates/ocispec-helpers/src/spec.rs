@@ -7,7 +7,7 @@ use oci_spec::runtime::{Linux, LinuxIdMapping, LinuxNamespace, LinuxNamespaceTyp
 
 use crate::config::Store;
 use crate::layout::{Entry, IdRange, Layout, Namespace};
-use crate::{Config, Error, ErrorKind, Result};
+use crate::{Error, ErrorKind, Result};
 
 fn ranges(mappings: &Option<Vec<LinuxIdMapping>>) -> Vec<IdRange> {
     let range = |mapping: &LinuxIdMapping| IdRange {
@@ -60,8 +60,6 @@ fn write_entry(old: Option<(&Mount, &Entry)>, new: &Entry) -> Mount {
     mount
 }
 
-impl Config for Spec {}
-
 impl Store for Spec {
     fn layout(&self) -> Result<Cow<'_, Layout>> {
         let mounts = self.mounts().iter().flatten().enumerate();
@@ -73,14 +71,14 @@ impl Store for Spec {
         if let Some(linux) = self.linux() {
             let cgroups_path = linux.cgroups_path().clone().unwrap_or_default();
             let protected = linux.masked_paths().iter().chain(linux.readonly_paths()).flatten();
-            layout.root_mode = linux.rootfs_propagation().clone().unwrap_or_default();
+            layout.rootfs_propagation = linux.rootfs_propagation().clone().unwrap_or_default();
             layout.cgroups_path = cgroups_path.to_string_lossy().into_owned();
             layout.namespaces = linux.namespaces().iter().flatten().map(read_namespace).collect();
             layout.protected = protected.map(PathBuf::from).collect();
             layout.uid_map = ranges(linux.uid_mappings());
             layout.gid_map = ranges(linux.gid_mappings());
         } else {
-            layout.foreign =
+            layout.not_linux =
                 self.windows().is_some() || self.solaris().is_some() || self.zos().is_some();
         }
         layout.within_limits()?;
@@ -97,8 +95,8 @@ impl Store for Spec {
             let mounts = new.mounts.iter().map(write).collect();
             self.set_mounts(Some(mounts));
         }
-        if new.root_mode != old.root_mode {
-            linux_of(self).set_rootfs_propagation(Some(new.root_mode.clone()));
+        if new.rootfs_propagation != old.rootfs_propagation {
+            linux_of(self).set_rootfs_propagation(Some(new.rootfs_propagation.clone()));
         }
         if new.cgroups_path != old.cgroups_path {
             linux_of(self).set_cgroups_path(Some(new.cgroups_path.clone().into()));

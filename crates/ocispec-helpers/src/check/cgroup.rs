@@ -9,7 +9,7 @@ use crate::{CgroupDriver, CgroupsPath};
 impl Checker<'_> {
     pub(super) fn check_cgroup(&mut self) {
         self.check_cgroups_path();
-        if let (Some(driver), Some(features)) = (self.check.driver, self.check.features)
+        if let (Some(driver), Some(features)) = (self.inputs.driver, self.inputs.features)
             && features.cgroup_driver(driver) == Verdict::No
         {
             let message =
@@ -47,9 +47,9 @@ impl Checker<'_> {
         let suited =
             [Cgroupfs, Systemd].into_iter().find(|driver| CgroupsPath::new(*driver, text).is_ok());
         let likely = if text.contains(':') && !text.starts_with('/') { Systemd } else { Cgroupfs };
-        let driver = self.check.driver.or(suited).unwrap_or(likely);
+        let driver = self.inputs.driver.or(suited).unwrap_or(likely);
         let finding = match (CgroupsPath::new(driver, text), suited) {
-            (Ok(_), _) if self.check.driver.is_some() => return,
+            (Ok(_), _) if self.inputs.driver.is_some() => return,
             (Ok(_), _) => {
                 let text = printable(text);
                 let what = format!(

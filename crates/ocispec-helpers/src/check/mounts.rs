@@ -3,7 +3,7 @@
 use std::path::Path;
 
 use nodekit_types::text::{printable, shell_word};
-use nodekit_types::{Finding, Flow, Severity};
+use nodekit_types::{Finding, MountPropagation, Severity};
 
 use super::Checker;
 use super::scope::Scope;
@@ -46,7 +46,7 @@ impl Checker<'_> {
                 format!("{hidden} a copy of {hider} (mounts[{by}]) that propagates onto it{scope}");
             let fix = format!("do not mount {hider} below a bidirectional bind");
             (scope.severity(), "mount-covered", message, fix)
-        } else if entry.gives_way_to(theirs) && (hider.is_bind() || own == theirs) {
+        } else if entry.is_replaced_by(theirs) && (hider.is_bind() || own == theirs) {
             let message = format!("the standard {entry} is replaced by {later}");
             (
                 Severity::Info,
@@ -128,11 +128,11 @@ impl Checker<'_> {
 fn how_to_uncover(entry: &Entry, hider: &Entry) -> String {
     let command =
         format!("nodekit oci fix CONFIG --bidirectional {}", shell_word(&entry.destination));
-    match entry.flow() {
-        _ if hider.flow() == Some(Flow::Bidirectional) => format!(
+    match entry.direction() {
+        _ if hider.direction() == Some(MountPropagation::Bidirectional) => format!(
             "move {entry} out of {hider}, or stop {hider} being bidirectional: listed after it, {entry} would be mounted on the host too"
         ),
-        flow if entry.is_csi_directory() && flow != Some(Flow::Bidirectional) => {
+        flow if entry.is_csi_directory() && flow != Some(MountPropagation::Bidirectional) => {
             format!(
                 "{command}\nDo not only reorder them: workloads would start, and write to the node's disk instead of their volumes"
             )

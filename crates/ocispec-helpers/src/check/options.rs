@@ -1,11 +1,13 @@
 //! Options that contradict each other, do nothing, or mean different things to runc and crun.
 
+use mountns::shared::Flag;
 use nodekit_types::text::printable;
 use nodekit_types::{Severity, Verdict};
 
-use super::{Checker, Runtime};
+use super::Checker;
+use crate::Runtime;
 use crate::layout::Entry;
-use crate::options::{Flag, Word, redacted};
+use crate::options::{OciOption, redacted};
 
 const BY_FIX: &str = "remove it: nodekit oci fix CONFIG";
 
@@ -36,9 +38,9 @@ impl Fault {
 }
 
 /// The first two words that cannot both hold.
-fn contradiction(entry: &Entry, among: impl Fn(Word) -> bool) -> Option<(usize, usize)> {
-    let words: Vec<(usize, Word)> =
-        entry.words().enumerate().filter(|(_, word)| among(*word)).collect();
+fn contradiction(entry: &Entry, among: impl Fn(OciOption) -> bool) -> Option<(usize, usize)> {
+    let words: Vec<(usize, OciOption)> =
+        entry.parsed_options().enumerate().filter(|(_, word)| among(*word)).collect();
     words.iter().enumerate().find_map(|(count, (second, word))| {
         let (first, _) = words[..count].iter().find(|(_, earlier)| earlier.contradicts(*word))?;
         Some((*first, *second))
@@ -47,23 +49,22 @@ fn contradiction(entry: &Entry, among: impl Fn(Word) -> bool) -> Option<(usize, 
 
 /// Whether the options alone make `runtime` give up, in every version that was tested.
 pub(super) fn is_fatal(entry: &Entry, runtime: Runtime) -> bool {
-    let two_modes = contradiction(entry, |word| word.mode().is_some()).is_some();
-    (entry.is_bind() && !entry.has_bind_word()) || (two_modes && runtime == Runtime::Crun)
+    let two_modes = contradiction(entry, |word| word.propagation().is_some()).is_some();
+    (entry.is_bind() && !entry.has_bind_option()) || (two_modes && runtime == Runtime::Crun)
 }
 
 fn contradictions(entry: &Entry) -> impl Iterator<Item = Fault> {
     [true, false].into_iter().filter_map(|of_modes| {
-        let (first, second) = contradiction(entry, |word| word.mode().is_some() == of_modes)?;
+        let (first, second) =
+            contradiction(entry, |word| word.propagation().is_some() == of_modes)?;
         let (first, second) = (&entry.options[first], &entry.options[second]);
-        let (severity, outcome) = match Word::parse(first) {
-            Word::Flag { flag, .. } if flag.is_atime() => {
-                (Severity::Warning, "only one can hold".into())
-            }
-            Word::Flag { set: true, .. } => {
+        let (severity, outcome) = match OciOption::parse(first).flag() {
+            Some((flag, _)) if flag.is_atime() => (Severity::Warning, "only one can hold".into()),
+            Some((_, true)) => {
                 (Severity::Warning, format!("runc goes by \"{second}\", and crun by \"{first}\""))
             }
-            Word::Flag { .. } => (Severity::Warning, format!("runc and crun go by \"{second}\"")),
-            _ => (Severity::Error, "runc applies them in turn, and crun fails to start".into()),
+            Some(_) => (Severity::Warning, format!("runc and crun go by \"{second}\"")),
+            None => (Severity::Error, "runc applies them in turn, and crun fails to start".into()),
         };
         let what = format!("has both \"{first}\" and \"{second}\": {outcome}");
         Some(Fault::new(severity, "contradictory-options", what, "keep the one that is meant"))
@@ -79,21 +80,21 @@ fn useless(entry: &Entry, is_bind: bool, option: &str) -> Option<Fault> {
             fix,
         ))
     };
-    match Word::parse(option) {
-        Word::Defaults => {
+    match OciOption::parse(option) {
+        OciOption::Defaults => {
             fault(Severity::Warning, "which crun skips and runc takes for filesystem data", BY_FIX)
         }
-        Word::Data if is_bind => fault(
+        OciOption::Data if is_bind => fault(
             Severity::Warning,
             "which is no option of a bind: runc 1.1 and crun skip it, and runc 1.4 fails to start",
             "remove it, or correct it: options are in lower case, one to a string",
         ),
-        Word::Flag { flag, .. } if is_bind && flag.is_of_filesystem() => fault(
+        OciOption::Flag(flag, _) if is_bind && !flag.is_per_mount() => fault(
             Severity::Warning,
             "which belongs to a whole filesystem, so a bind cannot have it",
             "remove it",
         ),
-        Word::TmpCopyUp if is_bind || entry.fs_type != "tmpfs" => fault(
+        OciOption::TmpCopyUp if is_bind || entry.fs_type != "tmpfs" => fault(
             Severity::Warning,
             "which is for a tmpfs: runc skips it, and crun fails to start",
             "remove it",
@@ -107,21 +108,23 @@ fn uneven(is_bind: bool, option: &str) -> Option<Fault> {
         let what = format!("has {}, {why}", redacted(option));
         Some(Fault::new(Severity::Warning, "unsupported-option", what, fix).under(runtime))
     };
-    match Word::parse(option) {
-        Word::Crun => {
+    match OciOption::parse(option) {
+        OciOption::Crun => {
             fault("which crun has and runc does not", "remove it, or use crun", Runtime::Runc)
         }
-        Word::Flag { flag: Flag::NoSymFollow, .. } => fault(
-            "which runc honours and crun does not know",
-            "use runc, or set it on the source's mount",
-            Runtime::Crun,
-        ),
-        Word::Flag { flag: Flag::IVersion | Flag::Silent, .. } if !is_bind => fault(
+        OciOption::Flag(Flag::NoSymFollow, _) | OciOption::RecursiveFlag(Flag::NoSymFollow, _) => {
+            fault(
+                "which runc honours and crun does not know",
+                "use runc, or set it on the source's mount",
+                Runtime::Crun,
+            )
+        }
+        OciOption::Flag(Flag::IVersion | Flag::Silent, _) if !is_bind => fault(
             "which runc honours and crun takes for filesystem data",
             "remove it",
             Runtime::Crun,
         ),
-        Word::Flag { recursive: true, .. } if !is_bind => fault(
+        OciOption::RecursiveFlag(..) if !is_bind => fault(
             "which crun honours, and runc skips on anything but a bind",
             "use the word without its first r",
             Runtime::Runc,
@@ -158,17 +161,17 @@ impl Checker<'_> {
     }
 
     fn concerns(&self, fault: &Fault) -> bool {
-        fault.runtime.is_none_or(|runtime| self.check.covers(runtime))
+        fault.runtime.is_none_or(|runtime| self.inputs.includes(runtime))
     }
 
     fn bind_words(&self, index: usize, entry: &Entry) -> Option<Fault> {
         let has_writable_submount =
             self.runs.iter().any(|run| run.outcomes[index].has_writable_submount);
         let recursive_mode =
-            entry.modes().find(|mode| mode.recursive).filter(|_| !entry.is_rbind());
+            entry.propagation_options().find(|mode| mode.recursive).filter(|_| !entry.is_rbind());
         Some(match recursive_mode {
             _ if !entry.is_bind() => return None,
-            _ if !entry.has_bind_word() => Fault::new(
+            _ if !entry.has_bind_option() => Fault::new(
                 Severity::Error,
                 "bind-option-missing",
                 format!(
@@ -198,7 +201,7 @@ impl Checker<'_> {
     }
 
     fn id_mapping(&self, entry: &Entry) -> Option<Fault> {
-        let has_word = entry.words().any(|word| matches!(word, Word::IdMap { .. }));
+        let has_word = entry.parsed_options().any(|word| matches!(word, OciOption::IdMap(_)));
         let fault =
             |severity, what, fix| Some(Fault::new(severity, "id-mapping-incomplete", what, fix));
         match (!entry.uid_map.is_empty(), !entry.gid_map.is_empty()) {
@@ -220,9 +223,10 @@ impl Checker<'_> {
     }
 
     fn lacking_feature(&self, entry: &Entry) -> Option<Fault> {
-        let features = self.check.features?;
+        let features = self.inputs.features?;
         let is_lacking = |option: &&String| {
-            let is_listed_kind = Word::parse(option) != Word::Data && !option.contains('=');
+            let is_listed_kind =
+                OciOption::parse(option) != OciOption::Data && !option.contains('=');
             is_listed_kind && features.mount_option(option) == Verdict::No
         };
         let what = match entry.options.iter().find(is_lacking) {

@@ -4,8 +4,9 @@ use std::path::{Path, PathBuf};
 
 use nodekit_types::Verdict;
 
+use super::Inputs;
 use super::options::is_fatal;
-use super::{Check, Runtime};
+use crate::Runtime;
 use crate::layout::Layout;
 use crate::model::{MountOutcome, Run};
 
@@ -40,18 +41,18 @@ fn agreed(runs: &[Run], holds: impl Fn(&Run) -> bool) -> Verdict {
 }
 
 impl Prediction {
-    pub(super) fn new(check: &Check, layout: &Layout, runs: &[Run]) -> Self {
-        let is_modelled = !layout.foreign
+    pub(super) fn new(inputs: &Inputs, layout: &Layout, runs: &[Run]) -> Self {
+        let is_modelled = !layout.not_linux
             && layout
                 .namespace("mount")
                 .map_or(layout.namespaces.is_empty(), |mount| !mount.joined)
-            && !(layout.namespace("user").is_some() && check.covers(Runtime::Crun));
+            && !(layout.namespace("user").is_some() && inputs.includes(Runtime::Crun));
         let mount = |index: usize| {
             let verdict =
                 |holds: fn(&MountOutcome) -> bool| agreed(runs, |run| holds(&run.outcomes[index]));
             let crossing = |holds| match verdict(holds) {
                 _ if !is_modelled => Verdict::Unknown,
-                Verdict::Yes if !check.knows_host() => Verdict::Unknown,
+                Verdict::Yes if !inputs.knows_host() => Verdict::Unknown,
                 verdict => verdict,
             };
             let leaks =
@@ -66,7 +67,8 @@ impl Prediction {
         };
         let fails = agreed(runs, |run| {
             let runtime = run.scenario.version.runtime();
-            let unknown_mode = layout.mode().is_none() && !layout.root_mode.is_empty();
+            let unknown_mode =
+                layout.rootfs_option().is_none() && !layout.rootfs_propagation.is_empty();
             (unknown_mode && runtime == Runtime::Runc)
                 || run.outcomes.iter().any(|outcome| outcome.failure.is_some())
                 || layout.mounts.iter().any(|entry| is_fatal(entry, runtime))

@@ -4,10 +4,11 @@ use std::mem::discriminant;
 
 use csipath::Directory;
 use nodekit_types::text::{printable, shell_word};
-use nodekit_types::{Finding, Flow, Severity};
+use nodekit_types::{Finding, MountPropagation, Severity};
 
+use super::Checker;
 use super::scope::Scope;
-use super::{Checker, Runtime};
+use crate::Runtime;
 use crate::layout::Entry;
 use crate::model::{Obstacle, Run};
 
@@ -33,10 +34,10 @@ impl Checker<'_> {
         let ((), scope) = Scope::of(&self.runs, |run| {
             run.outcomes[index].obstacles.contains(obstacle).then_some(())
         })?;
-        let both_ways = entry.flow()? == Flow::Bidirectional;
+        let both_ways = entry.direction()? == MountPropagation::Bidirectional;
         let (code, cause, fix, mount_point) = match obstacle {
             Obstacle::RootfsPropagation => {
-                let cause = match self.layout.mode() {
+                let cause = match self.layout.rootfs_option() {
                     Some(mode) => format!("linux.rootfsPropagation is \"{mode}\""),
                     None => "linux.rootfsPropagation is unset, which is \"rslave\" to runc and \"rprivate\" to crun".into(),
                 };
@@ -78,18 +79,20 @@ impl Checker<'_> {
             true => format!("mounts made below {entry} will not reach the host"),
             false => format!("the host's later mounts will not appear below {entry}"),
         };
-        let message =
-            format!("{effect}{scope}, though it has \"{}\": {cause}", entry.modes().next_back()?);
+        let message = format!(
+            "{effect}{scope}, though it has \"{}\": {cause}",
+            entry.propagation_options().next_back()?
+        );
         let finding = scope.mark(self.about(index, scope.severity(), code, message)).with_fix(fix);
         Some(mount_point.into_iter().fold(finding, Finding::with_path))
     }
 
     fn rootfs_on_host(&self) -> std::path::PathBuf {
-        self.check.environment.bundle.clone().unwrap_or_default().join(&self.layout.root)
+        self.inputs.environment.bundle.clone().unwrap_or_default().join(&self.layout.root)
     }
 
     fn csi_directory(&self, index: usize, entry: &Entry) -> Option<Finding> {
-        if !entry.is_csi_directory() || entry.flow() == Some(Flow::Bidirectional) {
+        if !entry.is_csi_directory() || entry.direction() == Some(MountPropagation::Bidirectional) {
             return None;
         }
         let (severity, what) = match Directory::given_to_plugin(&entry.source) {
@@ -110,7 +113,8 @@ impl Checker<'_> {
             Some(&run.outcomes[index]).filter(|outcome| !outcome.leaks.is_empty())
         })?;
         let carrier = outcome.parent.map(|carrier| &self.layout.mounts[carrier]);
-        let is_asked = carrier.is_some_and(|carrier| carrier.flow() == Some(Flow::Bidirectional));
+        let is_asked = carrier
+            .is_some_and(|carrier| carrier.direction() == Some(MountPropagation::Bidirectional));
         let doomed = outcome
             .leaks
             .iter()
@@ -148,30 +152,30 @@ impl Checker<'_> {
         let is_open = |run: &Run| {
             let outcome = &run.outcomes[index];
             let is_runc = run.scenario.version.runtime() == Runtime::Runc;
-            match entry.flow() {
-                Some(Flow::Bidirectional) => false,
+            match entry.direction() {
+                Some(MountPropagation::Bidirectional) => false,
                 None => {
-                    outcome.flow == Flow::Bidirectional
+                    outcome.flow == MountPropagation::Bidirectional
                         || (outcome.submount_sends && outcome.leaks.is_empty())
                 }
-                Some(_) if self.check.knows_host() => {
+                Some(_) if self.inputs.knows_host() => {
                     outcome.submount_sends && entry.exposes_submounts()
                 }
                 Some(_) => {
                     is_runc
-                        && outcome.inherited_flow == Flow::Bidirectional
+                        && outcome.inherited_flow == MountPropagation::Bidirectional
                         && entry.exposes_submounts()
                 }
             }
         };
         let ((), scope) = Scope::of(&self.runs, |run| is_open(run).then_some(()))?;
-        let cause = match entry.modes().next_back() {
+        let cause = match entry.propagation_options().next_back() {
             None => "it has no propagation word".to_owned(),
             Some(mode) => format!("\"{mode}\" leaves out the mounts below its top one"),
         };
         let message = format!(
             "mounts made below {entry} leak to the host{scope}: {cause}, and linux.rootfsPropagation is \"{}\"",
-            self.layout.mode()?
+            self.layout.rootfs_option()?
         );
         let fix = "give it \"rprivate\" or \"rslave\": nodekit oci fix CONFIG\nIf that is meant, say so with \"rshared\"";
         Some(scope.mark(self.about(index, Severity::Warning, "bind-leaks", message)).with_fix(fix))

@@ -4,7 +4,7 @@ use std::fmt;
 
 use nodekit_types::{Finding, Severity};
 
-use super::Runtime;
+use crate::Runtime;
 use crate::model::{Run, RuntimeVersion};
 
 /// The part of the scenarios in which something holds. It prints as a clause, or as nothing.

@@ -2,13 +2,13 @@
 
 use std::path::{Component, Path, PathBuf};
 
+use mountns::shared::{Flag, PropagationOption};
 use nodekit_types::BindRequest;
 use nodekit_types::text::printable;
 
-use super::{ChangeKind, Draft};
+use super::Draft;
 use crate::layout::{Entry, clean};
-use crate::options::{Flag, Mode};
-use crate::{Error, ErrorKind, Result};
+use crate::{ChangeKind, Error, ErrorKind, Result};
 
 fn refusal(bind: &BindRequest, kind: ErrorKind, why: &str) -> Error {
     let (source, destination) = (printable(bind.source()), printable(bind.destination()));
@@ -35,14 +35,16 @@ fn mismatch(entry: &Entry, bind: &BindRequest) -> Option<String> {
     let says = |wanted| {
         [false, true]
             .into_iter()
-            .any(|deep| entry.settings(Flag::ReadOnly, deep).any(|set| set == wanted))
+            .any(|deep| entry.flag_values(Flag::ReadOnly, deep).any(|set| set == wanted))
     };
-    Some(match entry.modes().find(|mode| mode.sharing.flow() > bind.flow()) {
+    Some(match entry.propagation_options().find(|mode| mode.direction() > bind.propagation()) {
         _ if !entry.is_bind() => format!("a mount of type {} is there", printable(&entry.fs_type)),
         _ if entry.source != bind.source() => {
             format!("{} is bound there", printable(&entry.source))
         }
-        _ if entry.has_bind_word() && !entry.is_rbind() => "it is there, but not recursive".into(),
+        _ if entry.has_bind_option() && !entry.is_rbind() => {
+            "it is there, but not recursive".into()
+        }
         Some(mode) => format!("it is there with \"{mode}\", which lets more through"),
         None if !says(!bind.is_read_only()) => return None,
         None if bind.is_read_only() => "it is there, and writable".into(),
@@ -51,7 +53,7 @@ fn mismatch(entry: &Entry, bind: &BindRequest) -> Option<String> {
 }
 
 impl Draft {
-    pub(crate) fn ensure_bind(&mut self, bind: &BindRequest) -> Result<()> {
+    pub(super) fn ensure_bind(&mut self, bind: &BindRequest) -> Result<()> {
         if let Some(fault) = fault_in_paths(bind) {
             return Err(refusal(bind, ErrorKind::InvalidInput, fault));
         }
@@ -62,7 +64,7 @@ impl Draft {
             Some(index) => self.complete_bind(index, bind)?,
             None => self.add_bind(bind, &target),
         }
-        self.raise_root(bind.flow())
+        self.raise_root(bind.propagation())
             .map_err(|error| refusal(bind, error.kind(), &error.to_string()))?;
         if self.layout.binds_inherit_peers() {
             self.seal_binds(self.inherited_flow(), |entry| target.starts_with(entry.target()));
@@ -77,23 +79,28 @@ impl Draft {
             return Err(refusal(bind, ErrorKind::Conflict, &why));
         }
         let lacking = [
-            (!entry.has_bind_word()).then_some("rbind"),
+            (!entry.has_bind_option()).then_some("rbind"),
             (bind.is_read_only() && !entry.is_read_only()).then_some("ro"),
         ];
         self.edit_options(index, "as asked", |options| {
             options.extend(lacking.into_iter().flatten().map(String::from));
         });
-        self.set_flow(index, bind.flow(), &format!("its flow is to be {}", bind.flow()));
+        self.set_flow(
+            index,
+            bind.propagation(),
+            &format!("its flow is to be {}", bind.propagation()),
+        );
         Ok(())
     }
 
     fn add_bind(&mut self, bind: &BindRequest, target: &Path) {
-        let replaced = self.layout.mounts.extract_if(.., |entry| entry.gives_way_to(target));
+        let replaced = self.layout.mounts.extract_if(.., |entry| entry.is_replaced_by(target));
         for entry in replaced.collect::<Vec<_>>() {
             let message = format!("removed {entry}: the bind at {} replaces it", printable(target));
             self.record(ChangeKind::Removed, Some(&entry), message);
         }
-        let mut options = vec!["rbind".to_owned(), Mode::of(bind.flow(), true).to_string()];
+        let mut options =
+            vec!["rbind".to_owned(), PropagationOption::of(bind.propagation(), true).to_string()];
         options.extend(bind.is_read_only().then(|| "ro".to_owned()));
         self.add(Entry {
             destination: target.to_owned(),

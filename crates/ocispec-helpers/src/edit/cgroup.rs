@@ -4,9 +4,9 @@ use std::path::Path;
 
 use nodekit_types::text::printable;
 
-use super::{ChangeKind, Draft};
+use super::Draft;
 use crate::layout::{Entry, Namespace, clean};
-use crate::{Error, ErrorKind, Result};
+use crate::{ChangeKind, Error, ErrorKind, Result};
 
 const MOUNT_POINT: &str = "/sys/fs/cgroup";
 /// The source by which the specification has a runtime tell that it may delegate.
@@ -18,7 +18,7 @@ fn conflict(why: &str) -> Result<()> {
 }
 
 impl Draft {
-    pub(crate) fn ensure_writable_cgroup(&mut self) -> Result<()> {
+    pub(super) fn ensure_writable_cgroup(&mut self) -> Result<()> {
         let target = Path::new(MOUNT_POINT);
         if let Some(path) =
             self.layout.protected.iter().find(|path| target.starts_with(clean(path)))

@@ -4,14 +4,15 @@ use std::collections::{BTreeSet, HashSet};
 use std::path::{Path, PathBuf};
 
 use csipath::Directory;
+use mountns::shared::Flag;
 use nodekit_types::text::{printable, shell_word};
-use nodekit_types::{Finding, Flow, Severity};
+use nodekit_types::{Finding, MountPropagation, Severity};
 
-use super::{ChangeKind, Changes, Draft};
+use super::Draft;
 use crate::layout::{Entry, clean};
 use crate::nesting::Nesting;
-use crate::options::{Flag, Word};
-use crate::{Check, Config, Error, ErrorKind, Result, Runtime};
+use crate::options::OciOption;
+use crate::{ChangeKind, Changes, Check, Config, Error, ErrorKind, Result, Runtime};
 
 /// One change can call for another, as when a move changes where a symlink leads.
 const MAX_ROUNDS: usize = 8;
@@ -45,7 +46,7 @@ const MAX_ROUNDS: usize = 8;
 #[derive(Clone, Debug, Default)]
 pub struct Fix<'a> {
     check: Check<'a>,
-    flows: Vec<(PathBuf, Flow)>,
+    flows: Vec<(PathBuf, MountPropagation)>,
     writable_cgroup: bool,
 }
 
@@ -58,12 +59,12 @@ impl<'a> Fix<'a> {
     /// Says that mounts made below the bind at `destination` must reach the host, and the reverse.
     #[must_use]
     pub fn bidirectional(self, destination: impl AsRef<Path>) -> Self {
-        self.flow(destination, Flow::Bidirectional)
+        self.flow(destination, MountPropagation::Bidirectional)
     }
 
     /// Says which flow the bind at `destination` is meant to have, whatever its words are now.
     #[must_use]
-    pub fn flow(mut self, destination: impl AsRef<Path>, flow: Flow) -> Self {
+    pub fn flow(mut self, destination: impl AsRef<Path>, flow: MountPropagation) -> Self {
         self.flows.push((clean(destination.as_ref()), flow));
         self
     }
@@ -92,7 +93,7 @@ impl<'a> Fix<'a> {
     pub fn apply(&self, config: &mut (impl Config + ?Sized)) -> Result<Changes> {
         let (mut unstated, mut was_open, mut first) = (Vec::new(), false, 0);
         let mut changes = Draft::edit(config, &self.check, |draft| {
-            draft.mend_all_options(self.check.runtime);
+            draft.mend_all_options(self.check.inputs.runtime);
             self.apply_intent(draft)?;
             unstated = draft.unstated_binds();
             (was_open, first) = (draft.layout.binds_inherit_peers(), draft.changes.len());
@@ -153,24 +154,27 @@ fn flow_not_stated(destination: PathBuf) -> Finding {
 }
 
 /// Which of two contradictory words counts for nothing, if that is certain: the first or not.
-fn first_loses(first: Word, second: Word, runtime: Option<Runtime>) -> Option<bool> {
+fn first_loses(first: OciOption, second: OciOption, runtime: Option<Runtime>) -> Option<bool> {
     match (first, second) {
         // crun refuses any such pair. Under runc, a later word cannot undo an earlier one's cut.
-        (Word::Propagation(first), Word::Propagation(second)) => {
-            let narrows = second.sharing.flow() <= first.sharing.flow();
+        (OciOption::Propagation(first), OciOption::Propagation(second)) => {
+            let narrows = second.direction() <= first.direction();
             (narrows && (second.recursive || !first.recursive)).then_some(true)
         }
-        (Word::Flag { flag, set, .. }, Word::Flag { flag: other, .. }) if flag == other => {
+        _ => {
+            let ((flag, set), (other, _)) = (first.flag()?, second.flag()?);
+            if flag != other {
+                return None;
+            }
             // The last word wins under runc, and the setting word under crun.
             if set { runtime.map(|runtime| runtime == Runtime::Runc) } else { Some(true) }
         }
-        _ => None,
     }
 }
 
 /// The option that a contradiction makes void, if there is one.
 fn void_option(options: &[String], runtime: Option<Runtime>) -> Option<usize> {
-    let words: Vec<Word> = options.iter().map(|word| Word::parse(word)).collect();
+    let words: Vec<OciOption> = options.iter().map(|word| OciOption::parse(word)).collect();
     let mut pairs =
         (0..words.len()).flat_map(|second| (0..second).map(move |first| (first, second)));
     pairs.find_map(|(first, second)| {
@@ -183,16 +187,16 @@ fn void_option(options: &[String], runtime: Option<Runtime>) -> Option<usize> {
 impl Draft {
     fn mend_options(&mut self, index: usize, runtime: Option<Runtime>) {
         let entry = &self.layout.mounts[index];
-        let (is_bind, has_word) = (entry.is_bind(), entry.has_bind_word());
+        let (is_bind, has_word) = (entry.is_bind(), entry.has_bind_option());
         if is_bind && !has_word {
             let why = "its type alone does not make a bind";
             self.edit_options(index, why, |options| options.insert(0, "rbind".to_owned()));
         }
         self.edit_options(index, "it has no effect, and runc refuses it", |options| {
-            options.retain(|word| match Word::parse(word) {
-                Word::Defaults => false,
+            options.retain(|word| match OciOption::parse(word) {
+                OciOption::Defaults => false,
                 // Any other unknown word may be a slip for one that matters, such as "ro".
-                Word::Data => {
+                OciOption::Data => {
                     !is_bind || !(word.contains('=') && !word.contains(',') || word.is_empty())
                 }
                 _ => true,
@@ -209,8 +213,8 @@ impl Draft {
     fn unstated_binds(&self) -> Vec<PathBuf> {
         let is_unstated = |entry: &&Entry| {
             entry.is_bind()
-                && entry.flow().is_none()
-                && !entry.settings(Flag::ReadOnly, false).any(|set| set)
+                && entry.direction().is_none()
+                && !entry.flag_values(Flag::ReadOnly, false).any(|set| set)
         };
         self.layout
             .mounts
@@ -221,9 +225,10 @@ impl Draft {
     }
 
     fn mend_propagation(&mut self) {
-        for flow in [Flow::Bidirectional, Flow::HostToContainer] {
+        for flow in [MountPropagation::Bidirectional, MountPropagation::HostToContainer] {
             let asks = |entry: &Entry| {
-                entry.flow() == Some(flow) && entry.modes().all(|mode| mode.sharing.flow() == flow)
+                entry.direction() == Some(flow)
+                    && entry.propagation_options().all(|mode| mode.direction() == flow)
             };
             if self.layout.mounts.iter().any(asks) {
                 // A root that cannot be raised is left for the check to report.
@@ -235,31 +240,31 @@ impl Draft {
             let is_a_plugins = |entry: &Entry| {
                 let is_shaped =
                     entry.is_csi_directory() || Directory::given_to_plugin(&entry.source).is_some();
-                is_shaped && entry.flow().is_none() && !entry.is_read_only()
+                is_shaped && entry.direction().is_none() && !entry.is_read_only()
             };
             self.seal_binds(self.inherited_flow(), |entry| !is_a_plugins(entry));
         }
     }
 
     fn mend(&mut self, check: &Check) {
-        if self.layout.foreign {
+        if self.layout.not_linux {
             return;
         }
         for _ in 0..MAX_ROUNDS {
             let before = self.changes.len();
             self.mend_propagation();
-            let targets = check.targets(&self.layout);
+            let targets = check.inputs.targets(&self.layout);
             let stays = self.must_stay(&targets);
             self.uncover(&targets, |index| stays[index]);
             if self.changes.len() == before {
                 break;
             }
-            self.mend_all_options(check.runtime);
+            self.mend_all_options(check.inputs.runtime);
         }
     }
 
     fn mend_all_options(&mut self, runtime: Option<Runtime>) {
-        if !self.layout.foreign {
+        if !self.layout.not_linux {
             (0..self.layout.mounts.len()).for_each(|index| self.mend_options(index, runtime));
         }
     }
@@ -268,12 +273,17 @@ impl Draft {
     fn must_stay(&self, targets: &[PathBuf]) -> Vec<bool> {
         let (mounts, root) = (&self.layout.mounts, &self.layout.root);
         let nesting = Nesting::new(targets);
-        let is_shared: Vec<bool> =
-            mounts.iter().map(|entry| entry.flow() == Some(Flow::Bidirectional)).collect();
+        let is_shared: Vec<bool> = mounts
+            .iter()
+            .map(|entry| entry.direction() == Some(MountPropagation::Bidirectional))
+            .collect();
         let has_word: Vec<bool> =
-            mounts.iter().map(|entry| entry.modes().next().is_some()).collect();
+            mounts.iter().map(|entry| entry.propagation_options().next().is_some()).collect();
         let reaches_host = self.layout.namespace("user").is_none()
-            && self.layout.mode().is_some_and(|mode| mode.sharing.flow() == Flow::Bidirectional);
+            && self
+                .layout
+                .rootfs_option()
+                .is_some_and(|mode| mode.direction() == MountPropagation::Bidirectional);
         let inner_sources =
             mounts.iter().filter(|entry| entry.is_bind() && root.iter().next().is_some());
         let inner_sources: BTreeSet<PathBuf> = inner_sources
@@ -288,7 +298,7 @@ impl Draft {
         };
         let stays = |(index, entry): (usize, &Entry)| {
             let replaces =
-                |above: usize| entry.gives_way_to(&targets[above]) && mounts[above].is_bind();
+                |above: usize| entry.is_replaced_by(&targets[above]) && mounts[above].is_bind();
             let carrier = nesting.above(index).find(|above| has_word[*above]);
             let would_leak = carrier.is_some_and(|above| is_shared[above] && above > index);
             let half_fix = entry.is_csi_directory() && !(is_shared[index] && reaches_host);

@@ -1,66 +1,12 @@
-//! Edits, made on a draft that replaces the config only when all of them have worked.
+//! Edits to a config: the methods of [`Config`](crate::Config), and [`Fix`].
 
 mod bind;
 mod cgroup;
-mod changes;
+mod draft;
 mod fix;
+mod methods;
 mod order;
 mod propagation;
 
-pub use changes::{Change, ChangeKind, Changes};
+use draft::Draft;
 pub use fix::Fix;
-
-use crate::config::Store;
-use crate::layout::{Entry, Layout};
-use crate::options::redacted;
-use crate::{Check, Error, ErrorKind, Result};
-
-pub(crate) struct Draft {
-    layout: Layout,
-    changes: Vec<Change>,
-}
-
-impl Draft {
-    /// Runs `edit` on a copy of `config`, stores the result, and checks it.
-    pub(crate) fn edit(
-        config: &mut (impl Store + ?Sized),
-        check: &Check,
-        edit: impl FnOnce(&mut Self) -> Result<()>,
-    ) -> Result<Changes> {
-        let mut draft = Self { layout: config.layout()?.into_owned(), changes: Vec::new() };
-        edit(&mut draft)?;
-        if !draft.changes.is_empty() {
-            if draft.layout.foreign {
-                return Err(Error::new(ErrorKind::Unsupported, "the config is not for Linux"));
-            }
-            draft.layout.within_limits()?;
-            config.store(&draft.layout)?;
-        }
-        Ok(Changes { list: draft.changes, remaining: check.report(&draft.layout) })
-    }
-
-    fn record(&mut self, kind: ChangeKind, entry: Option<&Entry>, message: String) {
-        let destination = entry.map(|entry| entry.destination.clone());
-        self.changes.push(Change { kind, destination, message });
-    }
-
-    /// Lets `edit` change a mount's options, and records what it did and `why`.
-    fn edit_options(&mut self, index: usize, why: &str, edit: impl FnOnce(&mut Vec<String>)) {
-        let old = self.layout.mounts[index].clone();
-        let options = &mut self.layout.mounts[index].options;
-        edit(options);
-        let only_in = |one: &[String], other: &[String]| {
-            let words = one.iter().filter(|word| !other.contains(word));
-            words.map(|word| redacted(word)).collect::<Vec<_>>().join(", ")
-        };
-        let (gone, new) = (only_in(&old.options, options), only_in(options, &old.options));
-        let what = match (gone.is_empty(), new.is_empty()) {
-            _ if *options == old.options => return,
-            (true, true) => format!("removed a repeated option from {old}"),
-            (true, false) => format!("added {new} to {old}"),
-            (false, true) => format!("removed {gone} from {old}"),
-            (false, false) => format!("replaced {gone} with {new} on {old}"),
-        };
-        self.record(ChangeKind::Options, Some(&old), format!("{what}: {why}"));
-    }
-}

@@ -2,7 +2,8 @@
 
 use std::path::PathBuf;
 
-use super::{ChangeKind, Draft};
+use super::Draft;
+use crate::ChangeKind;
 use crate::nesting::Nesting;
 
 impl Draft {

@@ -1,16 +1,18 @@
 //! Propagation words and the root mode.
 
-use nodekit_types::Flow;
+use mountns::Propagation;
+use mountns::shared::PropagationOption;
+use nodekit_types::MountPropagation;
 use nodekit_types::text::printable;
 
-use super::{ChangeKind, Draft};
+use super::Draft;
 use crate::layout::Entry;
-use crate::options::{Mode, Sharing, Word};
-use crate::{Error, ErrorKind, Result};
+use crate::options::OciOption;
+use crate::{ChangeKind, Error, ErrorKind, Result};
 
 /// Leaves `mode` as the one propagation word, where the first one was or else last.
-fn set_mode(options: &mut Vec<String>, mode: Mode) {
-    let is_mode = |word: &String| Word::parse(word).mode().is_some();
+fn set_mode(options: &mut Vec<String>, mode: PropagationOption) {
+    let is_mode = |word: &String| OciOption::parse(word).propagation().is_some();
     let place = options.iter().position(is_mode).unwrap_or(options.len());
     options.retain(|word| !is_mode(word));
     options.insert(place, mode.to_string());
@@ -18,50 +20,51 @@ fn set_mode(options: &mut Vec<String>, mode: Mode) {
 
 impl Draft {
     /// Gives a bind the one word for `flow`, unless it has it.
-    pub(super) fn set_flow(&mut self, index: usize, flow: Flow, why: &str) {
+    pub(super) fn set_flow(&mut self, index: usize, flow: MountPropagation, why: &str) {
         let entry = &self.layout.mounts[index];
-        let modes: Vec<Mode> = entry.modes().collect();
-        if !matches!(modes[..], [mode] if mode.sharing.flow() == flow) {
+        let modes: Vec<PropagationOption> = entry.propagation_options().collect();
+        if !matches!(modes[..], [mode] if mode.direction() == flow) {
             // crun would take the r of a recursive word as making the bind recursive.
-            let mode = Mode::of(flow, entry.is_rbind());
+            let mode = PropagationOption::of(flow, entry.is_rbind());
             self.edit_options(index, why, |options| set_mode(options, mode));
         }
     }
 
     /// The root mode that lets `flow` through, if the present one does not.
-    pub(super) fn raised_root(&self, flow: Flow) -> Result<Option<Mode>> {
+    pub(super) fn raised_root(&self, flow: MountPropagation) -> Result<Option<PropagationOption>> {
         let layout = &self.layout;
         let conflict = |why: String| {
             Err(Error::new(ErrorKind::Conflict, format!("no bind can be {flow}: {why}")))
         };
-        if flow == Flow::Bidirectional && layout.namespace("user").is_some() {
+        if flow == MountPropagation::Bidirectional && layout.namespace("user").is_some() {
             return conflict("the kernel keeps a user namespace's mounts from the host".into());
         }
-        match layout.mode() {
-            _ if flow == Flow::None => Ok(None),
-            Some(mode) if mode.sharing.flow() >= flow => Ok(None),
+        match layout.rootfs_option() {
+            _ if flow == MountPropagation::None => Ok(None),
+            Some(mode) if mode.direction() >= flow => Ok(None),
             // A word without the r leaves the host's other mounts shared, and must go on doing so.
-            Some(Mode { sharing: Sharing::Private | Sharing::Slave, recursive: false }) => {
-                Ok(Some(Mode::of(flow, false)))
-            }
-            None | Some(Mode { sharing: Sharing::Unbindable, .. })
-                if !layout.root_mode.is_empty() =>
+            Some(PropagationOption {
+                kind: Propagation::Private | Propagation::Slave,
+                recursive: false,
+            }) => Ok(Some(PropagationOption::of(flow, false))),
+            None | Some(PropagationOption { kind: Propagation::Unbindable, .. })
+                if !layout.rootfs_propagation.is_empty() =>
             {
-                let mode = printable(&layout.root_mode);
+                let mode = printable(&layout.rootfs_propagation);
                 conflict(format!("linux.rootfsPropagation is \"{mode}\"; remove it"))
             }
             // Every runtime takes "shared". "slave" would miss all but the host's root mount.
-            _ => Ok(Some(Mode::of(flow, flow != Flow::Bidirectional))),
+            _ => Ok(Some(PropagationOption::of(flow, flow != MountPropagation::Bidirectional))),
         }
     }
 
     /// Raises the root mode for `flow`, and keeps the other binds as they were.
-    pub(super) fn raise_root(&mut self, flow: Flow) -> Result<()> {
+    pub(super) fn raise_root(&mut self, flow: MountPropagation) -> Result<()> {
         let Some(new) = self.raised_root(flow)? else { return Ok(()) };
-        let old = self.layout.mode();
-        let was_private = old.is_some_and(|mode| mode.sharing == Sharing::Private);
+        let old = self.layout.rootfs_option();
+        let was_private = old.is_some_and(|mode| mode.kind == Propagation::Private);
         let kept = self.inherited_flow();
-        self.layout.root_mode = new.to_string();
+        self.layout.rootfs_propagation = new.to_string();
         let what = match old {
             Some(old) => format!("raised linux.rootfsPropagation from \"{old}\" to \"{new}\""),
             None => format!("set linux.rootfsPropagation to \"{new}\""),
@@ -74,15 +77,17 @@ impl Draft {
     }
 
     /// The flow that a bind with no word is meant to have under the present root mode.
-    pub(super) fn inherited_flow(&self) -> Flow {
-        match self.layout.mode() {
-            Some(Mode { sharing: Sharing::Slave, .. }) => Flow::HostToContainer,
-            _ => Flow::None,
+    pub(super) fn inherited_flow(&self) -> MountPropagation {
+        match self.layout.rootfs_option() {
+            Some(PropagationOption { kind: Propagation::Slave, .. }) => {
+                MountPropagation::HostToContainer
+            }
+            _ => MountPropagation::None,
         }
     }
 
     /// Keeps the chosen binds that did not ask to be shared from taking after the root mode.
-    pub(super) fn seal_binds(&mut self, flow: Flow, chosen: impl Fn(&Entry) -> bool) {
+    pub(super) fn seal_binds(&mut self, flow: MountPropagation, chosen: impl Fn(&Entry) -> bool) {
         let why = match self.layout.binds_inherit_peers() {
             true => "the root mode would let mounts below it leak to the host",
             false => "the raised root mode would let the host's mounts in",
@@ -92,11 +97,12 @@ impl Draft {
             if !entry.is_bind() || !chosen(entry) {
                 continue;
             }
-            if entry.flow().is_none() {
+            if entry.direction().is_none() {
                 self.set_flow(index, flow, why);
             } else if entry.exposes_submounts() {
                 let is_narrow = |word: &&mut String| {
-                    Mode::parse(word).is_some_and(|mode| mode.sharing != Sharing::Shared)
+                    PropagationOption::parse(word)
+                        .is_some_and(|mode| mode.kind != Propagation::Shared)
                 };
                 self.edit_options(index, why, |options| {
                     options.iter_mut().filter(is_narrow).for_each(|word| word.insert(0, 'r'));

@@ -2,7 +2,7 @@
 
 use std::path::PathBuf;
 
-use nodekit_types::Flow;
+use nodekit_types::MountPropagation;
 
 /// The reason why the runtime fails at a mount.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -36,9 +36,9 @@ pub(crate) struct MountOutcome {
     pub(crate) unchecked_parent: Option<usize>,
     pub(crate) covered_by: Option<usize>,
     /// The propagation between a bind and its source, before its own options are applied.
-    pub(crate) inherited_flow: Flow,
+    pub(crate) inherited_flow: MountPropagation,
     /// The same, after its options are applied.
-    pub(crate) flow: Flow,
+    pub(crate) flow: MountPropagation,
     /// The reasons why `flow` is less than the options ask for.
     pub(crate) obstacles: Vec<Obstacle>,
     /// Whether one of its submounts propagates to the host.

@@ -3,15 +3,15 @@
 use std::path::{Path, PathBuf};
 
 use mountns::Propagation;
-use mountns::shared::{Location, MountKey, MountModel};
-use nodekit_types::Flow;
+use mountns::shared::{Flag, Location, MountKey, MountModel, PropagationOption};
+use nodekit_types::MountPropagation;
 
 use super::files::{FileState, Files, Resolved};
 use super::outcome::{Failure, MountOutcome, Obstacle};
 use super::scenario::{Environment, RuntimeVersion, Scenario};
 use crate::layout::{Entry, Layout};
 use crate::nesting::Nesting;
-use crate::options::{Flag, Mode, Sharing, Word};
+use crate::options::OciOption;
 
 /// Stands for the bundle's path when that is not known. No real path contains a NUL.
 const UNKNOWN_BUNDLE: &str = "/\0bundle";
@@ -52,18 +52,10 @@ struct Runner<'a> {
 }
 
 /// Returns the propagation that a runtime gives its new namespace before it mounts anything.
-fn rootfs_propagation(layout: &Layout, version: RuntimeVersion) -> Mode {
-    let sharing = if version == RuntimeVersion::Crun { Sharing::Private } else { Sharing::Slave };
-    layout.mode().unwrap_or(Mode { sharing, recursive: true })
-}
-
-fn propagation(sharing: Sharing) -> Propagation {
-    match sharing {
-        Sharing::Unbindable => Propagation::Unbindable,
-        Sharing::Private => Propagation::Private,
-        Sharing::Slave => Propagation::Slave,
-        Sharing::Shared => Propagation::Shared,
-    }
+fn rootfs_propagation(layout: &Layout, version: RuntimeVersion) -> PropagationOption {
+    let kind =
+        if version == RuntimeVersion::Crun { Propagation::Private } else { Propagation::Slave };
+    layout.rootfs_option().unwrap_or(PropagationOption { kind, recursive: true })
 }
 
 impl Run {
@@ -103,8 +95,9 @@ impl<'a> Runner<'a> {
         let mut model = MountModel::new(environment.table);
         let root = model.unshare(layout.namespace("user").is_some());
         if !scenario.separate_source_mounts {
-            let Mode { sharing, recursive } = rootfs_propagation(layout, scenario.version);
-            model.set_propagation(root, propagation(sharing), recursive);
+            let PropagationOption { kind, recursive } =
+                rootfs_propagation(layout, scenario.version);
+            model.set_propagation(root, kind, recursive);
         }
         let mut runner = Self {
             layout,
@@ -230,12 +223,14 @@ impl<'a> Runner<'a> {
         let found = self.create_mount_point(entry, outcome).and_then(|point| Ok((source?, point)));
         let (source, point) = found.map_err(|failure| outcome.failure = Some(failure)).ok()?;
         // crun has one MS_REC flag for the bind and for all of its propagation options.
-        let crun_recursive =
-            self.is_crun() && (entry.is_rbind() || entry.modes().any(|option| option.recursive));
+        let crun_recursive = self.is_crun()
+            && (entry.is_rbind() || entry.propagation_options().any(|option| option.recursive));
         let top = if let Some(source) = source {
-            let recursive = entry.is_rbind() || !entry.has_bind_word() || crun_recursive;
+            let recursive = entry.is_rbind() || !entry.has_bind_option() || crun_recursive;
             self.model.clone_tree(source, recursive)
-        } else if entry.fs_type == "tmpfs" && !entry.words().any(|it| it == Word::TmpCopyUp) {
+        } else if entry.fs_type == "tmpfs"
+            && !entry.parsed_options().any(|it| it == OciOption::TmpCopyUp)
+        {
             self.new_filesystem(FileState::Created)
         } else {
             self.new_filesystem(FileState::Unknown)
@@ -243,12 +238,12 @@ impl<'a> Runner<'a> {
         self.attach(top, point, outcome);
 
         outcome.inherited_flow = self.flow(top, host_mount);
-        for Mode { sharing, recursive } in entry.modes() {
-            self.model.set_propagation(top, propagation(sharing), recursive || crun_recursive);
+        for PropagationOption { kind, recursive } in entry.propagation_options() {
+            self.model.set_propagation(top, kind, recursive || crun_recursive);
         }
         self.apply_read_only(entry, top);
         outcome.flow = self.flow(top, host_mount);
-        if let (Some(host_mount), Some(wanted)) = (host_mount, entry.flow())
+        if let (Some(host_mount), Some(wanted)) = (host_mount, entry.direction())
             && wanted > outcome.flow
         {
             outcome.obstacles = self.obstacles(host_mount, wanted);
@@ -281,15 +276,15 @@ impl<'a> Runner<'a> {
     fn apply_read_only(&mut self, entry: &Entry, top: MountKey) {
         // Both runtimes make a tmpfs read-only after the last mount, and crun does that for every
         // mount. A remount clears each flag that it does not name.
-        let mut requested = entry.settings(Flag::ReadOnly, false);
-        let remounts = entry.words().any(|it| matches!(it, Word::Flag { recursive: false, .. }));
+        let mut requested = entry.flag_values(Flag::ReadOnly, false);
+        let remounts = entry.parsed_options().any(|it| matches!(it, OciOption::Flag(..)));
         if self.is_crun() {
             let read_only = self.model[top].read_only && requested.any(|set| set);
             self.model.set_read_only(top, read_only, false);
         } else if entry.is_bind() && remounts {
             self.model.set_read_only(top, requested.last().unwrap_or(false), false);
         }
-        if let Some(read_only) = entry.settings(Flag::ReadOnly, true).last()
+        if let Some(read_only) = entry.flag_values(Flag::ReadOnly, true).last()
             && (self.is_crun() || entry.is_bind())
         {
             self.model.set_read_only(top, read_only, true);
@@ -297,25 +292,25 @@ impl<'a> Runner<'a> {
     }
 
     /// Returns the directions in which mounts propagate between a bind and its source's mount.
-    fn flow(&self, bind: MountKey, host_mount: Option<MountKey>) -> Flow {
-        let Some(host_mount) = host_mount else { return Flow::None };
+    fn flow(&self, bind: MountKey, host_mount: Option<MountKey>) -> MountPropagation {
+        let Some(host_mount) = host_mount else { return MountPropagation::None };
         let host = self.model[host_mount].propagation;
         if self.model.receives(host_mount, self.model[bind].propagation.peer_group()) {
-            Flow::Bidirectional
+            MountPropagation::Bidirectional
         } else if self.model.receives(bind, host.peer_group().or(host.master())) {
-            Flow::HostToContainer
+            MountPropagation::HostToContainer
         } else {
-            Flow::None
+            MountPropagation::None
         }
     }
 
-    fn obstacles(&self, host_mount: MountKey, wanted: Flow) -> Vec<Obstacle> {
-        let both_ways = wanted == Flow::Bidirectional;
+    fn obstacles(&self, host_mount: MountKey, wanted: MountPropagation) -> Vec<Obstacle> {
+        let both_ways = wanted == MountPropagation::Bidirectional;
         let point = || self.model.mount_point(host_mount);
         let host = self.model[host_mount].propagation;
         let root = rootfs_propagation(self.layout, self.scenario.version);
         let is_root = host_mount == MountModel::HOST_ROOT && !self.scenario.separate_source_mounts;
-        let by_root = (root.recursive || is_root) && root.sharing.flow() < wanted;
+        let by_root = (root.recursive || is_root) && root.direction() < wanted;
         let has_user_namespace = self.layout.namespace("user").is_some();
         let obstacles = [
             host.is_private().then(|| Obstacle::HostPrivate(point())),

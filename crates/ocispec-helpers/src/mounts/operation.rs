@@ -3,13 +3,14 @@
 use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 
+use mountns::shared::{Flag, PropagationOption, with_flag};
 use mountns::{
-    Atime, Bind, Filesystem, FlagChange, Flags, Helper, IdRange, MountStatus, Options, Outcome,
+    Bind, Filesystem, FlagChange, Flags, Helper, IdRange, MountStatus, Options, Outcome,
     Propagation, Remount, Target,
 };
 
 use crate::layout::{Entry, Layout};
-use crate::options::{Flag, Mode, Sharing, Word, redacted};
+use crate::options::{OciOption, redacted};
 use crate::{Error, ErrorKind, Result};
 
 const CGROUP_ROOT: &str = "/sys/fs/cgroup";
@@ -58,51 +59,31 @@ pub struct Operation {
     kind: Kind,
     flags: FlagChange,
     recursive_flags: FlagChange,
-    modes: Vec<Mode>,
+    modes: Vec<PropagationOption>,
 }
 
-fn propagation(mode: Mode) -> Propagation {
-    match mode.sharing {
-        Sharing::Unbindable => Propagation::Unbindable,
-        Sharing::Private => Propagation::Private,
-        Sharing::Slave => Propagation::Slave,
-        Sharing::Shared => Propagation::Shared,
-    }
-}
-
-/// What the plain words, or the recursive ones, ask of a mount's flags.
-fn flag_change(entry: &Entry, of_tree: bool) -> FlagChange {
+/// What the recursive options, or the others, ask of a mount's flags.
+fn flag_change(entry: &Entry, recursive: bool) -> FlagChange {
     let (mut change, mut atime) = (FlagChange::new(), None);
-    for word in entry.words() {
-        let Word::Flag { flag, set, recursive } = word else { continue };
-        let bit = match flag {
-            _ if recursive != of_tree || flag.is_of_filesystem() => continue,
-            Flag::ReadOnly => Flags::READ_ONLY,
-            Flag::NoSuid => Flags::NO_SUID,
-            Flag::NoDev => Flags::NO_DEV,
-            Flag::NoExec => Flags::NO_EXEC,
-            Flag::NoSymFollow => Flags::NO_SYM_FOLLOW,
-            Flag::NoDirAtime => Flags::NO_DIR_ATIME,
-            _ => {
-                // Turning one way off leaves another that was named, or else the kernel's default.
-                let other = atime.filter(|named| *named != flag);
-                atime = Some(if set { flag } else { other.unwrap_or(Flag::RelAtime) });
-                continue;
-            }
-        };
-        change = if set { change.set(bit) } else { change.clear(bit) };
+    for option in entry.parsed_options() {
+        let Some((flag, set)) = option.flag() else { continue };
+        if recursive != matches!(option, OciOption::RecursiveFlag(..)) {
+            continue;
+        }
+        if flag.is_atime() {
+            // Clearing one mode leaves another that was named, or else the kernel's default.
+            let other = atime.filter(|named| *named != flag);
+            atime = Some(if set { flag } else { other.unwrap_or(Flag::RelAtime) });
+        } else {
+            change = with_flag(change, flag, set);
+        }
     }
-    match atime {
-        None => change,
-        Some(Flag::NoAtime) => change.atime(Atime::Never),
-        Some(Flag::StrictAtime) => change.atime(Atime::Strict),
-        Some(_) => change.atime(Atime::Relative),
-    }
+    atime.map_or(change, |mode| with_flag(change, mode, true))
 }
 
 /// The mount's own mappings, or else those of the container's user namespace.
 fn id_map(entry: &Entry, layout: &Layout) -> Result<Option<IdMap>> {
-    let word = entry.words().rev().find(|word| matches!(word, Word::IdMap { .. }));
+    let word = entry.parsed_options().rev().find(|word| matches!(word, OciOption::IdMap(_)));
     let maps = match (entry.uid_map.is_empty() && entry.gid_map.is_empty(), word) {
         (true, None) => return Ok(None),
         (true, Some(_)) => [&layout.uid_map, &layout.gid_map],
@@ -115,15 +96,14 @@ fn id_map(entry: &Entry, layout: &Layout) -> Result<Option<IdMap>> {
     let [users, groups] = maps.map(|map| {
         map.iter().map(|range| IdRange::new(range.container, range.host, range.size)).collect()
     });
-    Ok(Some(IdMap { users, groups, recursive: word == Some(Word::IdMap { recursive: true }) }))
+    Ok(Some(IdMap { users, groups, recursive: word == Some(OciOption::IdMap(true)) }))
 }
 
 fn new_filesystem(entry: &Entry) -> Result<Kind> {
-    let is_for_filesystem = |option: &&str| match Word::parse(option) {
+    let is_for_filesystem = |option: &&str| match OciOption::parse(option) {
         // "silent" only keeps the kernel's log quiet, and "iversion" is the filesystem's choice.
-        Word::Flag { flag: Flag::Silent | Flag::IVersion, .. } => false,
-        Word::Flag { flag, .. } => flag.is_of_filesystem(),
-        word => word == Word::Data,
+        OciOption::Flag(flag, _) => flag.is_superblock(),
+        word => word == OciOption::Data,
     };
     let data: Vec<&str> =
         entry.options.iter().map(String::as_str).filter(is_for_filesystem).collect();
@@ -138,16 +118,20 @@ fn new_filesystem(entry: &Entry) -> Result<Kind> {
 
 fn read_kind(entry: &Entry, layout: &Layout, bundle: &Path) -> Result<Kind> {
     use ErrorKind::{InvalidInput, Unsupported};
-    let find = |is: fn(Word) -> bool| {
-        entry.options.iter().find(|option| is(Word::parse(option))).map(|option| redacted(option))
+    let find = |is: fn(OciOption) -> bool| {
+        entry
+            .options
+            .iter()
+            .find(|option| is(OciOption::parse(option)))
+            .map(|option| redacted(option))
     };
-    if let Some(option) = find(|word| matches!(word, Word::TmpCopyUp | Word::Crun)) {
+    if let Some(option) = find(|word| matches!(word, OciOption::TmpCopyUp | OciOption::Crun)) {
         return Err(Error::new(Unsupported, format!("the option {option} is not supported")));
     }
-    let (data, id_map) = (find(|word| word == Word::Data), id_map(entry, layout)?);
-    let is_remount = find(|word| word == Word::Remount).is_some();
+    let (data, id_map) = (find(|word| word == OciOption::Data), id_map(entry, layout)?);
+    let is_remount = find(|word| word == OciOption::Remount).is_some();
     let (kind, message) = match data {
-        _ if id_map.is_some() && (is_remount || !entry.has_bind_word()) => {
+        _ if id_map.is_some() && (is_remount || !entry.has_bind_option()) => {
             (Unsupported, "only a new bind can be id-mapped".to_owned())
         }
         Some(option) if is_remount => {
@@ -161,7 +145,7 @@ fn read_kind(entry: &Entry, layout: &Layout, bundle: &Path) -> Result<Kind> {
             (InvalidInput, "it has no type, and is not a bind".to_owned())
         }
         _ if !entry.is_bind() => return new_filesystem(entry),
-        _ if !entry.has_bind_word() => {
+        _ if !entry.has_bind_option() => {
             (InvalidInput, "its type alone does not make a bind: add \"rbind\"".to_owned())
         }
         _ if entry.source.as_os_str().is_empty() => {
@@ -198,7 +182,7 @@ impl Operation {
             kind: read_kind(entry, layout, bundle)?,
             flags: flag_change(entry, false),
             recursive_flags: flag_change(entry, true),
-            modes: entry.modes().collect(),
+            modes: entry.propagation_options().collect(),
         })
     }
 
@@ -222,9 +206,9 @@ impl Operation {
     pub fn afterwards(&self) -> Option<Remount> {
         let last = *self.modes.last()?;
         // Under a shared parent, attaching makes any mount shared.
-        let stays =
-            self.sets_own_mode() && matches!(last.sharing, Sharing::Shared | Sharing::Unbindable);
-        (!stays).then(|| Remount::new().propagation(propagation(last)).recursive(last.recursive))
+        let stays = self.sets_own_mode()
+            && matches!(last.kind, Propagation::Shared | Propagation::Unbindable);
+        (!stays).then(|| Remount::new().propagation(last.kind).recursive(last.recursive))
     }
 
     /// Whether the action alone gives the whole tree its propagation, unless its parent is shared.
@@ -268,9 +252,9 @@ impl Operation {
         Ok(match &self.kind {
             Kind::Bind { source, recursive, id_map } => {
                 // A word cannot undo an earlier one's cut.
-                let narrowest = self.modes.iter().copied().min_by_key(|mode| mode.sharing.flow());
+                let narrowest = self.modes.iter().copied().min_by_key(|mode| mode.direction());
                 let bind =
-                    narrowest.map(propagation).into_iter().fold(bind(source), Bind::propagation);
+                    narrowest.map(|it| it.kind).into_iter().fold(bind(source), Bind::propagation);
                 let bind = bind.recursive(*recursive);
                 Action::Bind(match id_map {
                     None => bind,

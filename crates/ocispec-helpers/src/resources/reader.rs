@@ -8,14 +8,15 @@ use cgroupv2::{
 };
 use nodekit_types::text::printable;
 
-use super::Resources;
+use super::SharesFormula;
 use crate::json::{Node, Object};
 use crate::{Error, ErrorKind, Result};
 
 const NOT_IN_V2: &str = "has no cgroup v2 equivalent";
 
 struct Reader<'a> {
-    options: Resources,
+    formula: SharesFormula,
+    standard_devices: bool,
     kernel: &'a Kernel,
     limits: Limits,
     omitted: Vec<Omitted>,
@@ -26,10 +27,12 @@ type Omitted = (&'static str, &'static str);
 
 pub(super) fn read(
     resources: &Object,
-    options: Resources,
+    formula: SharesFormula,
+    standard_devices: bool,
     kernel: &Kernel,
 ) -> Result<(Limits, Vec<Omitted>)> {
-    let mut reader = Reader { options, kernel, limits: Limits::new(), omitted: Vec::new() };
+    let mut reader =
+        Reader { formula, standard_devices, kernel, limits: Limits::new(), omitted: Vec::new() };
     reader.cpu(&resources.section("cpu")?)?;
     reader.memory(&resources.section("memory")?)?;
     reader.block_io(&resources.section("blockIO")?)?;
@@ -112,7 +115,7 @@ impl Reader<'_> {
     }
 
     fn cpu(&mut self, cpu: &Object) -> Result<()> {
-        let formula = self.options.formula;
+        let formula = self.formula;
         self.set(nonzero(cpu, "shares")?.map(|shares| formula.weight(shares)), Limits::cpu_weight);
         let quota = |micros: i64| {
             u64::try_from(micros)
@@ -279,7 +282,7 @@ impl Reader<'_> {
     fn devices(&mut self, resources: &Object) -> Result<()> {
         let mut rules: DeviceRules = resources.list("devices", device_rule)?.into_iter().collect();
         if !rules.rules().is_empty() {
-            if self.options.standard_devices {
+            if self.standard_devices {
                 rules.extend(DeviceRules::standard().rules().iter().copied());
             }
             self.set(Some(rules), Limits::devices);

@@ -28,9 +28,9 @@ pub enum ChangeKind {
 /// One change to a config. It prints as a line that says what and why.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Change {
-    pub(super) kind: ChangeKind,
-    pub(super) destination: Option<PathBuf>,
-    pub(super) message: String,
+    pub(crate) kind: ChangeKind,
+    pub(crate) destination: Option<PathBuf>,
+    pub(crate) message: String,
 }
 
 impl Change {
@@ -54,8 +54,8 @@ impl fmt::Display for Change {
 /// Everything that an edit changed, and what is still wrong after it.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Changes {
-    pub(super) list: Vec<Change>,
-    pub(super) remaining: Report,
+    pub(crate) list: Vec<Change>,
+    pub(crate) remaining: Report,
 }
 
 impl Changes {

@@ -1,0 +1,30 @@
+//! The state that the rules share while one config is checked.
+
+use nodekit_types::{Finding, Severity};
+
+use super::Inputs;
+use crate::layout::Layout;
+use crate::model::Run;
+
+/// One check in progress.
+pub(super) struct Checker<'a> {
+    pub(super) inputs: &'a Inputs<'a>,
+    pub(super) layout: &'a Layout,
+    pub(super) runs: Vec<Run>,
+    pub(super) findings: Vec<Finding>,
+    pub(super) unchecked: Vec<String>,
+}
+
+impl Checker<'_> {
+    /// A finding about the mount at `index`.
+    pub(super) fn about(
+        &self,
+        index: usize,
+        severity: Severity,
+        code: &'static str,
+        message: String,
+    ) -> Finding {
+        let destination = &self.layout.mounts[index].destination;
+        Finding::new(severity, code, message).with_path(destination).with_detail("mount", index)
+    }
+}
