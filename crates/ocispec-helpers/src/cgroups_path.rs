@@ -6,18 +6,29 @@ use std::str::FromStr;
 
 use nodekit_types::text::printable;
 
-use crate::{Error, ErrorKind, Result};
+use crate::ErrorKind::{InvalidInput, Unsupported};
+use crate::{Error, Result};
 
 /// The longest name of a directory, and of a systemd unit.
 const MAX_NAME: usize = 255;
 
-/// How a runtime makes cgroups. It is one of the runtime's flags, and is not in the config.
+/// How a runtime creates cgroups. This is one of the runtime's flags, and is not in the config.
+///
+/// ```
+/// use ocispec_helpers::{CgroupDriver, CgroupsPath};
+///
+/// let driver: CgroupDriver = "cgroupfs".parse()?;
+/// assert!(CgroupsPath::new(driver, "/jobs/web").is_ok());
+/// assert!(CgroupsPath::new(driver, "jobs.slice:driver:web").is_err());
+/// # Ok::<(), ocispec_helpers::Error>(())
+/// ```
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 #[non_exhaustive]
 pub enum CgroupDriver {
-    /// It makes the directories itself. This is the default of runc and crun.
+    /// The runtime creates the directories itself. This is the default of runc and crun.
     Cgroupfs,
-    /// It asks systemd for a unit (`--systemd-cgroup`).
+    /// The runtime asks systemd for a unit (`--systemd-cgroup`).
+    #[doc(alias("systemd-cgroup", "SystemdCgroup"))]
     Systemd,
 }
 
@@ -30,21 +41,20 @@ impl fmt::Display for CgroupDriver {
     }
 }
 
-/// From `cgroupfs` or `systemd`, in any letter case.
+/// Parses `cgroupfs` or `systemd`, in any letter case.
 impl FromStr for CgroupDriver {
     type Err = Error;
 
     fn from_str(name: &str) -> Result<Self> {
-        let is_named = |driver: &Self| name.trim().eq_ignore_ascii_case(&driver.to_string());
-        [Self::Cgroupfs, Self::Systemd].into_iter().find(is_named).ok_or_else(|| {
-            let name = printable(name);
-            let message = format!("\"{name}\" is not a cgroup driver; use cgroupfs or systemd");
-            Error::new(ErrorKind::InvalidInput, message)
-        })
+        match name.trim().to_ascii_lowercase().as_str() {
+            "cgroupfs" => Ok(Self::Cgroupfs),
+            "systemd" => Ok(Self::Systemd),
+            _ => InvalidInput.fail(format!("\"{}\" is not cgroupfs or systemd", printable(name))),
+        }
     }
 }
 
-/// A `linux.cgroupsPath` that suits its driver.
+/// A `linux.cgroupsPath` that is valid for its cgroup driver.
 ///
 /// ```
 /// use ocispec_helpers::CgroupsPath;
@@ -61,24 +71,24 @@ impl FromStr for CgroupDriver {
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub struct CgroupsPath {
     text: String,
-    form: Form,
+    /// `None` for the cgroupfs driver.
+    unit: Option<Unit>,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
-enum Form {
-    Path,
-    /// The slice is empty for the manager's default.
-    Unit {
-        slice: String,
-        unit: String,
-    },
+struct Unit {
+    /// Empty for the manager's default slice.
+    slice: String,
+    name: String,
 }
 
 fn check_unit_name(name: &str) -> Result<(), &'static str> {
     let allowed = |c: char| c.is_ascii_alphanumeric() || "-_.\\".contains(c);
     match name {
-        _ if name.len() > MAX_NAME => Err("a unit's name has at most 255 bytes"),
-        _ if !name.chars().all(allowed) => Err("a unit's name has only letters, digits and -_.\\"),
+        _ if name.len() > MAX_NAME => Err("a unit name can have at most 255 bytes"),
+        _ if !name.chars().all(allowed) => {
+            Err("a unit name can have only letters, digits and -_.\\")
+        }
         _ => Ok(()),
     }
 }
@@ -86,17 +96,17 @@ fn check_unit_name(name: &str) -> Result<(), &'static str> {
 fn check_slice(slice: &str) -> Result<(), &'static str> {
     check_unit_name(slice)?;
     match slice.strip_suffix(".slice") {
-        None => Err("a slice's name ends in .slice"),
+        None => Err("a slice name must end in .slice"),
         Some(stem) if stem != "-" && stem.split('-').any(str::is_empty) => {
-            Err("a slice's name has no empty part between dashes")
+            Err("a slice name cannot start or end with a dash, or have two in a row")
         }
         Some(_) => Ok(()),
     }
 }
 
-fn read_unit(text: &str) -> Result<Form, &'static str> {
+fn read_unit(text: &str) -> Result<Unit, &'static str> {
     let [slice, prefix, name] = text.splitn(4, ':').collect::<Vec<_>>()[..] else {
-        return Err("it takes slice:prefix:name, such as system.slice:runc:web");
+        return Err("it must be slice:prefix:name, such as system.slice:runc:web");
     };
     if !slice.is_empty() {
         check_slice(slice)?;
@@ -108,10 +118,10 @@ fn read_unit(text: &str) -> Result<Form, &'static str> {
         _ => format!("{prefix}-{name}.scope"),
     };
     check_unit_name(&unit)?;
-    Ok(Form::Unit { slice: slice.to_owned(), unit })
+    Ok(Unit { slice: slice.to_owned(), name: unit })
 }
 
-fn read_path(text: &str) -> Result<Form, &'static str> {
+fn check_path(text: &str) -> Result<(), &'static str> {
     let names = || text.split('/');
     let is_unit = |name: &str| {
         let slice = name.split(':').next().unwrap_or_default();
@@ -119,15 +129,15 @@ fn read_path(text: &str) -> Result<Form, &'static str> {
     };
     match text {
         _ if names().any(is_unit) => Err("slice:prefix:name is the systemd driver's form"),
-        _ if names().any(|name| name == "..") => Err("a cgroup's path has no .."),
-        _ if text.contains(['\0', '\n']) => Err("a cgroup's name has no newline or NUL"),
+        _ if names().any(|name| name == "..") => Err("a cgroup path cannot contain .."),
+        _ if text.contains(['\0', '\n']) => Err("a cgroup name cannot contain a newline or NUL"),
         _ if names().any(|name| name.len() > MAX_NAME) => {
-            Err("a cgroup's name has at most 255 bytes")
+            Err("a cgroup name can have at most 255 bytes")
         }
         _ if names().all(|name| matches!(name, "" | ".")) => {
             Err("it names no cgroup below the root")
         }
-        _ => Ok(Form::Path),
+        _ => Ok(()),
     }
 }
 
@@ -152,63 +162,61 @@ fn slice_directory(slice: &str) -> PathBuf {
 }
 
 impl CgroupsPath {
-    /// Reads `text` as a runtime with this driver does.
+    /// Parses `text` as a runtime with this driver does.
     ///
     /// # Errors
     ///
-    /// `InvalidInput` if it is the other driver's form, or neither's.
+    /// `InvalidInput` if the text is in the other driver's form, or is valid for neither driver.
     pub fn new(driver: CgroupDriver, text: &str) -> Result<Self> {
-        let form = match driver {
-            CgroupDriver::Cgroupfs => read_path(text),
-            CgroupDriver::Systemd => read_unit(text),
+        let unit = match driver {
+            CgroupDriver::Cgroupfs => check_path(text).map(|()| None),
+            CgroupDriver::Systemd => read_unit(text).map(Some),
         };
-        let refuse = |rule| {
+        let invalid = |rule| {
             let text = printable(text);
-            let message =
-                format!("cgroupsPath \"{text}\" does not suit the {driver} driver: {rule}");
-            Error::new(ErrorKind::InvalidInput, message)
+            format!("cgroupsPath \"{text}\" is not valid for the {driver} driver: {rule}")
         };
-        Ok(Self { text: text.to_owned(), form: form.map_err(refuse)? })
+        let unit = unit.map_err(|rule| Error::new(InvalidInput, invalid(rule)))?;
+        Ok(Self { text: text.to_owned(), unit })
     }
 
-    /// The unit `prefix-name.scope` in `slice`, or in the manager's default slice if that is empty.
+    /// Names the unit `prefix-name.scope` in `slice`. An empty `slice` is the manager's default.
+    ///
+    /// # Errors
+    ///
+    /// `InvalidInput` if `name` is empty, or if systemd would refuse the slice or the unit's name.
     pub fn systemd(slice: &str, prefix: &str, name: &str) -> Result<Self> {
         Self::new(CgroupDriver::Systemd, &format!("{slice}:{prefix}:{name}"))
     }
 
-    /// The driver that it is for.
+    /// Returns the driver that the path is for.
     pub fn driver(&self) -> CgroupDriver {
-        match self.form {
-            Form::Path => CgroupDriver::Cgroupfs,
-            Form::Unit { .. } => CgroupDriver::Systemd,
-        }
+        if self.unit.is_some() { CgroupDriver::Systemd } else { CgroupDriver::Cgroupfs }
     }
 
-    /// Its text in a config.
+    /// Returns the path as it is written in a config.
     pub fn as_str(&self) -> &str {
         &self.text
     }
 
-    /// The systemd unit, for that driver.
+    /// Returns the name of the systemd unit, or `None` for the cgroupfs driver.
     pub fn unit(&self) -> Option<&str> {
-        match &self.form {
-            Form::Path => None,
-            Form::Unit { unit, .. } => Some(unit),
-        }
+        Some(&self.unit.as_ref()?.name)
     }
 
-    /// The cgroup's directory, where cgroup v2 is mounted at `mount_point`.
+    /// Returns the cgroup's directory, given that cgroup v2 is mounted at `mount_point`.
     ///
     /// With systemd, crun runs the process one level further down, in `container`.
     ///
     /// # Errors
     ///
-    /// `Unsupported` for a relative path, whose place is the runtime's choice.
+    /// `Unsupported` for a relative path, because each runtime resolves it differently.
+    #[doc(alias = "ExpandSlice")]
     pub fn directory(&self, mount_point: impl AsRef<Path>) -> Result<PathBuf> {
         self.below(mount_point.as_ref(), "system.slice")
     }
 
-    /// The same for a rootless runtime, whose units are below the user's own systemd.
+    /// Returns the cgroup's directory under a rootless runtime, which uses the user's own systemd.
     ///
     /// `manager` is that systemd's cgroup, such as
     /// `/sys/fs/cgroup/user.slice/user-1000.slice/user@1000.service`.
@@ -217,31 +225,28 @@ impl CgroupsPath {
     ///
     /// `InvalidInput` if the path is not for the systemd driver.
     pub fn user_directory(&self, manager: impl AsRef<Path>) -> Result<PathBuf> {
-        if self.form == Form::Path {
-            let message = format!("cgroupsPath \"{self}\" names no systemd unit");
-            return Err(Error::new(ErrorKind::InvalidInput, message));
+        if self.unit.is_none() {
+            return InvalidInput.fail(format!("cgroupsPath \"{self}\" names no systemd unit"));
         }
         self.below(manager.as_ref(), "user.slice")
     }
 
     fn below(&self, top: &Path, default_slice: &str) -> Result<PathBuf> {
-        match &self.form {
-            Form::Path if self.text.starts_with('/') => {
+        match &self.unit {
+            None if self.text.starts_with('/') => {
                 Ok(top.iter().chain(Path::new(&self.text).iter().skip(1)).collect())
             }
-            Form::Path => Err(Error::new(
-                ErrorKind::Unsupported,
-                format!(
-                    "cgroupsPath \"{self}\" is relative, so its place depends on the runtime: start it with /"
-                ),
+            None => Unsupported.fail(format!(
+                "cgroupsPath \"{self}\" is relative, so its directory depends on the runtime: \
+                 start it with /"
             )),
             // A slice's name alone says where it is.
-            Form::Unit { unit, .. } if unit.ends_with(".slice") => {
-                Ok(top.join(slice_directory(unit)))
+            Some(unit) if unit.name.ends_with(".slice") => {
+                Ok(top.join(slice_directory(&unit.name)))
             }
-            Form::Unit { slice, unit } => {
+            Some(Unit { slice, name }) => {
                 let slice = if slice.is_empty() { default_slice } else { slice };
-                Ok(top.join(slice_directory(slice)).join(unit_directory(unit)))
+                Ok(top.join(slice_directory(slice)).join(unit_directory(name)))
             }
         }
     }

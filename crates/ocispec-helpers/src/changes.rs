@@ -5,7 +5,7 @@ use std::path::{Path, PathBuf};
 
 use nodekit_types::{Outcome, Report};
 
-/// What kind of [`Change`] it is.
+/// The kind of a [`Change`]. See [`Changes`] for an example.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 #[non_exhaustive]
 pub enum ChangeKind {
@@ -19,13 +19,16 @@ pub enum ChangeKind {
     Options,
     /// A mount's source was changed.
     Source,
-    /// `linux.rootfsPropagation` was raised.
+    /// `linux.rootfsPropagation` was raised. "Root mode" is an earlier name for that field.
+    #[doc(alias = "rootfsPropagation")]
     RootMode,
     /// A namespace was added.
     Namespace,
 }
 
-/// One change to a config. It prints as a line that says what and why.
+/// One change to a config. It prints as a line that says what was changed and why.
+///
+/// See [`Changes`] for an example.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Change {
     pub(crate) kind: ChangeKind,
@@ -34,12 +37,12 @@ pub struct Change {
 }
 
 impl Change {
-    /// What kind of change it is.
+    /// Returns the kind of change.
     pub fn kind(&self) -> ChangeKind {
         self.kind
     }
 
-    /// The destination of the mount concerned.
+    /// Returns the destination of the mount that changed, if the change is to a mount.
     pub fn destination(&self) -> Option<&Path> {
         self.destination.as_deref()
     }
@@ -52,6 +55,17 @@ impl fmt::Display for Change {
 }
 
 /// Everything that an edit changed, and what is still wrong after it.
+///
+/// ```
+/// use ocispec_helpers::{BindRequest, ChangeKind, Config, Document, MountPropagation};
+///
+/// let mut config = Document::parse(b"{}")?;
+/// let changes = config.ensure_bind(&BindRequest::new("/srv", "/data", MountPropagation::None))?;
+/// assert_eq!(changes.list()[0].kind(), ChangeKind::Added);
+/// assert_eq!(changes.list()[0].to_string(), "added /srv at /data");
+/// assert!(changes.remaining().is_clean());
+/// # Ok::<(), ocispec_helpers::Error>(())
+/// ```
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Changes {
     pub(crate) list: Vec<Change>,
@@ -59,17 +73,17 @@ pub struct Changes {
 }
 
 impl Changes {
-    /// Whether the config changed.
+    /// Returns whether the config changed.
     pub fn outcome(&self) -> Outcome {
         Outcome::changed_if(!self.list.is_empty())
     }
 
-    /// The changes, in the order in which they were made.
+    /// Returns the changes, in the order in which they were made.
     pub fn list(&self) -> &[Change] {
         &self.list
     }
 
-    /// What a [`Check`](crate::Check) finds in the edited config.
+    /// Returns what a [`Check`](crate::Check) finds in the edited config.
     pub fn remaining(&self) -> &Report {
         &self.remaining
     }

@@ -1,4 +1,4 @@
-//! What can be done with a config in either form.
+//! The trait that both forms of config implement. Its methods are written in `edit::methods`.
 
 use std::borrow::Cow;
 use std::path::PathBuf;
@@ -16,28 +16,28 @@ pub trait Store {
     /// Writes what differs from [`layout`](Self::layout), all or nothing.
     fn store(&mut self, new: &Layout) -> Result<()>;
 
-    /// JSON that has `linux.resources`.
+    /// The text of a JSON object that contains `linux.resources`.
     fn resources_json(&self) -> Result<Cow<'_, str>>;
 }
 
 /// An OCI runtime config: an [`oci_spec::runtime::Spec`], or a [`Document`](crate::Document).
 ///
-/// The edits need no privilege and make no system call. Each is safe to repeat, and leaves the
-/// config untouched if it fails.
+/// Those two types implement it, and no other can. The edits need no privilege and make no system
+/// call. Each is safe to repeat, and leaves the config untouched if it fails.
 pub trait Config: Store {
-    /// Makes the config give the container this bind, with the flow asked for.
+    /// Adds this bind mount to the config, with everything that its propagation requires.
     ///
-    /// - The options are `rbind`, a propagation word, and `ro` if asked. As always in OCI, `ro`
-    ///   covers the top mount and not those below it.
-    /// - The bind goes after the mounts above it, and before those below it.
-    /// - `linux.rootfsPropagation` is raised as far as the flow needs, and never lowered.
-    /// - Binds that this would let leak to the host get a word that stops it.
-    /// - A standard filesystem at the same place goes. A bind of `/dev` also replaces `/dev/pts`,
-    ///   `/dev/shm` and `/dev/mqueue`.
-    /// - A bind of the same source at the same place gets the words that it lacks. Its flow, too, is
-    ///   raised and never lowered.
+    /// - The options are `rbind`, a propagation option, and `ro` if requested. As always in OCI,
+    ///   `ro` applies to the top mount and not to its submounts.
+    /// - The bind is listed after the mounts above it, and before those below it.
+    /// - `linux.rootfsPropagation` is raised as far as the bind requires, and never lowered.
+    /// - Other binds that would then leak mounts to the host get an option that prevents it.
+    /// - A standard filesystem at the same destination is removed. A bind of `/dev` also replaces
+    ///   `/dev/pts`, `/dev/shm` and `/dev/mqueue`.
+    /// - If the same source is already bound there, that mount gets the options that it lacks. Its
+    ///   propagation, too, is raised and never lowered.
     ///
-    /// No option stops a mount below a bidirectional bind from being made on the host too.
+    /// No option stops a mount below a bidirectional bind from appearing on the host too.
     /// [`Changes::remaining`] reports that.
     ///
     /// ```
@@ -45,9 +45,10 @@ pub trait Config: Store {
     /// use ocispec_helpers::{BindRequest, Config, MountPropagation};
     ///
     /// let mut spec = Spec::default();
-    /// let flow: MountPropagation = "bidirectional".parse()?;
-    /// spec.ensure_bind(&BindRequest::new("/opt/nomad/csi/node/nfs", "/local/csi", flow))?;
-    /// let changes = spec.ensure_bind(&BindRequest::new("/alloc/task", "/local", MountPropagation::None))?;
+    /// let csi = BindRequest::new("/opt/nomad/csi/node/nfs", "/local/csi", "rshared".parse()?);
+    /// spec.ensure_bind(&csi)?;
+    /// let local = BindRequest::new("/alloc/task", "/local", MountPropagation::None);
+    /// let changes = spec.ensure_bind(&local)?;
     /// assert!(changes.remaining().is_clean());
     ///
     /// let last = spec.mounts().iter().flatten().last().unwrap();
@@ -57,30 +58,68 @@ pub trait Config: Store {
     ///
     /// # Errors
     ///
-    /// `Conflict` if something else is mounted there, the same bind is there with a wider flow or the other of `ro` and `rw`,
-    /// or a user namespace or an unbindable root rules the flow out. `InvalidInput` for a
-    /// destination that is relative, `/` or has `..`, or a path that JSON cannot hold.
+    /// - `Conflict` if something else is mounted at the destination, or if the same bind is there
+    ///   with wider propagation or with the other of `ro` and `rw`.
+    /// - `Conflict` if a user namespace or `linux.rootfsPropagation` rules the propagation out.
+    /// - `InvalidInput` for a destination that is relative, is `/` or contains `..`, and for a path
+    ///   that JSON cannot hold.
+    /// - `Unsupported` if the config is not for Linux, and `TooLarge` if the result would exceed
+    ///   the limits of a [`Document`](crate::Document).
+    #[doc(alias("rbind", "rshared", "rootfsPropagation", "WithMounts"))]
     fn ensure_bind(&mut self, bind: &BindRequest) -> Result<Changes>;
 
     /// Makes the container's own cgroup writable, and asks the runtime to delegate it.
     ///
-    /// That is a new cgroup namespace, and a mount at `/sys/fs/cgroup` whose source is `cgroup` and
-    /// that has no `ro`. It is for hosts with cgroup v2. A container that runs as root can then
-    /// make cgroups. For another user the runtime must also change the cgroup's owner, which runc
-    /// does only with its systemd driver.
+    /// The config gets a new cgroup namespace, and a mount at `/sys/fs/cgroup` with the source
+    /// `cgroup` and without `ro`. This is for hosts with cgroup v2. A container that runs as root
+    /// can then create cgroups. For another user the runtime must also change the cgroup's owner,
+    /// which runc does only with its systemd driver.
+    ///
+    /// ```
+    /// use ocispec_helpers::{Config, Document, Outcome};
+    ///
+    /// let mut config = Document::parse(b"{}")?;
+    /// assert_eq!(config.ensure_writable_cgroup()?.outcome(), Outcome::Changed);
+    /// assert_eq!(config.ensure_writable_cgroup()?.outcome(), Outcome::Unchanged);
+    /// # Ok::<(), ocispec_helpers::Error>(())
+    /// ```
     ///
     /// # Errors
     ///
     /// `Conflict` if the config joins an existing cgroup namespace, mounts something else there,
-    /// or lists the path as masked or read-only.
+    /// or lists the path as masked or read-only. `Unsupported` and `TooLarge` as for
+    /// [`ensure_bind`](Self::ensure_bind).
     fn ensure_writable_cgroup(&mut self) -> Result<Changes>;
 
-    /// `root.path`, which may be relative to the bundle. `None` if it is unset.
+    /// Returns `root.path`, which may be relative to the bundle, or `None` if it is unset.
+    ///
+    /// # Errors
+    ///
+    /// `TooLarge` for a `Spec` that exceeds the limits of a [`Document`](crate::Document).
     fn root_path(&self) -> Result<Option<PathBuf>>;
 
-    /// `linux.cgroupsPath`, as a runtime with this driver reads it. `None` if it is unset.
+    /// Returns `linux.cgroupsPath` as a runtime with this driver reads it, or `None` if it is unset.
+    ///
+    /// # Errors
+    ///
+    /// `InvalidInput` if the path is not valid for `driver`.
+    /// `TooLarge` for a `Spec` that exceeds the limits of a [`Document`](crate::Document).
     fn cgroups_path(&self, driver: CgroupDriver) -> Result<Option<CgroupsPath>>;
 
     /// Sets `linux.cgroupsPath`.
+    ///
+    /// ```
+    /// use ocispec_helpers::{CgroupDriver, CgroupsPath, Config, Document};
+    ///
+    /// let mut config = Document::parse(b"{}")?;
+    /// let path = CgroupsPath::systemd("jobs.slice", "driver", "web")?;
+    /// config.set_cgroups_path(&path)?;
+    /// assert_eq!(config.cgroups_path(CgroupDriver::Systemd)?, Some(path));
+    /// # Ok::<(), ocispec_helpers::Error>(())
+    /// ```
+    ///
+    /// # Errors
+    ///
+    /// `TooLarge` if the config would exceed the limits of a [`Document`](crate::Document).
     fn set_cgroups_path(&mut self, path: &CgroupsPath) -> Result<Outcome>;
 }

@@ -1,21 +1,24 @@
-//! A config file, kept as the text that it is.
+//! A config file, kept as text.
 
 use std::borrow::Cow;
 use std::fmt;
 use std::path::PathBuf;
 
+use mountns::IdRange;
 use serde::Serialize;
 
 use crate::config::Store;
 use crate::json::{self, Node, Object, Source, Style};
-use crate::layout::{self, Entry, IdRange, Layout, Namespace};
-use crate::{Error, ErrorKind, Result};
+use crate::layout::{self, Entry, Layout, Namespace};
+use crate::{ErrorKind, Result};
 
-/// A `config.json` that edits change as little as they can.
+/// The text of a `config.json`. Edits change as little of it as they can.
 ///
 /// Unknown fields, the order of keys, the spelling of numbers and strings, and the white space all
-/// stay as they are. Only a byte order mark goes, since no runtime reads one. It accepts files that
-/// [`oci_spec`] rejects, because it types only the fields that this crate uses.
+/// stay as they are. Only a byte order mark is removed, because no runtime reads one. It accepts
+/// files that [`oci_spec`] rejects, because it parses only the fields that this crate uses.
+///
+/// The edits are the methods of [`Config`](crate::Config), and [`Fix`](crate::Fix).
 ///
 /// ```
 /// use ocispec_helpers::{BindRequest, Config, Document, MountPropagation};
@@ -25,6 +28,7 @@ use crate::{Error, ErrorKind, Result};
 /// assert!(config.as_str().starts_with(r#"{"vendor": 1.50, "mounts": [{"destination":"/data""#));
 /// # Ok::<(), ocispec_helpers::Error>(())
 /// ```
+#[doc(alias = "config.json")]
 #[derive(Clone, PartialEq, Eq)]
 pub struct Document {
     text: String,
@@ -32,14 +36,14 @@ pub struct Document {
 }
 
 impl Document {
-    /// The largest file that [`parse`](Self::parse) takes: 16 MiB.
+    /// The largest file that [`parse`](Self::parse) accepts: 16 MiB.
     pub const MAX_BYTES: usize = json::MAX_BYTES;
     /// How deep arrays and objects may nest: 128.
     pub const MAX_DEPTH: usize = json::MAX_DEPTH;
     /// The most mounts that a config may have, in either form: 10,000.
     pub const MAX_MOUNTS: usize = layout::MAX_MOUNTS;
 
-    /// Reads a config.
+    /// Parses a config.
     ///
     /// # Errors
     ///
@@ -54,13 +58,13 @@ impl Document {
         Ok(Self { text: source.text().to_owned(), layout })
     }
 
-    /// The config's text.
+    /// Returns the config's text.
     pub fn as_str(&self) -> &str {
         &self.text
     }
 }
 
-/// The config's text.
+/// Prints the config's text.
 impl fmt::Display for Document {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.write_str(&self.text)
@@ -74,27 +78,19 @@ impl fmt::Debug for Document {
     }
 }
 
-fn text(object: &Object, key: &str) -> Result<String> {
-    Ok(object.optional(key, Node::string)?.unwrap_or_default())
-}
-
 fn read_range(node: &Node) -> Result<IdRange> {
     let range = node.object()?;
     let number = |key| range.optional(key, Node::integer).map(Option::unwrap_or_default);
-    Ok(IdRange {
-        container: number("containerID")?,
-        host: number("hostID")?,
-        size: number("size")?,
-    })
+    Ok(IdRange::new(number("containerID")?, number("hostID")?, number("size")?))
 }
 
-fn read_entry(node: &Node, index: usize) -> Result<Entry> {
+fn read_entry(node: &Node) -> Result<Entry> {
     let mount = node.object()?;
     Ok(Entry {
-        origin: Some(index),
+        origin: None,
         destination: mount.required("destination", Node::string)?.into(),
-        fs_type: text(&mount, "type")?,
-        source: text(&mount, "source")?.into(),
+        fs_type: mount.text("type")?,
+        source: mount.text("source")?.into(),
         options: mount.list("options", Node::string)?,
         uid_map: mount.list("uidMappings", read_range)?,
         gid_map: mount.list("gidMappings", read_range)?,
@@ -104,7 +100,7 @@ fn read_entry(node: &Node, index: usize) -> Result<Entry> {
 fn read_namespace(node: &Node) -> Result<Namespace> {
     let namespace = node.object()?;
     let kind = namespace.required("type", Node::string)?;
-    Ok(Namespace { kind, joined: !text(&namespace, "path")?.is_empty() })
+    Ok(Namespace { kind, joined: !namespace.text("path")?.is_empty() })
 }
 
 fn read_layout(config: &Object) -> Result<Layout> {
@@ -116,17 +112,14 @@ fn read_layout(config: &Object) -> Result<Layout> {
         }
     }
     let paths = |key| linux.list(key, |node| node.string().map(PathBuf::from));
-    let mut count = 0;
-    let mounts = config.list("mounts", |node| {
-        count += 1;
-        read_entry(node, count - 1)
-    })?;
+    let mut mounts = config.list("mounts", read_entry)?;
+    mounts.iter_mut().enumerate().for_each(|(index, entry)| entry.origin = Some(index));
     Ok(Layout {
         not_linux,
-        root: text(&config.section("root")?, "path")?.into(),
+        root: config.section("root")?.text("path")?.into(),
         mounts,
-        rootfs_propagation: text(&linux, "rootfsPropagation")?,
-        cgroups_path: text(&linux, "cgroupsPath")?,
+        rootfs_propagation: linux.text("rootfsPropagation")?,
+        cgroups_path: linux.text("cgroupsPath")?,
         namespaces: linux.list("namespaces", read_namespace)?,
         protected: [paths("maskedPaths")?, paths("readonlyPaths")?].concat(),
         uid_map: linux.list("uidMappings", read_range)?,
@@ -159,14 +152,14 @@ fn write_entry(style: &Style, text: &str, old: &Entry, new: &Entry) -> String {
         text = style.field(&text, 2, "source", |_| style.render(&new.source.to_string_lossy(), 3));
     }
     if new.options != old.options {
-        let words = |spellings: &[&str]| {
-            let spell = |word| match old.options.iter().position(|other| other == word) {
+        let items = |spellings: &[&str]| {
+            let spell = |option| match old.options.iter().position(|other| other == option) {
                 Some(index) => spellings[index].to_owned(),
-                None => style.render(word, 4),
+                None => style.render(option, 4),
             };
             new.options.iter().map(spell).collect()
         };
-        text = style.field(&text, 2, "options", |options| style.array(options, 3, words));
+        text = style.field(&text, 2, "options", |options| style.array(options, 3, items));
     }
     text
 }
@@ -214,8 +207,8 @@ impl Store for Document {
         let root = write_layout(&Style::of(root), root, &self.layout, new);
         let text = [before, &root, after].concat();
         if text.len() > Self::MAX_BYTES {
-            let message = format!("the change would take it past {} MiB", Self::MAX_BYTES >> 20);
-            return Err(Error::new(ErrorKind::TooLarge, message));
+            let limit = Self::MAX_BYTES >> 20;
+            return ErrorKind::TooLarge.fail(format!("the change would take it past {limit} MiB"));
         }
         *self = Self::parse(text.as_bytes())?;
         Ok(())

@@ -9,8 +9,8 @@ use crate::{CgroupDriver, Result};
 
 /// The output of `runc features` or `crun features`.
 ///
-/// A field that is absent or `null` says nothing, so each answer is yes, no or unknown. A yes means
-/// that the runtime knows the feature. The kernel may still lack it.
+/// Each answer is yes, no or unknown. It is unknown if the field is absent or `null`. A yes means
+/// that the runtime supports the feature, though the kernel may still lack it.
 ///
 /// ```
 /// use ocispec_helpers::{Features, Verdict};
@@ -54,10 +54,15 @@ fn verdict(stated: Option<bool>) -> Verdict {
 }
 
 impl Features {
-    /// The largest output that [`parse`](Self::parse) takes: 16 MiB.
+    /// The largest output that [`parse`](Self::parse) accepts: 16 MiB.
     pub const MAX_BYTES: usize = json::MAX_BYTES;
 
-    /// Reads a runtime's output. Names that this crate does not know are kept.
+    /// Parses a runtime's output. Names that this crate does not know are kept.
+    ///
+    /// # Errors
+    ///
+    /// `Malformed` if it is not JSON, lacks `ociVersionMin` or `ociVersionMax`, or has a field of
+    /// the wrong type. `TooLarge` if it exceeds [`MAX_BYTES`](Self::MAX_BYTES) or nests too deeply.
     pub fn parse(bytes: &[u8]) -> Result<Self> {
         let source = Source::parse(bytes)?;
         let top = source.root().object()?;
@@ -78,46 +83,46 @@ impl Features {
         })
     }
 
-    /// The oldest and the newest version of the specification that it takes.
+    /// Returns the oldest and the newest version of the specification that the runtime accepts.
     pub fn oci_versions(&self) -> (&str, &str) {
         (&self.versions.0, &self.versions.1)
     }
 
-    /// Whether it knows this word of a mount's `options`. Filesystem data is never listed.
-    pub fn mount_option(&self, word: &str) -> Verdict {
-        match (word, self.id_mapped_mounts) {
+    /// Whether the runtime knows this mount option. Filesystem data is never listed.
+    pub fn mount_option(&self, option: &str) -> Verdict {
+        match (option, self.id_mapped_mounts) {
             // Runtimes that have these leave them out of the list.
             ("idmap" | "ridmap", Some(enabled)) => enabled.into(),
-            _ => self.mount_options.has(word),
+            _ => self.mount_options.has(option),
         }
     }
 
-    /// Whether it honours a mount's `uidMappings` and `gidMappings`. An old runtime skips them.
+    /// Whether the runtime honours a mount's `uidMappings` and `gidMappings`. Old ones ignore them.
     pub fn id_mapped_mounts(&self) -> Verdict {
         verdict(self.id_mapped_mounts)
     }
 
-    /// Whether it runs this kind of hook, such as `createRuntime`.
+    /// Whether the runtime runs this kind of hook, such as `createRuntime`.
     pub fn hook(&self, name: &str) -> Verdict {
         self.hooks.has(name)
     }
 
-    /// Whether it makes this type of namespace, such as `cgroup`.
+    /// Whether the runtime can create this type of namespace, such as `cgroup`.
     pub fn namespace(&self, name: &str) -> Verdict {
         self.namespaces.has(name)
     }
 
-    /// Whether it knows this capability, such as `CAP_BPF`.
+    /// Whether the runtime knows this capability, such as `CAP_BPF`.
     pub fn capability(&self, name: &str) -> Verdict {
         self.capabilities.has(name)
     }
 
-    /// Whether it works with cgroup v2.
+    /// Whether the runtime works with cgroup v2.
     pub fn cgroup_v2(&self) -> Verdict {
         verdict(self.cgroup_v2)
     }
 
-    /// Whether it has this cgroup driver.
+    /// Whether the runtime has this cgroup driver.
     pub fn cgroup_driver(&self, driver: CgroupDriver) -> Verdict {
         match (driver, self.cgroup_v1, self.cgroup_v2) {
             (CgroupDriver::Systemd, ..) => verdict(self.systemd),

@@ -1,16 +1,17 @@
-//! The part of a config that this crate reasons about, whichever form the config has.
+//! The fields of a config that this crate uses, read from either a `Spec` or a `Document`.
 
 use std::fmt;
 use std::path::{Component, Path, PathBuf};
 
 use csipath::{Directory, Orchestrator};
-use mountns::Propagation;
 use mountns::shared::{Flag, PropagationOption};
+use mountns::{IdRange, Propagation};
 use nodekit_types::MountPropagation;
 use nodekit_types::text::printable;
 
+use crate::ErrorKind::TooLarge;
+use crate::Result;
 use crate::options::OciOption;
-use crate::{Error, ErrorKind, Result};
 
 pub(crate) const MAX_MOUNTS: usize = 10_000;
 const MAX_PATH: usize = 4096;
@@ -20,7 +21,7 @@ const MAX_OPTIONS: usize = 64;
 const STANDARD: [&str; 7] =
     ["/proc", "/dev", "/dev/pts", "/dev/shm", "/dev/mqueue", "/sys", "/sys/fs/cgroup"];
 
-/// `path` from `/`, without `.` and `..`.
+/// Makes `path` absolute and removes `.` and `..`, without looking at any file.
 pub(crate) fn clean(path: &Path) -> PathBuf {
     let mut cleaned = PathBuf::from("/");
     for component in path.components() {
@@ -33,17 +34,10 @@ pub(crate) fn clean(path: &Path) -> PathBuf {
     cleaned
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(crate) struct IdRange {
-    pub(crate) container: u32,
-    pub(crate) host: u32,
-    pub(crate) size: u32,
-}
-
 /// One item of `mounts`. Strings that are absent are empty.
 #[derive(Clone, Default, PartialEq, Eq)]
 pub(crate) struct Entry {
-    /// Its place in the config that was read. `None` for one that an edit added.
+    /// The index that it had in the config that was read. `None` if an edit added it.
     pub(crate) origin: Option<usize>,
     pub(crate) destination: PathBuf,
     pub(crate) fs_type: String,
@@ -53,7 +47,7 @@ pub(crate) struct Entry {
     pub(crate) gid_map: Vec<IdRange>,
 }
 
-/// Its destination, for messages.
+/// Prints the destination, by which messages name a mount.
 impl fmt::Display for Entry {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         printable(&self.destination).fmt(f)
@@ -61,12 +55,13 @@ impl fmt::Display for Entry {
 }
 
 impl Entry {
+    /// The destination as a clean absolute path.
     pub(crate) fn target(&self) -> PathBuf {
         clean(&self.destination)
     }
 
     pub(crate) fn parsed_options(&self) -> impl DoubleEndedIterator<Item = OciOption> + Clone {
-        self.options.iter().map(|word| OciOption::parse(word))
+        self.options.iter().map(|option| OciOption::parse(option))
     }
 
     pub(crate) fn propagation_options(
@@ -75,9 +70,9 @@ impl Entry {
         self.parsed_options().filter_map(OciOption::propagation)
     }
 
-    /// Whether it has `bind` or `rbind`, which alone make a bind.
+    /// Whether it has `bind` or `rbind`, without which runtimes do not make a bind mount.
     pub(crate) fn has_bind_option(&self) -> bool {
-        self.parsed_options().any(|word| matches!(word, OciOption::Bind(_)))
+        self.parsed_options().any(|option| matches!(option, OciOption::Bind(_)))
     }
 
     /// Whether it is a bind, or is plainly meant as one.
@@ -86,34 +81,31 @@ impl Entry {
     }
 
     pub(crate) fn is_rbind(&self) -> bool {
-        self.parsed_options().any(|word| word == OciOption::Bind(true))
+        self.parsed_options().any(|option| option == OciOption::Bind(true))
     }
 
-    /// The flow that a bind's last propagation word asks for.
+    /// The propagation that a bind mount's last propagation option asks for.
     pub(crate) fn direction(&self) -> Option<MountPropagation> {
-        self.propagation_options()
-            .next_back()
-            .filter(|_| self.is_bind())
-            .map(|mode| mode.direction())
+        self.propagation_options().next_back().filter(|_| self.is_bind()).map(|it| it.direction())
     }
 
-    /// Whether its words leave mounts below the top one as the source has them.
+    /// Whether its options restrict the propagation of the top mount but not of the submounts.
     pub(crate) fn exposes_submounts(&self) -> bool {
         self.is_rbind()
-            && self.direction().is_some_and(|flow| flow != MountPropagation::Bidirectional)
+            && self.direction().is_some_and(|it| it != MountPropagation::Bidirectional)
             && !self.propagation_options().any(|it| it.recursive && it.kind != Propagation::Shared)
     }
 
-    /// What each word about `flag` says, in order.
+    /// For each option that names `flag`, in order, whether it sets the flag.
     pub(crate) fn flag_values(&self, flag: Flag, recursive: bool) -> impl Iterator<Item = bool> {
-        self.parsed_options().filter_map(move |word| match word {
+        self.parsed_options().filter_map(move |option| match option {
             OciOption::Flag(found, set) if found == flag && !recursive => Some(set),
             OciOption::RecursiveFlag(found, set) if found == flag && recursive => Some(set),
             _ => None,
         })
     }
 
-    /// Whether its words make it read-only, as runc reads them.
+    /// Whether its options make it read-only, as runc reads them.
     pub(crate) fn is_read_only(&self) -> bool {
         let last = |recursive| self.flag_values(Flag::ReadOnly, recursive).last();
         last(true).filter(|_| self.is_bind()).or(last(false)).unwrap_or(false)
@@ -125,7 +117,7 @@ impl Entry {
         !self.is_bind() && STANDARD.iter().any(|path| target == Path::new(path))
     }
 
-    /// Whether a bind at `target` is the usual way to do without this mount.
+    /// Whether a bind at `target` is the usual way to replace this standard mount.
     pub(crate) fn is_replaced_by(&self, target: &Path) -> bool {
         let own = self.target();
         self.is_standard()
@@ -142,11 +134,11 @@ impl Entry {
     pub(crate) fn is_csi_directory(&self) -> bool {
         let is_controller =
             || self.source.parent().is_some_and(|dir| dir.ends_with("csi/controller"));
-        let shaped = || match Directory::given_to_plugin(&self.source) {
+        let has_csi_path = || match Directory::given_to_plugin(&self.source) {
             Some(directory) => directory.orchestrator() != Orchestrator::Kubelet,
             None => self.target() == Path::new("/local/csi") && !is_controller(),
         };
-        self.is_bind() && !self.is_read_only() && shaped()
+        self.is_bind() && !self.is_read_only() && has_csi_path()
     }
 }
 
@@ -158,13 +150,14 @@ pub(crate) struct Namespace {
     pub(crate) joined: bool,
 }
 
-// Public in a private module, for the sealed trait's sake.
+// It is `pub`, in a private module, because the sealed trait `Store` names it.
 #[derive(Clone, Default, PartialEq, Eq)]
 pub struct Layout {
-    /// It is for a system other than Linux.
+    /// The config is for a system other than Linux.
     pub(crate) not_linux: bool,
     pub(crate) root: PathBuf,
     pub(crate) mounts: Vec<Entry>,
+    /// `linux.rootfsPropagation` as it is written. Empty if it is unset.
     pub(crate) rootfs_propagation: String,
     pub(crate) cgroups_path: String,
     pub(crate) namespaces: Vec<Namespace>,
@@ -172,11 +165,11 @@ pub struct Layout {
     pub(crate) protected: Vec<PathBuf>,
     pub(crate) uid_map: Vec<IdRange>,
     pub(crate) gid_map: Vec<IdRange>,
-    /// Fields whose key is in another letter case.
+    /// The fields whose key is not in the letter case of the specification.
     pub(crate) miscased: Vec<String>,
 }
 
-/// Options may hold passwords.
+/// Prints only the destinations, because options may hold passwords.
 impl fmt::Debug for Layout {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.debug_list().entries(self.mounts.iter().map(|entry| &entry.destination)).finish()
@@ -188,33 +181,32 @@ impl Layout {
         self.namespaces.iter().find(|namespace| namespace.kind == kind)
     }
 
+    /// `linux.rootfsPropagation`. `None` if it is unset or not valid.
     pub(crate) fn rootfs_option(&self) -> Option<PropagationOption> {
         PropagationOption::parse(&self.rootfs_propagation)
     }
 
-    /// Whether the root mode can leave a bind a peer of the host's mount.
+    /// Whether `rootfsPropagation` can leave a bind a peer of the host's mount.
     pub(crate) fn binds_inherit_peers(&self) -> bool {
-        self.rootfs_option().is_some_and(|mode| mode.kind == Propagation::Shared || !mode.recursive)
+        self.rootfs_option().is_some_and(|it| it.kind == Propagation::Shared || !it.recursive)
     }
 
     pub(crate) fn within_limits(&self) -> Result<()> {
-        let refuse = |message: String| Err(Error::new(ErrorKind::TooLarge, message));
         if self.mounts.len() > MAX_MOUNTS {
-            return refuse(format!("mounts has more than the limit of {MAX_MOUNTS} items"));
+            return TooLarge.fail(format!("mounts has more than the limit of {MAX_MOUNTS} items"));
         }
         let too_long = |path: &PathBuf| path.as_os_str().len() > MAX_PATH;
         for (index, entry) in self.mounts.iter().enumerate() {
             if too_long(&entry.destination) || too_long(&entry.source) {
-                return refuse(format!("mounts[{index}] has a path of more than {MAX_PATH} bytes"));
+                return TooLarge.fail(format!("mounts[{index}] has a path over {MAX_PATH} bytes"));
             }
             if entry.options.len() > MAX_OPTIONS {
-                return refuse(format!("mounts[{index}] has more than {MAX_OPTIONS} options"));
+                return TooLarge.fail(format!("mounts[{index}] has over {MAX_OPTIONS} options"));
             }
         }
         if too_long(&self.root) || self.protected.iter().any(too_long) {
-            return refuse(format!(
-                "the root or a masked or read-only path has more than {MAX_PATH} bytes"
-            ));
+            let paths = "root.path, maskedPaths or readonlyPaths";
+            return TooLarge.fail(format!("{paths} has a path over {MAX_PATH} bytes"));
         }
         Ok(())
     }

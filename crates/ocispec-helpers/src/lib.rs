@@ -1,26 +1,32 @@
-//! Write, check, mend and apply the mounts and cgroups of an OCI runtime config.
+//! Write, check, fix and apply the mounts and cgroups of an OCI runtime config.
 //!
 //! A [`Config`] is either an [`oci_spec::runtime::Spec`] or a [`Document`], which keeps a file's
 //! text. Everything here works on both.
 //!
-//! | You | Use |
+//! | To | Use |
 //! | --- | --- |
-//! | write a config, as a driver does | [`Config::ensure_bind`], [`Config::ensure_writable_cgroup`], [`CgroupsPath`], [`Features`] |
-//! | judge or mend one | [`Check`], [`Fix`] |
-//! | run one, as a runtime does | [`Mounts`], [`Resources`] |
+//! | write a config, as a driver does | [`Config::ensure_bind`], [`Config::ensure_writable_cgroup`], [`CgroupsPath`] |
+//! | learn what a runtime supports | [`Features`] |
+//! | find and fix the mistakes in a config | [`Check`], [`Fix`] |
+//! | run a config, as a runtime does | [`Mounts`], [`Resources`] |
 //!
 //! ```
 //! use ocispec_helpers::oci_spec::runtime::Spec;
-//! use ocispec_helpers::{BindRequest, Check, Config, Flow};
+//! use ocispec_helpers::{BindRequest, Check, Config, MountPropagation};
 //!
 //! let mut spec = Spec::default();
-//! let volumes = BindRequest::new("/var/lib/volumes", "/volumes", Flow::Bidirectional);
+//! let volumes = BindRequest::new("/var/lib/volumes", "/volumes", MountPropagation::Bidirectional);
 //! for change in spec.ensure_bind(&volumes)?.list() {
 //!     println!("{change}");
 //! }
 //! assert!(Check::new().run(&spec)?.is_clean());
 //! # Ok::<(), ocispec_helpers::Error>(())
 //! ```
+//!
+//! # Cargo features
+//!
+//! - `serde`: findings, reports and cgroup plans implement `Serialize`.
+#![cfg_attr(docsrs, feature(doc_cfg))]
 #![cfg(target_os = "linux")]
 #![forbid(unsafe_code)]
 
@@ -50,12 +56,16 @@ pub use document::Document;
 pub use edit::Fix;
 pub use error::{Error, ErrorKind, Result};
 pub use features::Features;
-pub use mounts::{Action, Mounts, Operation};
+pub use mounts::{MountAction, MountOperation, Mounts};
 pub use nodekit_types::{
     BindRequest, Finding, MountPropagation, Outcome, Report, Severity, UnknownPropagation, Verdict,
 };
-#[doc(hidden)]
-pub use nodekit_types::{Flow, UnknownFlow};
-pub use resources::{Converted, Resources, SharesFormula};
+pub use resources::{ConvertedResources, Resources, SharesFormula};
 pub use runtime::Runtime;
 pub use {cgroupv2, mountns, oci_spec};
+
+// The earlier names of these types.
+#[doc(hidden)]
+pub use nodekit_types::{Flow, UnknownFlow};
+#[doc(hidden)]
+pub use {ConvertedResources as Converted, MountAction as Action, MountOperation as Operation};

@@ -5,9 +5,18 @@ use std::str::FromStr;
 
 use nodekit_types::text::printable;
 
-use crate::{Error, ErrorKind, Result};
+use crate::ErrorKind::InvalidInput;
+use crate::{Error, Result};
 
-/// A runtime whose behaviour the checks know.
+/// An OCI runtime whose behaviour the checks know.
+///
+/// ```
+/// use ocispec_helpers::{Check, Runtime};
+///
+/// let runtime: Runtime = "crun".parse()?;
+/// let check = Check::new().runtime(runtime);
+/// # Ok::<(), ocispec_helpers::Error>(())
+/// ```
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 #[non_exhaustive]
 pub enum Runtime {
@@ -15,10 +24,6 @@ pub enum Runtime {
     Runc,
     /// crun, as tested from 1.8 to 1.27.
     Crun,
-}
-
-impl Runtime {
-    const ALL: [Self; 2] = [Self::Runc, Self::Crun];
 }
 
 impl fmt::Display for Runtime {
@@ -30,16 +35,15 @@ impl fmt::Display for Runtime {
     }
 }
 
-/// From `runc` or `crun`, in any letter case.
+/// Parses `runc` or `crun`, in any letter case.
 impl FromStr for Runtime {
     type Err = Error;
 
     fn from_str(name: &str) -> Result<Self> {
-        let is_named = |runtime: &Self| name.trim().eq_ignore_ascii_case(&runtime.to_string());
-        Self::ALL.into_iter().find(is_named).ok_or_else(|| {
-            let message =
-                format!("\"{}\" is not a known runtime; use runc or crun", printable(name));
-            Error::new(ErrorKind::InvalidInput, message)
-        })
+        match name.trim().to_ascii_lowercase().as_str() {
+            "runc" => Ok(Self::Runc),
+            "crun" => Ok(Self::Crun),
+            _ => InvalidInput.fail(format!("\"{}\" is not runc or crun", printable(name))),
+        }
     }
 }

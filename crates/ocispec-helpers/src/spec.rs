@@ -1,26 +1,23 @@
-//! The same edits and checks, on oci-spec's typed config.
+//! Reads and writes oci-spec's typed config.
 
 use std::borrow::Cow;
 use std::path::PathBuf;
 
+use mountns::IdRange;
 use oci_spec::runtime::{Linux, LinuxIdMapping, LinuxNamespace, LinuxNamespaceType, Mount, Spec};
 
 use crate::config::Store;
-use crate::layout::{Entry, IdRange, Layout, Namespace};
+use crate::layout::{Entry, Layout, Namespace};
 use crate::{Error, ErrorKind, Result};
 
 fn ranges(mappings: &Option<Vec<LinuxIdMapping>>) -> Vec<IdRange> {
-    let range = |mapping: &LinuxIdMapping| IdRange {
-        container: mapping.container_id(),
-        host: mapping.host_id(),
-        size: mapping.size(),
-    };
+    let range = |it: &LinuxIdMapping| IdRange::new(it.container_id(), it.host_id(), it.size());
     mappings.iter().flatten().map(range).collect()
 }
 
-pub(crate) fn read_entry(mount: &Mount, origin: Option<usize>) -> Entry {
+fn read_entry((index, mount): (usize, &Mount)) -> Entry {
     Entry {
-        origin,
+        origin: Some(index),
         destination: mount.destination().clone(),
         fs_type: mount.typ().clone().unwrap_or_default(),
         source: mount.source().clone().unwrap_or_default(),
@@ -39,7 +36,7 @@ fn read_namespace(namespace: &LinuxNamespace) -> Namespace {
     }
 }
 
-/// `Linux::default()` would bring namespaces and masked paths with it.
+/// The `linux` section, added empty if absent. `Linux::default()` would add namespaces and masks.
 fn linux_of(spec: &mut Spec) -> &mut Linux {
     let empty = || serde_json::from_str("{}").expect("every field of Linux is optional");
     spec.linux_mut().get_or_insert_with(empty)
@@ -62,10 +59,9 @@ fn write_entry(old: Option<(&Mount, &Entry)>, new: &Entry) -> Mount {
 
 impl Store for Spec {
     fn layout(&self) -> Result<Cow<'_, Layout>> {
-        let mounts = self.mounts().iter().flatten().enumerate();
         let mut layout = Layout {
             root: self.root().as_ref().map(|root| root.path().clone()).unwrap_or_default(),
-            mounts: mounts.map(|(index, mount)| read_entry(mount, Some(index))).collect(),
+            mounts: self.mounts().iter().flatten().enumerate().map(read_entry).collect(),
             ..Layout::default()
         };
         if let Some(linux) = self.linux() {
@@ -101,7 +97,7 @@ impl Store for Spec {
         if new.cgroups_path != old.cgroups_path {
             linux_of(self).set_cgroups_path(Some(new.cgroups_path.clone().into()));
         }
-        // The one namespace that an edit adds.
+        // This is the only namespace that an edit adds.
         if new.namespace("cgroup").is_some() && old.namespace("cgroup").is_none() {
             let mut namespace = LinuxNamespace::default();
             namespace.set_typ(LinuxNamespaceType::Cgroup);
@@ -112,9 +108,10 @@ impl Store for Spec {
 
     fn resources_json(&self) -> Result<Cow<'_, str>> {
         let resources = self.linux().as_ref().and_then(|linux| linux.resources().as_ref());
-        // By way of `Value`, whose maps have a fixed order.
+        // Go through `Value`, because its maps have a fixed order.
         let resources = serde_json::to_value(resources).map_err(|error| {
             Error::new(ErrorKind::InvalidInput, format!("linux.resources: {error}"))
+                .caused_by(error)
         })?;
         Ok(serde_json::json!({"linux": {"resources": resources}}).to_string().into())
     }

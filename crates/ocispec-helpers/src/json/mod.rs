@@ -1,4 +1,4 @@
-//! JSON as text: read in place, and edited by splicing, so that nothing else moves.
+//! Reads JSON in place and edits it by splicing, so that the rest of the text stays as it is.
 
 mod read;
 mod write;

@@ -1,4 +1,4 @@
-//! Typed reading of the fields that we need, with errors that name the field.
+//! Reads typed fields from JSON text. Each error names the field.
 
 use std::cell::RefCell;
 use std::fmt::{self, Display};
@@ -8,7 +8,8 @@ use nodekit_types::text::printable;
 use serde::de::{Deserializer, MapAccess, Visitor};
 use serde_json::value::RawValue;
 
-use crate::{Error, ErrorKind, Result};
+use crate::ErrorKind::{InvalidInput, Malformed, TooLarge};
+use crate::{Error, Result};
 
 pub(crate) const MAX_BYTES: usize = 16 << 20;
 pub(crate) const MAX_DEPTH: usize = 128;
@@ -25,7 +26,7 @@ fn position(before: &[u8]) -> String {
     format!("line {} column {column}", lines.count())
 }
 
-/// serde_json skips over raw values at any depth, so the limit is ours to keep.
+/// serde_json skips over raw values at any depth, so the limit is enforced here.
 fn limit_depth(bytes: &[u8]) -> Result<()> {
     let (mut depth, mut quoted, mut escaped) = (0_usize, false, false);
     for (at, byte) in bytes.iter().enumerate() {
@@ -38,9 +39,8 @@ fn limit_depth(bytes: &[u8]) -> Result<()> {
             _ => {}
         }
         if depth > MAX_DEPTH {
-            let place = position(&bytes[..at]);
-            let message = format!("the JSON is nested more than {MAX_DEPTH} deep at {place}");
-            return Err(Error::new(ErrorKind::TooLarge, message));
+            let at = position(&bytes[..at]);
+            return TooLarge.fail(format!("the JSON is nested more than {MAX_DEPTH} deep at {at}"));
         }
     }
     Ok(())
@@ -66,7 +66,7 @@ impl<'a> Visitor<'a> for Members {
         let mut members = Vec::new();
         while let Some((key, value)) = map.next_entry::<&RawValue, &RawValue>()? {
             let (key, value) = (key.get(), value.get());
-            // A key with half a surrogate pair is none of ours, and stays as it is.
+            // A key with half a surrogate pair is not one that this crate reads. Keep it.
             let name = serde_json::from_str(key).unwrap_or_else(|_| key.to_owned());
             members.push(Member { name, key, value });
         }
@@ -95,17 +95,17 @@ impl<'a> Source<'a> {
     /// Checks the limits and the syntax. A byte order mark is left out.
     pub(crate) fn parse(bytes: &'a [u8]) -> Result<Self> {
         if bytes.len() > MAX_BYTES {
-            let message = format!("the file is larger than the limit of {} MiB", MAX_BYTES >> 20);
-            return Err(Error::new(ErrorKind::TooLarge, message));
+            return TooLarge.fail(format!("the file exceeds the limit of {} MiB", MAX_BYTES >> 20));
         }
         let bytes = bytes.strip_prefix("\u{feff}".as_bytes()).unwrap_or(bytes);
         let text = str::from_utf8(bytes).map_err(|error| {
-            let place = position(&bytes[..error.valid_up_to()]);
-            Error::new(ErrorKind::Malformed, format!("not UTF-8 at {place}: save it as UTF-8"))
+            let at = position(&bytes[..error.valid_up_to()]);
+            Error::new(Malformed, format!("not UTF-8 at {at}: save it as UTF-8")).caused_by(error)
         })?;
         limit_depth(bytes)?;
-        serde_json::from_str::<&RawValue>(text)
-            .map_err(|error| Error::new(ErrorKind::Malformed, format!("not JSON: {error}")))?;
+        serde_json::from_str::<&RawValue>(text).map_err(|error| {
+            Error::new(Malformed, format!("not JSON: {error}")).caused_by(error)
+        })?;
         Ok(Self { text, miscased: RefCell::default() })
     }
 
@@ -117,7 +117,7 @@ impl<'a> Source<'a> {
         Node { source: self, text: self.text.trim(), path: String::new() }
     }
 
-    /// The fields read so far whose key was in another letter case.
+    /// The fields read so far whose key is not in the letter case of the specification.
     pub(crate) fn miscased(&self) -> Vec<String> {
         self.miscased.take()
     }
@@ -134,17 +134,17 @@ pub(crate) struct Node<'a> {
 impl<'a> Node<'a> {
     fn malformed(&self, what: impl Display) -> Error {
         let text = self.source.text;
-        let place = position(&text.as_bytes()[..offset(text, self.text)]);
+        let at = position(&text.as_bytes()[..offset(text, self.text)]);
         let path = if self.path.is_empty() { "the top level" } else { &self.path };
-        Error::new(ErrorKind::Malformed, format!("{} {what} ({place})", printable(path)))
+        Error::new(Malformed, format!("{} {what} ({at})", printable(path)))
     }
 
-    /// The value has the right type, but makes no sense.
+    /// The error for a value that has the right type but is not valid.
     pub(crate) fn invalid(&self, why: impl Display) -> Error {
-        Error::new(ErrorKind::InvalidInput, format!("{}: {why}", printable(&self.path)))
+        Error::new(InvalidInput, format!("{}: {why}", printable(&self.path)))
     }
 
-    /// The value itself is left out, since it may be a secret.
+    /// The error for a value of the wrong type. It leaves out the value, which may be a secret.
     fn mismatch(&self, expected: &str) -> Error {
         let found = match self.text.as_bytes().first() {
             Some(b'{') => "an object",
@@ -185,13 +185,16 @@ impl<'a> Node<'a> {
     }
 
     pub(crate) fn integer<T: FromStr>(&self) -> Result<T> {
+        let range = std::any::type_name::<T>();
         self.text.parse().map_err(|_| match self.text.parse::<f64>() {
-            Ok(_) => self.malformed(format_args!(
-                "must be a whole number in the range of {}",
-                std::any::type_name::<T>()
-            )),
+            Ok(_) => self.malformed(format_args!("must be a whole number in the range of {range}")),
             Err(_) => self.mismatch("a number"),
         })
+    }
+
+    /// Reads a string and parses it.
+    pub(crate) fn parsed<T: FromStr<Err: Display>>(&self) -> Result<T> {
+        self.string()?.parse().map_err(|error| self.invalid(error))
     }
 }
 
@@ -212,7 +215,7 @@ impl<'a> Object<'a> {
         let mut found = self.members.iter().filter(|member| member.name.eq_ignore_ascii_case(key));
         let Some(member) = found.next() else { return Ok(None) };
         if let Some(again) = found.next() {
-            let what = "is given twice, and runtimes disagree on which one counts: keep one";
+            let what = "is given twice, and runtimes disagree on which one to use: remove one";
             return Err(self.node_of(again).malformed(what));
         }
         let node = self.node_of(member);
@@ -236,6 +239,11 @@ impl<'a> Object<'a> {
         read: impl FnOnce(&Node<'a>) -> Result<T>,
     ) -> Result<T> {
         self.optional(key, read)?.ok_or_else(|| self.node.malformed(format_args!("has no {key}")))
+    }
+
+    /// The string `key`, which is empty if absent.
+    pub(crate) fn text(&self, key: &str) -> Result<String> {
+        Ok(self.optional(key, Node::string)?.unwrap_or_default())
     }
 
     /// The array `key`, which is empty if absent.

@@ -1,32 +1,32 @@
-//! Splicing values into JSON text, laid out as the rest of it is.
+//! Splices values into JSON text, formatted like the rest of it.
 //!
-//! Each call takes the text of one value that has been parsed before, and gives its new text.
+//! Each call takes the text of one value that has been parsed before, and returns its new text.
 //! `depth` is how many containers are around that value.
 
 use serde::Serialize;
 use serde_json::ser::PrettyFormatter;
 
-use super::read::{items, members, offset};
+use super::read::{Member, items, members, offset};
 
-/// How a document is laid out.
+/// How a document is formatted.
 pub(crate) struct Style<'a> {
-    /// What starts a line, and one level of indentation. `None` for a document on one line.
+    /// The line ending, and one level of indentation. `None` for a document on one line.
     lines: Option<(&'static str, &'a str)>,
 }
 
 /// The text between the bracket and the first part of a container.
-fn lead(container: &str) -> &str {
+fn leading_space(container: &str) -> &str {
     let inside = &container[1..];
     &inside[..inside.len() - inside.trim_start().len()]
 }
 
-/// Puts `new` where the parts `old` of `container` are. The gaps stay where they were.
-fn refill(style: &Style, container: &str, old: &[&str], new: &[String]) -> Option<String> {
+/// Replaces the items or members `old` of `container` with `new`, keeping the text between them.
+fn replace_parts(style: &Style, container: &str, old: &[&str], new: &[String]) -> Option<String> {
     let end = |part: &str| offset(container, part) + part.len();
     let tail = &container[end(old.last()?)..];
     let gaps = old.windows(2).map(|pair| &container[end(pair[0])..offset(container, pair[1])]);
     let gaps: Vec<&str> = gaps.collect();
-    let further = match (gaps.last(), lead(container)) {
+    let new_gap = match (gaps.last(), leading_space(container)) {
         (Some(gap), _) => (*gap).to_owned(),
         (None, "") if style.lines.is_some() => ", ".to_owned(),
         (None, lead) => format!(",{lead}"),
@@ -34,7 +34,7 @@ fn refill(style: &Style, container: &str, old: &[&str], new: &[String]) -> Optio
     let mut text = container[..offset(container, old[0])].to_owned();
     for (index, part) in new.iter().enumerate() {
         if let Some(gap) = index.checked_sub(1) {
-            text += gaps.get(gap).copied().unwrap_or(&further);
+            text += gaps.get(gap).copied().unwrap_or(&new_gap);
         }
         text += part;
     }
@@ -43,7 +43,7 @@ fn refill(style: &Style, container: &str, old: &[&str], new: &[String]) -> Optio
 
 impl<'a> Style<'a> {
     pub(crate) fn of(root: &'a str) -> Self {
-        let lines = lead(root).rsplit_once('\n');
+        let lines = leading_space(root).rsplit_once('\n');
         let ending = |before: &str| if before.ends_with('\r') { "\r\n" } else { "\n" };
         Self { lines: lines.map(|(before, indent)| (ending(before), indent)) }
     }
@@ -75,7 +75,7 @@ impl<'a> Style<'a> {
         String::from_utf8_lossy(&bytes).replace('\n', &self.new_line(depth))
     }
 
-    /// An array whose items `edit` makes from the old ones. `null` is an empty array.
+    /// Rewrites an array: `edit` turns the old items into the new. `null` counts as an empty array.
     pub(crate) fn array(
         &self,
         text: &str,
@@ -84,12 +84,12 @@ impl<'a> Style<'a> {
     ) -> String {
         let old = items(text).unwrap_or_default();
         let new = edit(&old);
-        let refilled = if new.is_empty() { None } else { refill(self, text, &old, &new) };
-        refilled.unwrap_or_else(|| self.enclose(['[', ']'], &new, depth))
+        let replaced = if new.is_empty() { None } else { replace_parts(self, text, &old, &new) };
+        replaced.unwrap_or_else(|| self.enclose(['[', ']'], &new, depth))
     }
 
-    /// An object whose field `key` `edit` makes from the old one, which is `null` if absent.
-    /// A new field goes last. `null` is an empty object.
+    /// Rewrites one field of an object: `edit` turns the old value, or `null` if there is none,
+    /// into the new. A new field goes last. `null` counts as an empty object.
     pub(crate) fn field(
         &self,
         text: &str,
@@ -108,12 +108,11 @@ impl<'a> Style<'a> {
             None if self.lines.is_some() => ": ",
             None => ":",
         };
-        let old: Vec<&str> = members
-            .iter()
-            .map(|member| &text[offset(text, member.key)..end(member.value)])
-            .collect();
+        let whole = |member: &Member| &text[offset(text, member.key)..end(member.value)];
+        let old: Vec<&str> = members.iter().map(whole).collect();
         let mut new: Vec<String> = old.iter().map(|part| (*part).to_owned()).collect();
         new.push(format!("\"{key}\"{colon}{}", edit("null")));
-        refill(self, text, &old, &new).unwrap_or_else(|| self.enclose(['{', '}'], &new, depth))
+        replace_parts(self, text, &old, &new)
+            .unwrap_or_else(|| self.enclose(['{', '}'], &new, depth))
     }
 }

@@ -9,18 +9,19 @@ use mountns::{
     Propagation, Remount, Target,
 };
 
+use crate::ErrorKind::{Conflict, InvalidInput, Unsupported};
 use crate::layout::{Entry, Layout};
 use crate::options::{OciOption, redacted};
-use crate::{Error, ErrorKind, Result};
+use crate::{Error, Result};
 
 const CGROUP_ROOT: &str = "/sys/fs/cgroup";
-/// The inode that the kernel reserves for the first cgroup namespace.
-const FIRST_CGROUP_NAMESPACE: u64 = 0xEFFF_FFFB;
+/// The inode that the kernel reserves for the initial cgroup namespace.
+const INITIAL_CGROUP_NAMESPACE: u64 = 0xEFFF_FFFB;
 
-/// The call to make for an [`Operation`], on a target beneath the rootfs.
+/// The `mountns` call that carries out a [`MountOperation`], which has an example.
 #[derive(Clone, Debug)]
 #[non_exhaustive]
-pub enum Action {
+pub enum MountAction {
     /// Call [`Bind::mount`].
     Bind(Bind),
     /// Call [`Filesystem::mount`].
@@ -36,30 +37,42 @@ struct IdMap {
     recursive: bool,
 }
 
+/// `OuterCgroup` binds the caller's cgroup v2 mount, for a container without a cgroup namespace.
 #[derive(Clone, Debug)]
 enum Kind {
-    Bind {
-        source: PathBuf,
-        recursive: bool,
-        id_map: Option<IdMap>,
-    },
-    Filesystem {
-        fs_type: String,
-        filesystem: Box<Filesystem>,
-    },
-    /// The caller's cgroup v2 mount, for a container that stays in its cgroup namespace.
+    Bind { source: PathBuf, recursive: bool, id_map: Option<IdMap> },
+    Filesystem { fs_type: String, filesystem: Box<Filesystem> },
     OuterCgroup,
     Remount,
 }
 
-/// One item of a config's `mounts`, from [`Mounts`](crate::Mounts).
+/// One item of a config's `mounts`, from [`Mounts::operations`](crate::Mounts::operations).
+///
+/// It is for a runtime that makes the `mountns` calls itself.
+///
+/// ```no_run
+/// use ocispec_helpers::mountns::Target;
+/// use ocispec_helpers::{Document, MountAction, Mounts};
+///
+/// let config = Document::parse(&std::fs::read("/bundle/config.json")?)?;
+/// for operation in Mounts::new(&config, "/bundle")?.operations() {
+///     let target = Target::beneath("/bundle/rootfs", operation.destination());
+///     if let MountAction::Bind(bind) = operation.action()? {
+///         bind.mount(&target)?;
+///         if let Some(remount) = operation.afterwards() {
+///             remount.ensure(&target)?;
+///         }
+///     }
+/// }
+/// # Ok::<(), Box<dyn std::error::Error>>(())
+/// ```
 #[derive(Clone, Debug)]
-pub struct Operation {
+pub struct MountOperation {
     destination: PathBuf,
     kind: Kind,
     flags: FlagChange,
     recursive_flags: FlagChange,
-    modes: Vec<PropagationOption>,
+    propagation: Vec<PropagationOption>,
 }
 
 /// What the recursive options, or the others, ask of a mount's flags.
@@ -83,27 +96,26 @@ fn flag_change(entry: &Entry, recursive: bool) -> FlagChange {
 
 /// The mount's own mappings, or else those of the container's user namespace.
 fn id_map(entry: &Entry, layout: &Layout) -> Result<Option<IdMap>> {
-    let word = entry.parsed_options().rev().find(|word| matches!(word, OciOption::IdMap(_)));
-    let maps = match (entry.uid_map.is_empty() && entry.gid_map.is_empty(), word) {
+    let option = entry.parsed_options().rfind(|option| matches!(option, OciOption::IdMap(_)));
+    let (users, groups) = match (entry.uid_map.is_empty() && entry.gid_map.is_empty(), option) {
         (true, None) => return Ok(None),
-        (true, Some(_)) => [&layout.uid_map, &layout.gid_map],
-        (false, _) => [&entry.uid_map, &entry.gid_map],
+        (true, Some(_)) => (layout.uid_map.clone(), layout.gid_map.clone()),
+        (false, _) => (entry.uid_map.clone(), entry.gid_map.clone()),
     };
-    if maps.iter().any(|map| map.is_empty()) {
-        let message = "id mapping takes both uidMappings and gidMappings, on the mount or in linux";
-        return Err(Error::new(ErrorKind::InvalidInput, message));
+    if users.is_empty() || groups.is_empty() {
+        return InvalidInput.fail(
+            "id mapping requires both uidMappings and gidMappings, on the mount or in linux",
+        );
     }
-    let [users, groups] = maps.map(|map| {
-        map.iter().map(|range| IdRange::new(range.container, range.host, range.size)).collect()
-    });
-    Ok(Some(IdMap { users, groups, recursive: word == Some(OciOption::IdMap(true)) }))
+    Ok(Some(IdMap { users, groups, recursive: option == Some(OciOption::IdMap(true)) }))
 }
 
 fn new_filesystem(entry: &Entry) -> Result<Kind> {
     let is_for_filesystem = |option: &&str| match OciOption::parse(option) {
-        // "silent" only keeps the kernel's log quiet, and "iversion" is the filesystem's choice.
+        // This drops "silent", which only quiets the kernel's log, and "iversion", which the
+        // filesystem decides for itself.
         OciOption::Flag(flag, _) => flag.is_superblock(),
-        word => word == OciOption::Data,
+        other => other == OciOption::Data,
     };
     let data: Vec<&str> =
         entry.options.iter().map(String::as_str).filter(is_for_filesystem).collect();
@@ -117,103 +129,93 @@ fn new_filesystem(entry: &Entry) -> Result<Kind> {
 }
 
 fn read_kind(entry: &Entry, layout: &Layout, bundle: &Path) -> Result<Kind> {
-    use ErrorKind::{InvalidInput, Unsupported};
-    let find = |is: fn(OciOption) -> bool| {
-        entry
-            .options
-            .iter()
-            .find(|option| is(OciOption::parse(option)))
-            .map(|option| redacted(option))
+    let find = |wanted: &[OciOption]| {
+        let found = entry.options.iter().find(|option| wanted.contains(&OciOption::parse(option)));
+        found.map(|option| redacted(option))
     };
-    if let Some(option) = find(|word| matches!(word, OciOption::TmpCopyUp | OciOption::Crun)) {
-        return Err(Error::new(Unsupported, format!("the option {option} is not supported")));
+    if let Some(option) = find(&[OciOption::TmpCopyUp, OciOption::Crun]) {
+        return Unsupported.fail(format!("the option {option} is not supported"));
     }
-    let (data, id_map) = (find(|word| word == OciOption::Data), id_map(entry, layout)?);
-    let is_remount = find(|word| word == OciOption::Remount).is_some();
-    let (kind, message) = match data {
-        _ if id_map.is_some() && (is_remount || !entry.has_bind_option()) => {
-            (Unsupported, "only a new bind can be id-mapped".to_owned())
-        }
-        Some(option) if is_remount => {
-            (Unsupported, format!("a remount changes only flags, and {option} is not one"))
-        }
-        None if is_remount => return Ok(Kind::Remount),
-        _ if entry.is_cgroup() && layout.namespace("cgroup").is_none() => {
-            return Ok(Kind::OuterCgroup);
-        }
-        _ if !entry.is_bind() && entry.fs_type.is_empty() => {
-            (InvalidInput, "it has no type, and is not a bind".to_owned())
-        }
-        _ if !entry.is_bind() => return new_filesystem(entry),
-        _ if !entry.has_bind_option() => {
-            (InvalidInput, "its type alone does not make a bind: add \"rbind\"".to_owned())
-        }
-        _ if entry.source.as_os_str().is_empty() => {
-            (InvalidInput, "it is a bind with no source".to_owned())
-        }
-        Some(option) => (InvalidInput, format!("{option} is no option of a bind")),
-        None => {
-            return Ok(Kind::Bind {
-                source: bundle.join(&entry.source),
-                recursive: entry.is_rbind(),
-                id_map,
-            });
-        }
-    };
-    Err(Error::new(kind, message))
+    let (data, id_map) = (find(&[OciOption::Data]), id_map(entry, layout)?);
+    let is_remount = find(&[OciOption::Remount]).is_some();
+    if id_map.is_some() && (is_remount || !entry.has_bind_option()) {
+        return Unsupported.fail("only a new bind mount can be id-mapped");
+    }
+    if is_remount {
+        let Some(option) = data else { return Ok(Kind::Remount) };
+        return Unsupported.fail(format!("a remount changes only flags, and {option} is not one"));
+    }
+    if entry.is_cgroup() && layout.namespace("cgroup").is_none() {
+        Ok(Kind::OuterCgroup)
+    } else if !entry.is_bind() && entry.fs_type.is_empty() {
+        InvalidInput.fail("it has no type, and is not a bind mount")
+    } else if !entry.is_bind() {
+        new_filesystem(entry)
+    } else if !entry.has_bind_option() {
+        InvalidInput.fail("its type alone does not make it a bind mount: add the option \"rbind\"")
+    } else if entry.source.as_os_str().is_empty() {
+        InvalidInput.fail("it is a bind mount with no source")
+    } else if let Some(option) = data {
+        InvalidInput.fail(format!("{option} is not an option of a bind mount"))
+    } else {
+        Ok(Kind::Bind { source: bundle.join(&entry.source), recursive: entry.is_rbind(), id_map })
+    }
 }
 
-/// From the first cgroup namespace, mounting cgroup2 would reset the whole host's mount options.
+/// In the initial cgroup namespace, mounting cgroup2 would reset the whole host's mount options.
 fn require_own_cgroup_namespace() -> Result<()> {
     let path = Path::new("/proc/thread-self/ns/cgroup");
-    if path.metadata().map_err(|error| Error::from_io(path, &error))?.ino()
-        == FIRST_CGROUP_NAMESPACE
-    {
-        let message = "the config has a cgroup namespace, but the caller is still in the host's: enter it first";
-        return Err(Error::new(ErrorKind::Conflict, message));
+    let namespace = path.metadata().map_err(|error| Error::from_io(path, error))?;
+    if namespace.ino() == INITIAL_CGROUP_NAMESPACE {
+        return Conflict.fail(
+            "the config has a cgroup namespace, but the caller is still in the host's: \
+             enter it first",
+        );
     }
     Ok(())
 }
 
-impl Operation {
+impl MountOperation {
     pub(super) fn new(entry: &Entry, layout: &Layout, bundle: &Path) -> Result<Self> {
         Ok(Self {
             destination: entry.destination.clone(),
             kind: read_kind(entry, layout, bundle)?,
             flags: flag_change(entry, false),
             recursive_flags: flag_change(entry, true),
-            modes: entry.propagation_options().collect(),
+            propagation: entry.propagation_options().collect(),
         })
     }
 
-    /// Where it goes in the container. Confine it with [`Target::beneath`].
+    /// Returns the destination in the container. Confine it to the rootfs with [`Target::beneath`].
     pub fn destination(&self) -> &Path {
         &self.destination
     }
 
-    /// The call that makes the mount. For an id-mapped bind, this makes the user namespace, which
-    /// takes `CAP_SETUID` and `CAP_SETGID`.
+    /// Returns the call to make. For an id-mapped bind, this creates the user namespace, which
+    /// requires `CAP_SETUID` and `CAP_SETGID`.
     ///
     /// # Errors
     ///
     /// `Conflict` for a cgroup mount if the caller has not yet entered the config's cgroup
-    /// namespace, and `Unsupported` for one that is to show a host that lacks cgroup v2.
-    pub fn action(&self) -> Result<Action> {
+    /// namespace. `Unsupported` for a cgroup mount without a namespace on a host that lacks cgroup
+    /// v2, and for a `remount` with both recursive and non-recursive options. Also fails if the user
+    /// namespace cannot be created.
+    pub fn action(&self) -> Result<MountAction> {
         self.action_with(self.flags(false))
     }
 
-    /// The change to make after [`action`](Self::action), for propagation that it cannot set.
+    /// Returns the remount to make after [`action`](Self::action), if that cannot set the propagation.
     pub fn afterwards(&self) -> Option<Remount> {
-        let last = *self.modes.last()?;
+        let last = *self.propagation.last()?;
         // Under a shared parent, attaching makes any mount shared.
-        let stays = self.sets_own_mode()
+        let stays = self.sets_propagation()
             && matches!(last.kind, Propagation::Shared | Propagation::Unbindable);
         (!stays).then(|| Remount::new().propagation(last.kind).recursive(last.recursive))
     }
 
     /// Whether the action alone gives the whole tree its propagation, unless its parent is shared.
-    pub(super) fn sets_own_mode(&self) -> bool {
-        matches!(self.kind, Kind::Bind { .. }) && self.modes.len() == 1
+    pub(super) fn sets_propagation(&self) -> bool {
+        matches!(self.kind, Kind::Bind { .. }) && self.propagation.len() == 1
     }
 
     pub(super) fn finish(&self, target: &Target) -> Result<Outcome> {
@@ -242,7 +244,7 @@ impl Operation {
         self.has_type(&["proc", "sysfs"])
     }
 
-    pub(super) fn action_with(&self, flags: FlagChange) -> Result<Action> {
+    pub(super) fn action_with(&self, flags: FlagChange) -> Result<MountAction> {
         let bind = |source: &Path| {
             Bind::new(source)
                 .flags(flags)
@@ -251,44 +253,40 @@ impl Operation {
         };
         Ok(match &self.kind {
             Kind::Bind { source, recursive, id_map } => {
-                // A word cannot undo an earlier one's cut.
-                let narrowest = self.modes.iter().copied().min_by_key(|mode| mode.direction());
-                let bind =
-                    narrowest.map(|it| it.kind).into_iter().fold(bind(source), Bind::propagation);
-                let bind = bind.recursive(*recursive);
-                Action::Bind(match id_map {
-                    None => bind,
-                    Some(IdMap { users, groups, recursive }) => {
-                        let namespace = mountns::user_namespace(users, groups)?;
-                        if *recursive {
-                            bind.recursive_id_map(namespace)
-                        } else {
-                            bind.id_map(namespace)
-                        }
-                    }
-                })
+                let mut bind = bind(source).recursive(*recursive);
+                // Once an option has cut the link to the source's peers, no later one restores it.
+                if let Some(narrowest) = self.propagation.iter().min_by_key(|it| it.direction()) {
+                    bind = bind.propagation(narrowest.kind);
+                }
+                if let Some(IdMap { users, groups, recursive }) = id_map {
+                    let userns = mountns::user_namespace(users, groups)?;
+                    bind = if *recursive {
+                        bind.recursive_id_map(userns)
+                    } else {
+                        bind.id_map(userns)
+                    };
+                }
+                MountAction::Bind(bind)
             }
             Kind::Filesystem { filesystem, .. } => {
                 if self.has_type(&["cgroup2"]) {
                     require_own_cgroup_namespace()?;
                 }
-                Action::Filesystem(filesystem.clone().flags(flags))
+                MountAction::Filesystem(filesystem.clone().flags(flags))
             }
             Kind::OuterCgroup if MountStatus::of(CGROUP_ROOT)?.fs_type() != "cgroup2" => {
-                return Err(Error::new(ErrorKind::Unsupported, "/sys/fs/cgroup is not cgroup v2"));
+                return Unsupported.fail("/sys/fs/cgroup is not cgroup v2");
             }
-            Kind::OuterCgroup => Action::Bind(bind(Path::new(CGROUP_ROOT))),
+            Kind::OuterCgroup => MountAction::Bind(bind(Path::new(CGROUP_ROOT))),
             Kind::Remount if self.recursive_flags == FlagChange::new() => {
-                Action::Remount(Remount::new().flags(flags))
+                MountAction::Remount(Remount::new().flags(flags))
             }
             Kind::Remount if self.flags == FlagChange::new() => {
-                Action::Remount(Remount::new().flags(flags).recursive(true))
+                MountAction::Remount(Remount::new().flags(flags).recursive(true))
             }
             Kind::Remount => {
-                return Err(Error::new(
-                    ErrorKind::Unsupported,
-                    "a remount takes plain words or recursive ones, not both",
-                ));
+                return Unsupported
+                    .fail("a remount cannot mix recursive and non-recursive options");
             }
         })
     }

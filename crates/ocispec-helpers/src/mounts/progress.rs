@@ -7,50 +7,48 @@ use mountns::shared::CreationLog;
 use mountns::{MountId, MountStatus, Outcome, Target, Unmount};
 use nodekit_types::text::printable;
 
-use super::Operation;
+use super::MountOperation;
 use crate::{Error, Result};
 
-/// A mount that the run has made.
-struct Made {
+/// A mount that the run has added.
+struct NewMount {
     target: Target,
-    shown: PathBuf,
+    mount_point: PathBuf,
     /// `None` if it could not be examined. The run ends there, so it is still the top mount.
     id: Option<MountId>,
 }
 
 #[derive(Default)]
 pub(super) struct Progress {
-    mounts: Vec<Made>,
-    /// The mount points that were made, and the directories above them.
-    journal: CreationLog,
+    mounts: Vec<NewMount>,
+    /// The mount points that were created, and the directories above them.
+    created: CreationLog,
     /// The new filesystems whose files go when they are unmounted.
     in_memory: HashSet<MountId>,
-    /// The mount points of other people's mounts that were remounted.
+    /// The mount points of mounts that existed before the run, and that it remounted.
     remounted: Vec<PathBuf>,
 }
 
 impl Progress {
-    /// The same target, with what is made for it written down.
-    pub(super) fn watch(&self, target: Target) -> Target {
-        self.journal.track(target)
+    /// Returns the same target, set to record the files and directories that are created for it.
+    pub(super) fn track(&self, target: Target) -> Target {
+        self.created.track(target)
     }
 
-    /// Notes the new mount on `target`, even if it cannot be examined. It is called `expected` then.
+    /// Records the new mount on `target`. If it cannot be examined, messages call it `expected`.
     pub(super) fn mounted(
         &mut self,
-        operation: &Operation,
+        operation: &MountOperation,
         target: &Target,
         expected: &Path,
     ) -> Result<MountStatus> {
         let status = MountStatus::of(target);
-        self.mounts.push(match &status {
-            Ok(status) => Made {
-                target: Target::beneath("/", status.mount_point()),
-                shown: status.mount_point().to_owned(),
-                id: Some(status.id()),
-            },
-            Err(_) => Made { target: target.clone(), shown: expected.to_owned(), id: None },
-        });
+        let (target, mount_point) = match &status {
+            Ok(status) => (Target::beneath("/", status.mount_point()), status.mount_point()),
+            Err(_) => (target.clone(), expected),
+        };
+        let id = status.as_ref().ok().map(MountStatus::id);
+        self.mounts.push(NewMount { target, mount_point: mount_point.to_owned(), id });
         let status = status?;
         self.in_memory.extend(operation.is_tmpfs().then(|| status.id()));
         Ok(status)
@@ -64,31 +62,32 @@ impl Progress {
         }
     }
 
-    /// Unmounts what was made, the last first, and adds to `error` all that stays.
+    /// Unmounts the new mounts, the last first, and lists in `error` every change that stays.
     pub(super) fn undo(mut self, mut error: Error) -> Error {
         while let Some(last) = self.mounts.pop() {
             if let Err(why) = last.unmount() {
-                error = error.leaving(format!("the mount at {} ({why})", printable(&last.shown)));
+                error =
+                    error.leaving(format!("the mount at {} ({why})", printable(&last.mount_point)));
                 break;
             }
         }
-        let words = |what: &str, path: &Path| format!("the {what} {}", printable(path));
-        let stuck = self.mounts.iter().map(|made| words("mount at", &made.shown));
-        let mut points = self.journal.take();
+        let describe = |what: &str, path: &Path| format!("the {what} {}", printable(path));
+        let stuck = self.mounts.iter().map(|mount| describe("mount at", &mount.mount_point));
+        let mut points = self.created.take();
         points.retain(|point| !self.in_memory.contains(&point.mount_id));
-        let kinds = points.iter().enumerate().map(|(index, point)| {
+        let created = points.iter().enumerate().map(|(index, point)| {
             let is_parent = points.get(index + 1).is_some_and(|next| {
                 next.mount_id == point.mount_id && next.path.parent() == Some(&point.path)
             });
-            words(if is_parent { "new directory" } else { "new mount point" }, &point.path)
+            describe(if is_parent { "new directory" } else { "new mount point" }, &point.path)
         });
-        let remounts = self.remounted.iter().map(|point| words("remount of", point));
-        stuck.chain(kinds).chain(remounts).fold(error, Error::leaving)
+        let remounts = self.remounted.iter().map(|point| describe("remount of", point));
+        stuck.chain(created).chain(remounts).fold(error, Error::leaving)
     }
 }
 
-impl Made {
-    /// Unmounts it if it is still the top mount at its place. The error says why it stays.
+impl NewMount {
+    /// Unmounts it if it is still the top mount at its mount point. The error says why it stays.
     fn unmount(&self) -> Result<(), String> {
         let why = |error: mountns::Error| error.to_string();
         if let Some(id) = self.id

@@ -10,7 +10,7 @@ use crate::{Config, Error, ErrorKind, Result};
 /// Turns a config's `linux.resources` into cgroup v2 limits, with no system call.
 ///
 /// Values mean what they mean to runc: 0 is unset, -1 is no limit, and `memory.swap` is memory plus
-/// swap. Unlike runc, it drops no request silently.
+/// swap. Unlike runc, it never ignores a field silently.
 ///
 /// ```
 /// use ocispec_helpers::cgroupv2::Kernel;
@@ -21,6 +21,7 @@ use crate::{Config, Error, ErrorKind, Result};
 /// assert_eq!(converted.plan().files()["cpu.weight"], "100");
 /// # Ok::<(), ocispec_helpers::Error>(())
 /// ```
+#[doc(alias = "LinuxResources")]
 #[derive(Clone, Copy, Debug)]
 pub struct Resources {
     formula: SharesFormula,
@@ -28,27 +29,27 @@ pub struct Resources {
     standard_devices: bool,
 }
 
-/// The limits that a config asks for.
+/// The cgroup v2 limits that a config asks for. See [`Resources`] for an example.
 #[derive(Clone, Debug)]
-pub struct Converted {
+pub struct ConvertedResources {
     limits: Limits,
     plan: Plan,
     report: Report,
 }
 
-impl Converted {
-    /// The limits, to apply to a cgroup. On one that is in use, what the config leaves out stays.
+impl ConvertedResources {
+    /// Returns the limits to apply. Applying them does not reset a limit that the config omits.
     pub fn limits(&self) -> &Limits {
         &self.limits
     }
 
-    /// The writes that they come to on a new cgroup.
+    /// Returns the writes that would set these limits on a new cgroup.
     pub fn plan(&self) -> &Plan {
         &self.plan
     }
 
-    /// The plan's report, and a `resource-omitted` with the detail `field` for each that
-    /// [`Resources::omit_unsupported`] left out.
+    /// Returns the plan's report, and a `resource-omitted` finding for each field that
+    /// [`Resources::omit_unsupported`] left out. Its detail `field` names the field.
     pub fn report(&self) -> &Report {
         &self.report
     }
@@ -61,7 +62,7 @@ impl Default for Resources {
 }
 
 impl Resources {
-    /// A strict conversion, with the newer formula for shares.
+    /// Returns a conversion that fails on an unsupported field, and uses the newer shares formula.
     pub fn new() -> Self {
         Self { formula: SharesFormula::default(), omit_unsupported: false, standard_devices: true }
     }
@@ -78,8 +79,8 @@ impl Resources {
         Self { omit_unsupported, ..self }
     }
 
-    /// Whether a list of device rules is followed by rules that allow `/dev/null` and the other
-    /// devices that the specification promises every container. It is, unless turned off.
+    /// Appends rules that allow `/dev/null` and the other devices that the specification promises
+    /// every container, if the config has device rules. This is on by default.
     #[must_use]
     pub fn standard_devices(self, standard_devices: bool) -> Self {
         Self { standard_devices, ..self }
@@ -91,7 +92,11 @@ impl Resources {
     ///
     /// `Unsupported` names every field that cgroup v2 cannot express. `InvalidInput` is for a value
     /// that the kernel would refuse, and `Malformed` for a field of the wrong type.
-    pub fn convert(&self, config: &(impl Config + ?Sized), kernel: &Kernel) -> Result<Converted> {
+    pub fn convert(
+        &self,
+        config: &(impl Config + ?Sized),
+        kernel: &Kernel,
+    ) -> Result<ConvertedResources> {
         let text = config.resources_json()?;
         let source = Source::parse(text.as_bytes())?;
         let resources = source.root().object()?.section("linux")?.section("resources")?;
@@ -100,10 +105,7 @@ impl Resources {
         if !self.omit_unsupported && !omitted.is_empty() {
             let list: Vec<_> =
                 omitted.iter().map(|(field, why)| format!("{field} {why}")).collect();
-            return Err(Error::new(
-                ErrorKind::Unsupported,
-                format!("linux.resources: {}", list.join("; ")),
-            ));
+            return ErrorKind::Unsupported.fail(format!("linux.resources: {}", list.join("; ")));
         }
         let plan = limits.plan(kernel).map_err(Error::from_cgroup)?;
         let omission = |(field, why)| {
@@ -112,6 +114,6 @@ impl Resources {
         };
         let mut report: Report = omitted.into_iter().map(omission).collect();
         report.merge(plan.report().clone());
-        Ok(Converted { limits, plan, report })
+        Ok(ConvertedResources { limits, plan, report })
     }
 }

@@ -1,18 +1,17 @@
 //! What each field of `linux.resources` means.
 
-use std::fmt::Display;
+use std::str::FromStr;
 use std::time::Duration;
 
 use cgroupv2::{
-    Bytes, Device, DeviceAccess, DeviceKind, DeviceRule, DeviceRules, IoRate, Kernel, Limit, Limits,
+    Bytes, Device, DeviceAccess, DeviceKind, DeviceRule, DeviceRules, IdSet, IoRate, Kernel, Limit,
+    Limits,
 };
 use nodekit_types::text::printable;
 
 use super::SharesFormula;
 use crate::json::{Node, Object};
-use crate::{Error, ErrorKind, Result};
-
-const NOT_IN_V2: &str = "has no cgroup v2 equivalent";
+use crate::{ErrorKind, Result};
 
 struct Reader<'a> {
     formula: SharesFormula,
@@ -42,61 +41,64 @@ pub(super) fn read(
     Ok((reader.limits, reader.omitted))
 }
 
-fn invalid(field: &str, why: impl Display) -> Error {
-    Error::new(ErrorKind::InvalidInput, format!("linux.resources.{field}: {why}"))
+fn invalid<T>(field: &str, why: &str) -> Result<T> {
+    ErrorKind::InvalidInput.fail(format!("linux.resources.{field}: {why}"))
 }
 
-/// A number for which 0 means unset.
-fn nonzero<T: std::str::FromStr + Default + PartialEq>(
-    object: &Object,
-    key: &str,
-) -> Result<Option<T>> {
+/// Reads a number for which 0 means unset.
+fn nonzero<T: FromStr + Default + PartialEq>(object: &Object, key: &str) -> Result<Option<T>> {
     Ok(object.optional(key, Node::integer)?.filter(|number| *number != T::default()))
 }
 
-/// A size for which 0 means unset, and -1 no limit.
+/// Reads a size for which 0 means unset, and -1 means no limit.
 fn memory_size(memory: &Object, key: &str) -> Result<Option<Limit<Bytes>>> {
-    let size = |number: i64| match u64::try_from(number) {
-        Ok(bytes) => Ok(Limit::Value(Bytes::new(bytes))),
-        Err(_) if number == -1 => Ok(Limit::Max),
-        Err(_) => {
-            Err(invalid(&format!("memory.{key}"), "the only negative value is -1, for no limit"))
+    match nonzero::<i64>(memory, key)? {
+        None => Ok(None),
+        Some(-1) => Ok(Some(Limit::Max)),
+        Some(bytes @ 0..) => Ok(Some(Limit::Value(Bytes::new(bytes.unsigned_abs())))),
+        Some(_) => invalid(&format!("memory.{key}"), "the only negative value is -1, for no limit"),
+    }
+}
+
+/// The limit for swap alone. The config's `memory.swap` is for memory and swap together.
+fn swap_limit(memory: &Object, limit: Option<Limit<Bytes>>) -> Result<Option<Limit<Bytes>>> {
+    let refuse = |why| invalid("memory.swap", &format!("it is memory plus swap, so it {why}"));
+    match (limit, memory_size(memory, "swap")?) {
+        (Some(Limit::Max), swap) => Ok(swap.or(Some(Limit::Max))),
+        (_, swap @ (None | Some(Limit::Max))) => Ok(swap),
+        (None, Some(_)) => refuse("requires memory.limit"),
+        (Some(Limit::Value(limit)), Some(Limit::Value(total))) if total.get() >= limit.get() => {
+            Ok(Some(Bytes::new(total.get() - limit.get()).into()))
         }
-    };
-    nonzero(memory, key)?.map(size).transpose()
+        _ => refuse("cannot be below memory.limit"),
+    }
 }
 
 fn disk(entry: &Object) -> Result<Device> {
-    Ok(Device::new(
-        entry.required("major", Node::integer)?,
-        entry.required("minor", Node::integer)?,
-    ))
+    let number = |key| entry.required(key, Node::integer);
+    Ok(Device::new(number("major")?, number("minor")?))
 }
 
 fn device_rule(node: &Node) -> Result<DeviceRule> {
     let entry = node.object()?;
-    let text = |key| entry.optional(key, Node::string).map(Option::unwrap_or_default);
-    let access = match text("access")?.as_str() {
+    let access = match entry.text("access")?.as_str() {
         "" => DeviceAccess::all(),
         letters => letters.parse().map_err(|error| node.invalid(error))?,
     };
     let allow = entry.optional("allow", Node::boolean)?.unwrap_or(false);
     let mut rule = if allow { DeviceRule::allow(access) } else { DeviceRule::deny(access) };
-    rule = match text("type")?.as_str() {
+    rule = match entry.text("type")?.as_str() {
         "" | "a" => rule,
         "b" => rule.kind(DeviceKind::Block),
         "c" => rule.kind(DeviceKind::Char),
         other => {
-            return Err(
-                node.invalid(format_args!("the type \"{}\" is not a, b or c", printable(other)))
-            );
+            return Err(node.invalid(format!("type \"{}\" is not a, b or c", printable(other))));
         }
     };
     let number = |key| match entry.optional(key, Node::integer::<i64>)? {
         None | Some(-1) => Ok(None),
-        Some(number) => u32::try_from(number)
-            .map(Some)
-            .map_err(|_| node.invalid(format_args!("{key} is out of range"))),
+        Some(number @ 0..=0xFFFF_FFFF) => Ok(Some(number as u32)),
+        Some(_) => Err(node.invalid(format!("{key} is out of range"))),
     };
     rule = number("major")?.map_or(rule, |major| rule.major(major));
     Ok(number("minor")?.map_or(rule, |minor| rule.minor(minor)))
@@ -110,132 +112,84 @@ impl Reader<'_> {
         }
     }
 
-    fn omit_if(&mut self, asked: bool, field: &'static str, why: &'static str) {
-        self.omitted.extend(asked.then_some((field, why)));
+    /// Records that `field` cannot be honoured, if the config sets it.
+    fn omit_if(&mut self, is_set: bool, field: &'static str, why: &'static str) {
+        self.omitted.extend(is_set.then_some((field, why)));
+    }
+
+    /// Records that only cgroup v1 has `field`, if the config gives it a value.
+    fn v1_only<T>(&mut self, field: &'static str, value: Option<T>) {
+        self.omit_if(value.is_some(), field, "has no cgroup v2 equivalent");
     }
 
     fn cpu(&mut self, cpu: &Object) -> Result<()> {
-        let formula = self.formula;
-        self.set(nonzero(cpu, "shares")?.map(|shares| formula.weight(shares)), Limits::cpu_weight);
-        let quota = |micros: i64| {
-            u64::try_from(micros)
-                .map_or(Limit::Max, |micros| Limit::Value(Duration::from_micros(micros)))
-        };
-        self.set(nonzero(cpu, "quota")?.map(quota), Limits::cpu_quota);
+        let weight = nonzero(cpu, "shares")?.map(|shares| self.formula.weight(shares));
+        self.set(weight, Limits::cpu_weight);
+        let quota = nonzero::<i64>(cpu, "quota")?.map(|micros| match u64::try_from(micros) {
+            Ok(micros) => Limit::Value(Duration::from_micros(micros)),
+            Err(_) => Limit::Max,
+        });
+        self.set(quota, Limits::cpu_quota);
         self.set(nonzero(cpu, "period")?.map(Duration::from_micros), Limits::cpu_period);
-        self.set(
-            cpu.optional("burst", Node::integer)?.map(Duration::from_micros),
-            Limits::cpu_burst,
-        );
+        let burst = cpu.optional("burst", Node::integer)?;
+        self.set(burst.map(Duration::from_micros), Limits::cpu_burst);
         match cpu.optional("idle", Node::integer::<i64>)? {
             idle @ (None | Some(0 | 1)) => self.set(idle.map(|idle| idle == 1), Limits::cpu_idle),
-            Some(_) => return Err(invalid("cpu.idle", "it is 0 or 1")),
+            Some(_) => return invalid("cpu.idle", "it must be 0 or 1"),
         }
-        let ids = |key| {
-            let parse = |node: &Node| {
-                node.string()?.parse::<cgroupv2::IdSet>().map_err(|error| node.invalid(error))
-            };
-            cpu.optional(key, parse).map(|ids| ids.filter(|ids| !ids.is_empty()))
-        };
-        self.set(ids("cpus")?, Limits::cpuset_cpus);
-        self.set(ids("mems")?, Limits::cpuset_mems);
-        self.omit_if(
-            nonzero::<i64>(cpu, "realtimeRuntime")?.is_some(),
-            "cpu.realtimeRuntime",
-            NOT_IN_V2,
-        );
-        self.omit_if(
-            nonzero::<u64>(cpu, "realtimePeriod")?.is_some(),
-            "cpu.realtimePeriod",
-            NOT_IN_V2,
-        );
+        let not_empty = |ids: &IdSet| !ids.is_empty();
+        self.set(cpu.optional("cpus", Node::parsed)?.filter(not_empty), Limits::cpuset_cpus);
+        self.set(cpu.optional("mems", Node::parsed)?.filter(not_empty), Limits::cpuset_mems);
+        self.v1_only("cpu.realtimeRuntime", nonzero::<i64>(cpu, "realtimeRuntime")?);
+        self.v1_only("cpu.realtimePeriod", nonzero::<u64>(cpu, "realtimePeriod")?);
         Ok(())
     }
 
     fn memory(&mut self, memory: &Object) -> Result<()> {
         let limit = memory_size(memory, "limit")?;
-        let swap = match (limit, memory_size(memory, "swap")?) {
-            (Some(Limit::Max), swap) => swap.or(Some(Limit::Max)),
-            (_, swap @ (None | Some(Limit::Max))) => swap,
-            (None, Some(_)) => {
-                return Err(invalid(
-                    "memory.swap",
-                    "it is memory plus swap, so it needs memory.limit",
-                ));
-            }
-            (Some(Limit::Value(limit)), Some(Limit::Value(total))) => {
-                let below = || {
-                    invalid(
-                        "memory.swap",
-                        "it is memory plus swap, so it cannot be below memory.limit",
-                    )
-                };
-                Some(Bytes::new(total.get().checked_sub(limit.get()).ok_or_else(below)?).into())
-            }
-        };
-        let is_lost = !self.kernel.has_swap()
-            && swap.and_then(Limit::value).is_some_and(|bytes| bytes.get() > 0);
+        let swap = swap_limit(memory, limit)?;
+        let allows_swap = swap.and_then(Limit::value).is_some_and(|bytes| bytes.get() > 0);
+        let is_lost = allows_swap && !self.kernel.has_swap();
         self.omit_if(is_lost, "memory.swap", "needs swap accounting, which the kernel lacks");
         self.set(swap.filter(|_| !is_lost), Limits::memory_swap_max);
         self.set(limit, Limits::memory_max);
         self.set(memory_size(memory, "reservation")?, Limits::memory_low);
         self.set(memory.optional("checkBeforeUpdate", Node::boolean)?, Limits::refuse_below_usage);
-        for (key, field) in [("kernel", "memory.kernel"), ("kernelTCP", "memory.kernelTCP")] {
-            self.omit_if(
-                memory_size(memory, key)?.and_then(Limit::value).is_some(),
-                field,
-                NOT_IN_V2,
-            );
-        }
+        self.v1_only("memory.kernel", memory_size(memory, "kernel")?.and_then(Limit::value));
+        self.v1_only("memory.kernelTCP", memory_size(memory, "kernelTCP")?.and_then(Limit::value));
         // Engines write "unset" as -1, or as the same bits unsigned.
         let swappiness = memory.optional("swappiness", Node::integer::<i128>)?;
-        let is_set = swappiness.is_some_and(|number| number != -1 && number != u64::MAX.into());
-        self.omit_if(is_set, "memory.swappiness", NOT_IN_V2);
-        let spares = memory.optional("disableOOMKiller", Node::boolean)? == Some(true);
-        self.omit_if(spares, "memory.disableOOMKiller", NOT_IN_V2);
+        let is_set = |number: &i128| *number != -1 && *number != u64::MAX.into();
+        self.v1_only("memory.swappiness", swappiness.filter(is_set));
+        let oom_killer_off = memory.optional("disableOOMKiller", Node::boolean)?;
+        self.v1_only("memory.disableOOMKiller", oom_killer_off.filter(|off| *off));
         let is_flat = memory.optional("useHierarchy", Node::boolean)? == Some(false);
-        self.omit_if(
-            is_flat,
-            "memory.useHierarchy",
-            "is false, but cgroup v2 always counts by hierarchy",
-        );
+        self.omit_if(is_flat, "memory.useHierarchy", "is false, but cgroup v2 is hierarchical");
         Ok(())
     }
 
     fn block_io(&mut self, io: &Object) -> Result<()> {
         let has_bfq = self.kernel.has_bfq();
         match nonzero::<u16>(io, "weight")? {
-            weight if has_bfq => {
-                self.set(weight, |limits, weight| limits.io_bfq_weight(None, weight))
-            }
+            weight if has_bfq => self.set(weight, |limits, it| limits.io_bfq_weight(None, it)),
             None => {}
             Some(weight @ 10..=1000) => {
                 let scaled = 1 + (u32::from(weight) - 10) * 9999 / 990;
                 self.set(Some(scaled as u16), |limits, weight| limits.io_weight(None, weight));
             }
-            Some(weight) => {
-                return Err(invalid(
-                    "blockIO.weight",
-                    format_args!("{weight} is not from 10 to 1000"),
-                ));
-            }
+            Some(it) => return invalid("blockIO.weight", &format!("{it} is not from 10 to 1000")),
         }
-        self.omit_if(nonzero::<u16>(io, "leafWeight")?.is_some(), "blockIO.leafWeight", NOT_IN_V2);
-        let (mut has_leaf, mut has_weight) = (false, false);
+        self.v1_only("blockIO.leafWeight", nonzero::<u16>(io, "leafWeight")?);
+        let (mut leaf_weight, mut is_lost) = (None, false);
         for entry in io.list("weightDevice", Node::object)? {
             let (disk, weight) = (disk(&entry)?, nonzero(&entry, "weight")?);
-            has_leaf |= nonzero::<u16>(&entry, "leafWeight")?.is_some();
-            has_weight |= weight.is_some();
-            self.set(weight.filter(|_| has_bfq), |limits, weight| {
-                limits.io_bfq_weight(disk, weight)
-            });
+            leaf_weight = leaf_weight.or(nonzero::<u16>(&entry, "leafWeight")?);
+            is_lost |= weight.is_some() && !has_bfq;
+            self.set(weight.filter(|_| has_bfq), |limits, it| limits.io_bfq_weight(disk, it));
         }
-        self.omit_if(has_leaf, "blockIO.weightDevice.leafWeight", NOT_IN_V2);
-        self.omit_if(
-            has_weight && !has_bfq,
-            "blockIO.weightDevice",
-            "needs the BFQ scheduler, which the kernel lacks",
-        );
+        self.v1_only("blockIO.weightDevice.leafWeight", leaf_weight);
+        let why = "needs the BFQ scheduler, which the kernel lacks";
+        self.omit_if(is_lost, "blockIO.weightDevice", why);
         for (key, rate) in [
             ("throttleReadBpsDevice", IoRate::ReadBytes),
             ("throttleWriteBpsDevice", IoRate::WriteBytes),
@@ -243,8 +197,8 @@ impl Reader<'_> {
             ("throttleWriteIOPSDevice", IoRate::WriteOps),
         ] {
             for entry in io.list(key, Node::object)? {
-                let (disk, most) = (disk(&entry)?, entry.required("rate", Node::integer::<u64>)?);
-                self.set(Some(most), |limits, most| limits.io_max(disk, rate, most));
+                let (disk, max) = (disk(&entry)?, entry.required("rate", Node::integer::<u64>)?);
+                self.set(Some(max), |limits, max| limits.io_max(disk, rate, max));
             }
         }
         Ok(())
@@ -256,14 +210,10 @@ impl Reader<'_> {
         let tasks = |limit: i64| {
             u64::try_from(limit).map_or(Limit::Max, |limit| Limit::Value(limit.max(1)))
         };
-        self.set(
-            resources.section("pids")?.optional("limit", Node::integer)?.map(tasks),
-            Limits::pids_max,
-        );
+        let pids = resources.section("pids")?.optional("limit", Node::integer)?;
+        self.set(pids.map(tasks), Limits::pids_max);
         for entry in resources.list("hugepageLimits", Node::object)? {
-            let size = entry.required("pageSize", |node| {
-                node.string()?.parse().map_err(|error| node.invalid(error))
-            })?;
+            let size = entry.required("pageSize", Node::parsed)?;
             let limit = match entry.required("limit", Node::integer::<u64>)? {
                 u64::MAX => Limit::Max,
                 bytes => Limit::Value(Bytes::new(bytes)),
@@ -272,9 +222,9 @@ impl Reader<'_> {
         }
         for (device, node) in resources.section("rdma")?.entries() {
             let entry = node.object()?;
-            let most = |key| entry.optional(key, Node::integer::<u32>);
-            self.set(most("hcaHandles")?, |limits, most| limits.rdma_handles(device, most));
-            self.set(most("hcaObjects")?, |limits, most| limits.rdma_objects(device, most));
+            let max = |key| entry.optional(key, Node::integer::<u32>);
+            self.set(max("hcaHandles")?, |limits, max| limits.rdma_handles(device, max));
+            self.set(max("hcaObjects")?, |limits, max| limits.rdma_objects(device, max));
         }
         Ok(())
     }
@@ -292,9 +242,8 @@ impl Reader<'_> {
 
     fn others(&mut self, resources: &Object) -> Result<()> {
         let network = resources.section("network")?;
-        self.omit_if(nonzero::<u32>(&network, "classID")?.is_some(), "network.classID", NOT_IN_V2);
-        let priorities = network.list("priorities", |_| Ok(()))?;
-        self.omit_if(!priorities.is_empty(), "network.priorities", NOT_IN_V2);
+        self.v1_only("network.classID", nonzero::<u32>(&network, "classID")?);
+        self.v1_only("network.priorities", network.list("priorities", |_| Ok(()))?.first());
         for (file, node) in resources.section("unified")?.entries() {
             let value = Some(node.string()?).filter(|value| !value.is_empty());
             self.set(value, |limits, value| limits.raw(file, value));

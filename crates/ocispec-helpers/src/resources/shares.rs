@@ -1,6 +1,13 @@
 //! From cgroup v1's `cpu.shares` to cgroup v2's `cpu.weight`.
 
 /// How `cpu.shares` becomes `cpu.weight`.
+///
+/// ```
+/// use ocispec_helpers::SharesFormula;
+///
+/// assert_eq!(SharesFormula::Quadratic.weight(1024), 100);
+/// assert_eq!(SharesFormula::Linear.weight(1024), 39);
+/// ```
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
 #[non_exhaustive]
 pub enum SharesFormula {
@@ -12,7 +19,8 @@ pub enum SharesFormula {
 }
 
 impl SharesFormula {
-    /// The weight for `shares`, which is first brought into cgroup v1's range of 2 to 262,144.
+    /// Returns the weight for `shares`, which is first clamped to cgroup v1's range of 2 to 262,144.
+    #[doc(alias = "ConvertCPUSharesToCgroupV2Value")]
     pub fn weight(self, shares: u64) -> u16 {
         let weight = match (self, shares) {
             (_, ..=2) => 1,
