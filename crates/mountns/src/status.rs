@@ -127,23 +127,28 @@ impl MountStatus {
     }
 
     fn by_statmount(stat: &Statx) -> Option<Self> {
+        let id = (stat.stx_mask & UNIQUE_ID.bits() != 0).then_some(stat.stx_mnt_id)?;
+        Self::by_unique_id(id, stat::is_mount_root(stat)?)
+    }
+
+    pub(crate) fn by_unique_id(id: u64, is_mount_point: bool) -> Option<Self> {
         const BASIC: u32 = raw::STATMOUNT_SB_BASIC | raw::STATMOUNT_MNT_BASIC;
         const NAMES: u32 = raw::STATMOUNT_MNT_ROOT
             | raw::STATMOUNT_MNT_POINT
             | raw::STATMOUNT_FS_TYPE
             | raw::STATMOUNT_FS_SUBTYPE;
-        let answer = statmount(stat, BASIC | NAMES).filter(|answer| answer.has(BASIC))?;
+        let answer = Statmount::of(id, BASIC | NAMES).ok().filter(|answer| answer.has(BASIC))?;
         let fixed = &answer.fixed;
         let path = |field, offset| answer.string(field, offset).map(|p| bytes::to_path(p).into());
         let mut fs_type = answer.string(raw::STATMOUNT_FS_TYPE, fixed.fs_type)?.to_vec();
         match answer.string(raw::STATMOUNT_FS_SUBTYPE, fixed.fs_subtype) {
             Some(subtype) => fs_type.extend([b".", subtype].concat()),
             // An older kernel leaves out a subtype that there is, and only the table can tell.
-            None if fs_type.starts_with(b"fuse") && !knows_subtypes(stat) => return None,
+            None if fs_type.starts_with(b"fuse") && !knows_subtypes(id) => return None,
             None => {}
         }
         Some(Self {
-            is_mount_point: stat::is_mount_root(stat)?,
+            is_mount_point,
             id: MountId(fixed.mnt_id_old),
             parent_id: MountId(fixed.mnt_parent_id_old),
             device: Device::new(fixed.sb_dev_major, fixed.sb_dev_minor),
@@ -152,7 +157,7 @@ impl MountStatus {
             fs_type: OsString::from_vec(fs_type),
             attributes: Attributes::from_statmount(fixed.mnt_attr),
             fs_read_only: fixed.sb_flags & raw::MS_RDONLY != 0,
-            unique_id: Some(stat.stx_mnt_id),
+            unique_id: Some(id),
             propagation: PropagationState {
                 shared: fixed.mnt_peer_group as u32,
                 master: fixed.mnt_master as u32,
@@ -283,13 +288,8 @@ fn stat_for_id(fd: BorrowedFd<'_>) -> Option<Statx> {
     rustix::fs::statx(fd, c"", stat::CACHED | AtFlags::EMPTY_PATH, UNIQUE_ID).ok()
 }
 
-fn statmount(stat: &Statx, mask: u32) -> Option<Statmount> {
-    let unique = stat.stx_mask & UNIQUE_ID.bits() != 0;
-    unique.then(|| Statmount::of(stat.stx_mnt_id, mask).ok())?
-}
-
-fn knows_subtypes(stat: &Statx) -> bool {
-    statmount(stat, FIELD_LIST).is_some_and(|answer| answer.has(FIELD_LIST))
+fn knows_subtypes(id: u64) -> bool {
+    Statmount::of(id, FIELD_LIST).is_ok_and(|answer| answer.has(FIELD_LIST))
 }
 
 /// The row of `table` for the mount of an open file.

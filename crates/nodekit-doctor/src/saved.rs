@@ -1,20 +1,21 @@
-//! Tables on disk: a directory with `host.mountinfo`, one `NAME.mountinfo` for each other namespace,
-//! and the optional text files `mount-max` and `unseen`.
+//! Saving and loading the tables. This is version 1 of the format, which has no version marker: a
+//! directory with `host.mountinfo`, one `NAME.mountinfo` for each other namespace, and the optional
+//! text files `mount-max` and `unseen`.
 
 use std::fs::{self, File};
 use std::io::{self, Read};
-use std::path::Path;
+use std::path::{Path, PathBuf};
 
 use mountns::MountTable;
 use nodekit_types::text::printable;
 
-use super::Tables;
 use crate::error::{Cause, Error, Result};
+use crate::tables::Tables;
 
-const HOST: &str = "host.mountinfo";
+const HOST_FILE: &str = "host.mountinfo";
 
-/// The text of one of the two small files. They may come from a stranger, so each has a limit.
-fn read_if_there(path: &Path) -> Result<String> {
+/// Reads one of the optional text files. It may come from a stranger, so its size is limited.
+fn read_optional(path: &Path) -> Result<String> {
     const MAX_BYTES: usize = 1 << 20;
     let read = |file: File| io::read_to_string(file.take(MAX_BYTES as u64 + 1));
     match File::open(path).and_then(read) {
@@ -25,67 +26,91 @@ fn read_if_there(path: &Path) -> Result<String> {
     }
 }
 
+/// Lists the `*.mountinfo` files of a directory, in order.
+fn list_tables(directory: &Path) -> io::Result<Vec<PathBuf>> {
+    let entries = fs::read_dir(directory)?.map(|entry| Ok(entry?.path()));
+    let mut paths: Vec<_> = entries.collect::<io::Result<_>>()?;
+    paths.retain(|path| path.extension().is_some_and(|it| it.eq_ignore_ascii_case("mountinfo")));
+    paths.sort();
+    Ok(paths)
+}
+
+/// A process chooses its own name, so only its letters and digits go into a file name.
+fn file_name(number: usize, container: &str) -> String {
+    let words = container.split(|c: char| !c.is_ascii_alphanumeric()).filter(|it| !it.is_empty());
+    format!("{number:03}-{:.100}.mountinfo", Vec::from_iter(words).join("-"))
+}
+
 impl Tables {
-    /// Writes the tables to a new directory, with secrets in options and sources masked. Paths and
-    /// the names of servers stay. Each file is a plain mountinfo table.
+    /// Writes the tables to a new directory, for a bug report. Each is a plain mountinfo file.
+    ///
+    /// Secrets in mount options and sources are masked. Paths and server names are not.
+    ///
+    /// ```no_run
+    /// nodekit_doctor::Tables::gather(1)?.save("tables")?;
+    /// # Ok::<(), nodekit_doctor::Error>(())
+    /// ```
+    ///
+    /// # Errors
+    ///
+    /// Fails if the directory already exists, or cannot be created or written to. A failed call
+    /// removes the directory that it created, or says in [`Error::not_undone`] that it could not.
     pub fn save(&self, directory: impl AsRef<Path>) -> Result<()> {
         let directory = directory.as_ref();
-        let mut files = vec![(HOST.to_owned(), self.host.to_masked_bytes())];
+        let mut files = vec![(HOST_FILE.to_owned(), self.host.to_masked_bytes())];
         for (number, container) in (1..).zip(&self.containers) {
-            // A process chooses its own name, so only plain characters of it are kept.
-            let words = container
-                .name
-                .split(|c: char| !c.is_ascii_alphanumeric())
-                .filter(|word| !word.is_empty());
-            let name: String = words.collect::<Vec<_>>().join("-").chars().take(100).collect();
-            files
-                .push((format!("{number:03}-{name}.mountinfo"), container.table.to_masked_bytes()));
+            files.push((file_name(number, &container.name), container.table.to_masked_bytes()));
         }
-        files.extend(
-            self.mount_max.map(|limit| ("mount-max".to_owned(), format!("{limit}\n").into())),
-        );
-        files.extend(
-            (!self.unseen.is_empty()).then(|| ("unseen".to_owned(), self.unseen.join("\n").into())),
-        );
+        if let Some(limit) = self.mount_max {
+            files.push(("mount-max".to_owned(), format!("{limit}\n").into()));
+        }
+        if !self.unseen.is_empty() {
+            files.push(("unseen".to_owned(), self.unseen.join("\n").into()));
+        }
 
-        fs::create_dir(directory).map_err(|error| Error::io("make", directory, error))?;
+        fs::create_dir(directory).map_err(|error| Error::io("create", directory, error))?;
         let written =
             files.iter().try_for_each(|(name, text)| fs::write(directory.join(name), text));
-        written.map_err(|error| {
+        written.map_err(|source| {
             files.iter().for_each(|(name, _)| drop(fs::remove_file(directory.join(name))));
             let not_undone = fs::remove_dir(directory).err().map(|cause| {
                 format!("The directory {} could not be removed: {cause}.", printable(directory))
             });
-            Error(Cause::Io { verb: "write to", path: directory.into(), source: error, not_undone })
+            Error(Cause::Io { verb: "write to", path: directory.into(), source, not_undone })
         })
     }
 
-    /// Reads what [`save`](Self::save) wrote, or a directory put together in the same way.
+    /// Reads a directory that [`save`](Self::save) wrote, or one with the same layout. Only
+    /// `host.mountinfo` is required.
+    ///
+    /// ```no_run
+    /// print!("{}", nodekit_doctor::Tables::from_directory("tables")?.check());
+    /// # Ok::<(), nodekit_doctor::Error>(())
+    /// ```
+    ///
+    /// # Errors
+    ///
+    /// Fails if the directory or one of its files cannot be read, if a table does not parse, if the
+    /// host's table is missing or empty, or if a file is larger than its limit.
     pub fn from_directory(directory: impl AsRef<Path>) -> Result<Self> {
         let directory = directory.as_ref();
-        let listed = fs::read_dir(directory)
-            .and_then(|entries| entries.map(|entry| Ok(entry?.path())).collect());
-        let mut paths: Vec<_> = listed.map_err(|error| Error::io("read", directory, error))?;
-        paths.retain(|path| {
-            path.extension().is_some_and(|ending| ending.eq_ignore_ascii_case("mountinfo"))
-        });
-        paths.sort();
-        let host = paths
-            .iter()
-            .position(|path| path.file_name().is_some_and(|name| name.eq_ignore_ascii_case(HOST)));
-        let host = host.map_or_else(|| directory.join(HOST), |place| paths.remove(place));
-
-        let read = MountTable::from_file;
-        let mut tables = Self::new(read(&host)?);
+        let mut paths = list_tables(directory).map_err(|it| Error::io("read", directory, it))?;
+        let is_host =
+            |path: &PathBuf| path.file_name().is_some_and(|it| it.eq_ignore_ascii_case(HOST_FILE));
+        let host = match paths.iter().position(is_host) {
+            Some(index) => paths.remove(index),
+            None => directory.join(HOST_FILE),
+        };
+        let mut tables = Self::new(MountTable::from_file(&host)?);
         if tables.host.is_empty() {
             return Err(Error(Cause::EmptyTable(host)));
         }
         for path in &paths {
             let name = printable(path.file_stem().unwrap_or_default()).to_string();
-            tables = tables.container(name, read(path)?);
+            tables = tables.container(name, MountTable::from_file(path)?);
         }
-        tables.mount_max = read_if_there(&directory.join("mount-max"))?.trim().parse().ok();
-        let unseen = read_if_there(&directory.join("unseen"))?;
+        tables.mount_max = read_optional(&directory.join("mount-max"))?.trim().parse().ok();
+        let unseen = read_optional(&directory.join("unseen"))?;
         tables.unseen =
             unseen.lines().filter(|line| !line.trim().is_empty()).map(str::to_owned).collect();
         Ok(tables)

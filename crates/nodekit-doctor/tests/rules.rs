@@ -1,5 +1,7 @@
 //! The doctor's rules on tables alone. The command's tests build each fault on the real kernel.
 
+use std::fs;
+
 use mountns::MountTable;
 use nodekit_doctor::Tables;
 use nodekit_types::Severity;
@@ -10,8 +12,8 @@ const TARGET: &str =
 /// A table from rows of `id parent device root mount-point tags`.
 fn table(rows: &[&str]) -> MountTable {
     let line = |row: &&str| {
-        let words: Vec<_> = row.split(' ').collect();
-        format!("{} rw {} - ext4 disk rw\n", words[..5].join(" "), words[5..].join(" "))
+        let fields: Vec<_> = row.split(' ').collect();
+        format!("{} rw {} - ext4 disk rw\n", fields[..5].join(" "), fields[5..].join(" "))
     };
     MountTable::parse(rows.iter().map(line).collect::<String>().as_bytes()).unwrap()
 }
@@ -60,7 +62,7 @@ fn a_table_near_the_limit() {
 }
 
 #[test]
-fn a_directory_that_came_along_is_told_from_one_bound_on_itself() {
+fn an_inherited_directory_is_told_from_one_bound_on_itself() {
     let host = ["1 0 8:1 / /", "2 1 8:1 /k/kubelet /k/kubelet shared:1"];
     let node = |rows: &[&str]| findings(&Tables::new(table(&host)).container("c", table(rows)));
     let rows = [
@@ -84,4 +86,29 @@ fn a_swarm_plugin_is_recognised() {
     };
     assert_eq!(node("shared:1"), []);
     assert_eq!(node("master:1"), [("mount-slave", Severity::Error)]);
+}
+
+#[test]
+fn version_1_of_the_saved_format_is_read_and_written() {
+    let files = [
+        ("001-nfs-plugin-pid-7.mountinfo", "10 9 0:9 / / rw - overlay overlay rw\n"),
+        ("host.mountinfo", "1 0 8:1 / / rw shared:1 - ext4 /dev/sda1 rw\n"),
+        ("mount-max", "100000\n"),
+    ];
+    let scratch = tempfile::tempdir().unwrap();
+    let (saved, again) = (scratch.path().join("saved"), scratch.path().join("again"));
+    let [plugin, host] = [0, 1].map(|index| MountTable::parse(files[index].1.as_bytes()).unwrap());
+    let tables = Tables::new(host).container("../nfs_plugin (pid 7)", plugin).mount_max(100_000);
+    tables.save(&saved).unwrap();
+    assert_eq!(fs::read_dir(&saved).unwrap().count(), files.len());
+    for (name, text) in files {
+        assert_eq!(fs::read_to_string(saved.join(name)).unwrap(), text);
+    }
+
+    fs::write(saved.join("unseen"), "one\ntwo").unwrap();
+    let loaded = Tables::from_directory(&saved).unwrap();
+    assert_eq!(loaded.to_string(), tables.to_string());
+    assert_eq!(loaded.check().unchecked(), ["one", "two"]);
+    loaded.save(&again).unwrap();
+    assert_eq!(fs::read_to_string(again.join("unseen")).unwrap(), "one\ntwo");
 }

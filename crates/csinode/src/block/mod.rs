@@ -12,6 +12,7 @@ use std::os::unix::fs::{FileTypeExt, MetadataExt};
 use std::path::{Path, PathBuf};
 
 use mountns::Device;
+pub(crate) use mountns::shared::is_device_gone as is_gone;
 use rustix::fs::{CWD, FileType, Mode};
 use rustix::io::Errno;
 
@@ -77,15 +78,6 @@ pub(crate) fn number_of(in_sysfs: &Path) -> Result<Option<Device>> {
         Some(Device::new(major.parse().ok()?, minor.parse().ok()?))
     };
     parse().map(Some).ok_or_else(|| Error::io("understand", &file, Errno::INVAL))
-}
-
-/// Whether it has been removed, or has lost its medium. Without `/sys` that cannot be told.
-pub(crate) fn is_gone(device: Device) -> Result<bool> {
-    let all = Path::new("/sys/dev/block");
-    match attribute(&in_sysfs(device).join("size"))? {
-        Some(sectors) => Ok(sectors == b"0"),
-        None => Ok(unless_absent("examine", all, fs::metadata(all))?.is_some()),
-    }
 }
 
 /// Its node in `/dev`. A container's `/dev` is often a copy that later devices never reach, so a

@@ -1,11 +1,13 @@
-//! The condition and the usage of a mount.
+//! The condition and the usage of a mount. mountns classifies the mount, and this module decides
+//! what that means for a volume.
 
-use std::io;
 use std::path::Path;
 use std::time::Instant;
 
-use mountns::shared::{is_broken, run_with_deadline};
-use mountns::{Flags, Health, MountStatus};
+use mountns::MountStatus;
+use mountns::shared::{
+    Diagnosis, Fault, MountFacts, has_become_read_only, is_device_gone, is_local, run_with_deadline,
+};
 use rustix::io::Errno;
 
 use super::identify;
@@ -13,90 +15,40 @@ use super::interface::Condition;
 use crate::{Error, ErrorKind, LoopDevice, Result, Stats, Usage, block, wait};
 
 /// How long a server may take to answer before its mount counts as hung.
-const PATIENCE_SECONDS: u64 = 10;
-
-/// Whether it answers from the kernel's memory, and so needs no process to ask it.
-fn is_local(status: &MountStatus) -> bool {
-    let local = ["ext2", "ext3", "ext4", "xfs", "btrfs", "tmpfs", "devtmpfs"];
-    local.iter().any(|name| status.fs_type() == *name)
-}
-
-/// ext4 answers questions as usual after it has been stopped, and only its options tell.
-fn ext_condition(status: &MountStatus) -> Result<Option<Condition>> {
-    if !status.fs_type().as_encoded_bytes().starts_with(b"ext") {
-        return Ok(None);
-    }
-    let options = status.fs_options()?;
-    Ok(match options.contains("shutdown") {
-        true => Some(Condition::Broken("its filesystem has been shut down".to_owned())),
-        false => options.contains("emergency_ro").then_some(Condition::ReadOnly),
-    })
-}
-
-/// Asks the filesystem once.
-fn probe(path: &Path, status: &MountStatus, deadline: Instant) -> Result<Condition> {
-    let errno = if is_local(status) {
-        match rustix::fs::stat(path) {
-            Ok(_) => return Ok(Condition::Healthy),
-            Err(errno) if is_broken(errno) => errno,
-            Err(errno) => return Err(Error::io("examine", path, errno)),
-        }
-    } else {
-        match Health::probe(path, wait::at_most(PATIENCE_SECONDS, deadline)) {
-            Ok(Health::Hung) => return Ok(Condition::Hung),
-            Ok(Health::Broken { errno, .. }) => Errno::from_raw_os_error(errno),
-            // A server that turns root away is alive.
-            Err(error) if error.kind() != mountns::ErrorKind::PermissionDenied => {
-                return Err(error.into());
-            }
-            _ => return Ok(Condition::Healthy),
-        }
-    };
-    // So is one that answers with any other error.
-    Ok(match is_broken(errno) {
-        true => Condition::Broken(io::Error::from(errno).to_string()),
-        false => Condition::Healthy,
-    })
-}
+const SERVER_TIMEOUT_SECONDS: u64 = 10;
 
 pub(super) fn condition(path: &Path, deadline: Instant) -> Result<Condition> {
-    let gone = |device| Condition::Broken(format!("its device {device} has gone"));
-    if let Some(listed) = identify::loop_at(path)?
-        && listed.is_unreachable()?
+    if let Some(loop_device) = identify::loop_at(path)?
+        && loop_device.is_unreachable()?
     {
-        return Ok(Condition::Broken(
-            "the file behind its loop device cannot be reached".to_owned(),
-        ));
+        let reason = "the backing file of its loop device cannot be reached";
+        return Ok(Condition::Broken(reason.to_owned()));
     }
+    // A read-only raw block volume is a loop device over the real one, and needs both.
     if let Some(device) = identify::raw_device_at(path)? {
         for device in [device, LoopDevice::behind(device)?] {
-            if block::is_gone(device)? {
-                return Ok(gone(device));
+            if is_device_gone(device)? {
+                return Ok(Condition::Broken(Fault::DeviceGone(device).to_string()));
             }
         }
         return Ok(Condition::Healthy);
     }
     let status = MountStatus::of(path)?;
-    if status.is_deleted() {
-        return Ok(Condition::Broken("its source has been deleted".to_owned()));
-    }
-    if status.device().major() != 0 && block::is_gone(status.device())? {
-        return Ok(gone(status.device()));
-    }
-    let mut answer = probe(path, &status, deadline)?;
-    // One failed request does not show that a server has gone.
-    if matches!(answer, Condition::Broken(_)) {
-        answer = probe(path, &status, deadline)?;
-    }
-    if answer != Condition::Healthy {
-        return Ok(answer);
-    }
-    let is_writable = !status.flags().contains(Flags::READ_ONLY);
-    Ok(match ext_condition(&status)? {
-        Some(Condition::ReadOnly) | None if !is_writable => Condition::Healthy,
-        Some(condition) => condition,
-        None if status.is_fs_read_only() => Condition::ReadOnly,
-        None => Condition::Healthy,
+    let facts = MountFacts::from_status(&status)?;
+    let diagnose = || facts.diagnose(path, wait::at_most(SERVER_TIMEOUT_SECONDS, deadline));
+    // The node service replaces a broken mount, so one failed request is not evidence enough.
+    let diagnosis = match diagnose()? {
+        Diagnosis::Broken(Fault::StorageLost(_)) => diagnose()?,
+        first => first,
+    };
+    Ok(match diagnosis {
+        Diagnosis::Hung => Condition::Hung,
+        Diagnosis::Broken(fault) if !matches!(fault, Fault::ServerError(_)) => {
+            Condition::Broken(fault.to_string())
+        }
+        // A server that denies root access, or that answers with some other error, is running.
+        _ if has_become_read_only(&status)? => Condition::ReadOnly,
+        _ => Condition::Healthy,
     })
 }
 
@@ -106,18 +58,19 @@ pub(super) fn stats(path: &Path, deadline: Instant) -> Result<Stats> {
         let bytes = Usage::of_device(block::size(&block::open(&node)?, &node)?);
         return Ok(Stats { bytes: Some(bytes), ..Stats::default() });
     }
-    let owned = path.to_owned();
-    let ask = move || rustix::fs::statvfs(owned);
-    let answer = match is_local(&MountStatus::of(path)?) {
-        true => Some(ask()),
-        // Its server has just answered, but may not again.
-        false => run_with_deadline(wait::at_most(PATIENCE_SECONDS, deadline), ask)?,
+    let owned_path = path.to_owned();
+    let statvfs = move || rustix::fs::statvfs(owned_path);
+    let answer = if is_local(MountStatus::of(path)?.fs_type()) {
+        Some(statvfs())
+    } else {
+        // The server has just answered, but it may hang at any time.
+        run_with_deadline(wait::at_most(SERVER_TIMEOUT_SECONDS, deadline), statvfs)?
     };
     let fs = match answer {
         Some(Ok(fs)) => fs,
         Some(Err(Errno::NOSYS | Errno::OPNOTSUPP)) => return Ok(Stats::default()),
         Some(Err(errno)) => return Err(Error::io("measure", path, errno)),
-        None => return Err(Error::new(ErrorKind::Unavailable, "it stopped answering")),
+        None => return Err(Error::new(ErrorKind::Unavailable, "the server has stopped answering")),
     };
     let usage = |total: u64, free: u64, available: u64, unit: u64| Usage {
         total: total.saturating_mul(unit),

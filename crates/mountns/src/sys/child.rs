@@ -16,13 +16,13 @@ use super::errno::{checked, last_errno};
 
 /// Four numbers that a child can write and its parent can read. Each starts as zero.
 #[derive(Debug)]
-pub(super) struct SharedMemory(NonNull<[AtomicU64; 4]>);
+pub(super) struct SharedMemory(NonNull<[AtomicU64; 5]>);
 
 // SAFETY: it owns the mapping, and gives out only atomics.
 unsafe impl Send for SharedMemory {}
 
 impl SharedMemory {
-    const SIZE: usize = size_of::<[AtomicU64; 4]>();
+    const SIZE: usize = size_of::<[AtomicU64; 5]>();
 
     pub(super) fn new() -> Result<Self, Errno> {
         let access = libc::PROT_READ | libc::PROT_WRITE;
@@ -35,7 +35,7 @@ impl SharedMemory {
 }
 
 impl Deref for SharedMemory {
-    type Target = [AtomicU64; 4];
+    type Target = [AtomicU64; 5];
 
     fn deref(&self) -> &Self::Target {
         // SAFETY: the page is aligned and zeroed, and stays mapped until `self` is dropped.

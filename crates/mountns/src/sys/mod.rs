@@ -10,6 +10,6 @@ mod statmount;
 
 pub(crate) use self::child::Child;
 pub(crate) use self::mount::{Call, Setattr, may_mount, unshare_fs};
-pub(crate) use self::probe::{Probe, Probed};
+pub(crate) use self::probe::{Probe, ProbeResult, ProbedMount};
 pub(crate) use self::process::{Exec, Process};
 pub(crate) use self::statmount::{Statmount, list_mounts};

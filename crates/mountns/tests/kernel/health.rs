@@ -20,6 +20,9 @@ pub fn tests() -> Vec<Test> {
     ];
     tests.extend(each_way![
         healthy_and_unmounted,
+        a_deleted_source_is_broken,
+        a_shut_down_ext4_is_broken: [Need::Loop, MKFS, Need::Program("xfs_io")],
+        a_device_node_is_judged_by_its_device: [Need::Loop, MKFS],
         a_server_stops_goes_on_and_dies: [Need::Fuse, BINDFS],
     ]);
     tests
@@ -46,6 +49,57 @@ fn healthy_and_unmounted(_: Api) {
         assert_eq!(health("m"), Health::Healthy);
         assert_eq!(["m/dir", "file", "absent", "file/x"].map(health), [Health::Unmounted; 4]);
     });
+}
+
+#[track_caller]
+fn assert_broken(path: &str, expected: i32) {
+    let found = health(path);
+    assert!(matches!(found, Health::Broken { errno, .. } if errno == expected), "{found}");
+}
+
+fn a_deleted_source_is_broken(_: Api) {
+    sh("mkdir directory kept m other; touch file f");
+    sh("mount --bind directory m; mount --bind file f; mount --bind kept other");
+    let container = Namespace::copy();
+    let in_container = format!("/proc/{}/root{}", container.pid(), at("m").display());
+    assert_eq!(["m", "f", &in_container].map(health), [Health::Healthy; 3]);
+
+    sh("rmdir directory; mkdir directory; rm file");
+    for path in ["m", "f", &in_container] {
+        assert_broken(path, libc::ENOENT);
+    }
+    assert_eq!(health("m").to_string(), "broken: its source has been deleted");
+    assert_eq!(health("other"), Health::Healthy);
+
+    // As before Linux 5.8, where the probe cannot learn the mount's ID.
+    deny(&[linux_raw_sys::general::__NR_statx], libc::ENOSYS);
+    assert_broken("m", libc::ENOENT);
+    assert_eq!(health("other"), Health::Healthy);
+}
+
+fn a_shut_down_ext4_is_broken(_: Api) {
+    let disk = Disk::new("image");
+    sh(&format!("mkdir m; mount {} m", disk.0));
+    assert_eq!(health("m"), Health::Healthy);
+    sh("xfs_io -x -c shutdown m");
+    // Before Linux 6.15, nothing that the classifier reads shows the shutdown.
+    if MountStatus::of("m").unwrap().fs_options().unwrap().contains("shutdown") {
+        assert_broken("m", libc::EIO);
+    }
+    sh("umount m");
+}
+
+fn a_device_node_is_judged_by_its_device(_: Api) {
+    let disk = Disk::new("image");
+    // No driver has the major number 60, which is reserved for local use.
+    sh(&format!("cp -a {} node; mknod absent b 60 0; touch m gone", disk.0));
+    sh("mount --bind node m; mount --bind absent gone; rm node");
+    assert_eq!(health("m"), Health::Healthy);
+    assert_broken("gone", libc::ENODEV);
+
+    // Podman masks this directory, which says nothing about the devices.
+    tmpfs("/sys/dev/block");
+    assert_eq!(health("m"), Health::Healthy);
 }
 
 fn a_server_stops_goes_on_and_dies(_: Api) {

@@ -1,4 +1,4 @@
-//! `nodekit doctor`, with each fault built on the real kernel and then cured as its fix says.
+//! `nodekit doctor`, with each fault built on the real kernel and then repaired as its fix says.
 
 use std::fs;
 use std::os::unix::process::CommandExt;
@@ -48,8 +48,9 @@ const KUBELET: Layout = Layout {
 
 pub fn tests() -> Vec<Test> {
     const FUSE: &[Need] = &[Need::Fuse, Need::Program("bindfs")];
+    const EXT4: &[Need] = &[Need::Loop, Need::Program("mkfs.ext4"), Need::Program("xfs_io")];
     type Case = (&'static str, fn(Layout), &'static [Need]);
-    let cases: [Case; 11] = [
+    let cases: [Case; 13] = [
         ("a_healthy_node_gets_one_line", a_healthy_node_gets_one_line, &[]),
         ("each_way_not_to_reach_the_host", each_way_not_to_reach_the_host, &[]),
         ("a_private_host_is_named", a_private_host_is_named, &[]),
@@ -57,6 +58,8 @@ pub fn tests() -> Vec<Test> {
         ("files_in_a_bare_target", files_in_a_bare_target, &[]),
         ("stacked_and_multiplying_mounts", stacked_and_multiplying_mounts, &[]),
         ("dead_and_hung_volumes", dead_and_hung_volumes, FUSE),
+        ("a_deleted_source_is_broken", a_deleted_source_is_broken, &[]),
+        ("a_shut_down_ext4_is_broken", a_shut_down_ext4_is_broken, EXT4),
         ("saved_tables_give_the_same_findings", saved_tables_give_the_same_findings, &[]),
         ("a_failed_lookup_is_never_no_fault", a_failed_lookup_is_never_no_fault, &[Need::Root]),
         ("a_strict_host_gets_a_true_report", a_strict_host_gets_a_true_report, &[]),
@@ -93,7 +96,7 @@ impl Layout {
         scratch().join(self.volumes.0).join(self.target).display().to_string()
     }
 
-    /// Starts a plugin as a runtime would: the root's mode, then each bind with its words.
+    /// Starts a plugin as a runtime would: rootfsPropagation, then each bind with its options.
     fn plugin(self, root: &str, binds: [((&str, &str), &str); 2]) -> Namespace {
         let mut script = format!("cd {}; mount --make-{root} .", scratch().display());
         for ((source, destination), words) in
@@ -114,7 +117,7 @@ impl Layout {
     }
 
     /// The plugin as every fix for its binds describes it.
-    fn mended_plugin(self) -> Namespace {
+    fn fixed_plugin(self) -> Namespace {
         self.plugin("shared", [(self.above, "private"), (self.volumes, "shared")])
     }
 
@@ -171,7 +174,7 @@ fn a_healthy_node_gets_one_line(layout: Layout) {
     monitor.run(|| {
         sh(&format!("mount -o remount,bind,ro {}/rootfs/{}", scratch().display(), layout.volumes.1))
     });
-    layout.assert_works(&layout.mended_plugin());
+    layout.assert_works(&layout.fixed_plugin());
 }
 
 fn each_way_not_to_reach_the_host(layout: Layout) {
@@ -196,7 +199,7 @@ fn each_way_not_to_reach_the_host(layout: Layout) {
         assert_says(&finding, "message", &format!("cat (pid {})", plugin.pid()));
         assert_says(&finding, "fix", fix);
         drop(plugin);
-        layout.assert_works(&layout.mended_plugin());
+        layout.assert_works(&layout.fixed_plugin());
     }
 }
 
@@ -206,7 +209,7 @@ fn a_private_host_is_named(layout: Layout) {
     let finding = the_finding("mount-private");
     drop(plugin);
     sh(finding["fix"].as_str().unwrap().split('`').nth(1).unwrap());
-    layout.assert_works(&layout.mended_plugin());
+    layout.assert_works(&layout.fixed_plugin());
 }
 
 fn a_leak_is_removed_and_the_volume_stays(layout: Layout) {
@@ -226,7 +229,7 @@ fn a_leak_is_removed_and_the_volume_stays(layout: Layout) {
 }
 
 fn files_in_a_bare_target(layout: Layout) {
-    let _plugin = layout.mended_plugin();
+    let _plugin = layout.fixed_plugin();
     fs::create_dir_all(layout.on_host()).unwrap();
     assert_healthy();
     sh(&format!("echo lost >{}/file", layout.on_host()));
@@ -275,6 +278,35 @@ fn dead_and_hung_volumes(layout: Layout) {
     );
     run_the_fix(&finding);
     assert_healthy();
+}
+
+fn a_deleted_source_is_broken(layout: Layout) {
+    // Both volumes are on one filesystem, and only the second loses its source.
+    let (web, db) = (layout.on_host(), layout.on_host().replace("/web/", "/db/"));
+    sh(&format!("mkdir -p db web {db} {web}; mount --bind db {db}; mount --bind web {web}"));
+    assert_healthy();
+    sh("rmdir web");
+    let finding = the_finding("volume-broken");
+    assert_eq!(finding["paths"], serde_json::json!([web]));
+    assert_says(&finding, "message", "its source has been deleted");
+    run_the_fix(&finding);
+    assert_healthy();
+}
+
+fn a_shut_down_ext4_is_broken(layout: Layout) {
+    let target = layout.on_host();
+    // The kernel detaches this loop device when it is unmounted.
+    sh("truncate -s 16M image; mkfs.ext4 -q image");
+    sh(&format!("mkdir -p {target}; mount -o loop image {target}"));
+    assert_healthy();
+    sh(&format!("xfs_io -x -c shutdown {target}"));
+    // Before Linux 6.15, nothing that the doctor reads shows the shutdown.
+    if mountns::MountStatus::of(&target).unwrap().fs_options().unwrap().contains("shutdown") {
+        let finding = the_finding("volume-broken");
+        assert_says(&finding, "message", "its filesystem has been shut down");
+        run_the_fix(&finding);
+        assert_healthy();
+    }
 }
 
 fn saved_tables_give_the_same_findings(layout: Layout) {
