@@ -109,7 +109,7 @@ impl Error {
         }
     }
 
-    /// Returns the cause and the fix with a stable code, if a mount table was refused.
+    /// Returns the cause and the fix with a stable code, if a mount table could not be used.
     pub fn finding(&self) -> Option<&Finding> {
         if let Cause::Table(error) = &self.0 { error.finding() } else { None }
     }

@@ -1,4 +1,4 @@
-//! Helpers for the other nodekit crates, which depend on this exact version. They are no part of
+//! Helpers for the other nodekit crates, which depend on this exact version. They are not part of
 //! the public API.
 
 use crate::Error;
