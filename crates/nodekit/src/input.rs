@@ -1,4 +1,4 @@
-//! Reading what the user names: files, mount tables and time limits.
+//! Reading the user's input: files, mount tables and time limits.
 
 use std::ffi::OsString;
 use std::fs::File;
@@ -11,55 +11,54 @@ use anyhow::{Context, ensure};
 use mountns::MountTable;
 use nodekit_types::text::printable;
 
-/// Reads `path`, or standard input for `-`.
+/// Reads the file at `path`, or standard input for `-`, and parses it. An error names the file.
 ///
-/// It stops one byte past `limit`, so the parser that has that limit refuses an endless file.
-pub fn read(path: &Path, limit: usize) -> anyhow::Result<Vec<u8>> {
-    let read_all = || -> io::Result<Vec<u8>> {
-        let source: Box<dyn Read> = if path == Path::new("-") {
-            Box::new(io::stdin())
-        } else {
-            Box::new(File::open(path)?)
-        };
-        let mut bytes = Vec::new();
-        source.take(limit as u64 + 1).read_to_end(&mut bytes)?;
-        Ok(bytes)
+/// Reading stops one byte past the parser's `limit`, so that the parser refuses an endless file.
+pub fn parse<T, E: Into<anyhow::Error>>(
+    path: &Path,
+    limit: usize,
+    parser: impl FnOnce(&[u8]) -> Result<T, E>,
+) -> anyhow::Result<T> {
+    let mut bytes = Vec::new();
+    let mut read = |source: &mut dyn Read| source.take(limit as u64 + 1).read_to_end(&mut bytes);
+    let result = if path == Path::new("-") {
+        read(&mut io::stdin())
+    } else {
+        File::open(path).and_then(|mut file| read(&mut file))
     };
-    read_all().with_context(|| format!("cannot read {}", printable(path)))
+    result.with_context(|| format!("cannot read {}", printable(path)))?;
+    parser(&bytes).map_err(|error| error.into().context(printable(path).to_string()))
 }
 
-/// Where a mount table comes from. A number is a process; write a file of that name as `./123`.
+/// Where a mount table comes from. A number is a process ID. Write a file of that name as `./123`.
 #[derive(Clone, Debug)]
 pub enum TableSource {
     Process(u32),
-    Saved(PathBuf),
+    File(PathBuf),
 }
 
 impl From<OsString> for TableSource {
-    fn from(word: OsString) -> Self {
-        match word.to_str().and_then(|word| word.parse().ok()) {
-            Some(pid) => Self::Process(pid),
-            None => Self::Saved(word.into()),
+    fn from(argument: OsString) -> Self {
+        match argument.to_str().map(str::parse) {
+            Some(Ok(pid)) => Self::Process(pid),
+            _ => Self::File(argument.into()),
         }
     }
 }
 
 impl TableSource {
-    pub fn is_live(&self) -> bool {
-        matches!(self, Self::Process(_))
-    }
-
     pub fn read(&self) -> anyhow::Result<MountTable> {
         let path = match self {
             Self::Process(pid) => return Ok(MountTable::of_process(*pid)?),
-            Self::Saved(path) => path,
+            Self::File(path) => path,
         };
         let table = if path == Path::new("-") {
-            MountTable::parse(&read(path, MountTable::MAX_BYTES)?)?
+            parse(path, MountTable::MAX_BYTES, MountTable::parse)?
         } else {
             MountTable::from_file(path)?
         };
-        ensure!(!table.is_empty(), "{} lists no mounts; was its process gone?", printable(path));
+        let hint = "Its process may have exited before it was saved";
+        ensure!(!table.is_empty(), "{} lists no mounts. {hint}", printable(path));
         Ok(table)
     }
 }
@@ -71,9 +70,12 @@ pub struct Seconds(Duration);
 impl FromStr for Seconds {
     type Err = &'static str;
 
-    fn from_str(word: &str) -> Result<Self, Self::Err> {
-        let seconds = word.parse().ok().filter(|seconds| (0.001..=1e6).contains(seconds));
-        seconds.map(Duration::from_secs_f64).map(Self).ok_or("give a number from 0.001 to 1000000")
+    fn from_str(text: &str) -> Result<Self, Self::Err> {
+        let seconds = text.parse().ok().filter(|seconds| (0.001..=1e6).contains(seconds));
+        seconds
+            .map(Duration::from_secs_f64)
+            .map(Self)
+            .ok_or("expected a number from 0.001 to 1000000")
     }
 }
 

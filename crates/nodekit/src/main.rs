@@ -1,9 +1,9 @@
-//! The `nodekit` command: it gathers, calls the crates, and prints.
+//! The `nodekit` command: it reads its input, calls the libraries, and prints the results.
 
 mod commands;
-mod deputy;
 mod input;
 mod output;
+mod worker;
 
 use std::process::ExitCode;
 
@@ -15,7 +15,7 @@ use crate::output::{Output, Status};
 #[derive(Parser)]
 #[command(version, after_help = AFTER_HELP)]
 struct Cli {
-    /// Print JSON for programs
+    /// Print the result as JSON
     #[arg(long, global = true)]
     json: bool,
     #[command(subcommand)]
@@ -28,29 +28,32 @@ Examples:
   nodekit reach /local/csi/volume --from 4242 --to 1
   nodekit oci check config.json
 
-Exit status: 0 all is well; 1 a warning, an error finding or a \"no\"; 2 bad input or a failed operation.";
+Exit status:
+  0  Success, and no problem was found.
+  1  A warning or an error was found, or the answer is \"no\".
+  2  The input was invalid, or the operation failed.";
 
 #[derive(Subcommand)]
 enum Command {
     Doctor(commands::doctor::Command),
     Mounts(commands::mounts::Command),
     Reach(commands::reach::Command),
-    Bind(commands::mounting::Bind),
-    Unmount(commands::mounting::Unmount),
-    Health(commands::mounting::Health),
-    /// Check, prepare and read cgroup v2
+    Bind(commands::bind_unmount::Bind),
+    Unmount(commands::bind_unmount::Unmount),
+    Health(commands::health::Command),
+    /// Check cgroup v2 delegation, prepare a container for nested cgroups, or print statistics
     #[command(subcommand)]
     Cgroup(commands::cgroup::Command),
-    /// Check and mend an OCI runtime config
+    /// Check or fix an OCI runtime config
     #[command(subcommand)]
     Oci(commands::oci::Command),
-    /// Read CSI paths and Swarm cluster volumes
+    /// Explain CSI paths, and check Docker Swarm cluster volumes
     #[command(subcommand)]
     Csi(commands::csi::Command),
     /// Print a completion script for a shell
     #[command(after_help = "Example:\n  source <(nodekit completions bash)")]
     Completions {
-        /// The shell
+        /// The shell to print the script for
         shell: clap_complete::Shell,
     },
 }
@@ -70,7 +73,7 @@ fn run(command: Command, out: &mut Output) -> anyhow::Result<Status> {
             let mut script = Vec::new();
             clap_complete::generate(shell, &mut Cli::command(), "nodekit", &mut script);
             out.raw(&script);
-            Ok(Status::Well)
+            Ok(Status::Success)
         }
     }
 }

@@ -1,4 +1,4 @@
-//! Standard output, for people or as JSON, and the exit status.
+//! Standard output, as text or JSON, and the exit status.
 
 use std::ffi::OsStr;
 use std::fmt::Display;
@@ -12,18 +12,18 @@ use nodekit_types::text::printable;
 use nodekit_types::{Finding, Report, Severity};
 use serde::Serialize;
 
-/// How a command that ran to its end came out.
+/// The exit status of a command that did not fail.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Status {
-    /// All is well: exit status 0.
-    Well,
-    /// A warning, an error finding or a "no": exit status 1.
-    Unwell,
+    /// No problem was found.
+    Success = 0,
+    /// A warning or an error was found, or the answer is "no".
+    Problem = 1,
 }
 
 impl Status {
-    pub fn well_if(well: bool) -> Self {
-        if well { Self::Well } else { Self::Unwell }
+    pub fn success_if(condition: bool) -> Self {
+        if condition { Self::Success } else { Self::Problem }
     }
 }
 
@@ -64,7 +64,7 @@ impl Output {
         self.write(|out| out.write_all(bytes.as_ref()))
     }
 
-    /// Writes users' text as [`printable`] shows it.
+    /// Writes untrusted text, escaped as by [`printable`].
     pub fn text(&mut self, text: impl AsRef<OsStr>) -> &mut Self {
         match text.as_ref().as_encoded_bytes() {
             bytes if is_plain(bytes) => self.raw(bytes),
@@ -72,25 +72,28 @@ impl Output {
         }
     }
 
-    /// Writes `value` in `style`, where colour is on.
+    /// Writes `value` in `style`, if colour is on.
     pub fn styled(&mut self, style: Style, value: impl Display) -> &mut Self {
-        match self.colour {
-            true => self.write(|out| write!(out, "{style}{value}{style:#}")),
-            false => self.write(|out| write!(out, "{value}")),
-        }
+        let style = if self.colour { style } else { Style::new() };
+        self.write(|out| write!(out, "{style}{value}{style:#}"))
     }
 
-    /// Writes a line. Users' text in it must have gone through [`printable`].
+    /// Writes a line. Untrusted text in it must have been escaped with [`printable`].
     pub fn line(&mut self, line: impl Display) {
         self.write(|out| writeln!(out, "{line}"));
     }
 
-    pub fn json(&mut self, value: &impl Serialize) {
+    fn json(&mut self, value: &impl Serialize) {
         self.write(|out| Ok(serde_json::to_writer_pretty(out, value)?));
         self.raw(b"\n");
     }
 
-    /// Prints a finding for people.
+    /// Prints `value` if `--json` was given, and otherwise calls `print_text`.
+    pub fn json_or(&mut self, value: &impl Serialize, print_text: impl FnOnce(&mut Self)) {
+        if self.json { self.json(value) } else { print_text(self) }
+    }
+
+    /// Prints a finding as text.
     pub fn finding(&mut self, finding: &Finding) {
         let colour = match finding.severity() {
             Severity::Error => AnsiColor::Red,
@@ -105,23 +108,21 @@ impl Output {
         }
     }
 
-    /// Prints a report in the form asked for, with the line `all_well` if it is clean.
-    pub fn report(&mut self, report: &Report, all_well: &str) -> Status {
-        if self.json {
-            self.json(report);
-        } else {
-            report.findings().iter().for_each(|finding| self.finding(finding));
+    /// Prints a report as JSON or text. The text of a clean report ends with the line `if_clean`.
+    pub fn report(&mut self, report: &Report, if_clean: &str) -> Status {
+        self.json_or(report, |out| {
+            report.findings().iter().for_each(|finding| out.finding(finding));
             for what in report.unchecked() {
-                self.line(format_args!("not checked: {}", printable(what)));
+                out.line(format_args!("not checked: {}", printable(what)));
             }
             if report.is_clean() {
-                self.line(all_well);
+                out.line(if_clean);
             }
-        }
-        Status::well_if(report.is_clean())
+        });
+        Status::success_if(report.is_clean())
     }
 
-    /// Flushes, reports any error, and gives the exit status. A closed pipe is no error.
+    /// Flushes, reports any error, and returns the exit status. A closed pipe is not an error.
     pub fn finish(mut self, result: anyhow::Result<Status>) -> ExitCode {
         self.write(|out| out.flush());
         let result = match self.failure {
@@ -131,8 +132,7 @@ impl Output {
             _ => result,
         };
         match result {
-            Ok(Status::Well) => ExitCode::SUCCESS,
-            Ok(Status::Unwell) => ExitCode::from(1),
+            Ok(status) => ExitCode::from(status as u8),
             Err(error) => {
                 for line in error_message(&error).lines() {
                     let _ = writeln!(io::stderr(), "{}", printable(line));
@@ -143,7 +143,7 @@ impl Output {
     }
 }
 
-/// The error and its causes. A library's message already has the text of its source.
+/// Joins the error and its causes, but skips a cause that the message already includes.
 fn error_message(error: &anyhow::Error) -> String {
     let mut message = String::from("nodekit");
     for cause in error.chain().map(ToString::to_string) {

@@ -1,8 +1,9 @@
 //! Doing a command's work in a child process, so that the command can exit when its time is up.
 //!
-//! A thread that waits for a FUSE request which the server has read cannot be killed, and keeps its
-//! process from exiting. So the program runs itself again with the same arguments. That deputy holds
-//! neither the standard output nor the standard error, and answers with one line on a socket.
+//! Once a FUSE server has read a request, the thread that waits for it cannot be killed, and keeps
+//! its process from exiting. So the program runs itself again, with the same arguments, as a worker.
+//! The worker inherits neither standard output nor standard error, and answers with one line on a
+//! socket.
 
 use std::env;
 use std::io::{self, Read, Write};
@@ -18,50 +19,48 @@ use mountns::Outcome;
 use nodekit_types::shared::until;
 use rustix::process::{Signal, set_parent_process_death_signal};
 
-/// In a deputy's environment, the process id of the command that started it.
-const PARENT: &str = "NODEKIT_DEPUTY_OF";
-/// How long a deputy has to answer after the deadline, and then to exit.
-const GRACE: Duration = Duration::from_millis(250);
+/// This environment variable marks a worker. It holds the process ID of the worker's parent.
+const PARENT_VARIABLE: &str = "NODEKIT_WORKER_OF";
+/// How long a worker has to answer after the deadline, and then to exit.
+const GRACE_PERIOD: Duration = Duration::from_millis(250);
 
-/// Whether anything changed, or the error's text.
+/// Whether anything changed, or the error message.
 type Answer = Result<bool, String>;
 
-/// Has `work` done by a deputy, or in this process if none can be started. `work` must itself return
-/// at the deadline. In a deputy this does not return.
+/// Runs `work` in a worker, or in this process if none can be started. `work` must itself return at
+/// the deadline. In the worker, this function does not return.
 pub fn run<'a>(
     mut paths: impl Iterator<Item = &'a Path>,
     deadline: Instant,
     work: impl FnOnce() -> mountns::Result<Outcome>,
 ) -> anyhow::Result<Outcome> {
-    if let Ok(parent) = env::var(PARENT) {
+    if let Ok(parent) = env::var(PARENT_VARIABLE) {
         serve(&parent, work);
     }
-    if paths.any(names_our_output) {
+    if paths.any(is_own_output) {
         return Ok(work()?);
     }
-    let Ok((mut deputy, socket)) = start() else { return Ok(work()?) };
-    let answer = read_answer(socket, deadline + GRACE);
-    // One that has answered or hung up exits by itself, and the kernel may have reaped it already.
+    let Ok((mut worker, socket)) = start() else { return Ok(work()?) };
+    let answer = read_answer(socket, deadline + GRACE_PERIOD);
+    // A worker that has answered or closed the socket exits by itself, and may already be reaped.
     if answer.as_ref().is_err_and(|error| error.kind() != io::ErrorKind::UnexpectedEof) {
-        let _ = deputy.kill();
+        let _ = worker.kill();
     }
-    until(Instant::now() + GRACE, || deputy.try_wait().transpose());
+    until(Instant::now() + GRACE_PERIOD, || worker.try_wait().transpose());
     match answer {
         Ok(answer) => answer.map(Outcome::changed_if).map_err(|text| anyhow!(text)),
-        Err(error) => bail!(
-            "the process that does the work gave no answer, and its work may yet take effect: {error}"
-        ),
+        Err(error) => bail!("the operation gave no result, but it may yet take effect: {error}"),
     }
 }
 
-/// Whether `path` would name something else in a deputy.
-fn names_our_output(path: &Path) -> bool {
+/// Returns whether `path` is this process's standard output or error, which a worker does not share.
+fn is_own_output(path: &Path) -> bool {
     ["/dev/stdout", "/dev/stderr", "fd/1", "fd/2"].iter().any(|name| path.ends_with(name))
 }
 
 fn serve(parent: &str, work: impl FnOnce() -> mountns::Result<Outcome>) -> ! {
     let _ = set_parent_process_death_signal(Some(Signal::KILL));
-    // The command may have been killed before that took effect.
+    // The parent may have been killed before the signal was set.
     if parent != parent_id().to_string() {
         process::exit(2);
     }
@@ -75,36 +74,36 @@ fn serve(parent: &str, work: impl FnOnce() -> mountns::Result<Outcome>) -> ! {
 fn start() -> io::Result<(Child, UnixStream)> {
     let (ours, theirs) = UnixStream::pair()?;
     let mut arguments = env::args_os();
-    let deputy = Command::new("/proc/self/exe")
+    let worker = Command::new("/proc/self/exe")
         .arg0(arguments.next().unwrap_or_default())
         .args(arguments)
-        .env(PARENT, process::id().to_string())
+        .env(PARENT_VARIABLE, process::id().to_string())
         .stdout(OwnedFd::from(theirs.try_clone()?))
         .stderr(OwnedFd::from(theirs))
         .spawn()?;
-    Ok((deputy, ours))
+    Ok((worker, ours))
 }
 
-/// Reads up to the line with the answer. A deputy that is stuck never closes the socket.
+/// Reads up to the line with the answer. A worker that is stuck never closes the socket.
 fn read_answer(mut socket: UnixStream, deadline: Instant) -> io::Result<Answer> {
-    let (mut said, mut buffer) = (Vec::new(), [0; 4096]);
+    let (mut received, mut buffer) = (Vec::new(), [0; 4096]);
     loop {
         let left = deadline.saturating_duration_since(Instant::now());
         socket.set_read_timeout(Some(left.max(Duration::from_millis(1))))?;
         match socket.read(&mut buffer) {
             Ok(0) => {
-                let said = String::from_utf8_lossy(&said);
-                let how = format!("it ended early. {}", said.trim());
-                return Err(io::Error::new(io::ErrorKind::UnexpectedEof, how.trim_end()));
+                let received = String::from_utf8_lossy(&received);
+                let message = format!("its process exited early. {}", received.trim());
+                return Err(io::Error::new(io::ErrorKind::UnexpectedEof, message.trim_end()));
             }
-            Ok(length) => said.extend(&buffer[..length]),
+            Ok(length) => received.extend(&buffer[..length]),
             Err(error) if error.kind() == io::ErrorKind::Interrupted => {}
             Err(error) if error.kind() == io::ErrorKind::WouldBlock => {
-                return Err(io::Error::new(io::ErrorKind::TimedOut, "the time is up"));
+                return Err(io::Error::new(io::ErrorKind::TimedOut, "it timed out"));
             }
             Err(error) => return Err(error),
         }
-        let mut lines = said.split(|byte| *byte == b'\n');
+        let mut lines = received.split(|byte| *byte == b'\n');
         if let Some(answer) = lines.find_map(|line| serde_json::from_slice(line).ok()) {
             return Ok(answer);
         }

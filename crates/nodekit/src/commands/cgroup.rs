@@ -11,21 +11,22 @@ use crate::output::{Output, Status};
 
 #[derive(clap::Subcommand)]
 pub enum Command {
-    /// Say whether this process can give controllers to child cgroups, and if not, why
+    /// Check whether this process can enable controllers for child cgroups, and if not, why
     #[command(after_help = "Example:\n  nodekit cgroup check --require cpu,cpuset,io,memory,pids")]
     Check {
         /// Controllers that must be available
         #[arg(long, value_name = "CONTROLLER,...")]
         require: Vec<Controllers>,
     },
-    /// Empty the cgroup namespace's root into a leaf, enable its controllers, and run a command
+    /// Move the processes of the cgroup namespace's root into a child cgroup, enable controllers in
+    /// cgroup.subtree_control, and run a command
     #[command(after_help = "Example, as a container's entrypoint:\n  \
                             nodekit cgroup nest -- nomad agent -config /etc/nomad.d")]
-    Nest(nest::Arguments),
+    Nest(nest::Args),
     /// Print the statistics of a cgroup, or of a copy of its directory
     #[command(after_help = "Example:\n  nodekit cgroup stats /sys/fs/cgroup/system.slice --json")]
     Stats {
-        /// The directory
+        /// The cgroup's directory, or a copy of it
         path: PathBuf,
     },
 }
@@ -35,9 +36,9 @@ impl Command {
         match self {
             Self::Check { require } => {
                 let report = cgroupv2::check(require.into_iter().collect::<Controllers>());
-                Ok(out.report(&report, "This process can give controllers to child cgroups."))
+                Ok(out.report(&report, "This process can enable controllers for child cgroups."))
             }
-            Self::Nest(arguments) => match arguments.exec(out)? {},
+            Self::Nest(args) => match args.exec(out)? {},
             Self::Stats { path } => stats::run(&path, out),
         }
     }

@@ -9,13 +9,13 @@ use crate::output::{Output, Status};
 
 #[derive(clap::Subcommand)]
 pub enum Command {
-    /// Say whose CSI path this is, and which volume, plugin and pod or allocation it holds
+    /// Show the orchestrator, plugin, volume and pod or allocation that a CSI path belongs to
     Path(path::Args),
-    /// Give the Swarm cluster volumes of a compose file, and what keeps them from working
+    /// List the Swarm cluster volumes of a compose file, and find why they would not work
     Volumes(volumes::Args),
-    /// Check the flags of `docker volume create`, and give the Engine API body
+    /// Check the flags of `docker volume create`, and convert them to an Engine API request body
     Flags(flags::Args),
-    /// Say which rule is behind "cannot fulfill requested CSI volume mounts" on each node
+    /// Explain "cannot fulfill requested CSI volume mounts" for each node of a swarm
     Schedule(schedule::Args),
 }
 

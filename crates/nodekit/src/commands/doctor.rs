@@ -11,27 +11,28 @@ use nodekit_types::text::printable;
 use crate::input::Seconds;
 use crate::output::{Output, Status};
 
-/// Find what is wrong with a node's CSI mounts and cgroups. It changes nothing
+/// Find what is wrong with a node's CSI mounts and cgroups, without changing anything
 #[derive(clap::Args)]
-#[command(
-    after_help = "Examples:\n  sudo nodekit doctor\n  sudo nodekit doctor --save tables\n  nodekit doctor --from tables"
-)]
+#[command(after_help = "Examples:
+  sudo nodekit doctor
+  sudo nodekit doctor --save tables
+  nodekit doctor --from tables")]
 pub struct Command {
     /// A process in the mount namespace where the orchestrator starts its containers
     #[arg(long, value_name = "PID", default_value_t = 1)]
     host: u32,
-    /// The time that the whole run may take
+    /// The time limit for the whole run
     #[arg(long, value_name = "SECONDS", default_value = "6")]
     timeout: Seconds,
-    /// Also save the tables in this new directory, with secrets masked, for a bug report
+    /// Also save the mount tables in this new directory, with secrets masked, for a bug report
     #[arg(long, value_name = "DIR")]
     save: Option<PathBuf>,
-    /// Check tables that --save wrote, and not this machine
+    /// Check the mount tables that --save wrote, instead of this machine
     #[arg(long, value_name = "DIR", conflicts_with_all = ["host", "timeout", "save"])]
     from: Option<PathBuf>,
 }
 
-/// Checks the cgroups if the top of those in sight is an ordinary cgroup, as in a cgroup namespace.
+/// Runs `cgroup check` if the visible root cgroup is not the real one, as in a cgroup namespace.
 fn check_cgroups() -> Report {
     let mut report = Report::new();
     match Hierarchy::discover().and_then(|hierarchy| hierarchy.root()) {
@@ -46,11 +47,13 @@ fn check_cgroups() -> Report {
 impl Command {
     pub fn run(self, out: &mut Output) -> anyhow::Result<Status> {
         let deadline = self.timeout.deadline();
-        let tables =
-            self.from.as_ref().map_or_else(|| Tables::gather(self.host), Tables::from_directory)?;
+        let tables = match &self.from {
+            Some(directory) => Tables::from_directory(directory)?,
+            None => Tables::gather(self.host)?,
+        };
         if let Some(directory) = &self.save {
             tables.save(directory)?;
-            // The tables and the report stand even if nobody reads this.
+            // A closed or full standard error must not fail the command.
             let _ = writeln!(io::stderr(), "nodekit: the tables are in {}", printable(directory));
         }
         let mut report = tables.check();
@@ -58,11 +61,7 @@ impl Command {
         if self.from.is_none() {
             report.merge(check_cgroups());
         }
-        let found = if report.unchecked().is_empty() {
-            "No faults"
-        } else {
-            "No faults in what could be seen"
-        };
-        Ok(out.report(&report, &format!("{found}: {tables}.")))
+        let scope = if report.unchecked().is_empty() { "" } else { " in what could be checked" };
+        Ok(out.report(&report, &format!("No faults{scope}: {tables}.")))
     }
 }

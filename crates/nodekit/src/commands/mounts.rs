@@ -9,15 +9,16 @@ use crate::input::TableSource;
 use crate::output::{Output, Status};
 
 /// Deeper mounts are not indented further, so that a stack of thousands prints in linear time.
-const DEEPEST_INDENT: usize = 24;
+const MAX_INDENT: usize = 24;
 
-/// Show a mount table as a tree, with its propagation
+/// Show a mount table as a tree, with the propagation type of each mount
 #[derive(clap::Args)]
-#[command(
-    after_help = "Examples:\n  nodekit mounts\n  nodekit mounts 4242\n  nodekit mounts bug-report.mountinfo"
-)]
+#[command(after_help = "Examples:
+  nodekit mounts
+  nodekit mounts 4242
+  nodekit mounts bug-report.mountinfo")]
 pub struct Command {
-    /// A process id, or a saved mountinfo file (- for standard input) [default: this process]
+    /// A process ID, a saved mountinfo file, or - for standard input [default: this process]
     #[arg(value_name = "NS")]
     namespace: Option<TableSource>,
 }
@@ -29,7 +30,7 @@ struct Row<'t> {
     csi: Option<ParsedPath>,
 }
 
-/// Makes each row as it is written, so that a large table is not held twice.
+/// Builds each row as it is written, so that a large table is not in memory twice.
 struct Rows<'t>(&'t MountTable);
 
 impl serde::Serialize for Rows<'_> {
@@ -39,32 +40,30 @@ impl serde::Serialize for Rows<'_> {
     }
 }
 
-/// What the mount point says of a CSI volume.
+/// Returns what the mount point says about its CSI volume, if it is a CSI path.
 fn csi_volume(table: &MountTable, mount: Mount<'_>) -> Option<ParsedPath> {
     csipath::parse_mount_point(mount.mount_point(), |path| table.mounted_at(path).is_some())
 }
 
 impl Command {
     pub fn run(self, out: &mut Output) -> anyhow::Result<Status> {
-        let table =
-            self.namespace.map_or_else(|| Ok(MountTable::current()?), |source| source.read())?;
-        if out.is_json() {
-            out.json(&Rows(&table));
-        } else {
-            print_tree(&table, out);
-        }
-        Ok(Status::Well)
+        let table = match self.namespace {
+            Some(source) => source.read()?,
+            None => MountTable::current()?,
+        };
+        out.json_or(&Rows(&table), |out| print_tree(&table, out));
+        Ok(Status::Success)
     }
 }
 
 fn print_tree(table: &MountTable, out: &mut Output) {
-    // From the root down to the last mount printed: each one, and how many children it has left.
+    // The mounts from the root to the last one printed, each with its number of unprinted children.
     let mut branch: Vec<(Mount<'_>, usize)> = Vec::new();
     for mount in table.roots().flat_map(Mount::subtree) {
         while branch.pop_if(|(above, _)| Some(*above) != mount.parent()).is_some() {}
         if let Some(((_, left), above)) = branch.split_last_mut() {
             *left -= 1;
-            for (_, left) in above.iter().take(DEEPEST_INDENT) {
+            for (_, left) in above.iter().take(MAX_INDENT) {
                 out.raw(if *left > 0 { "│ " } else { "  " });
             }
             out.raw(if *left > 0 { "├─" } else { "└─" });

@@ -13,13 +13,13 @@ pub fn tests() -> Vec<Test> {
     let named = |function| Test::name_in(module_path!(), function);
     let mut tests = testkit::tests![
         a_saved_table_shows_a_private_host,
-        bad_input_names_its_place,
+        bad_input_is_located,
         resources_are_files,
         a_rootfs_beside_the_config_is_used,
         an_unreadable_rootfs_is_not_called_absent,
         other_peoples_configs_come_back_unchanged: [Need::Env("NODEKIT_OCI_SAMPLES")],
     ];
-    tests.extend(under_each(&named("the_missing_mount_is_found_and_mended"), missing_mount));
+    tests.extend(under_each(&named("the_missing_mount_is_found_and_fixed"), missing_mount));
     tests.extend(under_each(&named("stock_configs_are_clean"), stock_configs));
     tests
 }
@@ -82,20 +82,20 @@ fn missing_mount(runtime: Runtime) {
     assert_eq!(finding["paths"], json!(["/local/csi", "/local"]));
     assert!(finding["fix"].as_str().unwrap().contains("--bidirectional /local/csi"));
 
-    // With no word of the intent, the harmless failure is not traded for lost data.
+    // Without --bidirectional, the harmless failure is not traded for lost data.
     let unaided = oci("fix", &config, &[]).exits(1);
     assert_eq!(unaided.stdout, faulty.to_string());
     assert!(unaided.stderr.contains("--bidirectional /local/csi"), "{unaided:?}");
 
-    let mended = oci("fix", &config, &["--bidirectional", "/local/csi"]).exits(0);
-    assert_eq!(mended.stderr.matches("changed: ").count(), 4, "{mended:?}");
-    plugin.configure(&mended.stdout);
+    let fixed = oci("fix", &config, &["--bidirectional", "/local/csi"]).exits(0);
+    assert_eq!(fixed.stderr.matches("changed: ").count(), 4, "{fixed:?}");
+    plugin.configure(&fixed.stdout);
     assert_eq!(
         oci("check", &config, &host).exits(0).json(),
         json!({"findings": [], "unchecked": []})
     );
     let again = oci("fix", &config, &["--bidirectional", "/local/csi"]).exits(0);
-    assert_eq!(again.stdout, mended.stdout);
+    assert_eq!(again.stdout, fixed.stdout);
 
     let container = plugin.start(runtime).unwrap();
     container.sh(&publish).unwrap();
@@ -141,11 +141,13 @@ fn a_saved_table_shows_a_private_host() {
     let check = oci("check", config, &["--host", "private", "--json"]).exits(1);
     assert_eq!(check.codes(), ["host-defeats-propagation"]);
     assert_eq!(check.json()["findings"][0]["fix"], "mount --make-shared /srv");
+    let empty = oci("check", config, &["--host", "/dev/null"]).exits(2);
+    assert!(empty.stderr.contains("lists no mounts"), "{empty:?}");
     let fix = oci("fix", config, &["--host", "private"]).exits(1);
     assert!(fix.stderr.contains("still has faults"), "{fix:?}");
 }
 
-fn bad_input_names_its_place() {
+fn bad_input_is_located() {
     for (text, expected) in [
         ("{\n  \"mounts\": [,]\n}", "line 2 column 14"),
         (r#"{"mounts": [{"destination": "/a", "options": ["ro", 1]}]}"#, "mounts[0].options[1]"),
@@ -195,7 +197,7 @@ fn a_rootfs_beside_the_config_is_used() {
     assert_eq!(oci("fix", config, &[]).exits(0).json()["mounts"][3]["destination"], "/var/run/x");
 }
 
-/// The variable names a directory of sound configs from other projects.
+/// The variable names a directory of valid configs from other projects.
 fn other_peoples_configs_come_back_unchanged() {
     let entries = fs::read_dir(env::var_os("NODEKIT_OCI_SAMPLES").unwrap()).unwrap();
     let mut files: Vec<_> = entries.map(|entry| entry.unwrap().path()).collect();

@@ -13,20 +13,20 @@ use nodekit_types::text::printable;
 use crate::output::Output;
 
 #[derive(clap::Args)]
-pub struct Arguments {
+pub struct Args {
     /// The child cgroup that the processes are moved into
     #[arg(long, value_name = "NAME", default_value = "init")]
     leaf: OsString,
-    /// Enable just these, and fail if one is not available [default: all that are available]
+    /// Enable only these controllers, and fail if one is not available [default: all available]
     #[arg(long, value_name = "CONTROLLER,...")]
     controllers: Option<Controllers>,
-    /// How long to keep trying while processes keep arriving
+    /// How long to retry while new processes keep appearing in the root cgroup
     #[arg(long, value_name = "SECONDS", default_value = "10", value_parser = seconds)]
     timeout: Duration,
-    /// Go ahead even if systemd manages the root
+    /// Continue even if systemd manages the root cgroup
     #[arg(long)]
     ignore_systemd: bool,
-    /// The command, which takes the place of this process
+    /// The command to run. It replaces this process
     #[arg(value_name = "CMD", required = true, trailing_var_arg = true)]
     command: Vec<OsString>,
 }
@@ -35,10 +35,10 @@ fn seconds(text: &str) -> anyhow::Result<Duration> {
     Ok(Duration::try_from_secs_f64(text.parse()?)?)
 }
 
-impl Arguments {
+impl Args {
     /// Returns only if it fails.
     pub fn exec(self, out: &Output) -> anyhow::Result<Infallible> {
-        ensure!(!out.is_json(), "cgroup nest prints nothing of its own, so it takes no --json");
+        ensure!(!out.is_json(), "cgroup nest prints nothing, so it has no --json option");
         let deadline = Instant::now().checked_add(self.timeout).context("--timeout is too long")?;
         let mut nest = Nest::new(self.leaf).ignore_systemd(self.ignore_systemd);
         if let Some(controllers) = self.controllers {
@@ -46,7 +46,7 @@ impl Arguments {
         }
         Hierarchy::discover()?.root()?.nest(&nest, deadline)?;
 
-        let (program, arguments) = self.command.split_first().context("no command")?;
+        let (program, arguments) = self.command.split_first().context("no command was given")?;
         let error = Command::new(program).args(arguments).exec();
         Err(error).with_context(|| format!("cannot run {}", printable(program)))
     }

@@ -11,11 +11,13 @@ use crate::output::{Output, Status};
 
 pub fn run(path: &Path, out: &mut Output) -> anyhow::Result<Status> {
     let stats = Stats::from_directory(path)?;
-    if out.is_json() {
-        out.json(&stats);
-        return Ok(Status::Well);
-    }
-    for (section, value) in serde_json::to_value(&stats)?.as_object().into_iter().flatten() {
+    let sections = serde_json::to_value(&stats)?;
+    out.json_or(&stats, |out| print_sections(&sections, out));
+    Ok(Status::Success)
+}
+
+fn print_sections(sections: &Value, out: &mut Output) {
+    for (section, value) in sections.as_object().into_iter().flatten() {
         let mut rows = Vec::new();
         flatten("", value, &mut rows);
         let width = rows.iter().map(|(key, _)| key.len()).max().unwrap_or(0).min(40);
@@ -24,10 +26,9 @@ pub fn run(path: &Path, out: &mut Output) -> anyhow::Result<Status> {
             out.line(format_args!("  {key:width$}  {value}"));
         }
     }
-    Ok(Status::Well)
 }
 
-/// A row for each value that is there, under the keys that lead to it.
+/// Adds a row for each value that is not null, labelled with the keys that lead to it.
 fn flatten(key: &str, value: &Value, rows: &mut Vec<(String, String)>) {
     match value {
         Value::Null => {}

@@ -12,13 +12,13 @@ use crate::output::{Output, Status};
 
 Nothing is sent to Docker.")]
 pub struct Args {
-    /// The arguments of `docker volume create`, with or without those three words
+    /// The arguments of `docker volume create`. The command itself may be included
     #[arg(required = true, allow_hyphen_values = true, trailing_var_arg = true)]
     arguments: Vec<String>,
 }
 
 #[derive(Serialize)]
-struct Answer {
+struct Converted {
     volumes: Vec<Volume>,
     #[serde(flatten)]
     report: Report,
@@ -26,19 +26,17 @@ struct Answer {
 
 impl Args {
     pub fn run(self, out: &mut Output) -> anyhow::Result<Status> {
-        let answer = match Volume::from_flags(&self.arguments) {
-            Ok((volume, report)) => Answer { volumes: vec![volume], report },
+        let converted = match Volume::from_flags(&self.arguments) {
+            Ok((volume, report)) => Converted { volumes: vec![volume], report },
             Err(error) => {
                 let Some(finding) = error.finding() else { return Err(error.into()) };
-                Answer { volumes: Vec::new(), report: [finding.clone()].into_iter().collect() }
+                Converted { volumes: Vec::new(), report: [finding.clone()].into_iter().collect() }
             }
         };
-        if out.is_json() {
-            out.json(&answer);
-        } else {
-            answer.volumes.iter().for_each(|volume| out.line(summary(volume)));
-            out.report(&answer.report, "these flags ask for a cluster volume");
-        }
-        Ok(Status::well_if(answer.report.is_clean()))
+        out.json_or(&converted, |out| {
+            converted.volumes.iter().for_each(|volume| out.line(summary(volume)));
+            out.report(&converted.report, "These flags create a cluster volume.");
+        });
+        Ok(Status::success_if(converted.report.is_clean()))
     }
 }

@@ -4,7 +4,7 @@ use std::path::PathBuf;
 
 use anyhow::Context;
 use csipath::kubelet::VolData;
-use csipath::{HostPath, Orchestrator, Reading, Verdict};
+use csipath::{HostPath, Orchestrator, ParsedPath, Verdict};
 use nodekit_types::text::printable;
 use serde::Serialize;
 
@@ -16,9 +16,10 @@ use crate::output::{Output, Status};
   nodekit csi path /local/csi/staging/prod/db/rw-file-system-single-node-writer
   nodekit csi path \"$STAGING_PATH\" --handle vol-0123456789
 
-The path need not exist. Exit status 1 means that it is no CSI path, or not that handle's.")]
+The path does not have to exist.
+The exit status is 1 if it is not a CSI path, or does not match --handle.")]
 pub struct Args {
-    /// An absolute path of Nomad, kubelet or Docker Swarm, on the host or in a plugin
+    /// An absolute path that Nomad, kubelet or Docker Swarm uses, on the host or inside a plugin
     path: PathBuf,
     /// Check that the path belongs to the volume with this volumeHandle
     #[arg(long)]
@@ -29,10 +30,11 @@ pub struct Args {
 }
 
 #[derive(Serialize)]
-struct Answer<'a> {
+struct PathInfo<'a> {
     #[serde(flatten)]
-    reading: &'a Reading,
-    other_readings: &'a [Reading],
+    parsed: &'a ParsedPath,
+    #[serde(rename = "other_readings")]
+    alternatives: &'a [ParsedPath],
     #[serde(skip_serializing_if = "Option::is_none")]
     matches_handle: Option<Verdict>,
     #[serde(skip_serializing_if = "Option::is_none")]
@@ -42,38 +44,30 @@ struct Answer<'a> {
 impl Args {
     pub fn run(self, out: &mut Output) -> anyhow::Result<Status> {
         let path = HostPath::new(&self.path)?;
-        let mut readings = csipath::parse(&path);
+        let mut candidates = csipath::parse(&path);
         if let Some(handle) = &self.handle {
-            // A hash that matches settles which reading is the true one.
-            readings.sort_by_key(|reading| reading.matches_handle(handle) != Verdict::Yes);
+            // If a path can be parsed in several ways, the one that matches the handle comes first.
+            candidates.sort_by_key(|parsed| parsed.matches_handle(handle) != Verdict::Yes);
         }
-        let Some((reading, other_readings)) = readings.split_first() else {
-            if out.is_json() {
-                out.json(&serde_json::json!({"orchestrator": null}));
-            } else {
-                out.line(format_args!("{path} is no CSI path of Nomad, kubelet or Swarm"));
-            }
-            return Ok(Status::Unwell);
+        let Some((parsed, alternatives)) = candidates.split_first() else {
+            let message = format!("{path} is not a CSI path of Nomad, kubelet or Swarm");
+            out.json_or(&serde_json::json!({"orchestrator": null}), |out| out.line(message));
+            return Ok(Status::Problem);
         };
-        let vol_data = self.vol_data.then(|| read_vol_data(reading)).transpose()?;
+        let vol_data = self.vol_data.then(|| read_vol_data(parsed)).transpose()?;
         let matches_handle = self.handle.map(|handle| match &vol_data {
             Some(data) => (data.volume_handle() == handle).into(),
-            None => reading.matches_handle(&handle),
+            None => parsed.matches_handle(&handle),
         });
-        let answer = Answer { reading, other_readings, matches_handle, vol_data };
-        if out.is_json() {
-            out.json(&answer);
-        } else {
-            answer.print(out);
-        }
-        Ok(Status::well_if(matches_handle != Some(Verdict::No)))
+        let info = PathInfo { parsed, alternatives, matches_handle, vol_data };
+        out.json_or(&info, |out| info.print(out));
+        Ok(Status::success_if(matches_handle != Some(Verdict::No)))
     }
 }
 
-fn read_vol_data(reading: &Reading) -> anyhow::Result<VolData> {
-    let file = reading.vol_data().context("only kubelet's volumes have a vol_data.json")?;
-    let bytes = input::read(file.as_path(), VolData::MAX_BYTES)?;
-    VolData::parse(&bytes).with_context(|| format!("cannot read {file}"))
+fn read_vol_data(parsed: &ParsedPath) -> anyhow::Result<VolData> {
+    let file = parsed.vol_data().context("only kubelet's volumes have a vol_data.json")?;
+    input::parse(file.as_path(), VolData::MAX_BYTES, VolData::parse)
 }
 
 fn row(out: &mut Output, name: &str, value: Option<impl ToString>) {
@@ -82,34 +76,34 @@ fn row(out: &mut Output, name: &str, value: Option<impl ToString>) {
     }
 }
 
-impl Answer<'_> {
+impl PathInfo<'_> {
     fn print(&self, out: &mut Output) {
-        print_reading(out, self.reading);
+        print_parsed(out, self.parsed);
         row(out, "driver", self.vol_data.as_ref().map(VolData::driver));
         row(out, "volume handle", self.vol_data.as_ref().map(VolData::volume_handle));
         row(out, "handle matches", self.matches_handle);
-        for reading in self.other_readings {
+        for parsed in self.alternatives {
             out.line("\nor, less likely:");
-            print_reading(out, reading);
+            print_parsed(out, parsed);
         }
     }
 }
 
-fn print_reading(out: &mut Output, reading: &Reading) {
-    let is_nomad = reading.orchestrator() == Orchestrator::Nomad;
-    out.line(format_args!("{} {}", reading.orchestrator(), reading.role()));
-    row(out, "seen by", Some(reading.side()));
-    row(out, "root", reading.root().map(printable));
-    row(out, "plugin", reading.plugin());
-    row(out, "plugin type", reading.plugin_type());
-    row(out, "namespace", reading.namespace());
-    row(out, "volume", reading.volume());
-    row(out, "handle hash", reading.handle_hash());
-    row(out, if is_nomad { "allocation" } else { "pod" }, reading.workload());
-    row(out, "container", reading.container());
-    row(out, "mount index", reading.mount_index());
-    row(out, "access type", reading.access_type());
-    row(out, "access mode", reading.usage().map(|usage| usage.access_mode()));
-    row(out, "read-only", reading.usage().map(|usage| Verdict::from(usage.is_read_only())));
-    row(out, "remainder", reading.remainder().map(printable));
+fn print_parsed(out: &mut Output, parsed: &ParsedPath) {
+    let is_nomad = parsed.orchestrator() == Orchestrator::Nomad;
+    out.line(format_args!("{} {}", parsed.orchestrator(), parsed.role()));
+    row(out, "seen by", Some(parsed.side()));
+    row(out, "root", parsed.root().map(printable));
+    row(out, "plugin", parsed.plugin());
+    row(out, "plugin type", parsed.plugin_type());
+    row(out, "namespace", parsed.namespace());
+    row(out, "volume", parsed.volume());
+    row(out, "handle hash", parsed.handle_hash());
+    row(out, if is_nomad { "allocation" } else { "pod" }, parsed.workload());
+    row(out, "container", parsed.container());
+    row(out, "mount index", parsed.mount_index());
+    row(out, "access type", parsed.access_type());
+    row(out, "access mode", parsed.usage().map(|usage| usage.access_mode()));
+    row(out, "read-only", parsed.usage().map(|usage| Verdict::from(usage.is_read_only())));
+    row(out, "remainder", parsed.remainder().map(printable));
 }

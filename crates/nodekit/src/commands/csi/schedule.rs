@@ -2,7 +2,6 @@
 
 use std::path::PathBuf;
 
-use anyhow::Context;
 use csiswarm::{Snapshot, Verdict};
 use nodekit_types::text::printable;
 
@@ -16,12 +15,13 @@ use crate::output::{Output, Status};
     docker volume inspect $(docker volume ls -q --cluster)
   } | nodekit csi schedule -
 
-Add `docker inspect` of the tasks that use a volume to tell its writers from its readers.")]
+To tell which tasks write to a volume, also pass the output of `docker inspect` for those tasks.")]
 pub struct Args {
-    /// What `docker inspect` prints for the service, the nodes and the volumes; - for standard input
+    /// Files with the output of `docker inspect` for the service, the nodes and the volumes, or - for
+    /// standard input
     #[arg(required = true)]
     files: Vec<PathBuf>,
-    /// The service's name or id, if the files hold several
+    /// The service's name or ID, if the files contain several services
     #[arg(long, value_name = "NAME")]
     service: Option<String>,
 }
@@ -30,14 +30,11 @@ impl Args {
     pub fn run(self, out: &mut Output) -> anyhow::Result<Status> {
         let mut snapshot = Snapshot::default();
         for file in &self.files {
-            let bytes = input::read(file, Snapshot::MAX_BYTES)?;
-            snapshot.merge(Snapshot::parse(&bytes).with_context(|| printable(file).to_string())?);
+            snapshot.merge(input::parse(file, Snapshot::MAX_BYTES, Snapshot::parse)?);
         }
         let diagnosis = snapshot.diagnose(self.service.as_deref())?;
         let verdict = diagnosis.verdict();
-        if out.is_json() {
-            out.json(&diagnosis);
-        } else {
+        out.json_or(&diagnosis, |out| {
             let service = printable(diagnosis.service());
             out.line(format_args!("can one more task of {service} have its volumes? {verdict}"));
             for node in diagnosis.nodes() {
@@ -46,8 +43,8 @@ impl Args {
                     format!("  {hostname:20} {:7} {}", node.verdict(), node.codes().join(", "));
                 out.line(line.trim_end());
             }
-            out.report(diagnosis.report(), "the volumes do not keep it from running");
-        }
-        Ok(Status::well_if(verdict != Verdict::No && diagnosis.report().is_clean()))
+            out.report(diagnosis.report(), "The volumes do not prevent the task from running.");
+        });
+        Ok(Status::success_if(verdict != Verdict::No && diagnosis.report().is_clean()))
     }
 }

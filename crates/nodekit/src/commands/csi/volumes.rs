@@ -2,7 +2,7 @@
 
 use std::path::PathBuf;
 
-use anyhow::{Context, bail};
+use anyhow::ensure;
 use csiswarm::{Compose, Plan, Volume};
 use nodekit_types::text::printable;
 
@@ -14,43 +14,25 @@ use crate::output::{Output, Status};
   nodekit csi volumes compose.yml --stack web
   nodekit csi volumes compose.yml --stack web --commands > create-volumes.sh
 
-${VAR} is filled in from the environment, as docker stack deploy does.")]
+${VAR} is replaced from the environment, as in `docker stack deploy`.")]
 pub struct Args {
     /// The compose file, or - for standard input
     compose: PathBuf,
     /// The stack's name, which prefixes the names of its volumes
     #[arg(long, value_name = "NAME")]
     stack: Option<String>,
-    /// Print only the commands that create the volumes, with any passwords in them
+    /// Print only a shell script that creates the volumes. Passwords in it are not masked
     #[arg(long)]
     commands: bool,
 }
 
 impl Args {
     pub fn run(self, out: &mut Output) -> anyhow::Result<Status> {
-        if self.commands && out.is_json() {
-            bail!("--commands prints a shell script, so it does not go with --json");
-        }
-        let bytes = input::read(&self.compose, Compose::MAX_BYTES)?;
-        let plan = self.plan(&bytes).with_context(|| printable(&self.compose).to_string())?;
-        let status = Status::well_if(plan.report().is_clean());
-        if out.is_json() {
-            out.json(&plan);
-        } else if self.commands {
-            for finding in plan.report().findings() {
-                let (severity, code) = (finding.severity(), finding.code());
-                out.line(format_args!("# {severity}[{code}]: {}", printable(finding.message())));
-            }
-            plan.volumes().iter().for_each(|volume| out.line(volume.to_command()));
-        } else {
-            plan.volumes().iter().for_each(|volume| out.line(summary(volume)));
-            let all_well = match plan.mounts() {
-                [] => "the file mounts no cluster volume",
-                _ => "the cluster mounts are sound, provided that their volumes exist",
-            };
-            out.report(plan.report(), all_well);
-        }
-        Ok(status)
+        ensure!(!(self.commands && out.is_json()), "--commands cannot be used with --json");
+        let plan = input::parse(&self.compose, Compose::MAX_BYTES, |bytes| self.plan(bytes))?;
+        let print = if self.commands { print_commands } else { print_summary };
+        out.json_or(&plan, |out| print(&plan, out));
+        Ok(Status::success_if(plan.report().is_clean()))
     }
 
     fn plan(&self, bytes: &[u8]) -> csiswarm::Result<Plan> {
@@ -64,7 +46,24 @@ impl Args {
     }
 }
 
-/// One line on a volume, with nothing in it that could be a password.
+fn print_commands(plan: &Plan, out: &mut Output) {
+    for finding in plan.report().findings() {
+        let (severity, code) = (finding.severity(), finding.code());
+        out.line(format_args!("# {severity}[{code}]: {}", printable(finding.message())));
+    }
+    plan.volumes().iter().for_each(|volume| out.line(volume.to_command()));
+}
+
+fn print_summary(plan: &Plan, out: &mut Output) {
+    plan.volumes().iter().for_each(|volume| out.line(summary(volume)));
+    let if_clean = match plan.mounts() {
+        [] => "The file mounts no cluster volumes.",
+        _ => "The cluster mounts will work, provided that their volumes exist.",
+    };
+    out.report(plan.report(), if_clean);
+}
+
+/// Describes a volume in one line. It leaves out anything that could be a password.
 pub fn summary(volume: &Volume) -> String {
     let capability = volume.capability();
     let parts = [

@@ -1,125 +1,126 @@
-//! Gathering a config, and what it is to be checked against.
+//! Reading an OCI config, and the facts that it is checked against.
 
 use std::fs;
 use std::io::ErrorKind;
 use std::path::{Path, PathBuf};
 
-use anyhow::{Context, bail, ensure};
+use anyhow::{Context, bail};
 use mountns::MountTable;
 use nodekit_types::text::printable;
 use ocispec_helpers::{CgroupDriver, Check, Config, Document, Features, Runtime};
 
-use crate::input;
+use crate::input::{self, TableSource};
 
 #[derive(clap::Args)]
-pub struct Subject {
+pub struct InputArgs {
     /// A config.json, its bundle directory, or - for standard input
     config: PathBuf,
-    /// Where the runtime starts: a process id, or a saved mountinfo file
+    /// The mount namespace in which the runtime starts: a process ID, or a saved mountinfo file
     #[arg(long, value_name = "NS")]
-    host: Option<PathBuf>,
-    /// The container's root filesystem [default: the config's root.path, if it is there]
+    host: Option<TableSource>,
+    /// The container's root filesystem [default: the config's root.path, if it exists]
     #[arg(long, value_name = "DIR")]
     rootfs: Option<PathBuf>,
-    /// runc or crun [default: both]
+    /// The runtime to check for: runc or crun [default: both]
     #[arg(long)]
     runtime: Option<Runtime>,
     /// The runtime's cgroup driver: cgroupfs or systemd
     #[arg(long, value_name = "DRIVER")]
     cgroup_driver: Option<CgroupDriver>,
-    /// The saved output of `runc features` or `crun features`
+    /// A file with the output of `runc features` or `crun features`
     #[arg(long, value_name = "FILE")]
     features: Option<PathBuf>,
 }
 
-/// Everything that a check borrows.
-pub struct Surroundings {
+/// A check's settings, and the data that it borrows.
+pub struct Environment {
     check: Check<'static>,
     table: Option<MountTable>,
     features: Option<Features>,
 }
 
-/// The config, and the directory that it lies in if it is a file.
+/// Returns the config, and its bundle directory if it was read from a regular file.
 pub fn read_config(path: &Path) -> anyhow::Result<(Document, Option<PathBuf>)> {
-    let is_bundle = path != Path::new("-") && inspect(path)?.is_dir();
+    let is_bundle = path != Path::new("-") && metadata(path)?.is_dir();
     let path = if is_bundle { path.join("config.json") } else { path.to_owned() };
-    let config = Document::parse(&input::read(&path, Document::MAX_BYTES)?)
-        .with_context(|| printable(&path).to_string())?;
-    if path == Path::new("-") || !inspect(&path)?.is_file() {
+    let config = input::parse(&path, Document::MAX_BYTES, Document::parse)?;
+    if path == Path::new("-") || !metadata(&path)?.is_file() {
         return Ok((config, None));
     }
-    let find = || std::path::absolute(&path)?.parent().map(fs::canonicalize).transpose();
-    match find() {
-        // The file was reached through the working directory, whose ancestors may be shut.
-        Err(error) if error.kind() == ErrorKind::PermissionDenied => Ok((config, None)),
-        found => {
-            Ok((config, found.with_context(|| format!("cannot resolve {}", printable(&path)))?))
-        }
-    }
+    let resolve_parent = || std::path::absolute(&path)?.parent().map(fs::canonicalize).transpose();
+    let bundle = match resolve_parent() {
+        // The file was reached from the working directory, whose ancestors may deny access.
+        Err(error) if error.kind() == ErrorKind::PermissionDenied => None,
+        bundle => bundle.with_context(|| format!("cannot resolve {}", printable(&path)))?,
+    };
+    Ok((config, bundle))
 }
 
-fn inspect(path: &Path) -> anyhow::Result<fs::Metadata> {
+fn metadata(path: &Path) -> anyhow::Result<fs::Metadata> {
     fs::metadata(path).with_context(|| format!("cannot read {}", printable(path)))
 }
 
-fn read_features(path: &Path) -> anyhow::Result<Features> {
-    Features::parse(&input::read(path, Features::MAX_BYTES)?)
-        .with_context(|| printable(path).to_string())
-}
-
-/// Whether `path` may be a directory with something in it. An engine leaves an empty one behind.
-/// One that cannot be read is left to the check, which lists the lookups that fail.
-fn may_be_filled(path: &Path) -> bool {
+/// Returns whether `path` may be a directory with files in it. A container engine leaves an empty
+/// rootfs behind. One that cannot be read is passed to the check, which lists the failed lookups.
+fn may_have_files(path: &Path) -> bool {
     match fs::read_dir(path) {
         Ok(mut entries) => entries.next().is_some(),
         Err(error) => !matches!(error.kind(), ErrorKind::NotFound | ErrorKind::NotADirectory),
     }
 }
 
-impl Subject {
-    pub fn load(&self) -> anyhow::Result<(Document, Surroundings)> {
+impl InputArgs {
+    pub fn load(&self) -> anyhow::Result<(Document, Environment)> {
         let (config, bundle) = read_config(&self.config)?;
-        if let Some(rootfs) = &self.rootfs {
-            let refusal = format!("--rootfs {} is not a directory", printable(rootfs));
-            match fs::metadata(rootfs) {
-                Ok(metadata) => ensure!(metadata.is_dir(), refusal),
-                Err(error) if error.kind() == ErrorKind::NotFound => bail!(refusal),
-                Err(error) => bail!("cannot read --rootfs {}: {error}", printable(rootfs)),
-            }
+        if let Some(rootfs) = &self.rootfs
+            && !metadata(rootfs).context("--rootfs")?.is_dir()
+        {
+            bail!("--rootfs: {} is not a directory", printable(rootfs));
         }
-        let named =
-            bundle.as_ref().zip(config.root_path()?).map(|(bundle, root)| bundle.join(root));
-        let is_here = self.rootfs.is_some() || named.as_ref().is_some_and(|path| path.is_dir());
-        let rootfs = self.rootfs.clone().or(named.filter(|path| may_be_filled(path)));
-        let pid = self.host.as_ref().and_then(|host| host.to_str()?.parse::<u32>().ok());
-        let table = match (pid, &self.host) {
-            (Some(pid), _) => Some(MountTable::of_process(pid)?),
-            (None, Some(file)) => Some(
-                MountTable::parse(&input::read(file, MountTable::MAX_BYTES)?)
-                    .with_context(|| printable(file).to_string())?,
-            ),
-            (None, None) => None,
+        let bundle_rootfs =
+            bundle.as_ref().zip(config.root_path()?).map(|(it, root)| it.join(root));
+        let has_rootfs =
+            self.rootfs.is_some() || bundle_rootfs.as_deref().is_some_and(Path::is_dir);
+        let table = self.host.as_ref().map(TableSource::read).transpose()?;
+        // A saved table may come from another machine. A bundle with a rootfs belongs to this one.
+        let host_root = match self.host {
+            Some(TableSource::Process(pid)) => Some(PathBuf::from(format!("/proc/{pid}/root/"))),
+            None if has_rootfs => Some(PathBuf::from("/")),
+            _ => None,
         };
-        // A saved table may be another machine's. A bundle with its rootfs is taken to be ours.
-        let host_root = match (pid, &self.host) {
-            (Some(pid), _) => Some(PathBuf::from(format!("/proc/{pid}/root/"))),
-            (None, None) if is_here => Some(PathBuf::from("/")),
-            (None, _) => None,
-        };
+
         let mut check = Check::new();
-        check = host_root.into_iter().filter(|root| root.is_dir()).fold(check, Check::host_root);
-        check = bundle.into_iter().fold(check, Check::bundle);
-        check = rootfs.into_iter().fold(check, Check::rootfs);
-        check = self.runtime.into_iter().fold(check, Check::runtime);
-        check = self.cgroup_driver.into_iter().fold(check, Check::cgroup_driver);
+        if let Some(root) = host_root.filter(|root| root.is_dir()) {
+            check = check.host_root(root);
+        }
+        if let Some(bundle) = bundle {
+            check = check.bundle(bundle);
+        }
+        if let Some(rootfs) = self.rootfs.clone().or(bundle_rootfs.filter(|it| may_have_files(it)))
+        {
+            check = check.rootfs(rootfs);
+        }
+        if let Some(runtime) = self.runtime {
+            check = check.runtime(runtime);
+        }
+        if let Some(driver) = self.cgroup_driver {
+            check = check.cgroup_driver(driver);
+        }
+        let read_features = |path| input::parse(path, Features::MAX_BYTES, Features::parse);
         let features = self.features.as_deref().map(read_features).transpose()?;
-        Ok((config, Surroundings { check, table, features }))
+        Ok((config, Environment { check, table, features }))
     }
 }
 
-impl Surroundings {
+impl Environment {
     pub fn check(&self) -> Check<'_> {
-        let check = self.table.iter().fold(self.check.clone(), Check::host);
-        self.features.iter().fold(check, Check::features)
+        let mut check = self.check.clone();
+        if let Some(table) = &self.table {
+            check = check.host(table);
+        }
+        if let Some(features) = &self.features {
+            check = check.features(features);
+        }
+        check
     }
 }
