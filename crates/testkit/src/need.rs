@@ -38,6 +38,13 @@ pub enum Need {
 }
 
 impl Need {
+    /// `ext4-shutdown`: ext4 lists `shutdown` among its options once it has been shut down.
+    pub const EXT4_SHUTDOWN: Self = Self::Probe("ext4-shutdown", || {
+        let release = std::fs::read_to_string("/proc/sys/kernel/osrelease").unwrap_or_default();
+        let version: Vec<u32> = release.split(['.', '-']).map_while(|it| it.parse().ok()).collect();
+        if version >= vec![6, 15] { Ok(()) } else { Err("Linux is older than 6.15".to_owned()) }
+    });
+
     /// The name of this need in `NODEKIT_REQUIRE`.
     pub(crate) fn name(self) -> &'static str {
         match self {

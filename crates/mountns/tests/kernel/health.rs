@@ -21,7 +21,7 @@ pub fn tests() -> Vec<Test> {
     tests.extend(each_way![
         healthy_and_unmounted,
         a_deleted_source_is_broken,
-        a_shut_down_ext4_is_broken: [Need::Loop, MKFS, Need::Program("xfs_io")],
+        a_shut_down_ext4_is_broken: [Need::Loop, MKFS, Need::Program("xfs_io"), Need::EXT4_SHUTDOWN],
         a_device_node_is_judged_by_its_device: [Need::Loop, MKFS],
         a_server_stops_goes_on_and_dies: [Need::Fuse, BINDFS],
     ]);
@@ -82,10 +82,7 @@ fn a_shut_down_ext4_is_broken(_: Api) {
     sh(&format!("mkdir m; mount {} m", disk.0));
     assert_eq!(health("m"), Health::Healthy);
     sh("xfs_io -x -c shutdown m");
-    // Before Linux 6.15, nothing that the classifier reads shows the shutdown.
-    if MountStatus::of("m").unwrap().fs_options().unwrap().contains("shutdown") {
-        assert_broken("m", libc::EIO);
-    }
+    assert_broken("m", libc::EIO);
     sh("umount m");
 }
 

@@ -48,7 +48,8 @@ const KUBELET: Layout = Layout {
 
 pub fn tests() -> Vec<Test> {
     const FUSE: &[Need] = &[Need::Fuse, Need::Program("bindfs")];
-    const EXT4: &[Need] = &[Need::Loop, Need::Program("mkfs.ext4"), Need::Program("xfs_io")];
+    const EXT4: &[Need] =
+        &[Need::Loop, Need::Program("mkfs.ext4"), Need::Program("xfs_io"), Need::EXT4_SHUTDOWN];
     type Case = (&'static str, fn(Layout), &'static [Need]);
     let cases: [Case; 13] = [
         ("a_healthy_node_gets_one_line", a_healthy_node_gets_one_line, &[]),
@@ -300,13 +301,10 @@ fn a_shut_down_ext4_is_broken(layout: Layout) {
     sh(&format!("mkdir -p {target}; mount -o loop image {target}"));
     assert_healthy();
     sh(&format!("xfs_io -x -c shutdown {target}"));
-    // Before Linux 6.15, nothing that the doctor reads shows the shutdown.
-    if mountns::MountStatus::of(&target).unwrap().fs_options().unwrap().contains("shutdown") {
-        let finding = the_finding("volume-broken");
-        assert_says(&finding, "message", "its filesystem has been shut down");
-        run_the_fix(&finding);
-        assert_healthy();
-    }
+    let finding = the_finding("volume-broken");
+    assert_says(&finding, "message", "its filesystem has been shut down");
+    run_the_fix(&finding);
+    assert_healthy();
 }
 
 fn saved_tables_give_the_same_findings(layout: Layout) {
