@@ -64,10 +64,12 @@ impl Draft {
             Some(index) => self.complete_bind(index, bind)?,
             None => self.add_bind(bind, &target),
         }
-        self.raise_root(bind.propagation())
+        self.raise_rootfs_propagation(bind.propagation())
             .map_err(|error| refusal(bind, error.kind(), &error.to_string()))?;
         if self.layout.binds_inherit_peers() {
-            self.seal_binds(self.inherited_flow(), |entry| target.starts_with(entry.target()));
+            self.isolate_binds(self.default_propagation(), |entry| {
+                target.starts_with(entry.target())
+            });
         }
         self.uncover_below(&target);
         Ok(())
@@ -85,7 +87,7 @@ impl Draft {
         self.edit_options(index, "as asked", |options| {
             options.extend(lacking.into_iter().flatten().map(String::from));
         });
-        self.set_flow(
+        self.set_propagation(
             index,
             bind.propagation(),
             &format!("its flow is to be {}", bind.propagation()),

@@ -48,7 +48,9 @@ impl Draft {
             }),
         }
         if self.layout.binds_inherit_peers() {
-            self.seal_binds(self.inherited_flow(), |entry| target.starts_with(entry.target()));
+            self.isolate_binds(self.default_propagation(), |entry| {
+                target.starts_with(entry.target())
+            });
         }
         self.uncover_below(target);
         Ok(())

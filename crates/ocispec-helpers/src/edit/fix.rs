@@ -124,8 +124,8 @@ impl<'a> Fix<'a> {
             let Some(index) = index.filter(|index| mounts[*index].is_bind()) else {
                 return Err(refuse(ErrorKind::NotFound, &no_such_bind(mounts)));
             };
-            draft.raised_root(*flow).map_err(|error| error.at(target))?;
-            draft.set_flow(index, *flow, &format!("its flow is to be {flow}"));
+            draft.required_rootfs_propagation(*flow).map_err(|error| error.at(target))?;
+            draft.set_propagation(index, *flow, &format!("its flow is to be {flow}"));
         }
         if self.writable_cgroup { draft.ensure_writable_cgroup() } else { Ok(()) }
     }
@@ -232,7 +232,7 @@ impl Draft {
             };
             if self.layout.mounts.iter().any(asks) {
                 // A root that cannot be raised is left for the check to report.
-                let _ = self.raise_root(flow);
+                let _ = self.raise_rootfs_propagation(flow);
             }
         }
         if self.layout.binds_inherit_peers() {
@@ -242,7 +242,7 @@ impl Draft {
                     entry.is_csi_directory() || Directory::given_to_plugin(&entry.source).is_some();
                 is_shaped && entry.direction().is_none() && !entry.is_read_only()
             };
-            self.seal_binds(self.inherited_flow(), |entry| !is_a_plugins(entry));
+            self.isolate_binds(self.default_propagation(), |entry| !is_a_plugins(entry));
         }
     }
 

@@ -1,4 +1,4 @@
-//! Propagation words and the root mode.
+//! Edits the propagation options of binds, and `linux.rootfsPropagation`.
 
 use mountns::Propagation;
 use mountns::shared::PropagationOption;
@@ -7,90 +7,101 @@ use nodekit_types::text::printable;
 
 use super::Draft;
 use crate::layout::Entry;
-use crate::options::OciOption;
 use crate::{ChangeKind, Error, ErrorKind, Result};
 
-/// Leaves `mode` as the one propagation word, where the first one was or else last.
-fn set_mode(options: &mut Vec<String>, mode: PropagationOption) {
-    let is_mode = |word: &String| OciOption::parse(word).propagation().is_some();
-    let place = options.iter().position(is_mode).unwrap_or(options.len());
-    options.retain(|word| !is_mode(word));
-    options.insert(place, mode.to_string());
+/// Makes `new` the only propagation option. It goes where the first one was, or else last.
+fn replace_propagation(options: &mut Vec<String>, new: PropagationOption) {
+    let is_propagation = |option: &String| PropagationOption::parse(option).is_some();
+    let position = options.iter().position(is_propagation).unwrap_or(options.len());
+    options.retain(|option| !is_propagation(option));
+    options.insert(position, new.to_string());
+}
+
+/// Turns `private`, `slave` and `unbindable` into their recursive forms.
+fn extend_to_submounts(options: &mut Vec<String>) {
+    for option in options {
+        if PropagationOption::parse(&option).is_some_and(|it| it.kind != Propagation::Shared) {
+            option.insert(0, 'r');
+        }
+    }
 }
 
 impl Draft {
-    /// Gives a bind the one word for `flow`, unless it has it.
-    pub(super) fn set_flow(&mut self, index: usize, flow: MountPropagation, why: &str) {
+    /// Gives a bind exactly one propagation option, for `wanted`, unless it already has that.
+    pub(super) fn set_propagation(&mut self, index: usize, wanted: MountPropagation, why: &str) {
         let entry = &self.layout.mounts[index];
-        let modes: Vec<PropagationOption> = entry.propagation_options().collect();
-        if !matches!(modes[..], [mode] if mode.direction() == flow) {
-            // crun would take the r of a recursive word as making the bind recursive.
-            let mode = PropagationOption::of(flow, entry.is_rbind());
-            self.edit_options(index, why, |options| set_mode(options, mode));
+        if !entry.propagation_options().map(PropagationOption::direction).eq([wanted]) {
+            // crun would make the bind itself recursive if it had a recursive propagation option.
+            let option = PropagationOption::of(wanted, entry.is_rbind());
+            self.edit_options(index, why, |options| replace_propagation(options, option));
         }
     }
 
-    /// The root mode that lets `flow` through, if the present one does not.
-    pub(super) fn raised_root(&self, flow: MountPropagation) -> Result<Option<PropagationOption>> {
-        let layout = &self.layout;
-        let conflict = |why: String| {
-            Err(Error::new(ErrorKind::Conflict, format!("no bind can be {flow}: {why}")))
+    /// Returns the `rootfsPropagation` that `wanted` requires, unless the present one is enough.
+    pub(super) fn required_rootfs_propagation(
+        &self,
+        wanted: MountPropagation,
+    ) -> Result<Option<PropagationOption>> {
+        let (layout, both_ways) = (&self.layout, wanted == MountPropagation::Bidirectional);
+        let conflict = |why: &str| {
+            Err(Error::new(ErrorKind::Conflict, format!("no bind can be {wanted}: {why}")))
         };
-        if flow == MountPropagation::Bidirectional && layout.namespace("user").is_some() {
-            return conflict("the kernel keeps a user namespace's mounts from the host".into());
+        if both_ways && layout.namespace("user").is_some() {
+            return conflict("the kernel does not propagate a user namespace's mounts to the host");
         }
         match layout.rootfs_option() {
-            _ if flow == MountPropagation::None => Ok(None),
-            Some(mode) if mode.direction() >= flow => Ok(None),
-            // A word without the r leaves the host's other mounts shared, and must go on doing so.
-            Some(PropagationOption {
-                kind: Propagation::Private | Propagation::Slave,
-                recursive: false,
-            }) => Ok(Some(PropagationOption::of(flow, false))),
+            _ if wanted == MountPropagation::None => Ok(None),
+            Some(old) if old.direction() >= wanted => Ok(None),
+            // A non-recursive value leaves the host's other mounts shared, and that must not change.
+            Some(old) if !old.recursive && old.kind != Propagation::Unbindable => {
+                Ok(Some(PropagationOption::of(wanted, false)))
+            }
             None | Some(PropagationOption { kind: Propagation::Unbindable, .. })
                 if !layout.rootfs_propagation.is_empty() =>
             {
-                let mode = printable(&layout.rootfs_propagation);
-                conflict(format!("linux.rootfsPropagation is \"{mode}\"; remove it"))
+                let old = printable(&layout.rootfs_propagation);
+                conflict(&format!("linux.rootfsPropagation is \"{old}\"; remove it"))
             }
-            // Every runtime takes "shared". "slave" would miss all but the host's root mount.
-            _ => Ok(Some(PropagationOption::of(flow, flow != MountPropagation::Bidirectional))),
+            // Every runtime accepts "shared". "slave" would apply only to the host's root mount.
+            _ => Ok(Some(PropagationOption::of(wanted, !both_ways))),
         }
     }
 
-    /// Raises the root mode for `flow`, and keeps the other binds as they were.
-    pub(super) fn raise_root(&mut self, flow: MountPropagation) -> Result<()> {
-        let Some(new) = self.raised_root(flow)? else { return Ok(()) };
-        let old = self.layout.rootfs_option();
-        let was_private = old.is_some_and(|mode| mode.kind == Propagation::Private);
-        let kept = self.inherited_flow();
+    /// Raises `rootfsPropagation` to allow `wanted`, and keeps the propagation of the other binds.
+    pub(super) fn raise_rootfs_propagation(&mut self, wanted: MountPropagation) -> Result<()> {
+        let Some(new) = self.required_rootfs_propagation(wanted)? else { return Ok(()) };
+        let (old, old_default) = (self.layout.rootfs_option(), self.default_propagation());
         self.layout.rootfs_propagation = new.to_string();
         let what = match old {
             Some(old) => format!("raised linux.rootfsPropagation from \"{old}\" to \"{new}\""),
             None => format!("set linux.rootfsPropagation to \"{new}\""),
         };
-        self.record(ChangeKind::RootMode, None, format!("{what}: a {flow} bind needs it"));
+        self.record(ChangeKind::RootMode, None, format!("{what}: a {wanted} bind needs it"));
+        let was_private = old.is_some_and(|old| old.kind == Propagation::Private);
         if self.layout.binds_inherit_peers() || was_private {
-            self.seal_binds(kept, |_| true);
+            self.isolate_binds(old_default, |_| true);
         }
         Ok(())
     }
 
-    /// The flow that a bind with no word is meant to have under the present root mode.
-    pub(super) fn inherited_flow(&self) -> MountPropagation {
-        match self.layout.rootfs_option() {
-            Some(PropagationOption { kind: Propagation::Slave, .. }) => {
-                MountPropagation::HostToContainer
-            }
+    /// Returns the propagation that a bind with no propagation option is meant to have.
+    pub(super) fn default_propagation(&self) -> MountPropagation {
+        match self.layout.rootfs_option().map(|option| option.kind) {
+            Some(Propagation::Slave) => MountPropagation::HostToContainer,
             _ => MountPropagation::None,
         }
     }
 
-    /// Keeps the chosen binds that did not ask to be shared from taking after the root mode.
-    pub(super) fn seal_binds(&mut self, flow: MountPropagation, chosen: impl Fn(&Entry) -> bool) {
+    /// Stops the chosen binds from inheriting `rootfsPropagation`, unless they ask to be shared.
+    /// A bind with no propagation option gets the one for `limit`.
+    pub(super) fn isolate_binds(
+        &mut self,
+        limit: MountPropagation,
+        chosen: impl Fn(&Entry) -> bool,
+    ) {
         let why = match self.layout.binds_inherit_peers() {
-            true => "the root mode would let mounts below it leak to the host",
-            false => "the raised root mode would let the host's mounts in",
+            true => "linux.rootfsPropagation would let mounts below it leak to the host",
+            false => "the new linux.rootfsPropagation would let the host's mounts appear below it",
         };
         for index in 0..self.layout.mounts.len() {
             let entry = &self.layout.mounts[index];
@@ -98,15 +109,9 @@ impl Draft {
                 continue;
             }
             if entry.direction().is_none() {
-                self.set_flow(index, flow, why);
+                self.set_propagation(index, limit, why);
             } else if entry.exposes_submounts() {
-                let is_narrow = |word: &&mut String| {
-                    PropagationOption::parse(word)
-                        .is_some_and(|mode| mode.kind != Propagation::Shared)
-                };
-                self.edit_options(index, why, |options| {
-                    options.iter_mut().filter(is_narrow).for_each(|word| word.insert(0, 'r'));
-                });
+                self.edit_options(index, why, extend_to_submounts);
             }
         }
     }

@@ -25,6 +25,13 @@ pub(super) enum FileState {
     Symlink(PathBuf),
 }
 
+impl FileState {
+    /// Returns the state of a directory that can be examined at `path`, if the caller gave one.
+    pub(super) fn at(path: Option<PathBuf>) -> Self {
+        path.map_or(Self::Unknown, Self::ReadableAt)
+    }
+}
+
 /// The result of a path lookup.
 pub(super) struct Resolved {
     pub(super) end: Location,

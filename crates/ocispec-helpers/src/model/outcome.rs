@@ -36,10 +36,10 @@ pub(crate) struct MountOutcome {
     pub(crate) unchecked_parent: Option<usize>,
     pub(crate) covered_by: Option<usize>,
     /// The propagation between a bind and its source, before its own options are applied.
-    pub(crate) inherited_flow: MountPropagation,
+    pub(crate) inherited_propagation: MountPropagation,
     /// The same, after its options are applied.
-    pub(crate) flow: MountPropagation,
-    /// The reasons why `flow` is less than the options ask for.
+    pub(crate) propagation: MountPropagation,
+    /// The reasons why `propagation` is less than the options ask for.
     pub(crate) obstacles: Vec<Obstacle>,
     /// Whether one of its submounts propagates to the host.
     pub(crate) submount_sends: bool,

@@ -95,16 +95,17 @@ impl<'a> Runner<'a> {
         let mut model = MountModel::new(environment.table);
         let root = model.unshare(layout.namespace("user").is_some());
         if !scenario.separate_source_mounts {
-            let PropagationOption { kind, recursive } =
-                rootfs_propagation(layout, scenario.version);
-            model.set_propagation(root, kind, recursive);
+            let option = rootfs_propagation(layout, scenario.version);
+            model.set_propagation(root, option.kind, option.recursive);
         }
+        let (host_root, mut files) = (model.root_of(MountModel::HOST_ROOT), Files::default());
+        files.states.insert(host_root.dentry, FileState::at(environment.host_files.clone()));
         let mut runner = Self {
             layout,
             scenario,
-            files: Files::default(),
+            files,
             bundle: environment.bundle.as_deref().unwrap_or(Path::new(UNKNOWN_BUNDLE)),
-            host_root: model.root_of(MountModel::HOST_ROOT),
+            host_root,
             runtime_root: model.root_of(root),
             model,
             rootfs: root,
@@ -113,9 +114,6 @@ impl<'a> Runner<'a> {
             first_keys: Vec::new(),
             lost_track: false,
         };
-        let state =
-            environment.host_files.clone().map_or(FileState::Unknown, FileState::ReadableAt);
-        runner.files.states.insert(runner.host_root.dentry, state);
         runner.mount_rootfs(environment);
         runner
     }
@@ -134,9 +132,7 @@ impl<'a> Runner<'a> {
                 }
                 self.model.clone_tree(*end, true)
             }
-            _ => self.new_filesystem(
-                environment.rootfs.clone().map_or(FileState::Unknown, FileState::ReadableAt),
-            ),
+            _ => self.new_filesystem(FileState::at(environment.rootfs.clone())),
         };
         if let Some(found) = found {
             self.files.create_missing(&found);
@@ -237,14 +233,14 @@ impl<'a> Runner<'a> {
         };
         self.attach(top, point, outcome);
 
-        outcome.inherited_flow = self.flow(top, host_mount);
+        outcome.inherited_propagation = self.direction(top, host_mount);
         for PropagationOption { kind, recursive } in entry.propagation_options() {
             self.model.set_propagation(top, kind, recursive || crun_recursive);
         }
         self.apply_read_only(entry, top);
-        outcome.flow = self.flow(top, host_mount);
+        outcome.propagation = self.direction(top, host_mount);
         if let (Some(host_mount), Some(wanted)) = (host_mount, entry.direction())
-            && wanted > outcome.flow
+            && wanted > outcome.propagation
         {
             outcome.obstacles = self.obstacles(host_mount, wanted);
         }
@@ -292,7 +288,7 @@ impl<'a> Runner<'a> {
     }
 
     /// Returns the directions in which mounts propagate between a bind and its source's mount.
-    fn flow(&self, bind: MountKey, host_mount: Option<MountKey>) -> MountPropagation {
+    fn direction(&self, bind: MountKey, host_mount: Option<MountKey>) -> MountPropagation {
         let Some(host_mount) = host_mount else { return MountPropagation::None };
         let host = self.model[host_mount].propagation;
         if self.model.receives(host_mount, self.model[bind].propagation.peer_group()) {

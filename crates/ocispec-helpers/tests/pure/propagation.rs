@@ -157,3 +157,29 @@ fn a_leak_through_a_master_in_another_namespace_is_found() {
     let report = check.run(&config).unwrap();
     assert_eq!(report.find("mount-leaks").unwrap().severity(), Severity::Error, "{report}");
 }
+
+/// A process's lookups start below a mount that is stacked on its `/`, and so do the runtime's.
+#[test]
+fn a_mount_stacked_on_the_hosts_root_does_not_contain_the_sources() {
+    let table = MountTable::parse(
+        b"20 1 8:1 / / rw shared:1 - ext4 /dev/sda1 rw
+          21 20 0:30 / / rw - tmpfs tmpfs rw",
+    );
+    let config = document("shared", "/data=/srv:rbind,rshared");
+    assert_eq!(codes(&Check::new().host(&table.unwrap()).run(&config).unwrap()), "");
+}
+
+/// The limit on work grows linearly with the table. Comparing each mount with each peer would pass
+/// it many times over, and give `too-complex`.
+#[test]
+fn a_host_with_thousands_of_peers_stays_within_the_limit_on_work() {
+    let mut text = "1 0 8:1 / / rw shared:1 - ext4 /dev/sda1 rw\n".to_owned();
+    for id in 2..10_000 {
+        text += &format!("{id} 1 8:1 /srv/{id} /pods/{id} rw shared:1 - ext4 /dev/sda1 rw\n");
+    }
+    let table = MountTable::parse(text.as_bytes()).unwrap();
+    let inside: String = (2..2002).map(|id| format!(" /data/{id}/x=tmpfs")).collect();
+    let config = document("shared", &format!("/data=/srv:rbind,rshared{inside}"));
+    let prediction = Check::new().host(&table).predict(&config).unwrap();
+    assert!(prediction.mounts()[1..].iter().all(|mount| mount.leaks().len() == 2));
+}
