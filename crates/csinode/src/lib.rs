@@ -1,15 +1,17 @@
-//! The CSI node service, done once. A driver's author says only how to reach the storage.
+//! The node service of a CSI plugin. You implement a [`Driver`], which says how to reach the
+//! storage. A [`Node`] does the rest: it formats, mounts, publishes, expands and unmounts volumes,
+//! and every call is idempotent.
 //!
 //! | To | Use |
 //! | --- | --- |
-//! | say where a volume is | [`Driver`], [`Source`] |
-//! | stage, publish, measure and expand it | [`Node`] |
-//! | serve that over a socket | `grpc::Server`, with the `grpc` feature |
+//! | say where a volume's data is | [`Driver`], [`Source`] |
+//! | stage, publish and expand a volume, or get its stats | [`Node`] |
+//! | serve those calls on a Unix socket | `grpc::Server`, with the `grpc` feature |
 //! | test a driver without root | [`Simulator`] |
-//! | format a device, or attach a file as one | [`Disk`], [`LoopDevice`] |
+//! | format a block device, or attach a file to a loop device | [`Disk`], [`LoopDevice`] |
 //! | find what is wrong with a node's volumes | [`doctor`] |
 //!
-//! A whole driver for NFS:
+//! This is a complete driver for NFS:
 //!
 //! ```no_run
 //! use std::time::{Duration, Instant};
@@ -31,9 +33,17 @@
 //! # Ok::<(), Error>(())
 //! ```
 //!
-//! The core is synchronous and has no RPC framework; [`ErrorKind::grpc_code`] gives each error's
-//! status. The `serde` feature makes the results serialisable.
+//! The core is synchronous and depends on no RPC framework. [`ErrorKind::grpc_code`] gives the gRPC
+//! status of each error.
+//!
+//! # Features
+//!
+//! | Feature | Adds |
+//! | --- | --- |
+//! | `grpc` | the `grpc` module: the identity and node services for tonic, and a server |
+//! | `serde` | `Serialize` for [`Success`], [`Stats`], [`Usage`] and [`FsType`] |
 #![cfg(target_os = "linux")]
+#![cfg_attr(docsrs, feature(doc_cfg))]
 
 // The layers, from the bottom: types, system calls (`sys`, `wait`), block devices, disks, the
 // machine, the node's rules, and on top the simulator and gRPC. None imports a later one.
@@ -52,14 +62,14 @@ mod wait;
 pub use block::loop_device::LoopDevice;
 pub use csipath::{AccessMode, AccessType, Capability, Endpoint, MountVolume};
 pub use mountns::{Helper, Options};
-pub use node::Node;
+pub use node::service::Node;
 pub use nodekit_types::{Finding, Outcome, Report, Secret, Severity, text};
 pub use simulator::Simulator;
 pub use types::disk::{Contents, Disk, FsType};
 pub use types::driver::Driver;
 pub use types::error::{Error, ErrorKind, Result};
 pub use types::host::Host;
-pub use types::request::{Expansion, Request};
-pub use types::response::{Done, Stats, Usage};
+pub use types::request::{ExpandRequest, ExpandRequest as Expansion, Request};
+pub use types::response::{Stats, Success, Success as Done, Usage};
 pub use types::source::{Location, Share, Source};
 pub use {csipath, mountns};

@@ -2,23 +2,24 @@
 
 use std::collections::BTreeMap;
 use std::path::{Path, PathBuf};
+use std::sync::mpsc::{self, RecvTimeoutError};
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 use std::time::Instant;
+use std::{panic, thread};
 
 use mountns::FlagChange;
-use nodekit_types::{Finding, Outcome};
+use nodekit_types::Outcome;
 
 use crate::machine::interface::{Condition, Machine, MountJob, TopMount};
-use crate::types::host::HostPolicy;
-use crate::types::paths::PathKind;
-use crate::{Done, Driver, Error, ErrorKind, Node, Request, Result, Source, Stats, Usage};
+use crate::{Driver, Error, ErrorKind, Node, Result, Source, Stats, Success, Usage};
 
 #[derive(Clone, Debug)]
 struct Mounted {
     source: Source,
-    seen: TopMount,
+    is_block: bool,
+    is_read_only: bool,
     flags: FlagChange,
-    is_dead: bool,
+    is_broken: bool,
 }
 
 #[derive(Debug, Default)]
@@ -30,9 +31,9 @@ struct State {
 
 /// A machine that exists only in memory, for testing a [`Driver`] without root.
 ///
-/// Its nodes follow the same rules as real ones and call the driver in the same order, but they
-/// touch no file and run no program: every path exists, and the host sees every mount. A second node
-/// on the same simulator is a restarted plugin.
+/// Its nodes follow the same rules as real ones, and call the driver in the same order. They open
+/// no file, read no mount table and run no program: every path exists, and the host sees every
+/// mount. To simulate a restart of the plugin, create a second node on the same simulator.
 ///
 /// ```
 /// use std::time::{Duration, Instant};
@@ -53,33 +54,34 @@ struct State {
 /// assert_eq!(machine.source_at("/pods/a/db"), Some(Source::Share(Share::new("nfs", "filer:/db"))));
 /// # Ok::<(), csinode::Error>(())
 /// ```
+#[doc(alias = "FakeMounter")]
 #[derive(Clone, Debug, Default)]
 pub struct Simulator(Arc<Mutex<State>>);
 
 impl Simulator {
-    /// A machine with nothing mounted.
+    /// Creates a machine with nothing mounted.
     pub fn new() -> Self {
         Self::default()
     }
 
-    /// A node that runs on it.
+    /// Creates a node that runs on this machine.
     pub fn node<D: Driver>(&self, driver: D) -> Node<D> {
         Node::on(driver, Arc::new(self.clone()))
     }
 
-    /// Every path that has a mount, in order.
+    /// Returns every mount point, sorted.
     pub fn mounts(&self) -> Vec<PathBuf> {
         self.state().mounts.keys().cloned().collect()
     }
 
-    /// What the driver gave for the volume that is mounted at `path`.
+    /// Returns the source that the driver gave for the volume that is mounted at `path`.
     pub fn source_at(&self, path: impl AsRef<Path>) -> Option<Source> {
         self.at(path.as_ref()).map(|mounted| mounted.source)
     }
 
-    /// Whether a read-only mount is at `path`.
+    /// Returns whether `path` has a read-only mount.
     pub fn is_read_only(&self, path: impl AsRef<Path>) -> bool {
-        self.at(path.as_ref()).is_some_and(|mounted| mounted.seen.is_read_only)
+        self.at(path.as_ref()).is_some_and(|mounted| mounted.is_read_only)
     }
 
     /// Makes the next mount fail with an error of this kind.
@@ -87,14 +89,14 @@ impl Simulator {
         self.state().failure = Some(kind);
     }
 
-    /// Makes every present mount of `source` dead, as when its server goes.
+    /// Breaks every existing mount of `source`, as if its server had died.
     pub fn kill(&self, source: &Source) {
         let mut state = self.state();
         let mounts = state.mounts.values_mut().filter(|mounted| is_same(&mounted.source, source));
-        mounts.for_each(|mounted| mounted.is_dead = true);
+        mounts.for_each(|mounted| mounted.is_broken = true);
     }
 
-    /// Sets the size of the device at `path`. Each starts with 1 GiB.
+    /// Sets the size of the device at `path`. The default is 1 GiB.
     pub fn set_device_size(&self, path: impl Into<PathBuf>, bytes: u64) {
         self.state().sizes.insert(path.into(), bytes);
     }
@@ -107,7 +109,7 @@ impl Simulator {
         self.state().mounts.get(path).cloned()
     }
 
-    /// A directory that is a mount stands for that mount's source.
+    /// Replaces a directory that is a mount point with the source of that mount.
     fn resolve(&self, source: &Source) -> Source {
         match source {
             Source::Directory(path) => self.source_at(path).unwrap_or_else(|| source.clone()),
@@ -116,9 +118,9 @@ impl Simulator {
     }
 }
 
-const FIRST_SIZE: u64 = 1 << 30;
+const DEFAULT_SIZE: u64 = 1 << 30;
 
-/// As the kernel would tell: options play no part.
+/// Compares two sources as the kernel would, ignoring their options.
 fn is_same(one: &Source, other: &Source) -> bool {
     match (one, other) {
         (Source::Device(one), Source::Device(other)) => one.path() == other.path(),
@@ -127,36 +129,36 @@ fn is_same(one: &Source, other: &Source) -> bool {
     }
 }
 
-fn wanted(request: &Request, source: Source) -> Result<Mounted> {
-    let seen = TopMount {
-        is_block: request.is_block(),
-        is_read_only: request.is_read_only(),
-        ..TopMount::default()
-    };
-    Ok(Mounted { source, seen, flags: request.options()?.flags(), is_dead: false })
-}
-
 impl Machine for Simulator {
-    fn check_path(
-        &self,
-        _: PathKind,
-        _: &Path,
-        _: &HostPolicy,
-        _: Option<u32>,
-    ) -> Result<Option<Finding>> {
-        Ok(None)
+    // The real machine reads its mount table when no thread can be started, so this cannot share
+    // its code. No simulated mount can hang, so the work then simply runs on the calling thread.
+    fn run_with_deadline(&self, deadline: Instant, work: Box<dyn FnOnce() + Send>) -> Result<()> {
+        let (work_sender, work_receiver) = mpsc::channel::<Box<dyn FnOnce() + Send>>();
+        let (end_sender, ended) = mpsc::channel();
+        let body = move || end_sender.send(work_receiver.recv().map(|work| work()));
+        let Ok(thread) = thread::Builder::new().spawn(body) else {
+            work();
+            return Ok(());
+        };
+        let _ = work_sender.send(work);
+        let timeout = deadline.saturating_duration_since(Instant::now());
+        if ended.recv_timeout(timeout) != Err(RecvTimeoutError::Timeout)
+            && let Err(panic) = thread.join()
+        {
+            panic::resume_unwind(panic);
+        }
+        Ok(())
     }
 
     fn top_mount(&self, path: &Path) -> Result<Option<TopMount>> {
-        Ok(self.at(path).map(|mounted| TopMount { mount_point: path.to_owned(), ..mounted.seen }))
+        let Some(Mounted { is_block, is_read_only, .. }) = self.at(path) else { return Ok(None) };
+        Ok(Some(TopMount { is_block, is_read_only, mount_point: path.to_owned(), inode: (0, 0) }))
     }
 
     fn condition(&self, path: &Path, _: Instant) -> Result<Condition> {
-        let is_dead = self.at(path).is_some_and(|mounted| mounted.is_dead);
-        Ok(if is_dead {
-            Condition::Broken("the test killed it".to_owned())
-        } else {
-            Condition::Healthy
+        Ok(match self.at(path).is_some_and(|mounted| mounted.is_broken) {
+            true => Condition::Broken("the test killed it".to_owned()),
+            false => Condition::Healthy,
         })
     }
 
@@ -170,49 +172,39 @@ impl Machine for Simulator {
 
     fn mount_points(&self, source: &Source, except: Option<&Path>) -> Result<Vec<PathBuf>> {
         let source = self.resolve(source);
-        let mut paths = self.mounts();
-        paths.retain(|path| {
-            Some(path.as_path()) != except
-                && self.source_at(path).is_some_and(|it| is_same(&it, &source))
-        });
-        Ok(paths)
+        let mut mounts = self.state().mounts.clone();
+        mounts.retain(|path, it| Some(path.as_path()) != except && is_same(&it.source, &source));
+        Ok(mounts.into_keys().collect())
     }
 
-    fn mount(&self, job: &MountJob<'_>) -> Result<Done> {
-        let wanted = wanted(job.request, self.resolve(job.source))?;
+    fn mount(&self, job: &MountJob<'_>, source: &Source) -> Result<Success> {
+        let (source, flags) = (self.resolve(source), job.request.options()?.flags());
+        let (is_block, is_read_only) = (job.request.is_block(), job.request.is_read_only());
         let mut state = self.state();
         if let Some(has) = state.mounts.get(job.path).filter(|_| !job.replaces) {
-            let how = |mounted: &Mounted| (mounted.seen.is_read_only, mounted.flags);
-            if is_same(&has.source, &wanted.source) && how(has) == how(&wanted) {
-                return Ok(Done::new(Outcome::Unchanged));
+            if is_same(&has.source, &source)
+                && (has.is_read_only, has.flags) == (is_read_only, flags)
+            {
+                return Ok(Success::new(Outcome::Unchanged));
             }
-            let (fault, fix) = ("holds another source, or other flags", "unmount it first");
-            return Err(Error::refusal(
-                ErrorKind::Conflict,
-                "target-conflict",
-                job.path,
-                fault,
-                fix,
-            ));
+            let problem = "already has another source mounted, or other mount flags";
+            return Err(Error::conflict("target-conflict", job.path, problem, "unmount it first"));
         }
         if let Some(kind) = state.failure.take() {
             return Err(Error::new(kind, "the test made this mount fail"));
         }
-        state.mounts.insert(job.path.to_owned(), wanted);
-        Ok(Done::new(Outcome::Changed))
+        let mounted = Mounted { source, is_block, is_read_only, flags, is_broken: false };
+        state.mounts.insert(job.path.to_owned(), mounted);
+        Ok(Success::new(Outcome::Changed))
     }
 
     fn unmount(&self, path: &Path, _: bool) -> Result<Outcome> {
         Ok(Outcome::changed_if(self.state().mounts.remove(path).is_some()))
     }
 
-    fn prepare_detach(&self, _: &Source, _: Instant) -> Result<()> {
-        Ok(())
-    }
-
     fn stats(&self, path: &Path, _: Instant) -> Result<Stats> {
-        let total = self.device_size(path)?.unwrap_or(FIRST_SIZE);
-        let bytes = match self.at(path).is_some_and(|mounted| mounted.seen.is_block) {
+        let total = self.device_size(path)?.unwrap_or(DEFAULT_SIZE);
+        let bytes = match self.at(path).is_some_and(|mounted| mounted.is_block) {
             true => Usage::of_device(total),
             false => Usage { total, used: Some(0), available: Some(total) },
         };
@@ -221,7 +213,7 @@ impl Machine for Simulator {
 
     fn device_size(&self, path: &Path) -> Result<Option<u64>> {
         let Some(Source::Device(disk)) = self.source_at(path) else { return Ok(None) };
-        Ok(Some(self.state().sizes.get(disk.path()).copied().unwrap_or(FIRST_SIZE)))
+        Ok(Some(self.state().sizes.get(disk.path()).copied().unwrap_or(DEFAULT_SIZE)))
     }
 
     fn grow(&self, _: &Path, _: Instant) -> Result<()> {

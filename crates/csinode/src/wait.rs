@@ -1,4 +1,4 @@
-//! Waiting for what sends no notice.
+//! Polling for events that the kernel does not report.
 
 use std::path::Path;
 use std::time::{Duration, Instant};
@@ -9,10 +9,11 @@ use rustix::io::Errno;
 
 use crate::{Error, ErrorKind, Result};
 
-/// How long undoing a failed call may take, even past its deadline.
+/// How long the cleanup after a failed call may take, even past the call's deadline.
 pub(crate) const UNDO_TIME_LIMIT: Duration = Duration::from_secs(10);
 
-/// Calls `attempt`, ever less often, until it gives something, fails, or the deadline has passed.
+/// Calls `attempt` at growing intervals until it returns a value or an error, or the deadline
+/// passes.
 pub(crate) fn until<T>(
     deadline: Instant,
     mut attempt: impl FnMut() -> Result<Option<T>>,
@@ -20,7 +21,15 @@ pub(crate) fn until<T>(
     nodekit_types::shared::until(deadline, || attempt().transpose()).transpose()
 }
 
-/// `deadline`, or `seconds` from now if that is sooner.
+/// Polls `condition` as [`until`] does, and returns whether it became true in time.
+pub(crate) fn until_true(
+    deadline: Instant,
+    mut condition: impl FnMut() -> Result<bool>,
+) -> Result<bool> {
+    Ok(until(deadline, || Ok(condition()?.then_some(())))?.is_some())
+}
+
+/// Returns `deadline`, or the time `seconds` from now if that is earlier.
 pub(crate) fn at_most(seconds: u64, deadline: Instant) -> Instant {
     deadline.min(Instant::now() + Duration::from_secs(seconds))
 }
@@ -33,9 +42,8 @@ pub(crate) fn lock(file: impl AsFd, path: &Path, deadline: Instant) -> Result<()
         Err(errno) => Err(Error::io("lock", path, errno)),
     });
     locked?.ok_or_else(|| {
-        let fault =
-            "is locked by another process, such as a mkfs or fsck that an earlier call started";
-        let fix = "call again when that has finished; `lslocks` names it";
-        Error::refusal(ErrorKind::StillRunning, "device-locked", path, fault, fix)
+        let problem = "is locked by another process, such as a mkfs or fsck from an earlier call";
+        let fix = "retry when that process has finished; `lslocks` shows which it is";
+        Error::refusal(ErrorKind::StillRunning, "device-locked", path, problem, fix)
     })
 }

@@ -2,8 +2,8 @@
 
 use std::collections::HashSet;
 use std::sync::{Arc, Barrier, Mutex};
-use std::thread;
 use std::time::Instant;
+use std::{io, iter, thread};
 
 use csinode::*;
 use rstest::rstest;
@@ -172,7 +172,7 @@ fn a_volume_that_stays_attached_is_named(#[values(false, true)] locates: bool) {
     let machine = Simulator::new();
     machine.fail_next_mount(ErrorKind::Exhausted);
     let error = machine.node(Flaky { locates }).stage(&request("a"), "/s", soon()).unwrap_err();
-    assert_eq!(error.not_undone(), ["the attaching of the volume"]);
+    assert_eq!(error.not_undone(), ["The volume is still attached"]);
     assert!(error.kind() == ErrorKind::Exhausted && error.to_string().contains("array is down"));
 }
 
@@ -187,6 +187,83 @@ fn a_secret_that_the_driver_repeats_is_hidden() {
         assert_eq!(error.to_string(), format!("cannot stage volume a: the array {hidden}"));
         assert_eq!(error.kind().grpc_code(), 16);
     }
+}
+
+/// Its `attach` fails with an error that is built from the request's password.
+struct Leaky(fn(&str) -> Error);
+
+impl Driver for Leaky {
+    fn attach(&self, request: &Request, _: Instant) -> Result<Source> {
+        Err(self.0(request.secret("password").unwrap().expose()))
+    }
+}
+
+/// Only the source of this error has the password.
+#[derive(Debug, thiserror::Error)]
+#[error("the login failed")]
+struct Login(#[source] io::Error);
+
+#[rstest]
+#[case::in_the_cause(|secret: &str| Error::io("log in to", "/a", io::Error::other(secret)), None)]
+#[case::below_the_cause(
+    |secret: &str| Error::io("log in to", "/a", io::Error::other(Login(io::Error::other(secret)))),
+    None
+)]
+#[case::in_an_error_of_this_crate(
+    |secret: &str| Error::io("log in to", "/a", Error::new(ErrorKind::Other, secret)),
+    None
+)]
+#[case::in_the_path(
+    |secret: &str| Error::io("read", secret, io::Error::from_raw_os_error(libc::EIO)),
+    Some(libc::EIO)
+)]
+#[case::in_an_error_of_mountns(
+    |secret: &str| mountns::MountTable::from_file(format!("/none/{secret}")).unwrap_err().into(),
+    Some(libc::ENOENT)
+)]
+fn no_secret_is_in_the_chain_of_sources(
+    #[case] fail: fn(&str) -> Error,
+    #[case] errno: Option<i32>,
+) {
+    use std::error::Error as StdError;
+    fn chain(error: &(dyn StdError + 'static)) -> String {
+        let errors = iter::successors(Some(error), |error| (*error).source());
+        errors.map(|error| format!("{error} {error:?} {error:#?}\n")).collect()
+    }
+
+    let request = request("a").secrets([("password", "hunter2")]);
+    let error = Simulator::new().node(Leaky(fail)).stage(&request, "/s", soon()).unwrap_err();
+    assert!(!chain(&error).contains("hunter2"), "{}", chain(&error));
+    let source = error.source().map(|source| source.downcast_ref::<io::Error>().unwrap());
+    assert_eq!((source.and_then(io::Error::raw_os_error), error.errno()), (errno, errno));
+
+    let message = error.to_string();
+    let converted = io::Error::from(error);
+    assert!(!chain(&converted).contains("hunter2"), "{}", chain(&converted));
+    assert_eq!(converted.to_string(), message);
+    if let Some(errno) = errno {
+        assert_eq!(converted.kind(), io::Error::from_raw_os_error(errno).kind());
+    }
+}
+
+#[test]
+fn an_error_keeps_its_auto_traits() {
+    fn require<T: Send + Sync + std::panic::UnwindSafe + std::panic::RefUnwindSafe>() {}
+    require::<Error>();
+}
+
+#[test]
+fn a_simulated_call_ends_at_its_deadline_and_passes_a_panic_on() {
+    let gate = Arc::new(Barrier::new(2));
+    let node = Simulator::new().node(Array { gate: Some(gate.clone()), ..Array::default() });
+    assert_eq!(code(node.stage(&request("a"), "/s", after(1.0))), ABORTED);
+    gate.wait();
+    gate.wait();
+    assert_eq!(node.unstage("a", "/s", soon()).unwrap().outcome(), Outcome::Changed);
+
+    let node = Simulator::new().node(Leaky(|_| panic!("the driver has a bug")));
+    let request = request("a").secrets([("password", "hunter2")]);
+    assert!(thread::spawn(move || node.stage(&request, "/s", soon())).join().is_err());
 }
 
 #[test]

@@ -13,7 +13,7 @@ pub use crate::namespace::other_mount_tables;
 pub use crate::predict::{Dentry, Location, MountKey, MountModel, is_member_or_slave};
 pub use crate::subprocess::{Program, ProgramOutput, Termination, find_program};
 pub use crate::target::{CreatedPath, CreationLog};
-pub use crate::threads::{has_server, run_with_deadline, spawn};
+pub use crate::threads::{has_server, on_prepared_thread, run_with_deadline, spawn};
 pub use crate::vocabulary::{Flag, MountOption, PropagationOption};
 use crate::worker::{Queue, QueueGuard, QueueKey};
 use crate::{Holder, Holders, Options, Target};

@@ -1,4 +1,6 @@
-//! Running another program: arguments and no shell, a deadline, and its output.
+//! Running another program without a shell, with a deadline, and collecting its output.
+//!
+//! This is the workspace's only runner. It starts mount helpers here, and mkfs and fsck in csinode.
 
 use std::ffi::{CString, OsStr, OsString};
 use std::fs::{self, File};
@@ -11,16 +13,22 @@ use std::process::ExitStatus;
 use std::time::{Duration, Instant};
 use std::{env, io, thread};
 
+use nix::sched::{CloneFlags, unshare};
 use rustix::fs::{MemfdFlags, SealFlags};
 use rustix::io::Errno;
+use rustix::mount::{MountPropagationFlags, UnmountFlags, mount_change, unmount};
 
 use crate::sys::{Exec, Process};
-use crate::{errno, wait};
+use crate::{errno, threads, wait};
 
-/// How much of each end of a program's output is kept.
-const KEPT: u64 = 1 << 16;
+/// How many bytes are kept from the start of a program's output, and how many from its end.
+const KEPT_BYTES: u64 = 1 << 16;
 
-/// The first regular file of this name in `directories`.
+/// Returns the first regular file of this name in `directories`.
+///
+/// # Errors
+///
+/// Fails if a lookup fails for another reason than a missing or forbidden directory.
 pub fn find_program(
     name: impl AsRef<Path>,
     directories: impl IntoIterator<Item = impl AsRef<Path>>,
@@ -41,14 +49,24 @@ pub fn find_program(
 
 /// A program to run in a process group of its own.
 ///
-/// Its exit status is learnt even if the host program ignores SIGCHLD or reaps every child.
+/// Its exit status is known even if the calling program ignores SIGCHLD or reaps every child.
+/// Running it requires no thread.
 #[derive(Debug)]
 pub struct Program<'a> {
-    path: PathBuf,
-    args: Vec<OsString>,
+    /// The executable. A name without a slash is looked up in `PATH`.
+    pub path: PathBuf,
+    /// The arguments that follow the program's name.
+    pub args: Vec<OsString>,
     env: Vec<(OsString, OsString)>,
-    stdin: Option<BorrowedFd<'a>>,
-    kill_timeout: Option<Duration>,
+    /// The standard input. The default is `/dev/null`.
+    pub stdin: Option<BorrowedFd<'a>>,
+    /// How long to wait for the program to exit after it is killed. The default is five seconds.
+    /// With `None`, the program is never killed.
+    pub kill_timeout: Option<Duration>,
+    /// Mount points that the program should not see. If there are any, it runs in a copy of the
+    /// mount namespace in which they are unmounted. If the caller may not create a namespace, or
+    /// cannot start a thread, the program runs in the caller's namespace.
+    pub hidden_mounts: Vec<PathBuf>,
 }
 
 /// How a program's run ended.
@@ -58,16 +76,16 @@ pub enum Termination {
     Exited(ExitStatus),
     /// It was killed at the deadline.
     Killed,
-    /// The deadline passed, and it may not or cannot be killed.
+    /// The deadline passed, and the program must not be killed or did not exit when it was.
     StillRunning,
 }
 
-/// A program's ending, with both ends of what it wrote to its standard output and error.
+/// How a program ended, and what it wrote to its standard output and error.
 #[derive(Debug)]
 pub struct ProgramOutput {
-    /// How it ended.
+    /// How the program ended.
     pub termination: Termination,
-    /// What it wrote, or why that cannot be read. The program has run either way.
+    /// The first and last 64 KiB of the output. The program has run even if this is an error.
     pub output: io::Result<Vec<u8>>,
 }
 
@@ -77,8 +95,8 @@ fn c_string(text: impl AsRef<OsStr>) -> io::Result<CString> {
 
 fn read_both_ends(log: &File) -> io::Result<Vec<u8>> {
     let length = log.metadata()?.len();
-    let head = length.min(KEPT);
-    let tail = (length - head).min(KEPT);
+    let head = length.min(KEPT_BYTES);
+    let tail = (length - head).min(KEPT_BYTES);
     let mut output = vec![0; (head + tail) as usize];
     let (first, last) = output.split_at_mut(head as usize);
     log.read_exact_at(first, 0)?;
@@ -86,11 +104,12 @@ fn read_both_ends(log: &File) -> io::Result<Vec<u8>> {
     Ok(output)
 }
 
-impl<'a> Program<'a> {
-    /// The program at `path`. A name without a slash is looked for on `PATH`.
+impl Program<'_> {
+    /// Describes the program at `path`, with this process's environment and no arguments.
     pub fn new(path: impl Into<PathBuf>) -> Self {
         let (env, kill_timeout) = (env::vars_os().collect(), Some(Duration::from_secs(5)));
-        Self { path: path.into(), args: Vec::new(), env, stdin: None, kill_timeout }
+        let (args, stdin, hidden_mounts) = Default::default();
+        Self { path: path.into(), args, env, stdin, kill_timeout, hidden_mounts }
     }
 
     /// Adds arguments.
@@ -100,25 +119,12 @@ impl<'a> Program<'a> {
         self
     }
 
-    /// Sets a variable, beside those of this process.
+    /// Sets an environment variable, in addition to those of this process.
     #[must_use]
     pub fn env(mut self, name: impl AsRef<OsStr>, value: impl AsRef<OsStr>) -> Self {
         self.env.retain(|(other, _)| other != name.as_ref());
         self.env.push((name.as_ref().to_owned(), value.as_ref().to_owned()));
         self
-    }
-
-    /// Sets its standard input, which is otherwise empty.
-    #[must_use]
-    pub fn stdin(self, stdin: BorrowedFd<'a>) -> Self {
-        Self { stdin: Some(stdin), ..self }
-    }
-
-    /// Sets how long to wait for it to die once it is killed: five seconds unless set. With `None`
-    /// it is never killed.
-    #[must_use]
-    pub fn kill_timeout(self, kill_timeout: Option<Duration>) -> Self {
-        Self { kill_timeout, ..self }
     }
 
     fn resolved_path(&self) -> io::Result<PathBuf> {
@@ -129,10 +135,34 @@ impl<'a> Program<'a> {
         find_program(&self.path, env::split_paths(&directories))?.ok_or(Errno::NOENT.into())
     }
 
-    /// Runs it until it ends or the deadline passes. An error means that it did not start.
+    /// Runs the program until it exits or the deadline passes.
+    ///
+    /// # Errors
+    ///
+    /// Fails only if the program did not start.
     pub fn run(self, deadline: Instant) -> io::Result<ProgramOutput> {
-        // A pipe would not do. A server that the program leaves running would hold it open, and if
-        // this process were killed, writing to it would kill the program too.
+        if self.hidden_mounts.is_empty() {
+            return self.run_here(deadline);
+        }
+        threads::on_prepared_thread(|| self.hide_mounts(), || self.run_here(deadline))
+    }
+
+    /// Moves the calling thread into a copy of its mount namespace, and unmounts there.
+    fn hide_mounts(&self) {
+        // A slave receives unmounts from the original namespace, and propagates none back.
+        let rslave = MountPropagationFlags::DOWNSTREAM | MountPropagationFlags::REC;
+        if unshare(CloneFlags::CLONE_FS | CloneFlags::CLONE_NEWNS).is_ok()
+            && mount_change("/", rslave).is_ok()
+        {
+            for mount_point in &self.hidden_mounts {
+                while unmount(mount_point, UnmountFlags::DETACH | UnmountFlags::NOFOLLOW).is_ok() {}
+            }
+        }
+    }
+
+    fn run_here(&self, deadline: Instant) -> io::Result<ProgramOutput> {
+        // The output goes to a memfd, not a pipe. A daemon that the program leaves running would
+        // hold a pipe open, and if this process were killed, SIGPIPE would kill the program too.
         let flags = MemfdFlags::CLOEXEC | MemfdFlags::ALLOW_SEALING;
         let log = File::from(rustix::fs::memfd_create("output", flags)?);
         let null;
@@ -169,7 +199,7 @@ impl<'a> Program<'a> {
                 return Termination::Killed;
             }
         }
-        // Without a thread it is left as a zombie, which does no harm to the work.
+        // Reap it in the background. Without a thread it stays a zombie, which is harmless.
         let _ = thread::Builder::new().spawn(move || {
             while process.status().is_none() {
                 thread::sleep(Duration::from_millis(200));

@@ -59,6 +59,22 @@ fn start(
     Ok(None)
 }
 
+/// Runs `prepare` and then `work` on a new thread, and waits for it. If no thread can be started,
+/// `prepare` is skipped and `work` runs on the calling thread. A panic is passed on.
+pub fn on_prepared_thread<T: Send>(
+    prepare: impl FnOnce() + Send,
+    work: impl Fn() -> T + Sync,
+) -> T {
+    let body = || {
+        prepare();
+        work()
+    };
+    thread::scope(|scope| match thread::Builder::new().spawn_scoped(scope, body) {
+        Ok(thread) => thread.join().unwrap_or_else(|panic| panic::resume_unwind(panic)),
+        Err(_) => work(),
+    })
+}
+
 /// Runs `work` as [`spawn`] does, and waits for it. `None` means that it is still running at the
 /// deadline. A panic is passed on.
 pub fn run_with_deadline<T: Send + 'static>(

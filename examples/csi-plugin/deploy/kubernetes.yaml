@@ -2,7 +2,7 @@
 #
 # Build an image with nodekit-csi, util-linux, e2fsprogs, xfsprogs and btrfs-progs, and name it below.
 # The two sidecars are those of Kubernetes SIG Storage: put their registry before their names.
-# If kubelet's root is not /var/lib/kubelet, change that everywhere: requests hold the host's paths.
+# If kubelet's root is not /var/lib/kubelet, change that everywhere: requests contain the host's paths.
 apiVersion: storage.k8s.io/v1
 kind: CSIDriver
 metadata:
@@ -73,7 +73,7 @@ spec:
     spec:
       serviceAccountName: nodekit-csi
       priorityClassName: system-node-critical
-      # With kubelet in sight, the plugin can prove that a volume reaches it.
+      # In the host's PID namespace, the plugin can check that kubelet will see each volume.
       hostPID: true
       containers:
         - name: plugin

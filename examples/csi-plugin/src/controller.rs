@@ -8,7 +8,7 @@ use csinode::grpc::proto::{CapacityRange, Empty, Topology, VolumeCapability};
 use csinode::grpc::tonic::body::Body;
 use csinode::grpc::tonic::codegen::{Service, http};
 use csinode::grpc::tonic::server::NamedService;
-use csinode::grpc::{Answer, blocking, tonic, unary, unimplemented};
+use csinode::grpc::{ResponseFuture, blocking, tonic, unary, unimplemented};
 use csinode::text::printable;
 use csinode::{AccessType, Capability, Error, ErrorKind, FsType, Node, Result};
 
@@ -47,13 +47,14 @@ fn signed(bytes: u64) -> i64 {
     bytes.try_into().unwrap_or(i64::MAX)
 }
 
-/// Whole MiB within the range, and at least `least`. With no range, `usual`.
-fn choose_size(range: &CapacityRange, least: u64, usual: u64) -> Result<u64> {
+/// Returns a size in whole MiB that is within `range` and at least `least`. If the range has no
+/// lower bound, it prefers `default`.
+fn choose_size(range: &CapacityRange, least: u64, default: u64) -> Result<u64> {
     let (required, limit) = range.bounds()?;
     let most = limit.unwrap_or(i64::MAX.unsigned_abs()) / MIB * MIB;
-    let size = required.unwrap_or(usual.min(most)).max(least).next_multiple_of(MIB);
+    let size = required.unwrap_or(default.min(most)).max(least).next_multiple_of(MIB);
     if size > most {
-        let message = format!("the volume needs {size} bytes, which is past the limit");
+        let message = format!("the volume needs {size} bytes, which is more than limit_bytes");
         return Err(Error::new(ErrorKind::OutOfRange, message));
     }
     Ok(size)
@@ -76,8 +77,9 @@ impl Controller {
         Self { store: node.driver().clone(), node, node_id }
     }
 
-    /// The smallest volume of this kind that has all these capabilities, if any has.
-    fn least_size(&self, kind: Kind, capabilities: &[VolumeCapability]) -> Result<u64> {
+    /// Returns the minimum size for a volume of this kind with all these capabilities. Fails if a
+    /// capability is not supported.
+    fn min_size(&self, kind: Kind, capabilities: &[VolumeCapability]) -> Result<u64> {
         let least = |capability: &VolumeCapability| {
             let capability = Capability::try_from(capability.clone())?;
             let mode = capability.access_mode();
@@ -113,16 +115,16 @@ impl Controller {
         require("name", !request.name.is_empty())?;
         require("volume_capabilities", !request.volume_capabilities.is_empty())?;
         if request.volume_content_source.is_some() {
-            return Err(invalid("this plugin makes neither clones nor snapshots"));
+            return Err(invalid("this plugin supports neither clones nor snapshots"));
         }
-        let places = request.accessibility_requirements.unwrap_or_default().requisite;
-        if !places.is_empty() && !places.iter().any(|place| self.is_here(place)) {
-            let message = format!("this controller makes volumes on {} alone", self.node_id);
+        let requisite = request.accessibility_requirements.unwrap_or_default().requisite;
+        if !requisite.is_empty() && !requisite.iter().any(|topology| self.is_here(topology)) {
+            let message = format!("this controller creates volumes only on {}", self.node_id);
             return Err(Error::new(ErrorKind::Exhausted, message));
         }
-        let (kind, range) =
-            (kind_of(&request.parameters)?, request.capacity_range.unwrap_or_default());
-        let least = self.least_size(kind, &request.volume_capabilities)?;
+        let kind = kind_of(&request.parameters)?;
+        let range = request.capacity_range.unwrap_or_default();
+        let least = self.min_size(kind, &request.volume_capabilities)?;
         let (size, id) = (choose_size(&range, least, 1024 * MIB)?, store::id_of(&request.name));
         let (required, limit) = range.bounds()?;
         let fitting = required.unwrap_or(0).max(least)..=limit.unwrap_or(u64::MAX);
@@ -130,9 +132,9 @@ impl Controller {
             None => self.store.create(&id, kind, size)?,
             Some(volume) => volume,
         };
-        if volume.kind() != kind || !fitting.contains(&volume.capacity) {
-            let (name, kind, size) = (printable(&request.name), volume.kind(), volume.capacity);
-            let message = format!("{name} exists already: {kind:?}, of {size} bytes");
+        if volume.kind != kind || !fitting.contains(&volume.capacity) {
+            let (name, kind, size) = (printable(&request.name), volume.kind, volume.capacity);
+            let message = format!("{name} already exists, with kind {kind:?} and {size} bytes");
             return Err(Error::new(ErrorKind::Conflict, message));
         }
         Ok(CreateVolumeResponse { volume: self.describe(volume) })
@@ -153,24 +155,22 @@ impl Controller {
         require("volume_id", !volume_id.is_empty())?;
         require("volume_capabilities", !volume_capabilities.is_empty())?;
         let volume = self.store.volume(&volume_id)?;
-        let message = match self.least_size(volume.kind(), &volume_capabilities) {
+        let message = match self.min_size(volume.kind, &volume_capabilities) {
             Ok(least) if least <= volume.capacity => String::new(),
-            Ok(least) => format!("that takes a volume of {least} bytes"),
+            Ok(least) => format!("these capabilities require a volume of {least} bytes"),
             Err(error) => error.to_string(),
         };
         let confirmed = message.is_empty().then_some(Confirmed { volume_capabilities });
         Ok(ValidateVolumeCapabilitiesResponse { confirmed, message })
     }
 
-    /// A page's token is the id that it starts from, which need not exist any more.
+    /// Lists a page of volumes. A token is the ID at which the page starts, even if that was
+    /// deleted.
     fn list(&self, request: ListVolumesRequest) -> Result<ListVolumesResponse> {
         let token = request.starting_token;
         if !token.is_empty() && !store::is_id(&token) {
             // CSI asks for ABORTED here.
-            return Err(Error::new(
-                ErrorKind::StillRunning,
-                "that token is not one of this plugin's",
-            ));
+            return Err(Error::new(ErrorKind::StillRunning, "starting_token is not valid"));
         }
         let most = match usize::try_from(request.max_entries) {
             Ok(0) => usize::MAX,
@@ -188,7 +188,7 @@ impl Controller {
     }
 
     fn capacity(&self, request: GetCapacityRequest) -> Result<GetCapacityResponse> {
-        let is_here = request.accessible_topology.is_none_or(|place| self.is_here(&place));
+        let is_here = request.accessible_topology.is_none_or(|it| self.is_here(&it));
         let bytes = if is_here { self.store.available_bytes()? } else { 0 };
         Ok(GetCapacityResponse { available_capacity: signed(bytes) })
     }
@@ -203,7 +203,7 @@ impl Controller {
         let range = request.capacity_range.unwrap_or_default();
         let size = choose_size(&range, volume.capacity, volume.capacity)?;
         self.store.grow(&volume, size)?;
-        let node_expansion_required = volume.kind() == Kind::Image;
+        let node_expansion_required = volume.kind == Kind::Image;
         Ok(ControllerExpandVolumeResponse { capacity_bytes: signed(size), node_expansion_required })
     }
 
@@ -218,11 +218,11 @@ impl Controller {
         Ok(ControllerGetCapabilitiesResponse { capabilities: offered.map(Into::into).into() })
     }
 
-    fn answer<In: prost::Message + Default + 'static, Out: prost::Message + 'static>(
+    fn serve<In: prost::Message + Default + 'static, Out: prost::Message + 'static>(
         &self,
         request: http::Request<Body>,
         work: fn(&Self, In) -> Result<Out>,
-    ) -> Answer {
+    ) -> ResponseFuture {
         let controller = self.clone();
         unary(request, move |request: tonic::Request<In>| {
             blocking(Instant::now() + TIME_LIMIT, move || work(&controller, request.into_inner()))
@@ -237,21 +237,21 @@ impl NamedService for Controller {
 impl Service<http::Request<Body>> for Controller {
     type Response = http::Response<Body>;
     type Error = Infallible;
-    type Future = Answer;
+    type Future = ResponseFuture;
 
     fn poll_ready(&mut self, _: &mut Context<'_>) -> Poll<Result<(), Infallible>> {
         Poll::Ready(Ok(()))
     }
 
-    fn call(&mut self, request: http::Request<Body>) -> Answer {
+    fn call(&mut self, request: http::Request<Body>) -> ResponseFuture {
         match request.uri().path().rsplit('/').next().unwrap_or_default() {
-            "CreateVolume" => self.answer(request, Self::create),
-            "DeleteVolume" => self.answer(request, Self::delete),
-            "ValidateVolumeCapabilities" => self.answer(request, Self::validate),
-            "ListVolumes" => self.answer(request, Self::list),
-            "GetCapacity" => self.answer(request, Self::capacity),
-            "ControllerExpandVolume" => self.answer(request, Self::expand),
-            "ControllerGetCapabilities" => self.answer(request, Self::capabilities),
+            "CreateVolume" => self.serve(request, Self::create),
+            "DeleteVolume" => self.serve(request, Self::delete),
+            "ValidateVolumeCapabilities" => self.serve(request, Self::validate),
+            "ListVolumes" => self.serve(request, Self::list),
+            "GetCapacity" => self.serve(request, Self::capacity),
+            "ControllerExpandVolume" => self.serve(request, Self::expand),
+            "ControllerGetCapabilities" => self.serve(request, Self::capabilities),
             _ => unimplemented(),
         }
     }

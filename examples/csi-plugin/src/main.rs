@@ -27,26 +27,26 @@ use crate::store::Store;
 #[derive(Parser)]
 #[command(version)]
 struct Arguments {
-    /// The socket to serve, as unix:///csi/csi.sock
+    /// The socket to serve, such as unix:///csi/csi.sock
     #[arg(long, env = "CSI_ENDPOINT", value_name = "unix://PATH")]
     endpoint: Endpoint,
-    /// Where the volumes are kept
+    /// The directory in which the volumes are stored
     #[arg(long, value_name = "DIR")]
     data_dir: PathBuf,
     /// This node's name
     #[arg(long, value_name = "ID", value_parser = NonEmptyStringValueParser::new())]
     node_id: String,
-    /// What an image is formatted with unless a request says: ext3, ext4, xfs or btrfs
+    /// The filesystem for an image when the request names none: ext3, ext4, xfs or btrfs
     #[arg(long, value_name = "TYPE", default_value_t)]
     fs_type: FsType,
-    /// Mount each target from the volume itself, and offer no staging
+    /// Mount the volume directly on each target, without the STAGE_UNSTAGE_VOLUME capability
     #[arg(long)]
     no_staging: bool,
-    /// Who must see a published volume: `caller`, `here` for this mount namespace, a process id, or
-    /// the absolute path of a mountinfo file
+    /// The mount namespace that must see a published volume: `caller` for the client's, `here` for
+    /// the plugin's own, a PID, or the absolute path of a mountinfo file
     #[arg(long, default_value = "caller", value_parser = host)]
     host: Host,
-    /// Refuse a publish unless the host is known to see it
+    /// Refuse to publish unless the host is known to see the mount
     #[arg(long)]
     refuse_unknown_reach: bool,
 }
@@ -56,19 +56,19 @@ fn host(text: &str) -> Result<Host, &'static str> {
         "caller" => Ok(Host::Caller),
         "here" => Ok(Host::Here),
         _ if text.starts_with('/') => Ok(Host::Table(text.into())),
-        _ => text.parse().map(Host::Process).map_err(|_| "give caller, here, a number or a path"),
+        _ => text.parse().map(Host::Process).map_err(|_| "expected caller, here, a PID or a path"),
     }
 }
 
-/// In one write, so that lines do not mingle. A log that has gone must not stop the plugin.
+/// Logs a line in one write, so that lines do not mix. A closed stderr must not stop the plugin.
 fn log(line: impl Display) {
     let _ = io::stderr().write_all(format!("{line}\n").as_bytes());
 }
 
 async fn run(arguments: Arguments) -> Result<()> {
     let listen = |kind| signal(kind).map_err(|e| Error::new(ErrorKind::Other, e.to_string()));
-    let (mut terminate, mut interrupt) =
-        (listen(SignalKind::terminate())?, listen(SignalKind::interrupt())?);
+    let mut terminate = listen(SignalKind::terminate())?;
+    let mut interrupt = listen(SignalKind::interrupt())?;
     let stop = async move {
         tokio::select! { _ = terminate.recv() => {}, _ = interrupt.recv() => {} }
     };

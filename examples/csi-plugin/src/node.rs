@@ -1,29 +1,29 @@
-//! The whole node side: how to reach a volume.
+//! The whole node side of the plugin: how to reach a volume.
 
 use std::time::Instant;
 
-use csinode::{Disk, Driver, Expansion, Location, LoopDevice, Request, Result, Source};
+use csinode::{Disk, Driver, ExpandRequest, Location, LoopDevice, Request, Result, Source};
 
-use crate::store::{Data, Store};
+use crate::store::{Kind, Store};
 
 impl Driver for Store {
     fn attach(&self, request: &Request, deadline: Instant) -> Result<Source> {
-        Ok(match self.volume(request.volume_id())?.data {
-            Data::Directory(path) => Source::Directory(path),
-            Data::Image(file) => {
-                let device = LoopDevice::attach(file, deadline)?;
-                Source::Device(Disk::new(device.path()).fs_type(self.fs_type))
-            }
-        })
+        let volume = self.volume(request.volume_id())?;
+        if volume.kind == Kind::Directory {
+            return Ok(Source::Directory(volume.path));
+        }
+        let device = LoopDevice::attach(volume.path, deadline)?;
+        Ok(Source::Device(Disk::new(device.path()).fs_type(self.fs_type)))
     }
 
     fn locate(&self, volume_id: &str, _: Instant) -> Result<Location> {
-        Ok(match self.volume(volume_id)?.data {
-            Data::Directory(path) => Location::Fixed(Source::Directory(path)),
-            Data::Image(file) => match LoopDevice::find(file)? {
-                Some(device) => Location::Attached(Source::device(device.path())),
-                None => Location::Detached,
-            },
+        let volume = self.volume(volume_id)?;
+        if volume.kind == Kind::Directory {
+            return Ok(Location::Fixed(Source::Directory(volume.path)));
+        }
+        Ok(match LoopDevice::find(volume.path)? {
+            Some(device) => Location::Attached(Source::device(device.path())),
+            None => Location::Detached,
         })
     }
 
@@ -31,16 +31,17 @@ impl Driver for Store {
         self.device(volume_id)?.map_or(Ok(()), |device| device.detach(deadline).map(drop))
     }
 
-    fn expand(&self, request: &Expansion, _: Instant) -> Result<()> {
+    fn expand(&self, request: &ExpandRequest, _: Instant) -> Result<()> {
         self.device(request.volume_id())?.map_or(Ok(()), |device| device.refresh_size())
     }
 }
 
 impl Store {
     fn device(&self, volume_id: &str) -> Result<Option<LoopDevice>> {
-        match self.volume(volume_id)?.data {
-            Data::Image(file) => LoopDevice::find(file),
-            Data::Directory(_) => Ok(None),
+        let volume = self.volume(volume_id)?;
+        match volume.kind {
+            Kind::Image => LoopDevice::find(volume.path),
+            Kind::Directory => Ok(None),
         }
     }
 }

@@ -1,4 +1,4 @@
-//! Removing a directory tree that a workload made.
+//! Removing a directory tree that a workload created.
 //!
 //! `std::fs::remove_dir_all` needs a stack frame and a descriptor for each level, and enters mounts.
 
@@ -26,7 +26,8 @@ fn open(parent: impl AsFd, name: &CStr) -> io::Result<(OwnedFd, (u64, u64))> {
     Ok((directory, (stat.st_dev, stat.st_ino)))
 }
 
-/// `false` for a directory that is not empty. A mount point is an error, so none is ever entered.
+/// Removes one entry. Returns `false` for a directory that is not empty. A mount point is an error,
+/// so no mount is ever entered.
 fn remove(parent: impl AsFd, name: &CStr) -> io::Result<bool> {
     let removed = match unlinkat(&parent, name, AtFlags::empty()) {
         Err(Errno::ISDIR) => unlinkat(&parent, name, AtFlags::REMOVEDIR),
@@ -36,15 +37,14 @@ fn remove(parent: impl AsFd, name: &CStr) -> io::Result<bool> {
         Ok(()) | Err(Errno::NOENT) => Ok(true),
         Err(Errno::NOTEMPTY | Errno::EXIST) => Ok(false),
         Err(errno) => {
-            let (name, cause) =
-                (printable(OsStr::from_bytes(name.to_bytes())), io::Error::from(errno));
+            let name = printable(OsStr::from_bytes(name.to_bytes()));
             let hint = if errno == Errno::BUSY { ", which is a mount point" } else { "" };
-            Err(io::Error::new(cause.kind(), format!("the entry {name}{hint}: {cause}")))
+            Err(io::Error::new(errno.kind(), format!("the entry {name}{hint}: {errno}")))
         }
     }
 }
 
-/// Removes what it can of a directory's entries, and gives the names of the rest.
+/// Removes a directory's files and empty subdirectories, and returns the names of the rest.
 fn clear(directory: &OwnedFd) -> io::Result<Vec<CString>> {
     let mut pending = Vec::new();
     for entry in Dir::read_from(directory)? {
@@ -56,7 +56,7 @@ fn clear(directory: &OwnedFd) -> io::Result<Vec<CString>> {
     Ok(pending)
 }
 
-/// Removes `path` and all that is in it, if it exists. No symlink is followed.
+/// Removes `path` and everything in it, if it exists. No symlink is followed.
 pub fn remove_all(path: &Path) -> io::Result<()> {
     let top = CString::new(path.as_os_str().as_bytes())?;
     if remove(CWD, &top)? {

@@ -1,8 +1,8 @@
 //! The volumes in the data directory.
 //!
-//! Each is a directory named by its id. It holds a sparse `image`, or else `files` and an empty
-//! sparse file whose length records the `capacity`. A volume appears and goes by one rename, so a
-//! killed call never leaves half of one.
+//! Each volume is a directory that is named after its ID. It contains either a sparse `image` file,
+//! or a `files` directory and a sparse `capacity` file whose length records the size. A volume is
+//! created and deleted by a single rename, so a killed call never leaves half of one.
 
 use std::fs::{self, DirBuilder, File};
 use std::io;
@@ -22,34 +22,22 @@ pub enum Kind {
     Directory,
 }
 
-pub enum Data {
-    Image(PathBuf),
-    Directory(PathBuf),
-}
-
 pub struct Volume {
     pub id: String,
-    pub data: Data,
+    pub kind: Kind,
+    /// The image file, or the directory with the volume's files.
+    pub path: PathBuf,
     pub capacity: u64,
-}
-
-impl Volume {
-    pub fn kind(&self) -> Kind {
-        match self.data {
-            Data::Image(_) => Kind::Image,
-            Data::Directory(_) => Kind::Directory,
-        }
-    }
 }
 
 #[derive(Clone, Debug)]
 pub struct Store {
     root: PathBuf,
-    /// What an image is formatted with, unless a request says.
+    /// The filesystem for an image when the request names none.
     pub fs_type: FsType,
 }
 
-/// A name can be any text, so the id is a hash of it.
+/// Returns the ID for a volume name. A name can be any text, so the ID is a hash of it.
 pub fn id_of(name: &str) -> String {
     Sha256::digest(name)[..16].iter().map(|byte| format!("{byte:02x}")).collect()
 }
@@ -73,19 +61,19 @@ fn lock(file: File) -> io::Result<File> {
 
 fn sizing_failed(path: &Path, bytes: u64, error: io::Error) -> Error {
     match error.kind() {
-        io::ErrorKind::FileTooLarge => Error::new(
-            ErrorKind::OutOfRange,
-            format!("the data directory takes no file of {bytes} bytes"),
-        ),
-        _ => Error::io("make", path, error),
+        io::ErrorKind::FileTooLarge => {
+            let message = format!("the data directory does not support a file of {bytes} bytes");
+            Error::new(ErrorKind::OutOfRange, message)
+        }
+        _ => Error::io("create", path, error),
     }
 }
 
 impl Store {
     pub fn open(root: &Path, fs_type: FsType) -> Result<Self> {
-        let made = DirBuilder::new().recursive(true).mode(0o700).create(root);
-        let root =
-            made.and_then(|()| root.canonicalize()).map_err(|e| Error::io("make", root, e))?;
+        let failed = |error| Error::io("create", root, error);
+        DirBuilder::new().recursive(true).mode(0o700).create(root).map_err(failed)?;
+        let root = root.canonicalize().map_err(failed)?;
         Ok(Self { root, fs_type })
     }
 
@@ -93,9 +81,9 @@ impl Store {
         &self.root
     }
 
-    /// Keeps other threads and processes from making or removing a volume until the file is closed.
-    /// Whoever has the turn looks inside no volume, which could be on a server that hangs.
-    fn take_turn(&self) -> Result<File> {
+    /// Keeps other threads and processes from creating or deleting a volume until the file is
+    /// closed. The holder never looks inside a volume, which could be on a hung server.
+    fn lock_root(&self) -> Result<File> {
         File::open(&self.root).and_then(lock).map_err(|error| Error::io("lock", &self.root, error))
     }
 
@@ -106,11 +94,8 @@ impl Store {
                 Err(error) if error.kind() == io::ErrorKind::NotFound => continue,
                 other => other.map_err(|error| Error::io("examine", &file, error))?.len(),
             };
-            let data = match kind {
-                Kind::Image => Data::Image(file),
-                Kind::Directory => Data::Directory(file.with_file_name("files")),
-            };
-            return Ok(Some(Volume { id: id.to_owned(), data, capacity }));
+            let path = if kind == Kind::Image { file } else { file.with_file_name("files") };
+            return Ok(Some(Volume { id: id.to_owned(), kind, path, capacity }));
         }
         Ok(None)
     }
@@ -122,7 +107,7 @@ impl Store {
         })
     }
 
-    /// Every id, in order.
+    /// Returns every volume ID, sorted.
     pub fn ids(&self) -> Result<Vec<String>> {
         let entries = fs::read_dir(&self.root).and_then(Iterator::collect::<io::Result<Vec<_>>>);
         let entries = entries.map_err(|error| Error::io("list", &self.root, error))?;
@@ -132,7 +117,7 @@ impl Store {
         Ok(ids)
     }
 
-    /// Makes the volume, unless another call has just done so, and gives it as it is then.
+    /// Creates the volume unless another call just did, and returns it as it is then.
     pub fn create(&self, id: &str, kind: Kind, capacity: u64) -> Result<Volume> {
         let draft = self.root.join(format!("{id}.new"));
         let make = || {
@@ -147,21 +132,22 @@ impl Store {
             fs::rename(&draft, self.root.join(id))?;
             File::open(&self.root)?.sync_all()
         };
-        let turn = self.take_turn()?;
-        let made = make().inspect_err(|_| drop(remove_all(&draft)));
-        drop(turn);
-        match made {
+        let guard = self.lock_root()?;
+        let created = make().inspect_err(|_| drop(remove_all(&draft)));
+        drop(guard);
+        match created {
             Ok(()) => self.volume(id),
             Err(error) if error.kind() == io::ErrorKind::DirectoryNotEmpty => {
-                self.find(id)?.ok_or_else(|| Error::io("make", self.root.join(id), error))
+                self.find(id)?.ok_or_else(|| Error::io("create", self.root.join(id), error))
             }
             Err(error) => Err(sizing_failed(&draft, capacity, error)),
         }
     }
 
-    /// It never shrinks the volume, which another call may have grown further meanwhile.
+    /// Grows the volume. It never shrinks it, since another call may have grown it further
+    /// meanwhile.
     pub fn grow(&self, volume: &Volume, capacity: u64) -> Result<()> {
-        let path = self.root.join(&volume.id).join(sized_file(volume.kind()));
+        let path = self.root.join(&volume.id).join(sized_file(volume.kind));
         let grow = || {
             let file = File::options().write(true).open(&path).and_then(lock)?;
             file.set_len(capacity.max(file.metadata()?.len())).and_then(|()| file.sync_all())
@@ -174,28 +160,26 @@ impl Store {
         if !is_id(id) {
             return Ok(());
         }
-        let (path, doomed) = (self.root.join(id), self.root.join(format!("{id}.old")));
+        let (path, renamed) = (self.root.join(id), self.root.join(format!("{id}.old")));
         let failed = |error| Error::io("delete", &path, error);
         let finish = || {
-            let failed = |error| {
-                Error::io("finish deleting the volume, part of which is left in", &doomed, error)
-            };
-            remove_all(&doomed).map_err(failed)
+            remove_all(&renamed)
+                .map_err(|e| Error::io("delete the volume's last files in", &renamed, e))
         };
         finish()?;
-        let turn = self.take_turn()?;
-        match fs::rename(&path, &doomed) {
+        let guard = self.lock_root()?;
+        match fs::rename(&path, &renamed) {
             Err(error) if error.kind() != io::ErrorKind::NotFound => return Err(failed(error)),
             _ => {}
         }
         remove_all(&path.with_extension("new")).map_err(failed)?;
-        drop(turn);
+        drop(guard);
         finish()
     }
 
     pub fn available_bytes(&self) -> Result<u64> {
-        let space =
-            rustix::fs::statvfs(&self.root).map_err(|e| Error::io("measure", &self.root, e))?;
+        let failed = |errno| Error::io("get the free space of", &self.root, errno);
+        let space = rustix::fs::statvfs(&self.root).map_err(failed)?;
         Ok(space.f_bavail.saturating_mul(space.f_frsize))
     }
 }

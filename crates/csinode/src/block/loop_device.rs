@@ -1,4 +1,4 @@
-//! Files as block devices.
+//! Attaching files to loop devices, and detaching them.
 
 use std::fs::{self, File};
 use std::os::fd::AsFd;
@@ -14,17 +14,20 @@ use nodekit_types::Outcome;
 use nodekit_types::text::printable;
 use rustix::io::Errno;
 
+use super::loop_configure;
 use super::loop_search::{Backing, LoopEntry, OpenLoop, READ_ONLY, VIEW};
-use super::{loop_configure, names, users};
+use super::users::{self, OwnFiles};
+use crate::types::names;
 use crate::{Error, ErrorKind, Result, block, sys, wait};
 
 const AUTOCLEAR: u32 = LO_FLAGS_AUTOCLEAR as u32;
 const LOOP_MAJOR: u32 = 7;
 
-/// A loop device, which shows a file as a block device.
+/// A loop device, which makes a file usable as a block device.
 ///
-/// It is found by its file's inode, so from any process and after a restart. Dropping it does not
-/// detach it. It takes real root, `/dev/loop-control`, `/sys` and Linux 5.8.
+/// A device is found by the inode of its backing file, so any process can find it, also after a
+/// restart. Dropping this value does not detach it. Loop devices require root in the initial user
+/// namespace, `/dev/loop-control`, `/sys` and Linux 5.8.
 ///
 /// ```no_run
 /// use std::time::{Duration, Instant};
@@ -36,6 +39,7 @@ const LOOP_MAJOR: u32 = 7;
 /// device.detach(deadline)?;
 /// # Ok::<(), csinode::Error>(())
 /// ```
+#[doc(alias("losetup", "LOOP_CONFIGURE", "LOOP_CLR_FD", "LOOP_SET_CAPACITY"))]
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct LoopDevice {
     path: PathBuf,
@@ -43,20 +47,28 @@ pub struct LoopDevice {
 }
 
 impl LoopDevice {
-    /// The writable device of `file`, which is attached if there is none.
+    /// Returns the writable loop device of `file`, and attaches one if there is none.
     ///
-    /// Threads and processes that race get the same device: each takes a `flock` on the file.
+    /// Concurrent threads and processes get the same device, because each takes a `flock` on the
+    /// file. See [`LoopDevice`] for an example.
     ///
-    /// On a FUSE or network filesystem, a file is [`ErrorKind::Busy`] if one of the same name has a
-    /// device through another mount, since the two may be one file.
+    /// # Errors
+    ///
+    /// - [`ErrorKind::InvalidInput`]: `file` is not a regular file of at least 512 bytes.
+    /// - [`ErrorKind::Busy`]: it is already attached read-only or in part. Or it is on a FUSE or
+    ///   network filesystem, and a file of the same name is attached through another mount.
+    /// - [`ErrorKind::StillRunning`]: another process held the `flock` until the deadline.
+    /// - [`ErrorKind::Unsupported`]: the kernel rejects `LOOP_CONFIGURE` for this file.
+    /// - Another kind if the file or the loop devices cannot be opened.
     pub fn attach(file: impl AsRef<Path>, deadline: Instant) -> Result<Self> {
         let path = file.as_ref();
-        let metadata = fs::metadata(path).map_err(|error| Error::io("attach", path, error))?;
+        let failed = |error| Error::io("attach", path, error);
+        let metadata = fs::metadata(path).map_err(failed)?;
         if !metadata.is_file() || metadata.len() < 512 {
             let path = printable(path);
             return Err(Error::invalid(format!("{path} is not a file of 512 bytes or more")));
         }
-        let real = path.canonicalize().map_err(|error| Error::io("attach", path, error))?;
+        let real = path.canonicalize().map_err(failed)?;
         let mount = MountStatus::of(&real)?;
         sys::with_own_descriptors(|| {
             // The kernel keeps the descriptor that it is given, so the lock needs another.
@@ -67,27 +79,35 @@ impl LoopDevice {
             }
             if has_server(mount.fs_type().as_bytes()) {
                 let depth = real.strip_prefix(mount.mount_point()).unwrap_or(&real).iter().count();
-                OpenLoop::require_no_twin(&real, depth.max(1), metadata.dev())?;
+                OpenLoop::require_not_attached_through_other_mount(
+                    &real,
+                    depth.max(1),
+                    metadata.dev(),
+                )?;
             }
-            let failed = |error| Error::io("attach", path, error);
             let file = File::options().read(true).write(true).open(path).map_err(failed)?;
             let backing = Backing::of_file(&file.metadata().map_err(failed)?);
             if backing != Backing::of_file(&lock.metadata().map_err(failed)?) {
-                let message = format!("{} was replaced while it was attached", printable(path));
+                let message = format!("{} was replaced during the attach", printable(path));
                 return Err(Error::new(ErrorKind::Unavailable, message));
             }
-            // The kernel keeps this much of a name, and the end says most.
+            // The kernel stores only this much of the name, and the end is the useful part.
             let name = real.as_os_str().as_bytes();
             let name = &name[name.len().saturating_sub(LO_NAME_SIZE as usize - 1)..];
             Self::configure(&file, backing, 0, name, deadline)
         })
     }
 
-    /// The device of `file`, if it has one. If that cannot be told, it is an error.
+    /// Returns the loop device of `file`, if it has one.
     ///
-    /// It takes a lease on the file for a moment, and the process gets a `SIGURG` if someone opens
-    /// the file just then. A hung server under another loop device can delay it only while something
-    /// else has `file` open.
+    /// This briefly takes a lease on the file, so the process receives `SIGURG` if someone opens
+    /// the file at that moment. A hung server under another loop device can delay the search only
+    /// while something else has `file` open.
+    ///
+    /// # Errors
+    ///
+    /// Fails if `file` does not exist, or if the loop devices cannot be listed or queried. A failed
+    /// search is never reported as `None`.
     pub fn find(file: impl AsRef<Path>) -> Result<Option<Self>> {
         let path = file.as_ref();
         let failed = |error| Error::io("examine", path, error);
@@ -95,7 +115,7 @@ impl LoopDevice {
         if let Some(open) = OpenLoop::remembered(Backing::of_file(&metadata))? {
             return Ok(Some(open.into()));
         }
-        // Opening a file of another type can block, or set a device going.
+        // Opening a file of any other type can block or have side effects.
         let is_safe = metadata.is_file() || block::number_at(path)?.is_some();
         let flags = if is_safe { 0 } else { libc::O_PATH };
         sys::with_own_descriptors(|| {
@@ -104,72 +124,79 @@ impl LoopDevice {
         })
     }
 
-    /// Its node, such as `/dev/loop3`.
+    /// Returns the device node, such as `/dev/loop3`.
     pub fn path(&self) -> &Path {
         &self.path
     }
 
-    /// Makes it as large as its file now is.
+    /// Resizes the device to the current size of its file, as `losetup --set-capacity` does.
+    ///
+    /// # Errors
+    ///
+    /// Fails if the device has been detached, or cannot be opened or resized.
     pub fn refresh_size(&self) -> Result<()> {
         let open = self.open()?.ok_or(Errno::NXIO);
         let refreshed = open.and_then(|file| sys::loop_set_capacity(file.as_fd()));
         refreshed.map_err(|errno| Error::io("resize", &self.path, errno))
     }
 
-    /// Writes out what it has cached, and detaches it unless it has been.
+    /// Flushes the device and detaches it. Returns `Unchanged` if it was already detached.
     ///
-    /// If it is still in use after five seconds, the error is [`ErrorKind::Busy`] and names the
-    /// holder. The kernel then detaches it when that lets go, unless it is ensured again first.
+    /// # Errors
+    ///
+    /// If the device is still in use after five seconds or at the deadline, the error is
+    /// [`ErrorKind::Busy`] and names the user. The kernel then detaches the device when that user
+    /// closes it, unless [`attach`](Self::attach) is called first. If the flush fails, the device
+    /// is detached and the call returns that error.
     pub fn detach(&self, deadline: Instant) -> Result<Outcome> {
         let Some(open) = self.open()? else { return Ok(Outcome::Unchanged) };
         let in_sysfs = block::in_sysfs(block::number(&self.path)?);
         let listed = LoopEntry::at(in_sysfs.clone())?;
-        // A write that fails now would fail for ever, and must not keep the device attached.
+        // A flush that fails now would always fail, so it must not keep the device attached.
         let flushed = open.sync_all();
         sys::loop_clear(open.as_fd()).map_err(|e| Error::io("detach", &self.path, e))?;
         drop(open);
-        // Between the last close and letting go of its file, it answers as a free device does, and
-        // only `/sys` shows the difference.
+        // After the last close, the device reports itself as free while it still holds its file.
+        // Only `/sys` shows the difference.
         let is_gone = || {
-            let is_gone = match LoopEntry::at(in_sysfs.clone())? {
+            Ok(match LoopEntry::at(in_sysfs.clone())? {
                 None => true,
-                // Someone else has its number already.
+                // The device number has already been reused.
                 Some(now) if Some(&now) != listed.as_ref() => !now.file.as_os_str().is_empty(),
                 Some(_) if self.backing == Backing::Unreachable => false,
                 Some(_) => OpenLoop::at(&self.path)?.is_some_and(|it| it.backing() != self.backing),
-            };
-            Ok(is_gone.then_some(()))
+            })
         };
-        let waited = wait::until(wait::at_most(5, deadline), is_gone);
-        if let Err(error) = waited.and_then(|it| it.ok_or_else(|| self.in_use(deadline))) {
-            let device = printable(&self.path);
-            return Err(error.keeping(format!("the request to detach {device} at its last close")));
+        let path = printable(&self.path);
+        let pending = format!("{path} is set to detach when its last user closes it");
+        match wait::until_true(wait::at_most(5, deadline), is_gone) {
+            Ok(true) => {}
+            Ok(false) => {
+                return Err(
+                    users::in_use(&self.path, OwnFiles::Reported, deadline).leaving(pending)
+                );
+            }
+            Err(error) => return Err(error.leaving(pending)),
         }
-        if self.backing == Backing::Unreachable {
-            return Ok(Outcome::Changed);
+        match flushed {
+            Err(error) if self.backing != Backing::Unreachable => {
+                Err(Error::io("flush", &self.path, error).leaving(format!("{path} was detached")))
+            }
+            _ => Ok(Outcome::Changed),
         }
-        flushed.map_err(|error| {
-            let error = Error::io("write out the last data of", &self.path, error);
-            error.keeping(format!("the detaching of {}", printable(&self.path)))
-        })?;
-        Ok(Outcome::Changed)
     }
 
-    /// Has the kernel detach it once nothing has it open or mounted.
+    /// Asks the kernel to detach the device once nothing has it open or mounted.
     pub(crate) fn detach_when_unused(&self) -> Result<()> {
         let Some(open) = self.open()? else { return Ok(()) };
         sys::loop_clear(open.as_fd()).map_err(|errno| Error::io("detach", &self.path, errno))
-    }
-
-    fn in_use(&self, deadline: Instant) -> Error {
-        users::in_use(&self.path, users::OwnFiles::Named, deadline)
     }
 
     pub(crate) fn is_attached(&self) -> Result<bool> {
         Ok(self.open()?.is_some())
     }
 
-    /// `None` if it has been detached.
+    /// Opens the device. Returns `None` if it has been detached.
     fn open(&self) -> Result<Option<File>> {
         match OpenLoop::at(&self.path) {
             Err(error) if self.backing == Backing::Unreachable && error.is_broken() => {
@@ -191,12 +218,12 @@ impl LoopDevice {
         Ok(OpenLoop::view_of(device)?.map(Self::from))
     }
 
-    /// As [`find_view`](Self::find_view), for a new user.
+    /// Finds the view of `device`, and cancels any pending detach so that it can be used again.
     pub(crate) fn keep_view(device: &Path) -> Result<Option<Self>> {
         OpenLoop::view_of(device)?.map(|open| Self::keep(open, READ_ONLY)).transpose()
     }
 
-    /// The device that `device` is a view of, or else `device` itself.
+    /// Returns the device that `device` is a view of, or else `device` itself.
     pub(crate) fn behind(device: Device) -> Result<Device> {
         if device.major() == LOOP_MAJOR
             && let Some(listed) = LoopEntry::of(device)?
@@ -208,7 +235,7 @@ impl LoopDevice {
         Ok(device)
     }
 
-    /// The device that `/sys` showed, unless it has been detached since.
+    /// Returns the device that `/sys` listed, unless it has been detached since.
     pub(crate) fn of_listed(listed: &LoopEntry) -> Result<Option<Self>> {
         if listed.is_unreachable()? {
             return Ok(listed.node()?.map(|path| Self { path, backing: Backing::Unreachable }));
@@ -216,7 +243,7 @@ impl LoopDevice {
         Ok(listed.open()?.map(Self::from))
     }
 
-    /// The devices whose files were named after this volume, and have been deleted.
+    /// Returns the devices whose backing files were named after this volume and have been deleted.
     pub(crate) fn of_deleted_files(volume_id: &str) -> Result<Vec<Self>> {
         let mut found = Vec::new();
         for listed in LoopEntry::all()?.unwrap_or_default() {
@@ -227,19 +254,18 @@ impl LoopDevice {
         Ok(found)
     }
 
-    /// Makes an attached device ready for a new user.
+    /// Prepares an attached device for a new user.
     fn keep(mut open: OpenLoop, flags: u32) -> Result<Self> {
         let status = &mut open.status;
         if (status.lo_offset, status.lo_sizelimit, status.lo_flags & READ_ONLY) != (0, 0, flags) {
-            let fault = "already shows the file, but read-only or in part";
-            let fix = "detach it with `losetup -d`";
-            return Err(Error::refusal(ErrorKind::Busy, "device-busy", &open.path, fault, fix));
+            let problem = "is already attached to the file, but read-only or to only a part of it";
+            return Err(Error::device_busy(&open.path, problem, "detach it with `losetup -d`"));
         }
-        // A detach that is waiting for the last close would pull it from under the new user.
+        // Cancel a pending detach, which would take the device away from the new user.
         if status.lo_flags & AUTOCLEAR != 0 {
             status.lo_flags &= !AUTOCLEAR;
             sys::loop_set_status(open.file.as_fd(), *status)
-                .map_err(|errno| Error::io("keep", &open.path, errno))?;
+                .map_err(|errno| Error::io("cancel the pending detach of", &open.path, errno))?;
         }
         Ok(open.into())
     }
@@ -254,7 +280,7 @@ impl LoopDevice {
         let control = block::open(Path::new("/dev/loop-control"))?;
         let path =
             wait::until(deadline, || loop_configure::configure(&control, file, flags, name))?;
-        let message = "others took each free loop device first, until the deadline";
+        let message = "other processes took every free loop device until the deadline passed";
         Ok(Self { path: path.ok_or_else(|| Error::new(ErrorKind::TimedOut, message))?, backing })
     }
 }

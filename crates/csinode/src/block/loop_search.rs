@@ -1,8 +1,11 @@
-//! Finding a loop device without asking any that is unrelated.
+//! Finding a file's loop device without querying unrelated ones.
 //!
-//! Only `LOOP_GET_STATUS64` tells which inode is behind a device, and it waits for the server of that
-//! file. `/sys` gives the file's name without waiting. So names choose which devices are asked first,
-//! and a lease on the file proves that none has it.
+//! Only `LOOP_GET_STATUS64` gives the inode of a backing file, and it blocks if that file's server
+//! hangs. `/sys` gives the file's name without blocking. So the names decide which devices are
+//! queried first, and a lease on the file proves that no device has it open.
+//!
+//! A *view* is a read-only loop device that this crate attaches to another block device, to publish
+//! that device as a read-only block volume.
 
 use std::cmp::Reverse;
 use std::collections::BTreeMap;
@@ -20,16 +23,17 @@ use mountns::Device;
 use nodekit_types::text::printable;
 use rustix::io::Errno;
 
-use super::names;
+use super::device::DeviceNode;
 use crate::types::error::unless_absent;
-use crate::{Error, ErrorKind, Result, block, sys, wait};
+use crate::types::names;
+use crate::{Error, Result, block, sys, wait};
 
 pub(super) const READ_ONLY: u32 = LO_FLAGS_READ_ONLY as u32;
 
 /// The name that marks a read-only view of another device as one of ours.
 pub(super) const VIEW: &[u8] = b"csinode read-only view\0";
 
-/// What is behind a loop device. A path would not do: it differs from one namespace to the next.
+/// What a loop device is attached to. It is not a path, because paths differ between namespaces.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub(super) enum Backing {
     File {
@@ -37,7 +41,7 @@ pub(super) enum Backing {
         inode: u64,
     },
     ViewOf(Device),
-    /// A file whose server has died, so that the kernel cannot say which it is.
+    /// A file whose server has died, so that the kernel cannot identify it.
     Unreachable,
 }
 
@@ -58,13 +62,13 @@ impl Backing {
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub(crate) struct LoopEntry {
     in_sysfs: PathBuf,
-    /// Its file, by the path in the mount namespace that attached it.
+    /// The path of the backing file, in the mount namespace that attached it.
     pub(crate) file: PathBuf,
     pub(crate) is_deleted: bool,
 }
 
 impl LoopEntry {
-    /// `None` if it is free, or no loop device.
+    /// Returns `None` if the device is free, or is not a loop device.
     pub(super) fn at(in_sysfs: PathBuf) -> Result<Option<Self>> {
         let name = match block::attribute(&in_sysfs.join("loop/backing_file")) {
             Err(error) if error.is(Errno::NAMETOOLONG) => Some(Vec::new()),
@@ -81,7 +85,7 @@ impl LoopEntry {
         Self::at(block::in_sysfs(device))
     }
 
-    /// Every one. `None` if `/sys` is not mounted.
+    /// Lists the attached loop devices. Returns `None` if `/sys` is not mounted.
     pub(crate) fn all() -> Result<Option<Vec<Self>>> {
         let Some(devices) = block::entries(Path::new("/sys/block"))? else { return Ok(None) };
         let mut all = Vec::new();
@@ -101,7 +105,7 @@ impl LoopEntry {
         self.node()?.map_or(Ok(None), |node| OpenLoop::at(&node))
     }
 
-    /// Whether its file's server has died. This asks that server.
+    /// Whether the server of the backing file has died. This sends a request to that server.
     pub(crate) fn is_unreachable(&self) -> Result<bool> {
         match self.open().or_else(|_| self.open()) {
             Err(error) if error.is_broken() => Ok(true),
@@ -113,22 +117,19 @@ impl LoopEntry {
         block::number_of(&self.in_sysfs)?.map(block::node).transpose()
     }
 
-    /// The end of the path by which its file was attached, whatever the file is called now.
-    pub(crate) fn first_name(&self) -> Result<Option<PathBuf>> {
+    /// Returns the end of the path by which the file was attached, even if it was renamed since.
+    pub(crate) fn original_name(&self) -> Result<Option<PathBuf>> {
         Ok(self.open()?.map(|open| {
             let name = open.status.lo_file_name.split(|byte| *byte == 0).next();
             OsStr::from_bytes(name.unwrap_or_default()).into()
         }))
     }
 
-    /// Opens it if it is the view of `device`, whose node has one of these `names`.
-    pub(super) fn open_if_view(
-        &self,
-        device: Device,
-        names: &[PathBuf],
-    ) -> Result<Option<OpenLoop>> {
-        if names.iter().any(|name| self.file.ends_with(name)) && self.is_read_only()? {
-            return Ok(self.open()?.filter(|open| open.backing() == Backing::ViewOf(device)));
+    /// Opens the loop device if it is the read-only view of `device`.
+    fn open_if_view(&self, device: &DeviceNode) -> Result<Option<OpenLoop>> {
+        if device.names.iter().any(|name| self.file.ends_with(name)) && self.is_read_only()? {
+            let backing = Backing::ViewOf(device.number);
+            return Ok(self.open()?.filter(|open| open.backing() == backing));
         }
         Ok(None)
     }
@@ -142,7 +143,7 @@ impl LoopEntry {
     }
 }
 
-/// Where each backing was last seen, to look there before searching. It is never trusted.
+/// The loop device on which each backing was last found. A hint is always verified before use.
 fn hints() -> MutexGuard<'static, BTreeMap<Backing, LoopEntry>> {
     static HINTS: Mutex<BTreeMap<Backing, LoopEntry>> = Mutex::new(BTreeMap::new());
     let mut hints = HINTS.lock().unwrap_or_else(PoisonError::into_inner);
@@ -152,7 +153,7 @@ fn hints() -> MutexGuard<'static, BTreeMap<Backing, LoopEntry>> {
     hints
 }
 
-/// A loop device that stays as it is for as long as it is open.
+/// An open loop device. The kernel does not detach it while it is open.
 pub(super) struct OpenLoop {
     pub(super) path: PathBuf,
     pub(super) file: File,
@@ -160,7 +161,7 @@ pub(super) struct OpenLoop {
 }
 
 impl OpenLoop {
-    /// `None` if it is free, or on its way to being so.
+    /// Returns `None` if the device is free or is being detached.
     pub(super) fn at(path: &Path) -> Result<Option<Self>> {
         let file = match File::open(path) {
             Err(error) if Errno::from_io_error(&error) == Some(Errno::NXIO) => None,
@@ -178,7 +179,7 @@ impl OpenLoop {
         Backing::of_loop(&self.status)
     }
 
-    /// The device on which `backing` was last seen, if it is still there.
+    /// Opens the device on which `backing` was last found, if it is still attached there.
     pub(super) fn remembered(backing: Backing) -> Result<Option<Self>> {
         let Some(hint) = hints().get(&backing).cloned() else { return Ok(None) };
         match LoopEntry::at(hint.in_sysfs.clone())? {
@@ -187,35 +188,36 @@ impl OpenLoop {
         }
     }
 
-    /// The device of the file at `path`, which the caller has open as `file` and in no other way.
+    /// Finds the loop device of the file at `path`. `file` must be the caller's only descriptor for
+    /// it.
     pub(super) fn of_file(path: &Path, file: &File) -> Result<Option<Self>> {
         let failed = |error: std::io::Error| Error::io("examine", path, error);
         let backing = Backing::of_file(&file.metadata().map_err(failed)?);
-        let is_unused = || sys::is_only_opening(file.as_fd()).map_err(|errno| failed(errno.into()));
+        let is_unused =
+            || sys::is_only_open_file(file.as_fd()).map_err(|errno| failed(errno.into()));
         if is_unused()? {
             return Ok(None);
         }
         let path = path.canonicalize().map_err(failed)?;
         let unlisted = || Error::io("list the loop devices in", "/sys/block", Errno::NOENT);
         let mut devices = LoopEntry::all()?.ok_or_else(unlisted)?;
-        devices.sort_by_cached_key(|device| Reverse(names::common_end(&device.file, &path)));
+        devices.sort_by_cached_key(|device| Reverse(names::common_suffix_len(&device.file, &path)));
         let (likely, others): (Vec<_>, Vec<_>) =
-            devices.into_iter().partition(|device| names::end_alike(&device.file, &path));
+            devices.into_iter().partition(|device| names::have_same_suffix(&device.file, &path));
         for device in likely {
             if let Some(open) = device.open_if(backing)? {
                 return Ok(Some(open));
             }
         }
         // Whoever else has the file open may be about to close it.
-        let patience = Instant::now() + Duration::from_millis(20);
-        if others.is_empty() || wait::until(patience, || Ok(is_unused()?.then_some(())))?.is_some()
-        {
+        let soon = Instant::now() + Duration::from_millis(20);
+        if others.is_empty() || wait::until_true(soon, is_unused)? {
             return Ok(None);
         }
         // A hard link or a bind mount gives the file another name.
         for device in others {
             match device.open_if(backing).or_else(|_| device.open_if(backing)) {
-                // Its file cannot be examined and ours can, so it has another.
+                // That device's file cannot be examined. If ours can, they are different files.
                 Err(error) if error.is_broken() || error.is(Errno::ACCESS) => {
                     file.metadata().map_err(failed)?;
                 }
@@ -226,42 +228,45 @@ impl OpenLoop {
         Ok(None)
     }
 
-    /// Refuses a file on a FUSE or network filesystem that may have a device through another mount of
-    /// that filesystem. Its inode is then another, so only its name tells. `depth` is the number of
-    /// components of `path` that are below its mount point.
-    pub(super) fn require_no_twin(path: &Path, depth: usize, filesystem: u64) -> Result<()> {
-        // At the top of a share, the name of its directory is only that of the mount point.
+    /// Fails if a file on a FUSE or network filesystem may already be attached through another
+    /// mount of that filesystem. It would have a different inode there, so only names can be
+    /// compared. `depth` is the number of components of `path` below its mount point.
+    pub(super) fn require_not_attached_through_other_mount(
+        path: &Path,
+        depth: usize,
+        filesystem: u64,
+    ) -> Result<()> {
+        // For a file in the root of a share, the directory's name is just the mount point's.
         let is_known_by_name =
-            depth == 1 && names::is_unmistakable(path.file_name().unwrap_or_default());
+            depth == 1 && names::is_distinctive(path.file_name().unwrap_or_default());
         for listed in LoopEntry::all()?.unwrap_or_default() {
-            let is_alike = names::common_end(&listed.file, path) > 0
-                && (is_known_by_name || names::end_alike(&listed.file, path));
+            let is_alike = names::common_suffix_len(&listed.file, path) > 0
+                && (is_known_by_name || names::have_same_suffix(&listed.file, path));
             if listed.is_deleted || !is_alike || listed.is_unreachable()? {
                 continue;
             }
             let Some(open) = listed.open()? else { continue };
             let other = open.status.lo_device;
             if other != filesystem && Device::from_raw(other).major() == 0 {
-                let fault = format!(
-                    "may be attached already, through another mount of its filesystem: {} shows a \
-                     file named {}. A second device would corrupt it",
+                let problem = format!(
+                    "may already be attached through another mount of its filesystem: {} is backed \
+                     by a file named {}. A second loop device would corrupt the file",
                     printable(&open.path),
                     printable(&listed.file)
                 );
                 let fix = "unpublish and unstage the volume wherever it is in use, and give every \
                            process of the plugin the same mount of its files";
-                return Err(Error::refusal(ErrorKind::Busy, "device-busy", path, fault, fix));
+                return Err(Error::device_busy(path, &problem, fix));
             }
         }
         Ok(())
     }
 
-    /// The read-only view of the device whose node is at `path`.
+    /// Finds the read-only view of the device whose node is at `path`.
     pub(super) fn view_of(path: &Path) -> Result<Option<Self>> {
-        let device = block::number(path)?;
-        let names = names::of_device(path, device)?;
+        let device = DeviceNode::new(path, block::number(path)?)?;
         for listed in LoopEntry::all()?.unwrap_or_default() {
-            if let Some(open) = listed.open_if_view(device, &names)? {
+            if let Some(open) = listed.open_if_view(&device)? {
                 return Ok(Some(open));
             }
         }
@@ -269,17 +274,15 @@ impl OpenLoop {
     }
 }
 
-/// The number of the device with this name, if that is the view of `device`.
-pub(super) fn view_named(
-    name: &OsStr,
-    device: Device,
-    names: &[PathBuf],
-) -> Result<Option<Device>> {
-    if name.as_bytes().starts_with(b"loop")
-        && let Some(listed) = LoopEntry::at(Path::new("/sys/block").join(name))?
-        && let Some(view) = listed.open_if_view(device, names)?
-    {
-        return block::number(&view.path).map(Some);
+impl DeviceNode {
+    /// Returns the number of the device called `name`, if that is this device's read-only view.
+    pub(super) fn view_named(&self, name: &OsStr) -> Result<Option<Device>> {
+        if name.as_bytes().starts_with(b"loop")
+            && let Some(listed) = LoopEntry::at(Path::new("/sys/block").join(name))?
+            && let Some(view) = listed.open_if_view(self)?
+        {
+            return block::number(&view.path).map(Some);
+        }
+        Ok(None)
     }
-    Ok(None)
 }

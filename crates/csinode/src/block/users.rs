@@ -1,7 +1,8 @@
-//! Who uses a source: its mounts in this namespace and in others, and the processes that hold it.
+//! Finding who uses a source: its mounts in this and other namespaces, and the processes that have
+//! it open.
 //!
-//! The tables alone choose among the mounts. Looking up the path of an unrelated one could wait for a
-//! hung server.
+//! Mounts are selected by their mount table entries alone, because looking up the path of an
+//! unrelated mount could block on a hung server.
 
 use std::collections::HashSet;
 use std::ffi::OsStr;
@@ -12,12 +13,13 @@ use mountns::{Device, Flags, Hold, Holder, Holders, Mount, MountStatus, MountTab
 use nodekit_types::text::printable;
 use nodekit_types::{Finding, Severity};
 
-use super::loop_search::{self, LoopEntry, OpenLoop};
-use super::names;
+use super::device::DeviceNode;
+use super::loop_search::{LoopEntry, OpenLoop};
 use crate::types::error::unless_absent;
+use crate::types::names;
 use crate::{Error, ErrorKind, Result, Share, Source, block, wait};
 
-/// The block device that a mount's filesystem is on. Btrfs shows it only as the source.
+/// Returns the block device of a mount's filesystem. For Btrfs, only the mount source shows it.
 fn device_under(mount: Mount<'_>) -> Result<Option<Device>> {
     match mount.device().major() {
         0 if mount.fs_type() == "btrfs" => block::number_at(Path::new(mount.source())),
@@ -27,33 +29,23 @@ fn device_under(mount: Mount<'_>) -> Result<Option<Device>> {
 }
 
 pub(crate) fn is_share(device: Device, source: &OsStr, share: &Share) -> bool {
-    // As paths, so that `server:/export/` is `server:/export`.
+    // Compare them as paths, so that `server:/export/` equals `server:/export`.
     device.major() == 0 && Path::new(source) == Path::new(share.source.expose())
 }
 
-/// A device, as the binds of its node and of its read-only view's node show it.
-struct Nodes {
-    path: PathBuf,
-    device: Device,
-    names: Vec<PathBuf>,
-}
-
-impl Nodes {
-    fn of(path: &Path, device: Device) -> Result<Self> {
-        Ok(Self { path: path.to_owned(), device, names: names::of_device(path, device)? })
-    }
-
-    /// Whether `mount` is such a bind. `root` leads to the root of its namespace.
+impl DeviceNode {
+    /// Whether `mount` is a bind mount of this device's node, or of the node of its read-only view.
+    /// `root` is the path to the root of the mount's namespace.
     fn is_bound_by(&self, mount: Mount<'_>, root: &Path) -> Result<bool> {
-        let (node, point) = (names::before_deletion(mount.root()), mount.mount_point());
+        let (node, point) = (names::without_deleted_suffix(mount.root()), mount.mount_point());
         let may_be_node = mount.fs_type() == "devtmpfs" || mount.fs_type() == "tmpfs";
         let Some(name) = node.file_name().filter(|_| may_be_node) else { return Ok(false) };
         let device = match self.names.iter().any(|ours| ours == name) {
-            true => Some(self.device),
-            false => loop_search::view_named(name, self.device, &self.names)?,
+            true => Some(self.number),
+            false => self.view_named(name)?,
         };
         let Some(device) = device else { return Ok(false) };
-        // A runtime that cannot make nodes binds the host's in their usual places.
+        // A runtime that cannot create nodes bind-mounts the host's at their usual paths.
         if point == self.path || point == Path::new("/dev").join(name) {
             return Ok(false);
         }
@@ -70,7 +62,7 @@ impl Nodes {
 
 fn mounts_of_device<'t>(table: &'t MountTable, path: &Path) -> Result<Vec<Mount<'t>>> {
     let Some(device) = block::number_at(path)? else { return Ok(Vec::new()) };
-    let (nodes, mut found) = (Nodes::of(path, device)?, Vec::new());
+    let (nodes, mut found) = (DeviceNode::new(path, device)?, Vec::new());
     for mount in table.iter() {
         if device_under(mount)? == Some(device) || nodes.is_bound_by(mount, Path::new("/"))? {
             found.push(mount);
@@ -79,8 +71,11 @@ fn mounts_of_device<'t>(table: &'t MountTable, path: &Path) -> Result<Vec<Mount<
     Ok(found)
 }
 
-/// The mount that holds a directory, and the directory's path in that filesystem.
-fn holder_of<'t>(table: &'t MountTable, directory: &Path) -> Result<Option<(Mount<'t>, PathBuf)>> {
+/// Returns the mount that contains `directory`, and the directory's path within its filesystem.
+fn containing_mount<'t>(
+    table: &'t MountTable,
+    directory: &Path,
+) -> Result<Option<(Mount<'t>, PathBuf)>> {
     let Some(directory) = unless_absent("examine", directory, directory.canonicalize())? else {
         return Ok(None);
     };
@@ -92,12 +87,13 @@ fn holder_of<'t>(table: &'t MountTable, directory: &Path) -> Result<Option<(Moun
     })
 }
 
-/// Where `source` is mounted in this namespace, less the mount at `except` and its copies.
+/// Returns where `source` is mounted in this namespace. The mount at `except` and its propagated
+/// copies are left out.
 pub(crate) fn mount_points(source: &Source, except: Option<&Path>) -> Result<Vec<PathBuf>> {
     let table = MountTable::current()?;
     let mut mounts = match source {
         Source::Device(disk) => mounts_of_device(&table, disk.path())?,
-        Source::Directory(directory) => match holder_of(&table, directory)? {
+        Source::Directory(directory) => match containing_mount(&table, directory)? {
             Some((holder, root)) => {
                 holder.same_source().filter(|mount| mount.root().starts_with(&root)).collect()
             }
@@ -116,7 +112,8 @@ pub(crate) fn mount_points(source: &Source, except: Option<&Path>) -> Result<Vec
     Ok(mounts.into_iter().map(|mount| mount.mount_point().to_owned()).collect())
 }
 
-/// The mounts of the filesystem on a device that a path leads to, and whether each is read-only.
+/// Returns the uncovered mount points of the filesystem on a device, each with whether it is
+/// read-only.
 pub(crate) fn filesystem_mounts(path: &Path) -> Result<Vec<(PathBuf, bool)>> {
     let (table, device, mut found) = (MountTable::current()?, block::number(path)?, Vec::new());
     for mount in table.iter() {
@@ -132,8 +129,8 @@ pub(crate) fn writable_mount(device: &Path) -> Result<Option<PathBuf>> {
     Ok(mounts.into_iter().find(|(_, read_only)| !read_only).map(|(path, _)| path))
 }
 
-/// Refuses `source` if a mount in another visible namespace is one that `uses` it. The kernel knows
-/// when a device is mounted, but a bind does not show on what was bound.
+/// Fails if `uses` is true of a mount in another visible namespace. The kernel knows when a
+/// device's filesystem is mounted, but a bind mount leaves no trace on its source.
 fn require_no_mount_elsewhere(
     source: &Path,
     code: &'static str,
@@ -144,10 +141,10 @@ fn require_no_mount_elsewhere(
         for mount in table.iter() {
             if uses(mount, &root)? {
                 let (namespace, point) = (member.namespace(), printable(mount.mount_point()));
-                let fault =
-                    format!("is still in use: {namespace} of {member} has it bound at {point}");
+                let problem =
+                    format!("is still bind-mounted at {point} in {namespace} of {member}");
                 let fix = "stop the container that has that namespace, or unmount it there";
-                return Err(Error::refusal(ErrorKind::Busy, code, source, fault, fix));
+                return Err(Error::refusal(ErrorKind::Busy, code, source, problem, fix));
             }
         }
     }
@@ -155,32 +152,32 @@ fn require_no_mount_elsewhere(
 }
 
 pub(crate) fn require_device_unbound_elsewhere(path: &Path) -> Result<()> {
-    let nodes = Nodes::of(path, block::number(path)?)?;
+    let nodes = DeviceNode::new(path, block::number(path)?)?;
     require_no_mount_elsewhere(path, "device-busy", |mount, root| nodes.is_bound_by(mount, root))
 }
 
 pub(crate) fn require_directory_unbound_elsewhere(directory: &Path) -> Result<()> {
     let table = MountTable::current()?;
-    // If it is a mount itself, the copies of that mount cannot be told from binds of it.
-    let found = holder_of(&table, directory)?.filter(|(holder, root)| holder.root() != root);
+    // If the directory is the root of a mount, copies of that mount look like bind mounts of it.
+    let found = containing_mount(&table, directory)?.filter(|(holder, root)| holder.root() != root);
     let Some((holder, root)) = found else { return Ok(()) };
     require_no_mount_elsewhere(directory, "volume-in-use", |mount, _| {
         Ok(mount.device() == holder.device() && mount.root().starts_with(&root))
     })
 }
 
-/// The driver knows a volume by its inode, which is another once its files have been restored from a
-/// copy, or are reached through another mount of a share. Their names stay. In another namespace,
-/// the name may be that of another plugin's volume.
+/// Fails if a file or directory that is named after the volume is in use in this namespace.
+///
+/// The driver identifies a volume by its inode. That changes when the files are restored from a
+/// backup, or reached through another mount of a share, but their names do not. Other namespaces
+/// are not searched, because there the name could belong to another plugin's volume.
 pub(crate) fn require_no_mount_named_after(volume_id: &str, source: Option<&Source>) -> Result<()> {
     let refuse = |what: &Path, point: &Path| {
         let (what, point) = (printable(what), printable(point));
         let message = format!("{what} is named after the volume, and is still in use as {point}");
         let finding = Finding::new(Severity::Error, "volume-in-use", message);
-        Err(Error::from_finding(
-            ErrorKind::Busy,
-            finding.with_fix("unpublish and unstage it first"),
-        ))
+        let finding = finding.with_fix("unpublish and unstage it first");
+        Err(Error::from_finding(ErrorKind::Busy, finding))
     };
     for listed in LoopEntry::all()?.unwrap_or_default() {
         if !listed.is_deleted
@@ -191,64 +188,78 @@ pub(crate) fn require_no_mount_named_after(volume_id: &str, source: Option<&Sour
             return refuse(&listed.file, point);
         }
     }
-    let is_namesake = |root: &Path| names::is_within_namesake(root, volume_id);
+    let is_named = |root: &Path| names::has_component_named_after(root, volume_id);
     let table = MountTable::current()?;
-    // A volume that is a mount itself has that name for as long as it exists.
+    // A volume that is itself a mount always has a mount with that name.
     if let Some(Source::Directory(directory)) = source
-        && let Some((holder, _)) = holder_of(&table, directory)?
-        && is_namesake(holder.root())
+        && let Some((holder, _)) = containing_mount(&table, directory)?
+        && is_named(holder.root())
     {
         return Ok(());
     }
-    match table.iter().find(|mount| !mount.is_deleted() && is_namesake(mount.root())) {
+    match table.iter().find(|mount| !mount.is_deleted() && is_named(mount.root())) {
         Some(mount) => refuse(mount.root(), mount.mount_point()),
         None => Ok(()),
     }
 }
 
-/// Whether the files that this process has open count among a device's holders.
+/// Whether this process's open files are reported as users of a device.
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub(crate) enum OwnFiles {
-    Named,
-    /// The caller has the device open for its lock, which is not what keeps it busy.
-    LeftOut,
+    Reported,
+    /// The caller has the device open only to lock it, which does not make it busy.
+    Ignored,
 }
 
-/// The error for a device that something else holds, with the holder if it can be found.
+/// Returns the error for a busy device. It names the users if they can be found.
 pub(crate) fn in_use(device: &Path, own_files: OwnFiles, deadline: Instant) -> Error {
-    let (fault, fix) = holders(device, own_files, deadline).unwrap_or_else(|error| {
-        (format!("the search for its holder failed ({error})"), "stop what holds it")
+    let (problem, fix) = holders(device, own_files, deadline).unwrap_or_else(|error| {
+        (format!("the search for its holder failed ({error})"), "stop whatever uses it")
     });
-    Error::refusal(ErrorKind::Busy, "device-busy", device, format!("is still in use: {fault}"), fix)
+    Error::device_busy(device, &format!("is still in use: {problem}"), fix)
 }
 
 fn holders(path: &Path, own_files: OwnFiles, deadline: Instant) -> Result<(String, &'static str)> {
     let mut holders = Holders::of_device(block::number(path)?, wait::at_most(5, deadline))?;
     let is_the_lock = |holder: &Holder| {
         let by = (holder.process().pid(), holder.hold(), holder.path());
-        own_files == OwnFiles::LeftOut && by == (std::process::id(), Hold::OpenFile, path)
+        own_files == OwnFiles::Ignored && by == (std::process::id(), Hold::OpenFile, path)
     };
     shared::retain_holders(&mut holders, |holder| !is_the_lock(holder));
     if holders.iter().len() > 0 {
-        let fix = "stop what holds it; a container that was given the volumes' directory without \
-                   propagation keeps a copy of each mount";
+        let fix = "stop whatever uses it. A container that was given the volumes' directory \
+                   without mount propagation keeps a copy of each mount";
         return Ok((holders.to_string(), fix));
     }
-    if own_files == OwnFiles::Named
+    if own_files == OwnFiles::Reported
         && let Some(view) = OpenLoop::view_of(path)?
     {
-        let fault = format!("the read-only loop device {} shows it", printable(&view.path));
-        return Ok((fault, "unpublish and unstage the volume, which detaches that"));
+        let problem =
+            format!("the read-only loop device {} is attached to it", printable(&view.path));
+        return Ok((problem, "unpublish and unstage the volume, which detaches that device"));
     }
-    let fix = "stop what holds it. A filesystem that was frozen when it was unmounted holds its \
-               device too: stage the volume again, and run `fsfreeze --unfreeze` on it";
+    let fix = "stop whatever uses it. A filesystem that was frozen when it was unmounted also \
+               keeps its device busy: stage the volume again, and run `fsfreeze --unfreeze` on it";
     Ok((holders.to_string(), fix))
 }
 
 impl Source {
-    /// Where it is staged or published in this mount namespace. It reads the mount table.
+    /// Returns the paths at which this source is staged or published in the current mount
+    /// namespace.
     ///
-    /// To delete a volume only if it has none, use [`Node::delete`](crate::Node::delete).
+    /// To delete a volume only if it is not mounted, use [`Node::delete`](crate::Node::delete),
+    /// which also locks it.
+    ///
+    /// ```no_run
+    /// let paths = csinode::Source::device("/dev/vdb").mount_points()?;
+    /// # Ok::<(), csinode::Error>(())
+    /// ```
+    ///
+    /// # Errors
+    ///
+    /// Fails if the mount table cannot be read, or the source cannot be examined. A source that
+    /// does not exist has no mount points.
+    #[doc(alias = "GetMountRefs")]
     pub fn mount_points(&self) -> Result<Vec<PathBuf>> {
         mount_points(self, None)
     }

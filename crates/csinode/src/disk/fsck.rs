@@ -9,11 +9,10 @@ use rustix::io::Errno;
 use rustix::mount::{FsOpenFlags, fsconfig_create, fsconfig_set_flag, fsconfig_set_string, fsopen};
 
 use super::locked::LockedDisk;
-use super::program::Finished;
+use super::tool::Finished;
 use crate::{Error, ErrorKind, FsType, Result, sys, wait};
 
-/// What the checkers print when the device fails them. They still exit as for damage, or as after a
-/// repair.
+/// What e2fsck prints after an I/O error. Its exit status then still means damage or a repair.
 const IO_ERRORS: [&str; 5] = [
     "Input/output error",
     "No space left on device",
@@ -23,23 +22,19 @@ const IO_ERRORS: [&str; 5] = [
 ];
 
 impl LockedDisk<'_> {
-    /// `Changed` if it was repaired.
-    pub(crate) fn check(&self, fs_type: FsType, deadline: Instant) -> Result<Outcome> {
-        self.check_with(fs_type, None, deadline)
-    }
-
-    pub(super) fn check_with(
+    /// Runs the filesystem's checker, and returns `Changed` if that repaired it.
+    pub(crate) fn fsck(
         &self,
         fs_type: FsType,
-        more: Option<&str>,
+        extra_arg: Option<&str>,
         deadline: Instant,
     ) -> Result<Outcome> {
-        let (name, args, by_hand): (_, &[&str], _) = match fs_type {
+        let (name, args, manual_command): (_, &[&str], _) = match fs_type {
             FsType::Ext3 | FsType::Ext4 => ("e2fsck", &["-p"], "e2fsck"),
             FsType::Xfs => ("xfs_repair", &["-n"], "xfs_repair"),
             FsType::Btrfs => ("btrfs", &["check", "--readonly"], "btrfs check"),
         };
-        let program = fs_type.program(name)?.args(args).args(more).args([&self.path]);
+        let program = fs_type.tool(name)?.args(args).args(extra_arg).args([&self.path]);
         if fs_type.is_ext() && self.needs_recovery(fs_type)? {
             self.replay_journal(fs_type, deadline)?;
         }
@@ -55,16 +50,17 @@ impl LockedDisk<'_> {
         if !is_damaged {
             return Err(finished.failure());
         }
-        let fault = format!("holds {fs_type} that needs repair: {}", finished.summary());
+        let problem = format!("has a damaged {fs_type} filesystem: {}", finished.summary());
         let fix =
-            format!("take a copy of the device, then run `{by_hand} {}`", shell_word(&self.path));
-        Err(Error::refusal(ErrorKind::Precondition, "filesystem-damaged", &self.path, fault, fix))
+            format!("back up the device, then run `{manual_command} {}`", shell_word(&self.path));
+        Err(Error::precondition("filesystem-damaged", &self.path, &problem, &fix))
     }
 
-    /// Has the kernel replay the journal, by opening the filesystem without mounting it anywhere.
+    /// Makes the kernel replay the journal, by opening the filesystem without attaching it
+    /// anywhere.
     ///
-    /// e2fsck empties the journal even when the writes of its replay have failed, and so loses what
-    /// only the journal held. The kernel keeps it.
+    /// e2fsck empties the journal even if the writes of its replay failed, which loses the data
+    /// that was only in the journal. The kernel keeps the journal in that case.
     fn replay_journal(&self, fs_type: FsType, deadline: Instant) -> Result<()> {
         let replayed = sys::with_own_descriptors(|| {
             let context = fsopen(fs_type.as_str(), FsOpenFlags::FSOPEN_CLOEXEC)?;
@@ -79,7 +75,7 @@ impl LockedDisk<'_> {
             (_, Err(errno)) if is_transient(errno) || errno == Errno::BUSY => {
                 return Err(Error::io("replay the journal of", &self.path, errno));
             }
-            // Damage, or a caller that may not mount, leaves the work to e2fsck.
+            // If the filesystem is damaged or the caller may not mount, e2fsck has to do it.
             _ => return self.require_unclaimed(deadline),
         };
         Err(self.io_failed(format!("its journal could not be replayed, and was kept: {cause}")))
@@ -91,35 +87,33 @@ impl LockedDisk<'_> {
         finished: &Finished,
         deadline: Instant,
     ) -> Result<()> {
-        // Our descriptor is older than the checker's, so it is told of each failed write as well.
+        // The other checkers also print "Input/output error" for a block with a wrong checksum.
+        let reports_io_error =
+            fs_type.is_ext() && IO_ERRORS.iter().any(|it| finished.output.contains(it));
+        // Our descriptor was opened before the checker's, so fsync reports its failed writes too.
         let cause = match self.file.sync_all() {
             Err(error) => error.to_string(),
-            // The others say "Input/output error" of a block with a wrong checksum too.
-            Ok(())
-                if fs_type.is_ext() && IO_ERRORS.iter().any(|it| finished.output.contains(it)) =>
-            {
-                finished.summary()
-            }
+            Ok(()) if reports_io_error => finished.summary(),
             Ok(()) => return Ok(()),
         };
         let error = self.io_failed(format!("its check did not finish: {cause}"));
         if !fs_type.is_ext() || finished.code() == Some(0) {
             return Err(error);
         }
-        // It may have marked the filesystem as clean although its repairs were lost.
-        let tune = fs_type.program("tune2fs").and_then(|tune| {
+        // e2fsck may have marked the filesystem as clean although its repairs were lost.
+        let tune = fs_type.tool("tune2fs").and_then(|tune| {
             let tune = tune.args(["-E", "force_fsck"]).args([&self.path]);
             tune.run(&self.file, wait::at_most(10, deadline))?.success()
         });
         Err(match tune {
-            Ok(()) => error.keeping("part of a repair, which the next check begins again"),
-            Err(also) => error.leaving("part of a repair; run `e2fsck -f`".to_owned(), also),
+            Ok(()) => error.leaving("The repair is incomplete, and the next check starts it again"),
+            failed => error.unless_undone("The repair is incomplete: run `e2fsck -f`", failed),
         })
     }
 
     fn io_failed(&self, what: String) -> Error {
-        let fix = "make room on the storage under it, or restore the path to it, then call again";
-        let fault = format!("gave an I/O error, so {what}");
-        Error::refusal(ErrorKind::Unavailable, "device-io-error", &self.path, fault, fix)
+        let fix = "free space on the underlying storage, or restore the connection, then retry";
+        let problem = format!("gave an I/O error, so {what}");
+        Error::refusal(ErrorKind::Unavailable, "device-io-error", &self.path, problem, fix)
     }
 }

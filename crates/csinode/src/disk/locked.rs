@@ -12,26 +12,20 @@ use crate::{Disk, Error, ErrorKind, Result, Source, block, sys, wait};
 impl Disk {
     pub(crate) fn lock(&self, deadline: Instant) -> Result<LockedDisk<'_>> {
         block::number(self.path())?;
-        // Absolute, so that no program takes it for a flag.
+        // An absolute path cannot be mistaken for an option by a tool.
         let path = self.path().canonicalize().map_err(|e| Error::io("open", self.path(), e))?;
         let file = block::open(&path)?;
         wait::lock(&file, &path, deadline)?;
         let size = block::size(&file, &path)?;
         if size == 0 {
-            let (fault, fix) = ("has no medium", "attach the volume again");
-            return Err(Error::refusal(
-                ErrorKind::Precondition,
-                "device-missing",
-                &path,
-                fault,
-                fix,
-            ));
+            let fix = "attach the volume again";
+            return Err(Error::precondition("device-missing", &path, "has no medium", fix));
         }
         Ok(LockedDisk { disk: self, path, file, size })
     }
 }
 
-/// A device that none of our tools is working on.
+/// A device with our `flock` on it, so no tool from another call is working on it.
 pub(crate) struct LockedDisk<'a> {
     pub(super) disk: &'a Disk,
     pub(crate) path: PathBuf,
@@ -49,19 +43,20 @@ impl LockedDisk<'_> {
             .map_err(|errno| Error::io("examine", &self.path, errno))
     }
 
-    /// Waits a moment first, since the kernel lets go of an unmounted device in the background.
+    /// Fails if the device is open exclusively. It waits up to two seconds, because the kernel
+    /// releases an unmounted device in the background.
     pub(crate) fn require_unclaimed(&self, deadline: Instant) -> Result<()> {
-        let is_free = || Ok((!self.is_claimed()?).then_some(()));
-        let free = wait::until(wait::at_most(2, deadline), is_free)?;
-        free.ok_or_else(|| users::in_use(&self.path, OwnFiles::LeftOut, deadline))
+        match wait::until_true(wait::at_most(2, deadline), || Ok(!self.is_claimed()?))? {
+            true => Ok(()),
+            false => Err(users::in_use(&self.path, OwnFiles::Ignored, deadline)),
+        }
     }
 
-    /// Refuses a device that is claimed, or that a workload has been given raw.
+    /// Fails if the device is open exclusively, or is in use as a block volume.
     pub(crate) fn require_unused(&self, deadline: Instant) -> Result<()> {
         if let Some(path) = Source::device(&self.path).mount_points()?.first() {
-            let fault = "has the device in use, raw or read-only";
-            let fix = "unpublish and unstage that first";
-            return Err(Error::refusal(ErrorKind::Busy, "device-busy", path, fault, fix));
+            let problem = "is using the device, as a block volume or read-only";
+            return Err(Error::device_busy(path, problem, "unpublish and unstage that path first"));
         }
         self.require_unused_elsewhere(deadline)
     }
@@ -74,9 +69,9 @@ impl LockedDisk<'_> {
 
     pub(super) fn read_into(&self, buffer: &mut [u8], offset: u64) -> Result<()> {
         self.file.read_exact_at(buffer, offset).map_err(|error| {
-            let fault = format!("cannot be read at byte {offset}, and was left as it is: {error}");
-            let fix = "restore the path to the storage, then call again";
-            Error::refusal(ErrorKind::Unavailable, "device-unreadable", &self.path, fault, fix)
+            let problem = format!("cannot be read at byte {offset}, and was not changed: {error}");
+            let fix = "restore the connection to the storage, then retry";
+            Error::refusal(ErrorKind::Unavailable, "device-unreadable", &self.path, problem, fix)
         })
     }
 

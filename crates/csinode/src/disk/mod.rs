@@ -3,13 +3,14 @@
 mod format;
 mod fsck;
 pub(crate) mod locked;
-mod namespace;
-mod program;
 mod resize;
 mod superblock;
+mod tool;
+mod unrelated_mounts;
 
 use std::time::Instant;
 
+use mountns::shared::is_device_gone;
 use nodekit_types::Outcome;
 use rustix::io::Errno;
 
@@ -17,23 +18,46 @@ use crate::block::users;
 use crate::{Contents, Disk, LoopDevice, Result, block};
 
 impl Disk {
-    /// What it holds. A device that cannot be read is an error.
+    /// Returns what is on the device.
     ///
-    /// It is blank if `blkid` finds no signature, and its first and last 4 MiB and 63 blocks spread
-    /// between them read as zeros.
+    /// The device is blank if `blkid` finds no signature, and its first and last 4 MiB and 63
+    /// blocks spread between them all read as zeros.
+    ///
+    /// ```no_run
+    /// use std::time::{Duration, Instant};
+    /// use csinode::{Contents, Disk};
+    ///
+    /// let deadline = Instant::now() + Duration::from_secs(60);
+    /// if let Contents::Filesystem(name) = Disk::new("/dev/vdb").contents(deadline)? {
+    ///     println!("the device has {name}");
+    /// }
+    /// # Ok::<(), csinode::Error>(())
+    /// ```
+    ///
+    /// # Errors
+    ///
+    /// Fails if the device is missing or unreadable, if it stays locked until the deadline, or if
+    /// `blkid` is missing or fails. An unreadable device is never reported as blank.
+    #[doc(alias("blkid", "GetDiskFormat"))]
     pub fn contents(&self, deadline: Instant) -> Result<Contents> {
         self.lock(deadline)?.contents(deadline)
     }
 
-    /// Formats it if it is blank, or if an earlier call was killed while formatting it.
+    /// Formats the device if it is blank, or if an earlier format was interrupted. See [`Disk`] for
+    /// an example.
     ///
-    /// Anything but a filesystem of its [`fs_type`](Self::fs_type) is refused, and left as it is.
+    /// # Errors
+    ///
+    /// Fails as [`contents`](Self::contents) does, and if mkfs is missing or fails. A device that
+    /// contains anything but a filesystem of its [`fs_type`](Self::fs_type) is left unchanged, and
+    /// the error is `Precondition`. A blank device that is in use gives `Busy`.
+    #[doc(alias = "mkfs")]
     pub fn ensure_formatted(&self, deadline: Instant) -> Result<Outcome> {
         let locked = self.lock(deadline)?;
         match locked.contents(deadline)? {
             Contents::Filesystem(name) if name == self.fs_type.as_str() => {
                 if !locked.is_claimed()? && !locked.is_read_only()? {
-                    locked.wipe_marks()?;
+                    locked.erase_markers()?;
                 }
                 Ok(Outcome::Unchanged)
             }
@@ -45,20 +69,47 @@ impl Disk {
         }
     }
 
-    /// Checks its filesystem, which must not be mounted. `Changed` means that it was repaired.
+    /// Checks the filesystem, which must not be mounted. Returns `Changed` if it was repaired.
     ///
-    /// `e2fsck -p` repairs what is safe to repair unasked. `xfs_repair -n` and `btrfs check` only
-    /// look, and read all the metadata; XFS must have been unmounted cleanly. If the device gives an
-    /// I/O error, the call fails with [`ErrorKind::Unavailable`], whatever the checker says.
+    /// `e2fsck -p` repairs what can safely be repaired without asking. `xfs_repair -n` and `btrfs
+    /// check` repair nothing, and read all the metadata. XFS must have been unmounted cleanly.
+    ///
+    /// ```no_run
+    /// # let deadline = std::time::Instant::now() + std::time::Duration::from_secs(600);
+    /// let was_repaired = csinode::Disk::new("/dev/vdb").fsck(deadline)?.is_changed();
+    /// # Ok::<(), csinode::Error>(())
+    /// ```
+    ///
+    /// # Errors
+    ///
+    /// Fails as [`contents`](Self::contents) does, and if the checker cannot be run. The kind is
+    /// `Busy` if the device is in use, `Precondition` if the filesystem needs manual repair, and
+    /// `Unavailable` after an I/O error, whatever the checker reports.
+    #[doc(alias("e2fsck", "xfs_repair"))]
     pub fn fsck(&self, deadline: Instant) -> Result<Outcome> {
         let locked = self.lock(deadline)?;
         locked.require_unused(deadline)?;
-        locked.check(locked.fs_type(deadline)?, deadline)
+        locked.fsck(locked.fs_type(deadline)?, None, deadline)
     }
 
-    /// Makes its filesystem fill it. It must be mounted writable in this namespace, or be ext3 or
-    /// ext4 and not mounted. Growing those unmounted is not safe to interrupt, so at the deadline it
-    /// is left running.
+    /// Grows the filesystem to fill the device.
+    ///
+    /// The filesystem must be mounted writable in this namespace, or be an unmounted ext3 or ext4.
+    /// Interrupting an offline resize is not safe, so it keeps running past the deadline.
+    ///
+    /// ```no_run
+    /// # let deadline = std::time::Instant::now() + std::time::Duration::from_secs(600);
+    /// csinode::Disk::new("/dev/vdb").grow(deadline)?;
+    /// # Ok::<(), csinode::Error>(())
+    /// ```
+    ///
+    /// # Errors
+    ///
+    /// Fails as [`contents`](Self::contents) does, and if the resize tool is missing or fails. The
+    /// kind is `Precondition` if XFS or Btrfs is not mounted writable, or if a mounted ext
+    /// filesystem requires `CAP_SYS_RESOURCE`. It is `OutOfRange` for Btrfs under 256 MiB, and
+    /// `StillRunning` if an offline resize passes the deadline.
+    #[doc(alias("ResizeFs", "resize2fs", "xfs_growfs"))]
     pub fn grow(&self, deadline: Instant) -> Result<()> {
         let locked = self.lock(deadline)?;
         let mount_point = users::writable_mount(self.path())?;
@@ -68,18 +119,15 @@ impl Disk {
         locked.grow(locked.fs_type(deadline)?, mount_point.as_deref(), deadline)
     }
 
-    /// Makes sure that no other namespace uses a device, and detaches its read-only view.
+    /// Checks that no other namespace uses the device, and detaches its read-only view.
     pub(crate) fn prepare_detach(&self, deadline: Instant) -> Result<()> {
         let Some(device) = block::number_at(self.path())? else { return Ok(()) };
-        let locked = if block::is_gone(device)? { None } else { Some(self.lock(deadline)) };
+        let locked = if is_device_gone(device)? { None } else { Some(self.lock(deadline)) };
+        let offline = [Errno::NXIO, Errno::NODEV, Errno::NOMEDIUM];
         match locked {
             Some(Ok(locked)) => locked.require_unused_elsewhere(deadline)?,
-            // An offline device cannot be opened, and detaching it is the cure.
-            Some(Err(error))
-                if ![Errno::NXIO, Errno::NODEV, Errno::NOMEDIUM].iter().any(|it| error.is(*it)) =>
-            {
-                return Err(error);
-            }
+            // An offline device cannot be opened, and must still be detached.
+            Some(Err(error)) if !offline.iter().any(|errno| error.is(*errno)) => return Err(error),
             _ => users::require_device_unbound_elsewhere(self.path())?,
         }
         match LoopDevice::find_view(self.path())? {

@@ -15,7 +15,7 @@ impl LockedDisk<'_> {
 
     /// Whether an unmounted filesystem leaves enough of the device unused to be worth growing.
     pub(crate) fn has_room(&self, fs_type: FsType) -> Result<bool> {
-        // A mkfs leaves out a last group that would be very small.
+        // mkfs leaves out the last block group if it would be very small.
         const SLACK: u64 = 16 << 20;
         let used = match fs_type {
             FsType::Ext3 | FsType::Ext4 => {
@@ -32,8 +32,8 @@ impl LockedDisk<'_> {
         Ok(self.size.saturating_sub(used) >= SLACK)
     }
 
-    /// Whether its superblock says that its journal or log has changes to replay. That of XFS does
-    /// not tell.
+    /// Whether the superblock says that the journal or log must be replayed. The XFS superblock
+    /// does not record this.
     pub(crate) fn needs_recovery(&self, fs_type: FsType) -> Result<bool> {
         Ok(match fs_type {
             FsType::Ext3 | FsType::Ext4 => {
@@ -48,7 +48,7 @@ impl LockedDisk<'_> {
         })
     }
 
-    /// Whether `mkfs.xfs` has yet to finish. The others write their signature last.
+    /// Whether `mkfs.xfs` has not finished. The other mkfs tools write their signature last.
     pub(super) fn is_xfs_in_progress(&self) -> Result<bool> {
         Ok(self.read(0)? == *b"XFSB" && self.read::<1>(126)? != [0])
     }

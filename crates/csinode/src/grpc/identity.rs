@@ -1,25 +1,28 @@
 //! CSI's identity service.
 
 use std::convert::Infallible;
-use std::future::ready;
 use std::task::{Context, Poll};
 
 use tonic::body::Body;
 use tonic::codegen::{Service, http};
 use tonic::server::NamedService;
 
-use super::proto::{
-    CapabilityType, Empty, GetPluginCapabilitiesResponse, GetPluginInfoResponse, PluginCapability,
-    ProbeResponse,
-};
-use super::{Answer, method, unary, unimplemented};
+use super::proto::*;
+use super::unary::{ResponseFuture, constant, method, unimplemented};
 use crate::{Error, Result};
 
 const CONTROLLER_SERVICE: i32 = 1;
 const VOLUME_ACCESSIBILITY_CONSTRAINTS: i32 = 2;
 const ONLINE: i32 = 1;
 
-/// CSI's identity service: the plugin's name, and what it offers as a whole. It is always ready.
+/// The CSI identity service: the plugin's name, version and capabilities. `Probe` always reports
+/// that the plugin is ready.
+///
+/// ```
+/// let identity = csinode::grpc::Identity::new("nfs.example.com", "1.0.0")?.controller(true);
+/// # Ok::<(), csinode::Error>(())
+/// ```
+#[doc(alias("IdentityServer", "GetPluginInfo"))]
 #[derive(Clone, Debug)]
 pub struct Identity {
     name: String,
@@ -30,8 +33,12 @@ pub struct Identity {
 }
 
 impl Identity {
-    /// A plugin with a node service alone. The name has at most 63 letters, digits, dashes and dots,
-    /// and a letter or a digit at each end.
+    /// Describes a plugin that has only a node service.
+    ///
+    /// # Errors
+    ///
+    /// Fails if `version` is empty or `name` is not valid. A name has at most 63 letters, digits,
+    /// dashes and dots, and starts and ends with a letter or a digit.
     pub fn new(name: impl Into<String>, version: impl Into<String>) -> Result<Self> {
         let (name, version) = (name.into(), version.into());
         let is_end = |c: char| c.is_ascii_alphanumeric();
@@ -41,8 +48,8 @@ impl Identity {
             && name.chars().all(|c| is_end(c) || c == '-' || c == '.');
         if !is_valid {
             return Err(Error::invalid(format!(
-                "{name:?} is not a plugin's name: that has at most 63 letters, digits, dashes and \
-                 dots, and a letter or a digit at each end"
+                "{name:?} is not a valid plugin name: it must have at most 63 letters, digits, \
+                 dashes and dots, and start and end with a letter or a digit"
             )));
         }
         if version.is_empty() {
@@ -51,19 +58,19 @@ impl Identity {
         Ok(Self { name, version, controller: false, topology: false, online_expansion: false })
     }
 
-    /// Says that the plugin has a controller service.
+    /// Advertises `CONTROLLER_SERVICE`.
     #[must_use]
     pub fn controller(self, controller: bool) -> Self {
         Self { controller, ..self }
     }
 
-    /// Says that not every node can reach every volume.
+    /// Advertises `VOLUME_ACCESSIBILITY_CONSTRAINTS`: not every node can reach every volume.
     #[must_use]
     pub fn topology(self, topology: bool) -> Self {
         Self { topology, ..self }
     }
 
-    /// Says that volumes can grow while they are in use.
+    /// Advertises `ONLINE` volume expansion: volumes can grow while they are in use.
     #[must_use]
     pub fn online_expansion(self, online_expansion: bool) -> Self {
         Self { online_expansion, ..self }
@@ -82,14 +89,6 @@ impl Identity {
     }
 }
 
-/// Answers a call that asks nothing.
-pub(super) fn constant(
-    request: http::Request<Body>,
-    answer: impl prost::Message + 'static,
-) -> Answer {
-    unary(request, |_: tonic::Request<Empty>| ready(Ok(answer)))
-}
-
 impl NamedService for Identity {
     const NAME: &'static str = "csi.v1.Identity";
 }
@@ -97,13 +96,13 @@ impl NamedService for Identity {
 impl Service<http::Request<Body>> for Identity {
     type Response = http::Response<Body>;
     type Error = Infallible;
-    type Future = Answer;
+    type Future = ResponseFuture;
 
     fn poll_ready(&mut self, _: &mut Context<'_>) -> Poll<Result<(), Infallible>> {
         Poll::Ready(Ok(()))
     }
 
-    fn call(&mut self, request: http::Request<Body>) -> Answer {
+    fn call(&mut self, request: http::Request<Body>) -> ResponseFuture {
         match method(&request) {
             "GetPluginInfo" => {
                 let (name, vendor_version) = (self.name.clone(), self.version.clone());

@@ -11,11 +11,12 @@ use tonic::codegen::{Service, http};
 use tonic::server::NamedService;
 use tonic::transport::server::UdsConnectInfo;
 
-use super::identity::constant;
 use super::proto::*;
-use super::work::{Noted, Turn, Workers};
-use super::{Answer, Call, method, unary, unimplemented};
-use crate::{Done, Driver, Error, Expansion, Finding, Node, Report, Request, Result, Stats, Usage};
+use super::unary::{ResponseFuture, constant, method, unary, unimplemented};
+use super::workers::{Call, WithReport, Workers};
+use crate::{
+    Driver, Error, ExpandRequest, Finding, Node, Report, Request, Result, Stats, Success, Usage,
+};
 
 const STAGE_UNSTAGE_VOLUME: i32 = 1;
 const GET_VOLUME_STATS: i32 = 2;
@@ -27,11 +28,14 @@ const VOLUME_MOUNT_GROUP: i32 = 6;
 const BYTES: i32 = 1;
 const INODES: i32 = 2;
 
-/// A [`Node`] as a tonic service.
+/// Runs one call, given the node, the request, the caller's PID and the deadline.
+type Handler<D, In, Out> = fn(&Node<D>, In, Option<u32>, Instant) -> Result<WithReport<Out>>;
+
+/// A [`Node`] as a tonic service. The [module documentation](super) has an example.
 ///
-/// Calls on one volume take turns in the order in which they came. One that is cancelled while it
-/// waits never runs. One that has begun runs to its end and keeps the volume locked, whatever its
-/// client's timeout, so that a long format is not begun anew by each retry.
+/// Calls on one volume run one at a time, in order of arrival. A call that is cancelled while it
+/// waits never runs. A call that has started runs to its end with the volume locked, whatever its
+/// client's timeout, so that retries do not restart a long format.
 pub struct NodeService<D> {
     node: Node<D>,
     info: NodeGetInfoResponse,
@@ -46,7 +50,7 @@ impl<D: Driver> NodeService<D> {
         Self { node, info, mount_group: true, workers: Workers::new() }
     }
 
-    /// Says where the node is.
+    /// Sets the `accessible_topology` that `NodeGetInfo` returns.
     #[must_use]
     pub fn topology(
         mut self,
@@ -57,29 +61,31 @@ impl<D: Driver> NodeService<D> {
         self
     }
 
-    /// Says how many volumes the node can have attached.
+    /// Sets the `max_volumes_per_node` that `NodeGetInfo` returns.
     #[must_use]
     pub fn max_volumes(mut self, count: u32) -> Self {
         self.info.max_volumes_per_node = count.into();
         self
     }
 
-    /// Whether to offer `VOLUME_MOUNT_GROUP`, as it does unless told. Turn it off for a server that
-    /// does not let root change a file's group.
+    /// Sets whether to advertise `VOLUME_MOUNT_GROUP`, which is on by default. Turn it off if the
+    /// file server does not let root change a file's group.
     #[must_use]
     pub fn mount_group(self, mount_group: bool) -> Self {
         Self { mount_group, ..self }
     }
 
-    /// How long a call may wait for its turn before it is `ABORTED`, and then how long it may work:
-    /// ten minutes unless set, and a year at most. One that a hung server holds up is `ABORTED` too.
+    /// Sets how long a call may wait for the volume, and then how long it may run. The default is
+    /// ten minutes, and the maximum is a year. A call that waits longer, or that a hung server
+    /// blocks for longer, is `ABORTED`.
     #[must_use]
     pub fn time_limit(mut self, limit: Duration) -> Self {
         self.workers.time_limit = limit.min(Duration::from_secs(365 * 24 * 3600));
         self
     }
 
-    /// Is told of each call on a volume as it ends, even one that was cancelled after it began.
+    /// Sets a function that is called at the end of each call on a volume, even if the client
+    /// cancelled the call after it started.
     #[must_use]
     pub fn observer(mut self, observer: impl Fn(&Call<'_>) + Send + Sync + 'static) -> Self {
         self.workers.observer = Arc::new(observer);
@@ -94,54 +100,47 @@ impl<D: Driver> NodeService<D> {
         NodeGetCapabilitiesResponse { capabilities: numbers.map(Into::into).collect() }
     }
 
-    /// Answers a call on one volume. `subject` gives a message's volume and path.
-    fn on_volume<In, Out>(
+    /// Serves a call on one volume. `subject` picks the volume ID and the path from the request,
+    /// for the queue and the observer.
+    fn on_volume<In: prost::Message + Default + 'static, Out: prost::Message + 'static>(
         &self,
         name: &'static str,
         request: http::Request<Body>,
         subject: fn(&In) -> (&String, &String),
-        work: fn(&Node<D>, In, Given<'_>) -> Result<Noted<Out>>,
-    ) -> Answer
-    where
-        In: prost::Message + Default + 'static,
-        Out: prost::Message + 'static,
-    {
+        work: Handler<D, In, Out>,
+    ) -> ResponseFuture {
         let (mut node, workers) = (self.node.clone(), self.workers.clone());
         unary(request, move |request: tonic::Request<In>| async move {
             let (caller, message) = (caller(&request), request.into_inner());
             let (id, path) = subject(&message);
             let subject = (id.clone(), path.clone());
-            let work = move |Turn { volume_id: id, path, deadline, cancelled }: Turn<'_>| {
+            let work = move |deadline, cancelled| {
                 node.cancelled = Some(cancelled);
-                work(&node, message, Given { id, path, caller, deadline })
+                work(&node, message, caller, deadline)
             };
             workers.run(name, subject, work).await
         })
     }
 }
 
-struct Given<'a> {
-    id: &'a str,
-    path: &'a str,
+fn new_request(
+    id: String,
+    capability: Option<VolumeCapability>,
     caller: Option<u32>,
-    deadline: Instant,
+) -> Result<Request> {
+    let capability = capability.ok_or_else(|| Error::missing("volume_capability"))?;
+    let mut request = Request::new(id, capability.try_into()?);
+    request.caller = caller;
+    Ok(request)
 }
 
-impl Given<'_> {
-    fn request(&self, capability: Option<VolumeCapability>) -> Result<Request> {
-        let capability =
-            capability.ok_or_else(|| Error::missing("volume_capability"))?.try_into()?;
-        Ok(self.caller.into_iter().fold(Request::new(self.id, capability), Request::caller))
-    }
-}
-
-/// The process at the other end. The kernel gives 0 for one outside our PID namespace.
+/// Returns the PID of the client. The kernel gives 0 for a process outside our PID namespace.
 fn caller<T>(request: &tonic::Request<T>) -> Option<u32> {
     let pid = request.extensions().get::<UdsConnectInfo>()?.peer_cred?.pid()?;
     u32::try_from(pid).ok().filter(|pid| *pid != 0)
 }
 
-fn empty(done: Done) -> Noted<Empty> {
+fn empty(done: Success) -> WithReport<Empty> {
     (Empty {}, done.report)
 }
 
@@ -149,36 +148,29 @@ fn signed(number: u64) -> i64 {
     number.try_into().unwrap_or(i64::MAX)
 }
 
-fn stats_answer(stats: Stats) -> Noted<NodeGetVolumeStatsResponse> {
-    let usage = |(unit, usage): (i32, Option<Usage>)| {
-        usage.map(|usage| VolumeUsage {
-            total: signed(usage.total()),
-            used: usage.used().map_or(0, signed),
-            available: usage.available().map_or(0, signed),
-            unit,
-        })
-    };
-    let message = stats.finding().map_or("the volume answers".to_owned(), Finding::to_string);
-    let answer = NodeGetVolumeStatsResponse {
-        usage: [(BYTES, stats.bytes()), (INODES, stats.inodes())]
-            .into_iter()
-            .filter_map(usage)
-            .collect(),
-        volume_condition: Some(VolumeCondition { abnormal: stats.finding().is_some(), message }),
-    };
-    (answer, Report::from_iter(stats.finding))
+fn stats_response(stats: Stats) -> WithReport<NodeGetVolumeStatsResponse> {
+    let mut usage = Vec::new();
+    for (unit, counts) in [(BYTES, stats.bytes), (INODES, stats.inodes)] {
+        if let Some(Usage { total, used, available }) = counts {
+            let (used, available) = (used.map_or(0, signed), available.map_or(0, signed));
+            usage.push(VolumeUsage { total: signed(total), used, available, unit });
+        }
+    }
+    let message = stats.finding().map_or("the volume is healthy".to_owned(), Finding::to_string);
+    let volume_condition = Some(VolumeCondition { abnormal: stats.finding().is_some(), message });
+    (NodeGetVolumeStatsResponse { usage, volume_condition }, Report::from_iter(stats.finding))
 }
 
 impl<D: Driver> Service<http::Request<Body>> for NodeService<D> {
     type Response = http::Response<Body>;
     type Error = Infallible;
-    type Future = Answer;
+    type Future = ResponseFuture;
 
     fn poll_ready(&mut self, _: &mut Context<'_>) -> Poll<Result<(), Infallible>> {
         Poll::Ready(Ok(()))
     }
 
-    fn call(&mut self, request: http::Request<Body>) -> Answer {
+    fn call(&mut self, request: http::Request<Body>) -> ResponseFuture {
         match method(&request) {
             "NodeGetInfo" => constant(request, self.info.clone()),
             "NodeGetCapabilities" => constant(request, self.capabilities()),
@@ -186,58 +178,61 @@ impl<D: Driver> Service<http::Request<Body>> for NodeService<D> {
                 "NodeStageVolume",
                 request,
                 |it: &NodeStageVolumeRequest| (&it.volume_id, &it.staging_target_path),
-                |node, it, given| {
-                    let request = (given.request(it.volume_capability)?.secrets(it.secrets))
+                |node, it, caller, deadline| {
+                    let request = new_request(it.volume_id, it.volume_capability, caller)?
+                        .secrets(it.secrets)
                         .volume_context(it.volume_context)
                         .publish_context(it.publish_context);
-                    node.stage(&request, given.path, given.deadline).map(empty)
+                    node.stage(&request, it.staging_target_path, deadline).map(empty)
                 },
             ),
             "NodePublishVolume" => self.on_volume(
                 "NodePublishVolume",
                 request,
                 |it: &NodePublishVolumeRequest| (&it.volume_id, &it.target_path),
-                |node, it, given| {
-                    let request = (given.request(it.volume_capability)?.secrets(it.secrets))
+                |node, it, caller, deadline| {
+                    let request = new_request(it.volume_id, it.volume_capability, caller)?
+                        .secrets(it.secrets)
                         .volume_context(it.volume_context)
                         .publish_context(it.publish_context)
                         .staging_path(it.staging_target_path)
                         .read_only(it.readonly);
-                    node.publish(&request, given.path, given.deadline).map(empty)
+                    node.publish(&request, it.target_path, deadline).map(empty)
                 },
             ),
             "NodeUnpublishVolume" => self.on_volume(
                 "NodeUnpublishVolume",
                 request,
                 |it: &NodeUnpublishVolumeRequest| (&it.volume_id, &it.target_path),
-                |node, _, given| node.unpublish(given.id, given.path, given.deadline).map(empty),
+                |node, it, _, due| node.unpublish(&it.volume_id, it.target_path, due).map(empty),
             ),
             "NodeUnstageVolume" => self.on_volume(
                 "NodeUnstageVolume",
                 request,
                 |it: &NodeUnstageVolumeRequest| (&it.volume_id, &it.staging_target_path),
-                |node, _, given| node.unstage(given.id, given.path, given.deadline).map(empty),
+                |node, it, _, due| {
+                    node.unstage(&it.volume_id, it.staging_target_path, due).map(empty)
+                },
             ),
             "NodeGetVolumeStats" => self.on_volume(
                 "NodeGetVolumeStats",
                 request,
                 |it: &NodeGetVolumeStatsRequest| (&it.volume_id, &it.volume_path),
-                |node, _, given| node.stats(given.id, given.path, given.deadline).map(stats_answer),
+                |node, it, _, due| {
+                    node.stats(&it.volume_id, it.volume_path, due).map(stats_response)
+                },
             ),
             "NodeExpandVolume" => self.on_volume(
                 "NodeExpandVolume",
                 request,
                 |it: &NodeExpandVolumeRequest| (&it.volume_id, &it.volume_path),
-                |node, it, given| {
+                |node, it, _, deadline| {
                     let (required, limit) = it.capacity_range.unwrap_or_default().bounds()?;
-                    let request = Expansion::new(given.id).secrets(it.secrets);
-                    let request = required.into_iter().fold(request, Expansion::required_bytes);
-                    let request = limit.into_iter().fold(request, Expansion::limit_bytes);
-                    let size = node.expand(&request, given.path, given.deadline)?.or(required);
-                    Ok((
-                        NodeExpandVolumeResponse { capacity_bytes: size.map_or(0, signed) },
-                        Report::new(),
-                    ))
+                    let mut request = ExpandRequest::new(it.volume_id).secrets(it.secrets);
+                    (request.required_bytes, request.limit_bytes) = (required, limit);
+                    let size = node.expand(&request, it.volume_path, deadline)?.or(required);
+                    let capacity_bytes = size.map_or(0, signed);
+                    Ok((NodeExpandVolumeResponse { capacity_bytes }, Report::new()))
                 },
             ),
             _ => unimplemented(),
@@ -259,9 +254,7 @@ impl<D> Clone for NodeService<D> {
 impl<D> fmt::Debug for NodeService<D> {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         let mut fields = f.debug_struct("NodeService");
-        fields
-            .field("node", &self.node)
-            .field("node_id", &self.info.node_id)
-            .finish_non_exhaustive()
+        fields.field("node", &self.node).field("node_id", &self.info.node_id);
+        fields.finish_non_exhaustive()
     }
 }

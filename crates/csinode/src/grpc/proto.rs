@@ -1,7 +1,15 @@
-//! The messages of CSI's identity and node services, as of version 1.12 of the specification.
+//! The messages of the CSI identity and node services, as of version 1.12 of the specification.
 //!
-//! They are here for clients in tests, and for a controller service that shares some. `Debug` shows
-//! only a message's name, since any may hold secrets. Fields may be added, so start from `default()`.
+//! They are public for test clients, and for controller services that share some of them. `Debug`
+//! shows only a message's name, because any message may contain secrets. Fields may be added, so
+//! start from `default()`:
+//!
+//! ```
+//! let mut range = csinode::grpc::proto::CapacityRange::default();
+//! range.required_bytes = 1 << 30;
+//! assert_eq!(range.bounds()?, (Some(1 << 30), None));
+//! # Ok::<(), csinode::Error>(())
+//! ```
 
 use std::collections::HashMap;
 use std::fmt;
@@ -16,7 +24,7 @@ macro_rules! messages {
         #[prost(skip_debug)]
         #[non_exhaustive]
         pub struct $name {$(
-            #[doc = concat!("Its `", stringify!($field), "`.")]
+            #[doc = concat!("The `", stringify!($field), "` field of the CSI message.")]
             #[prost($($how)*)]
             pub $field: $type,
         )*}
@@ -35,25 +43,25 @@ type Map = HashMap<String, String>;
 messages! {
     /// Any message with no fields.
     Empty {}
-    /// The answer of `GetPluginInfo`.
+    /// The response of `GetPluginInfo`.
     GetPluginInfoResponse {
         [string, tag = "1"] name: String,
         [string, tag = "2"] vendor_version: String,
     }
-    /// The answer of `GetPluginCapabilities`.
+    /// The response of `GetPluginCapabilities`.
     GetPluginCapabilitiesResponse {
         [message, repeated, tag = "1"] capabilities: Vec<PluginCapability>,
     }
-    /// One thing that the plugin as a whole offers.
+    /// A capability of the plugin as a whole.
     PluginCapability {
         [message, optional, tag = "1"] service: Option<CapabilityType>,
         [message, optional, tag = "2"] volume_expansion: Option<CapabilityType>,
     }
-    /// What each kind of capability holds: the number of its `type`.
+    /// The content of every kind of capability: the number of its `type`.
     CapabilityType {
         [int32, tag = "1"] number: i32,
     }
-    /// The answer of `Probe`.
+    /// The response of `Probe`.
     ProbeResponse {
         [message, optional, tag = "1"] ready: Option<bool>,
     }
@@ -78,7 +86,7 @@ messages! {
         [int64, tag = "1"] required_bytes: i64,
         [int64, tag = "2"] limit_bytes: i64,
     }
-    /// Where a node is, or a volume can be reached.
+    /// Where a node is, or from where a volume is accessible.
     Topology {
         [map = "string, string", tag = "1"] segments: Map,
     }
@@ -117,7 +125,7 @@ messages! {
         [string, tag = "1"] volume_id: String,
         [string, tag = "2"] volume_path: String,
     }
-    /// The answer of `NodeGetVolumeStats`.
+    /// The response of `NodeGetVolumeStats`.
     NodeGetVolumeStatsResponse {
         [message, repeated, tag = "1"] usage: Vec<VolumeUsage>,
         [message, optional, tag = "2"] volume_condition: Option<VolumeCondition>,
@@ -141,19 +149,19 @@ messages! {
         [message, optional, tag = "3"] capacity_range: Option<CapacityRange>,
         [map = "string, string", tag = "6"] secrets: Map,
     }
-    /// The answer of `NodeExpandVolume`.
+    /// The response of `NodeExpandVolume`.
     NodeExpandVolumeResponse {
         [int64, tag = "1"] capacity_bytes: i64,
     }
-    /// The answer of `NodeGetCapabilities`.
+    /// The response of `NodeGetCapabilities`.
     NodeGetCapabilitiesResponse {
         [message, repeated, tag = "1"] capabilities: Vec<ServiceCapability>,
     }
-    /// `NodeServiceCapability`, and the same of a controller.
+    /// `NodeServiceCapability` or `ControllerServiceCapability`, which have the same encoding.
     ServiceCapability {
         [message, optional, tag = "1"] rpc: Option<CapabilityType>,
     }
-    /// The answer of `NodeGetInfo`.
+    /// The response of `NodeGetInfo`.
     NodeGetInfoResponse {
         [string, tag = "1"] node_id: String,
         [int64, tag = "2"] max_volumes_per_node: i64,
@@ -198,11 +206,15 @@ impl From<&Capability> for VolumeCapability {
 }
 
 impl CapacityRange {
-    /// The least and the greatest size, where they are given. A negative one is an error.
+    /// Returns the minimum and the maximum size, each if it is set.
+    ///
+    /// # Errors
+    ///
+    /// Fails if either is negative.
     pub fn bounds(&self) -> Result<(Option<u64>, Option<u64>)> {
         let bound = |bytes: i64| match u64::try_from(bytes) {
             Ok(bytes) => Ok(Some(bytes).filter(|bytes| *bytes > 0)),
-            Err(_) => Err(Error::invalid(format!("the capacity range has {bytes} bytes"))),
+            Err(_) => Err(Error::invalid(format!("capacity_range has a negative size, {bytes}"))),
         };
         Ok((bound(self.required_bytes)?, bound(self.limit_bytes)?))
     }

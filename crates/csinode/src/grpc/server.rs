@@ -13,24 +13,24 @@ use tonic::codegen::{Service, http};
 use tonic::server::NamedService;
 use tonic::service::Routes;
 
-use super::work::Workers;
-use super::{Identity, NodeService, blocking, socket};
+use super::workers::{Workers, blocking};
+use super::{Identity, NodeService, socket};
 use crate::{Driver, Endpoint, Error, Result};
 
 /// How long connections have to finish once the node's work has ended.
 const LAST_ANSWERS: Duration = Duration::from_secs(2);
 
-/// How long to wait after `accept` has failed, as it does again at once while no descriptor is free.
+/// The pause after `accept` fails. Without a free descriptor, it would fail again at once.
 const ACCEPT_PAUSE: Duration = Duration::from_millis(50);
 
-/// A plugin's services on its socket.
+/// Serves a plugin's services on its Unix socket. The [module documentation](super) has an example.
 pub struct Server {
     routes: Routes,
     workers: Option<Workers>,
 }
 
 impl Server {
-    /// A server of the identity service.
+    /// Creates a server with only the identity service.
     pub fn new(identity: Identity) -> Self {
         Self { routes: Routes::new(identity), workers: None }
     }
@@ -45,7 +45,7 @@ impl Server {
     ///
     /// # Panics
     ///
-    /// If it has one of that name already.
+    /// Panics if the server already has a service with that name.
     #[must_use]
     pub fn service<S>(self, service: S) -> Self
     where
@@ -56,18 +56,23 @@ impl Server {
         Self { routes: self.routes.add_service(service), ..self }
     }
 
-    /// Serves at `endpoint` until `stop` is ready. It needs a tokio runtime with I/O and time.
+    /// Serves at `endpoint` until `stop` completes. It requires a tokio runtime with I/O and time.
     ///
-    /// The socket has mode 0600. One that a killed plugin left is replaced, and one that is being
-    /// served is refused. On `stop` it removes the socket, so that a successor can start. It then lets
-    /// each node call that has begun run to its end or its time limit, and gives the connections two
-    /// more seconds. It unmounts nothing, and installs no signal handler.
+    /// The socket has mode 0600. A stale socket from a killed plugin is replaced. When `stop`
+    /// completes, the socket is removed at once, so that a new plugin process can start. Each
+    /// running node call then continues to its end or its time limit, and connections get two more
+    /// seconds. The server unmounts nothing, and installs no signal handler.
+    ///
+    /// # Errors
+    ///
+    /// Fails with the code `socket-taken` if another process serves the endpoint, or if the path is
+    /// not a socket. It also fails if the socket cannot be created.
     pub async fn serve(self, endpoint: &Endpoint, stop: impl Future<Output = ()>) -> Result<()> {
         let path = endpoint.path().as_path();
         let failed = |error: std::io::Error| Error::io("serve at", path, error);
         let owned = path.to_owned();
-        let patience = Instant::now() + Duration::from_secs(30);
-        let (listener, file) = blocking(patience, move || socket::bind(&owned)).await?;
+        let timeout = Instant::now() + Duration::from_secs(30);
+        let (listener, file) = blocking(timeout, move || socket::bind(&owned)).await?;
         let listener = tokio::net::UnixListener::from_std(listener).map_err(failed)?;
         let incoming = UnixListenerStream::new(listener).then(async |accepted| {
             if accepted.is_err() {
@@ -76,11 +81,9 @@ impl Server {
             accepted
         });
         let (begin_shutdown, shutdown) = oneshot::channel::<()>();
-        let server = tonic::transport::Server::builder();
-        let mut served =
-            pin!(server.serve_with_incoming_shutdown(self.routes.prepare(), incoming, async {
-                let _ = shutdown.await;
-            }));
+        let (server, routes) = (tonic::transport::Server::builder(), self.routes.prepare());
+        let shutdown = async { _ = shutdown.await };
+        let mut served = pin!(server.serve_with_incoming_shutdown(routes, incoming, shutdown));
         let close = async || {
             if let Some(workers) = &self.workers {
                 workers.close().await;
@@ -88,7 +91,7 @@ impl Server {
         };
         let stopped = async {
             stop.await;
-            // A successor can serve the other volumes while a call here is stuck.
+            // A new plugin process can serve the other volumes while a call here is stuck.
             drop((begin_shutdown, file));
             close().await;
             // tonic would wait for ever for a client that has stopped reading.

@@ -15,7 +15,7 @@ use rustix::net::{self, AddressFamily, SocketAddrUnix, SocketFlags, SocketType};
 use crate::types::error::unless_absent;
 use crate::{Error, ErrorKind, Result, wait};
 
-/// A socket's file, which is removed on drop unless a successor has replaced it.
+/// A socket file. It is removed on drop, unless a new plugin process has replaced it.
 pub(super) struct SocketFile {
     path: PathBuf,
     /// Holding the socket keeps its inode's number from being reused.
@@ -32,22 +32,22 @@ fn inode(path: &Path) -> io::Result<(u64, u64)> {
     fs::symlink_metadata(path).map(|metadata| (metadata.dev(), metadata.ino()))
 }
 
-/// Removes the socket of a plugin that was killed, and refuses anything else at `path`.
+/// Removes the stale socket of a killed plugin. Fails if anything else is at `path`.
 fn clear(path: &Path, address: &SocketAddrUnix) -> Result<()> {
     let Some(metadata) = unless_absent("examine", path, fs::symlink_metadata(path))? else {
         return Ok(());
     };
-    let refuse = |kind, fault, fix| Err(Error::refusal(kind, "socket-taken", path, fault, fix));
+    let refuse = |kind, problem, fix| Err(Error::refusal(kind, "socket-taken", path, problem, fix));
     if !metadata.file_type().is_socket() {
         return refuse(ErrorKind::Conflict, "is not a socket", "choose another endpoint");
     }
     // A child that a killed plugin had just forked holds its socket until the exec.
     let is_stale = || match new_socket().and_then(|socket| net::connect(socket, address)) {
-        Err(Errno::CONNREFUSED | Errno::NOENT) => Ok(Some(())),
-        Ok(()) | Err(Errno::AGAIN) => Ok(None),
-        Err(errno) => Err(Error::io("try the socket", path, errno)),
+        Err(Errno::CONNREFUSED | Errno::NOENT) => Ok(true),
+        Ok(()) | Err(Errno::AGAIN) => Ok(false),
+        Err(errno) => Err(Error::io("connect to", path, errno)),
     };
-    if wait::until(Instant::now() + Duration::from_secs(2), is_stale)?.is_none() {
+    if !wait::until_true(Instant::now() + Duration::from_secs(2), is_stale)? {
         return refuse(ErrorKind::Busy, "is served by another process", "stop that plugin first");
     }
     match fs::remove_file(path) {
@@ -58,17 +58,17 @@ fn clear(path: &Path, address: &SocketAddrUnix) -> Result<()> {
     }
 }
 
-/// Listens at `path`, for its owner alone.
+/// Listens at `path`, on a socket that only its owner can use.
 pub(super) fn bind(path: &Path) -> Result<(UnixListener, SocketFile)> {
     let failed = |error: io::Error| Error::io("listen at", path, error);
     let address = SocketAddrUnix::new(path).map_err(|errno| failed(errno.into()))?;
-    // Of two plugins that start together, the second must not take the first's socket for stale.
+    // If two plugins start together, the second must not mistake the first's socket for stale.
     let parent = path.parent().unwrap_or(path);
     let directory = File::open(parent).map_err(failed)?;
     wait::lock(&directory, parent, Instant::now() + Duration::from_secs(10))?;
     clear(path, &address)?;
     let listening = new_socket().and_then(|socket| {
-        // The file takes this mode as it is made, so there is no moment at which others can connect.
+        // The file is created with this mode, so others can never connect.
         rustix::fs::fchmod(&socket, Mode::RUSR | Mode::WUSR)?;
         net::bind(&socket, &address)?;
         net::listen(&socket, 1024).map(|()| UnixListener::from(socket))

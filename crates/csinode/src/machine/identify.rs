@@ -1,4 +1,4 @@
-//! Which source a mount is of.
+//! Identifying the source of a mount.
 
 use std::path::Path;
 
@@ -7,24 +7,25 @@ use rustix::fs::{AtFlags, CWD, FileType, Statx, StatxFlags};
 
 use super::interface::{MountOrigin, TopMount};
 use crate::block::loop_search::LoopEntry;
-use crate::block::{names, users};
+use crate::block::users;
 use crate::types::error::unless_absent;
+use crate::types::names;
 use crate::{LoopDevice, Result, Source, block};
 
-/// A path of a request, whose last component is never followed.
+/// Returns a request's path as a target whose last component is never followed.
 pub(super) fn no_follow(path: &Path) -> Target {
     Target::from(path).follow_symlink(false)
 }
 
-/// What the kernel has cached about a file. Its own server is not asked.
+/// Returns the kernel's cached attributes of a file, without a request to its server.
 fn cached(path: &Path, flags: AtFlags) -> Result<Option<Statx>> {
     let flags = flags | AtFlags::STATX_DONT_SYNC | AtFlags::NO_AUTOMOUNT;
     let stat = rustix::fs::statx(CWD, path, flags, StatxFlags::TYPE | StatxFlags::INO);
     unless_absent("examine", path, stat)
 }
 
-/// As [`cached`], for a request's path. A mount that is dead, or that turns root away, may not even
-/// say that much.
+/// Like [`cached`], for a request's path. Returns `None` for a mount that is broken or denies root
+/// access, and so refuses even that.
 fn cached_root(path: &Path) -> Result<Option<Statx>> {
     match cached(path, AtFlags::SYMLINK_NOFOLLOW) {
         Err(error) if error.is_broken() || error.is(rustix::io::Errno::ACCESS) => {
@@ -68,20 +69,20 @@ pub(super) fn top_mount(path: &Path) -> Result<Option<TopMount>> {
     }))
 }
 
-/// The device whose node is at `path`.
+/// Returns the block device whose node is at `path`.
 pub(super) fn raw_device_at(path: &Path) -> Result<Option<Device>> {
     let node = cached_root(path)?.filter(|stat| file_type(stat) == FileType::BlockDevice);
     Ok(node.map(|stat| Device::new(stat.stx_rdev_major, stat.stx_rdev_minor)))
 }
 
-/// The device that is bound at `path`, or whose whole filesystem is mounted there.
+/// Returns the device that is bind-mounted at `path`, or whose whole filesystem is mounted there.
 pub(super) fn device_at(path: &Path) -> Result<Option<Device>> {
     if let Some(device) = raw_device_at(path)? {
         return LoopDevice::behind(device).map(Some);
     }
     let status = MountStatus::of(path)?;
     if status.fs_type() == "btrfs" {
-        // A subvolume is whole too, and then its options name it.
+        // A subvolume also counts as a whole filesystem. The `subvol` option names it.
         let is_whole = status.fs_options()?.get("subvol") == Some(status.root().as_os_str());
         return Ok(block::number_at(Path::new(&status.source()?))?.filter(|_| is_whole));
     }
@@ -96,17 +97,18 @@ pub(super) fn loop_at(path: &Path) -> Result<Option<LoopEntry>> {
 pub(super) fn origin(path: &Path, volume_id: &str, is_missing: bool) -> Result<MountOrigin> {
     if let Some(listed) = loop_at(path)? {
         let is_named = |file: &Path| names::is_named_after(file, volume_id);
-        // Asking for the first name waits for the file's server, which may be another volume's.
-        let has_volumes_name = is_named(&listed.file)
+        // Reading the original name waits for the file's server, which may be another volume's.
+        let has_volume_name = is_named(&listed.file)
             || (is_missing
                 && !listed.is_unreachable()?
-                && listed.first_name()?.is_some_and(|name| is_named(&name)));
-        let is_lost = listed.is_deleted || (has_volumes_name && listed.is_unreachable()?);
-        return Ok(MountOrigin { has_volumes_name, is_lost, is_on_loop_device: true });
+                && listed.original_name()?.is_some_and(|name| is_named(&name)));
+        let is_lost = listed.is_deleted || (has_volume_name && listed.is_unreachable()?);
+        return Ok(MountOrigin { has_volume_name, is_lost, is_on_loop_device: true });
     }
     let status = MountStatus::of(path)?;
-    let has_volumes_name = names::is_named_after(names::before_deletion(status.root()), volume_id);
-    Ok(MountOrigin { has_volumes_name, is_lost: status.is_deleted(), is_on_loop_device: false })
+    let has_volume_name =
+        names::is_named_after(names::without_deleted_suffix(status.root()), volume_id);
+    Ok(MountOrigin { has_volume_name, is_lost: status.is_deleted(), is_on_loop_device: false })
 }
 
 pub(super) fn is_mount_of(path: &Path, source: &Source) -> Result<bool> {
@@ -132,15 +134,16 @@ pub(super) fn is_mount_of(path: &Path, source: &Source) -> Result<bool> {
 pub(super) fn may_be_former_mount_of(path: &Path, source: &Source) -> Result<bool> {
     let status = MountStatus::of(path)?;
     Ok(match source {
-        // A device can come back under another number. A loop device that has a file is that file's.
+        // A device can come back with another number. A loop device that still has a backing file
+        // belongs to that file.
         Source::Device(_) => {
             let is_of_a_device = status.fs_type() == "btrfs" || device_at(path)?.is_some();
             is_of_a_device && loop_at(path)?.is_none()
         }
         // A directory has the same path in its filesystem when that is mounted again.
         Source::Directory(directory) => {
-            let root = names::before_deletion(status.root());
-            names::end_alike(root, directory) || is_at(directory, root)?
+            let root = names::without_deleted_suffix(status.root());
+            names::have_same_suffix(root, directory) || is_at(directory, root)?
         }
         Source::Share(_) => false,
     })

@@ -1,4 +1,4 @@
-//! What the node's rules need of a machine: the real one, or the simulated one of a unit test.
+//! The interface between the node's rules and a machine, which is either Linux or the simulator.
 
 use std::fs::File;
 use std::path::{Path, PathBuf};
@@ -10,104 +10,129 @@ use nodekit_types::{Finding, Outcome, Report, Severity};
 use super::volume_lock::VolumeLock;
 use crate::types::host::HostPolicy;
 use crate::types::paths::PathKind;
-use crate::{Done, Error, ErrorKind, LoopDevice, Request, Result, Source, Stats};
+use crate::{Error, ErrorKind, LoopDevice, Request, Result, Source, Stats, Success, block};
 
-/// A mount, as far as it can be told without asking its filesystem.
-#[derive(Clone, Debug, Default)]
+/// The top mount at a path, as far as it is known without a request to its filesystem.
+#[derive(Clone, Debug)]
 pub(crate) struct TopMount {
     pub(crate) is_block: bool,
     pub(crate) is_read_only: bool,
-    /// Its path, with the symlinks on the way resolved.
+    /// The mount point, with symlinks resolved.
     pub(crate) mount_point: PathBuf,
-    /// The device and the number of the inode at its root.
+    /// The device and inode numbers of the mount's root.
     pub(crate) inode: (u64, u64),
 }
 
-/// The file or directory that a mount shows. That outlasts the driver's knowledge of a volume.
+/// The file or directory behind a mount. It still identifies a volume that the driver has lost.
 #[derive(Debug, Default)]
 pub(crate) struct MountOrigin {
-    /// Whether the file behind its loop device, or else its root, is named after the volume.
-    pub(crate) has_volumes_name: bool,
-    /// Whether that has been deleted, or is a file of that name whose server has died.
+    /// Whether the loop device's backing file, or else the mount's root, is named after the volume.
+    pub(crate) has_volume_name: bool,
+    /// Whether it has been deleted, or is a backing file with that name whose server has died.
     pub(crate) is_lost: bool,
     pub(crate) is_on_loop_device: bool,
 }
 
-/// Whether a mount works. The texts follow its path in a message.
+/// Whether a mount works.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub(crate) enum Condition {
     Healthy,
-    /// It was mounted writable, and the kernel has stopped the writing.
+    /// It was mounted writable, and the kernel has made the filesystem read-only.
     ReadOnly,
+    /// Its server, device or source is gone. The text completes "the mount is broken: ".
     Broken(String),
     Hung,
 }
 
 impl Condition {
-    /// The error for a call that needs the mount at `path` to work, unless it does.
+    /// Fails unless the mount at `path` is healthy.
     pub(crate) fn require_healthy(&self, path: &Path) -> Result<()> {
         let kind = match self {
             Self::Hung => ErrorKind::Unavailable,
             _ => ErrorKind::Precondition,
         };
-        self.finding(path).map_or(Ok(()), |fault| Err(Error::from_finding(kind, fault)))
+        self.finding(path).map_or(Ok(()), |problem| Err(Error::from_finding(kind, problem)))
     }
 
     pub(crate) fn finding(&self, path: &Path) -> Option<Finding> {
-        let (code, fault, fix) = match self {
+        let (code, problem, fix) = match self {
             Self::Healthy => return None,
             Self::ReadOnly => (
                 "filesystem-read-only",
                 "has become read-only, as a filesystem does after errors".to_owned(),
-                "read the kernel's log, stop the volume's workloads, and stage it again",
+                "read the kernel log, stop the volume's workloads, and stage it again",
             ),
             Self::Broken(why) => (
                 "mount-broken",
-                format!("is dead: {why}"),
-                "bring the storage back, then stage and publish the volume again",
+                format!("is broken: {why}"),
+                "restore the storage, then stage and publish the volume again",
             ),
-            Self::Hung => ("mount-hung", "does not answer".to_owned(), "bring its server back"),
+            Self::Hung => ("mount-hung", "does not respond".to_owned(), "restore its server"),
         };
-        let message = format!("the mount at {} {fault}", printable(path));
+        let message = format!("the mount at {} {problem}", printable(path));
         Some(Finding::new(Severity::Error, code, message).with_fix(fix).with_path(path))
     }
 }
 
-/// A device that is open.
+/// A device that is held open, so that its number cannot be reused.
 pub(crate) struct OpenDevice {
-    pub(crate) _file: File,
-    pub(crate) number: mountns::Device,
+    pub(super) _file: File,
+    pub(super) number: mountns::Device,
     pub(crate) names: DeviceNames,
 }
 
-/// The node by which messages name a device, and the file behind it if it is a loop device.
+impl OpenDevice {
+    /// Whether the node at `path` is this device.
+    pub(crate) fn is_at(&self, path: &Path) -> Result<bool> {
+        Ok(block::number_at(path)? == Some(self.number))
+    }
+}
+
+/// A device's node, and its backing file if it is a loop device. Messages use these names.
 pub(crate) struct DeviceNames {
     pub(crate) node: PathBuf,
     pub(crate) file: Option<PathBuf>,
 }
 
-/// One mount to make.
+/// Where and how to mount a volume.
 pub(crate) struct MountJob<'a> {
     pub(crate) request: &'a Request,
-    pub(crate) source: &'a Source,
     pub(crate) path: &'a Path,
     pub(crate) path_kind: PathKind,
-    /// Whether the source is a staged mount, which has had the filesystem's options.
+    /// Whether the source is a staged mount, which already has the filesystem's options.
     pub(crate) from_staging: bool,
-    /// Whether a dead mount of the volume is at the path, and is to give way.
+    /// Whether the path has a broken mount of the volume, which the new mount replaces.
     pub(crate) replaces: bool,
     pub(crate) deadline: Instant,
 }
 
-/// No method follows a symlink in the last component of a path. The defaults are those of a machine
-/// with one process, and with no symlinks, stacks of mounts or loop devices.
+impl<'a> MountJob<'a> {
+    pub(crate) fn new(
+        request: &'a Request,
+        path: &'a Path,
+        path_kind: PathKind,
+        deadline: Instant,
+    ) -> Self {
+        Self { request, path, path_kind, from_staging: false, replaces: false, deadline }
+    }
+}
+
+/// Everything that the node's rules do to a machine.
+///
+/// No method follows a symlink in the last component of a path. The default methods describe a
+/// machine with one process and no symlinks, stacked mounts or loop devices. They make no system
+/// calls, because the simulator uses them.
 pub(crate) trait Machine: Send + Sync {
-    /// What locks a volume against other processes. It has not been taken yet.
+    /// Runs `work` on a new thread if one can be started, and waits until it ends or the deadline
+    /// passes. A panic is passed on.
+    fn run_with_deadline(&self, deadline: Instant, work: Box<dyn FnOnce() + Send>) -> Result<()>;
+
+    /// Opens the lock that keeps other processes away from a volume, without taking it.
     fn volume_lock(
         &self,
-        _volume_id: &str,
-        _directory: Option<&Path>,
-        _paths: &[PathBuf],
+        _id: &str,
+        _: Option<&Path>,
+        _: &[PathBuf],
     ) -> Result<Option<VolumeLock>> {
         Ok(None)
     }
@@ -117,52 +142,50 @@ pub(crate) trait Machine: Send + Sync {
         Report::new()
     }
 
-    /// Refuses a path that is not there to mount on, or that the host would not see as it should.
-    fn check_path(
-        &self,
-        path_kind: PathKind,
-        path: &Path,
-        policy: &HostPolicy,
-        caller: Option<u32>,
-    ) -> Result<Option<Finding>>;
+    /// Fails if the job's directory is missing, or the host would not see the mount correctly.
+    /// Returns a warning if that cannot be determined.
+    fn check_path(&self, _: &MountJob<'_>, _: &HostPolicy) -> Result<Option<Finding>> {
+        Ok(None)
+    }
 
     fn is_symlink(&self, _: &Path) -> Result<bool> {
         Ok(false)
     }
 
-    /// The top mount at `path`, if there is one.
+    /// Returns the top mount at `path`, if there is one.
     fn top_mount(&self, path: &Path) -> Result<Option<TopMount>>;
 
     fn condition(&self, path: &Path, deadline: Instant) -> Result<Condition>;
 
-    /// Whether the mount at `path` is of `source`.
+    /// Whether the mount at `path` is a mount of `source`.
     fn is_mount_of(&self, path: &Path, source: &Source) -> Result<bool>;
 
-    /// Whether the mount at `path` can be of what `source` was before its server or device went.
+    /// Whether the mount at `path` could be of `source` from before its server or device failed.
     fn may_be_former_mount_of(&self, _: &Path, _: &Source) -> Result<bool> {
         Ok(false)
     }
 
-    /// `is_missing` says that the volume's files are not where the driver has them.
+    /// Describes what is behind a mount. `is_missing` means that the driver cannot find the
+    /// volume's files.
     fn origin(&self, _: &Path, _volume_id: &str, _is_missing: bool) -> Result<MountOrigin> {
         Ok(MountOrigin::default())
     }
 
-    /// The device that the mount at `path` is of, if it is of one.
+    /// Returns the device that is mounted at `path`, if there is one.
     fn device_at(&self, path: &Path) -> Result<Option<Source>>;
 
-    /// The loop device that the mount at `path` is of, if it is of one.
+    /// Returns the loop device that is mounted at `path`, if there is one.
     fn loop_device_at(&self, _: &Path) -> Result<Option<LoopDevice>> {
         Ok(None)
     }
 
-    /// The loop devices whose files were named after this volume, and have been deleted.
+    /// Returns the loop devices whose files were named after this volume and have been deleted.
     fn loop_devices_of_deleted(&self, _volume_id: &str) -> Result<Vec<LoopDevice>> {
         Ok(Vec::new())
     }
 
-    /// Refuses a volume if a file or a directory that is named after it is mounted in this
-    /// namespace, whether or not the driver knows it as the volume's.
+    /// Fails if a file or directory that is named after the volume is mounted in this namespace,
+    /// whether or not the driver recognizes it.
     fn require_no_mount_named_after(&self, _volume_id: &str, _: Option<&Source>) -> Result<()> {
         Ok(())
     }
@@ -172,16 +195,16 @@ pub(crate) trait Machine: Send + Sync {
         false
     }
 
-    /// Opens a device, so that its number cannot pass to another.
+    /// Opens a device, so that its number cannot be reused for another.
     fn hold(&self, _: &Source) -> Result<Option<OpenDevice>> {
         Ok(None)
     }
 
-    /// Where `source` is mounted, less the mount at `except` and its copies.
+    /// Returns where `source` is mounted, except for the mount at `except` and its copies.
     fn mount_points(&self, source: &Source, except: Option<&Path>) -> Result<Vec<PathBuf>>;
 
-    /// Makes the mount unless it is there. Anything else there is a conflict.
-    fn mount(&self, job: &MountJob<'_>) -> Result<Done>;
+    /// Mounts `source` unless it is already mounted there. Any other mount there is a conflict.
+    fn mount(&self, job: &MountJob<'_>, source: &Source) -> Result<Success>;
 
     /// Unmounts the top mount at `path`.
     fn unmount(&self, path: &Path, lazy: bool) -> Result<Outcome>;
@@ -191,14 +214,16 @@ pub(crate) trait Machine: Send + Sync {
         Ok(Outcome::Unchanged)
     }
 
-    /// Makes sure that nothing in any namespace uses a source which has no mounts left in this one.
-    fn prepare_detach(&self, source: &Source, deadline: Instant) -> Result<()>;
+    /// Checks that no other namespace uses a source that has no mounts left in this one.
+    fn prepare_detach(&self, _: &Source, _deadline: Instant) -> Result<()> {
+        Ok(())
+    }
 
     fn stats(&self, path: &Path, deadline: Instant) -> Result<Stats>;
 
-    /// The size of the device that the mount at `path` is of, if it is of one.
+    /// Returns the size of the device that is mounted at `path`, if there is one.
     fn device_size(&self, path: &Path) -> Result<Option<u64>>;
 
-    /// Makes the mount at `path` fill its device.
+    /// Grows the volume at `path` to fill its device.
     fn grow(&self, path: &Path, deadline: Instant) -> Result<()>;
 }

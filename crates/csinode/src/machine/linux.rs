@@ -5,6 +5,7 @@ use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 use std::time::Instant;
 
+use mountns::shared::{is_broken, is_device_gone, run_with_deadline};
 use mountns::{Device, Flags, MountStatus, Unmount};
 use nodekit_types::{Finding, Outcome, Report};
 
@@ -17,8 +18,7 @@ use super::{health, host_visibility, mount};
 use crate::block::loop_search::LoopEntry;
 use crate::block::users;
 use crate::types::host::HostPolicy;
-use crate::types::paths::PathKind;
-use crate::{Disk, Done, Error, ErrorKind, LoopDevice, Result, Source, Stats, block};
+use crate::{Disk, Error, LoopDevice, Result, Source, Stats, Success, block};
 
 #[derive(Default)]
 pub(crate) struct Linux {
@@ -30,6 +30,10 @@ fn disk_at(path: &Path) -> Result<Option<Disk>> {
 }
 
 impl Machine for Linux {
+    fn run_with_deadline(&self, deadline: Instant, work: Box<dyn FnOnce() + Send>) -> Result<()> {
+        Ok(run_with_deadline(deadline, work).map(drop)?)
+    }
+
     fn volume_lock(
         &self,
         volume_id: &str,
@@ -43,14 +47,8 @@ impl Machine for Linux {
         host_visibility::check_start(policy, directories)
     }
 
-    fn check_path(
-        &self,
-        path_kind: PathKind,
-        path: &Path,
-        policy: &HostPolicy,
-        caller: Option<u32>,
-    ) -> Result<Option<Finding>> {
-        self.visibility.check_path(path_kind, path, policy, caller)
+    fn check_path(&self, job: &MountJob<'_>, policy: &HostPolicy) -> Result<Option<Finding>> {
+        self.visibility.check_path(job.path_kind, job.path, policy, job.request.caller)
     }
 
     fn is_symlink(&self, path: &Path) -> Result<bool> {
@@ -79,7 +77,7 @@ impl Machine for Linux {
 
     fn device_at(&self, path: &Path) -> Result<Option<Source>> {
         match identify::device_at(path)? {
-            Some(device) if !block::is_gone(device)? => {
+            Some(device) if !is_device_gone(device)? => {
                 Ok(Some(Source::device(block::node(device)?)))
             }
             _ => Ok(None),
@@ -99,7 +97,7 @@ impl Machine for Linux {
     }
 
     fn is_unreachable(&self, path: &Path) -> bool {
-        rustix::fs::stat(path).is_err_and(mountns::shared::is_broken)
+        rustix::fs::stat(path).is_err_and(is_broken)
     }
 
     fn hold(&self, source: &Source) -> Result<Option<OpenDevice>> {
@@ -117,8 +115,8 @@ impl Machine for Linux {
         users::mount_points(source, except)
     }
 
-    fn mount(&self, job: &MountJob<'_>) -> Result<Done> {
-        mount::mount(job)
+    fn mount(&self, job: &MountJob<'_>, source: &Source) -> Result<Success> {
+        mount::mount(job, source)
     }
 
     fn unmount(&self, path: &Path, lazy: bool) -> Result<Outcome> {
@@ -159,9 +157,9 @@ impl Machine for Linux {
             false => Some(status.mount_point().to_owned()),
         };
         let Some(writable) = writable else {
-            let fault = "and every other mount of the volume are read-only, so it cannot grow";
-            let (kind, fix) = (ErrorKind::Precondition, "stage it for writing, which grows it");
-            return Err(Error::refusal(kind, "volume-read-only", path, fault, fix));
+            let problem = "cannot be grown, because every mount of the volume is read-only";
+            let fix = "stage the volume writable, which grows it";
+            return Err(Error::precondition("volume-read-only", path, problem, fix));
         };
         let fs_type = status.fs_type().to_string_lossy().parse()?;
         disk.lock(deadline)?.grow(fs_type, Some(&writable), deadline)

@@ -1,8 +1,8 @@
 //! Locking a volume against other processes, such as the plugin's next version during an upgrade.
 //!
-//! The lock is an open file description lock on one byte of a directory, at an offset that is a hash
-//! of the volume's id. So it needs no file, and it ends with its process. Every release must choose
-//! the same directory and the same byte.
+//! The lock is an open file description lock on one byte of a directory, at an offset that is a
+//! hash of the volume ID. It needs no lock file, and ends with its process. Every release must
+//! choose the same directory and the same byte.
 
 use std::fs::File;
 use std::os::fd::AsFd;
@@ -32,23 +32,21 @@ fn open(directory: &Path) -> Result<Option<File>> {
     unless_absent("lock the volume in", directory, opened)
 }
 
-/// `None` if it has been deleted or has lost its server. Its volumes must still be taken down.
+/// Opens the configured lock directory. Returns `None` if it has been deleted or has lost its
+/// server, because its volumes must still be unmounted.
 fn open_named(directory: &Path) -> Result<Option<File>> {
+    let is_broken = |error| Errno::from_io_error(&error).is_some_and(is_broken);
     match open(directory).or_else(|_| open(directory)) {
         Err(error) if error.is_broken() => Ok(None),
-        Ok(Some(file)) if file.metadata().or_else(|_| file.metadata()).is_err_and(is_dead) => {
+        Ok(Some(file)) if file.metadata().or_else(|_| file.metadata()).is_err_and(is_broken) => {
             Ok(None)
         }
         other => other,
     }
 }
 
-fn is_dead(error: std::io::Error) -> bool {
-    Errno::from_io_error(&error).is_some_and(is_broken)
-}
-
-/// The mount point of the mount that holds the parent of `path`. Each instance of a plugin is given
-/// that directory by the orchestrator.
+/// Returns the mount point of the mount that contains the parent of `path`. The orchestrator gives
+/// that directory to every instance of the plugin.
 fn mount_above(path: &Path) -> Result<PathBuf> {
     for above in path.ancestors().skip(1) {
         match MountStatus::of(above) {
@@ -71,7 +69,7 @@ impl VolumeLock {
         let mut inodes = Vec::new();
         let mut add = |directory: PathBuf, file: File| {
             let stat = file.metadata().map_err(|error| Error::io("examine", &directory, error))?;
-            // Two locks of ours on one directory would keep each other out.
+            // Two of our own locks on one directory would conflict with each other.
             if !inodes.contains(&(stat.dev(), stat.ino())) {
                 inodes.push((stat.dev(), stat.ino()));
                 lock.directories.push((directory, file));
@@ -82,7 +80,8 @@ impl VolumeLock {
             && let Some(file) = open_named(directory)?
         {
             add(directory.to_owned(), file)?;
-            // Another process may have a mount of its own, and not see a lock on this one.
+            // With a FUSE or network filesystem, another process may have its own mount, and not
+            // see a lock on this one.
             if !has_server(MountStatus::of(directory)?.fs_type().as_encoded_bytes()) {
                 return Ok(lock);
             }
@@ -96,7 +95,7 @@ impl VolumeLock {
         Ok(lock)
     }
 
-    /// Takes it in every directory, or in none.
+    /// Takes the lock in every directory, or in none.
     pub(crate) fn try_take(&self) -> Result<bool> {
         for (path, file) in &self.directories {
             let is_taken = sys::lock_byte_alone(file.as_fd(), self.offset);
@@ -108,8 +107,8 @@ impl VolumeLock {
         Ok(true)
     }
 
-    /// A child process may share the descriptors until its exec, so closing them is not enough. It
-    /// does end a lock that this fails to.
+    /// Unlocks explicitly, because a child process may share the descriptors until its exec. If
+    /// unlocking fails, closing the descriptors still ends the lock.
     fn release(&self) {
         for (_, file) in &self.directories {
             let _ = sys::unlock_byte(file.as_fd(), self.offset);

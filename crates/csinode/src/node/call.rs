@@ -1,26 +1,27 @@
-//! What every call on a volume has: its lock, its deadline, and an error without secrets.
+//! What every call on a volume goes through: locking, the deadline, and masking secrets in errors.
 
 use std::path::{Path, PathBuf};
 use std::sync::atomic::Ordering;
+use std::sync::mpsc;
 use std::time::{Duration, Instant};
 
 use nodekit_types::text::printable;
 
-use super::Node;
 use super::locks::pending;
+use super::service::Node;
 use crate::machine::volume_lock::VolumeLock;
 use crate::types::paths::validated;
 use crate::types::secrets::Secrets;
 use crate::{Driver, Error, ErrorKind, Result, wait};
 
-/// Far more than CSI's 128, which some drivers' ids exceed.
-const LONGEST_ID: usize = 4096;
+/// The limit on a volume ID. CSI's is 128 bytes, but some drivers exceed that.
+const MAX_ID_BYTES: usize = 4096;
 
-/// How long past its deadline a call is waited for. Work that stops at the deadline needs a moment to
-/// undo what it did, and its own error says more than `StillRunning` would.
+/// How long to wait for a call after its deadline. Work that stops at the deadline needs a moment
+/// to clean up, and its own error is more useful than `StillRunning`.
 pub(crate) const GRACE: Duration = Duration::from_millis(500);
 
-/// What a call is about.
+/// The operation, volume, paths and secrets of a call, for its locks and its error.
 pub(super) struct Subject {
     verb: &'static str,
     volume_id: String,
@@ -29,29 +30,24 @@ pub(super) struct Subject {
 }
 
 impl Subject {
-    pub(super) fn new(verb: &'static str, volume_id: &str) -> Self {
-        let (paths, secrets) = Default::default();
-        Self { verb, volume_id: volume_id.to_owned(), paths, secrets }
+    pub(super) fn new(verb: &'static str, volume_id: &str, secrets: Secrets) -> Self {
+        Self { verb, volume_id: volume_id.to_owned(), paths: Vec::new(), secrets }
     }
 
-    /// Adds a path of the request. One that is not valid is left for the work to refuse.
+    /// Adds a path of the request. An invalid path is skipped here, and rejected by the work.
     pub(super) fn at(mut self, path: &Path) -> Self {
         self.paths.extend(validated("path", path).ok());
         self
     }
-
-    pub(super) fn hiding(self, secrets: Secrets) -> Self {
-        Self { secrets, ..self }
-    }
 }
 
 pub(crate) fn still_running() -> Error {
-    let message = "the deadline has passed while the call waits for a server or a device. It keeps \
-                   the volume locked, and may yet take effect";
+    let message = "the deadline passed while the call was waiting for a server or a device. The \
+                   call keeps the volume locked, and may still take effect";
     Error::new(ErrorKind::StillRunning, message)
 }
 
-/// `work`, with the caller's tokio runtime as the current one on whichever thread runs it.
+/// Wraps `work` so that the caller's tokio runtime is current on whichever thread runs it.
 pub(crate) fn in_callers_runtime<T>(work: impl FnOnce() -> T) -> impl FnOnce() -> T {
     #[cfg(feature = "grpc")]
     let runtime = tokio::runtime::Handle::try_current().ok();
@@ -63,8 +59,8 @@ pub(crate) fn in_callers_runtime<T>(work: impl FnOnce() -> T) -> impl FnOnce() -
 }
 
 impl<D: Driver> Node<D> {
-    /// Does `work` with the volume locked. Any path lookup can wait for ever for a hung server, so it
-    /// runs on a thread that is left behind at the deadline.
+    /// Runs `work` with the volume locked. Any path lookup can block forever on a hung server, so
+    /// the work runs on a thread that is abandoned at the deadline.
     pub(super) fn call<T: Send + 'static>(
         &self,
         subject: Subject,
@@ -75,25 +71,27 @@ impl<D: Driver> Node<D> {
         if volume_id.is_empty() {
             return Err(Error::missing("volume_id"));
         }
-        if volume_id.len() > LONGEST_ID {
-            let message = format!("volume_id has more than {LONGEST_ID} bytes");
+        if volume_id.len() > MAX_ID_BYTES {
+            let message = format!("volume_id has more than {MAX_ID_BYTES} bytes");
             return Err(Error::new(ErrorKind::TooLarge, message));
         }
-        let result = self.locks.take(&volume_id, deadline).and_then(|turn| {
+        let result = self.locks.take(&volume_id, deadline).and_then(|guard| {
             let (node, paths) = (self.clone(), paths.clone());
             let locked = move || {
-                let _lock = node.exclude_other_processes(turn.volume_id(), &paths, deadline)?;
+                let _lock = node.exclude_other_processes(guard.volume_id(), &paths, deadline)?;
                 if Instant::now() >= deadline {
                     return Err(Error::new(ErrorKind::TimedOut, "the deadline has passed"));
                 }
-                work(&node, turn.volume_id())
+                work(&node, guard.volume_id())
             };
             if self.cancelled.is_some() {
                 return locked();
             }
             let due = deadline.checked_add(GRACE).unwrap_or(deadline);
-            mountns::shared::run_with_deadline(due, in_callers_runtime(locked))?
-                .ok_or_else(still_running)?
+            let (sender, receiver) = mpsc::channel();
+            let work = in_callers_runtime(move || drop(sender.send(locked())));
+            self.machine.run_with_deadline(due, Box::new(work))?;
+            receiver.try_recv().map_err(|_| still_running())?
         });
         result.map_err(|error| {
             let error = secrets.hide(error, &volume_id, &paths);
@@ -115,9 +113,8 @@ impl<D: Driver> Node<D> {
             if self.cancelled.as_ref().is_some_and(|flag| flag.load(Ordering::Relaxed)) {
                 return Err(Error::new(ErrorKind::TimedOut, "it was cancelled before it began"));
             }
-            Ok(lock.try_take()?.then_some(()))
+            lock.try_take()
         };
-        wait::until(deadline, take)?.ok_or_else(pending)?;
-        Ok(Some(lock))
+        if wait::until_true(deadline, take)? { Ok(Some(lock)) } else { Err(pending()) }
     }
 }

@@ -20,15 +20,12 @@ pub(crate) fn pending() -> Error {
 
 impl Locks {
     pub(super) fn take(self: &Arc<Self>, volume_id: &str, deadline: Instant) -> Result<Lock> {
-        let patience = deadline.saturating_duration_since(Instant::now());
+        let timeout = deadline.saturating_duration_since(Instant::now());
         let held = self.held.lock().unwrap_or_else(PoisonError::into_inner);
-        let waited = self.released.wait_timeout_while(held, patience, |h| h.contains(volume_id));
+        let waited = self.released.wait_timeout_while(held, timeout, |h| h.contains(volume_id));
         let (mut held, _) = waited.unwrap_or_else(PoisonError::into_inner);
-        if held.insert(volume_id.to_owned()) {
-            Ok(Lock(self.clone(), volume_id.to_owned()))
-        } else {
-            Err(pending())
-        }
+        let is_taken = held.insert(volume_id.to_owned());
+        if is_taken { Ok(Lock(self.clone(), volume_id.to_owned())) } else { Err(pending()) }
     }
 }
 

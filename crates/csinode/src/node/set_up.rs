@@ -1,4 +1,4 @@
-//! Staging and publishing.
+//! `NodeStageVolume` and `NodePublishVolume`.
 
 use std::path::{Path, PathBuf};
 use std::time::Instant;
@@ -7,81 +7,92 @@ use csipath::Role;
 use nodekit_types::Finding;
 use nodekit_types::text::{printable, shell_word};
 
-use super::Node;
 use super::call::Subject;
 use super::owner::Owner;
-use super::tear_down::removed_dead;
+use super::service::Node;
+use super::tear_down::removed_broken;
 use crate::machine::interface::{Condition, DeviceNames, MountJob, OpenDevice};
 use crate::types::paths::{PathKind, STAGED_DEVICE, validated};
 use crate::types::secrets::whole_words;
 use crate::wait::UNDO_TIME_LIMIT;
-use crate::{Done, Driver, Error, ErrorKind, Location, Request, Result, Source, block};
+use crate::{Driver, Error, ErrorKind, Location, Request, Result, Source, Success};
 
-/// Where a volume is to be mounted.
-struct Destination<'a> {
-    path: &'a Path,
-    path_kind: PathKind,
-    /// Whether a dead mount of the volume is there now.
-    replaces: bool,
-}
-
-fn kind_name(is_block: bool) -> &'static str {
-    if is_block { "a raw block device" } else { "a filesystem" }
-}
-
-fn other_kind(kind: ErrorKind, path: &Path, request: &Request) -> Error {
-    let (has, wanted) = (kind_name(!request.is_block()), kind_name(request.is_block()));
-    let fix = "ask for the same access type, or unpublish and unstage the volume first";
-    Error::refusal(kind, "other-access-type", path, format!("holds {has}, not {wanted}"), fix)
+fn other_access_type(kind: ErrorKind, path: &Path, request: &Request) -> Error {
+    let problem = match request.is_block() {
+        true => "has a mount volume, not a block volume",
+        false => "has a block volume, not a mount volume",
+    };
+    let fix = "request the same access type, or unpublish and unstage the volume first";
+    Error::refusal(kind, "other-access-type", path, problem, fix)
 }
 
 impl<D: Driver> Node<D> {
-    /// `NodeStageVolume`: attaches the volume and mounts it at `staging_path`, which must exist
-    /// unless it is Swarm's.
+    /// `NodeStageVolume`: attaches the volume and mounts it at `staging_path`. That directory must
+    /// exist, except under Docker Swarm. See [`Node`] for an example.
     ///
-    /// A device is formatted if it is proved blank, validated, and grown if it is larger than its
-    /// filesystem. A raw device is bound on the file `device` in the staging directory. A dead
-    /// mount of the volume is replaced, and a mount of another source, kind or flags is a conflict.
+    /// A device is formatted if it is provably blank. Otherwise its filesystem is checked, and
+    /// grown if the device is larger. A block volume is bind-mounted on the file `device` in the
+    /// staging directory. A broken mount of the volume is replaced.
+    ///
+    /// # Errors
+    ///
+    /// - [`ErrorKind::Conflict`]: the path has a mount with another source, access type or flags.
+    /// - [`ErrorKind::Precondition`]: the directory is missing, a tool is missing, or the device
+    ///   contains other data or a damaged filesystem. [`Error::finding`] has the code and the fix.
+    /// - [`ErrorKind::Busy`]: the device is in use in an incompatible way.
+    /// - [`ErrorKind::Unimplemented`]: [`staging`](Self::staging) is turned off.
+    /// - The [errors of every call](Node#errors-of-every-call).
+    #[doc(alias("NodeStageVolume", "FormatAndMount"))]
     pub fn stage(
         &self,
         request: &Request,
         staging_path: impl AsRef<Path>,
         deadline: Instant,
-    ) -> Result<Done> {
+    ) -> Result<Success> {
         let (request, staging) = (request.clone(), staging_path.as_ref().to_owned());
-        let subject = Subject::new("stage", request.volume_id()).hiding(request.hidden());
+        let subject = Subject::new("stage", request.volume_id(), request.secrets_to_mask());
         self.call(subject.at(&staging), deadline, move |node, _| {
             node.require_staging()?;
             let staging = validated("staging_target_path", &staging)?;
-            let doubt = node.admit(&request, &staging, PathKind::Staging)?;
-            let dead = match node.mounted(&staging)? {
-                Some((_, seen)) if seen.is_block != request.is_block() => {
-                    return Err(other_kind(ErrorKind::Conflict, &staging, &request));
+            let job = MountJob::new(&request, &staging, PathKind::Staging, deadline);
+            let warning = node.check_destination(&job)?;
+            let broken = match node.mounted(&staging)? {
+                Some((_, top)) if top.is_block != request.is_block() => {
+                    return Err(other_access_type(ErrorKind::Conflict, &staging, &request));
                 }
-                Some((path, _)) => node.dead_mount(&request, &path, deadline)?,
+                Some((path, _)) => node.broken_mount(&request, &path, deadline)?,
                 None => None,
             };
-            let path = if request.is_block() { staging.join(STAGED_DEVICE) } else { staging };
-            let to =
-                Destination { path: &path, path_kind: PathKind::Staging, replaces: dead.is_some() };
-            Ok(node.attach_and_mount(&request, &to, deadline)?.noting(doubt).noting(dead))
+            let device = staging.join(STAGED_DEVICE);
+            let path = if request.is_block() { &device } else { &staging };
+            let job = MountJob { path, replaces: broken.is_some(), ..job };
+            Ok(node.attach_and_mount(&job)?.with_findings(warning).with_findings(broken))
         })
     }
 
-    /// `NodePublishVolume`: makes `target_path`, whose parent must exist, and mounts the volume on it.
+    /// `NodePublishVolume`: creates `target_path`, whose parent must exist, and mounts the volume
+    /// on it. See [`Node`] for an example.
     ///
-    /// It is refused if the [`Host`](crate::Host) would not see the mount, or if the staging path
-    /// does not hold this volume alive. A read-only publish is read-only in every namespace; for a
-    /// raw device, the target is a read-only loop device over it. A dead mount of the volume is
-    /// replaced, and a mount of another source, kind or flags is a conflict.
+    /// A read-only publish is read-only in every namespace. For a block volume, the target is then
+    /// a read-only loop device over the volume. A broken mount of the volume is replaced.
+    ///
+    /// # Errors
+    ///
+    /// - [`ErrorKind::Conflict`]: the target has a mount with another source, access type or flags.
+    /// - [`ErrorKind::Precondition`]: the [`Host`](crate::Host) would not see the mount, the
+    ///   staging path has no healthy mount of this volume, or the access mode forbids a second
+    ///   target. [`Error::finding`] has the code and the fix.
+    /// - Without staging, the errors that [`stage`](Self::stage) gives for a device.
+    /// - The [errors of every call](Node#errors-of-every-call).
+    #[doc(alias = "NodePublishVolume")]
     pub fn publish(
         &self,
         request: &Request,
         target_path: impl AsRef<Path>,
         deadline: Instant,
-    ) -> Result<Done> {
+    ) -> Result<Success> {
         let (request, target) = (request.clone(), target_path.as_ref().to_owned());
-        let mut subject = Subject::new("publish", request.volume_id()).hiding(request.hidden());
+        let mut subject = Subject::new("publish", request.volume_id(), request.secrets_to_mask());
         if let Some(staging) = request.staging_path.as_ref().filter(|_| self.staging) {
             subject = subject.at(staging);
         }
@@ -89,51 +100,39 @@ impl<D: Driver> Node<D> {
             let target = validated("target_path", &target)?;
             request.options().and(request.group())?;
             let staging = node.staging.then(|| staging_path(&request, &target)).transpose()?;
-            let doubt = node.admit(&request, &target, PathKind::Target)?;
-            let dead = match node.machine.top_mount(&target)? {
-                Some(seen) if seen.is_block != request.is_block() => {
-                    return Err(other_kind(ErrorKind::Conflict, &target, &request));
+            let job = MountJob::new(&request, &target, PathKind::Target, deadline);
+            let warning = node.check_destination(&job)?;
+            let broken = match node.machine.top_mount(&target)? {
+                Some(top) if top.is_block != request.is_block() => {
+                    return Err(other_access_type(ErrorKind::Conflict, &target, &request));
                 }
-                Some(_) => node.dead_mount(&request, &target, deadline)?,
+                Some(_) => node.broken_mount(&request, &target, deadline)?,
                 None => None,
             };
-            let to = Destination {
-                path: &target,
-                path_kind: PathKind::Target,
-                replaces: dead.is_some(),
-            };
+            let job = MountJob { replaces: broken.is_some(), ..job };
             let done = match staging {
-                Some(staging) => node.bind_staged(&request, &staging, &to, deadline)?,
-                None => node.attach_and_mount(&request, &to, deadline)?,
+                Some(staging) => node.bind_staged(&job, &staging)?,
+                None => node.attach_and_mount(&job)?,
             };
-            Ok(done.noting(doubt).noting(dead))
+            Ok(done.with_findings(warning).with_findings(broken))
         })
     }
 
-    /// Refuses a request that cannot work at `path`, or gives a doubt about it.
-    fn admit(
-        &self,
-        request: &Request,
-        path: &Path,
-        path_kind: PathKind,
-    ) -> Result<Option<Finding>> {
-        request.options().and(request.group())?;
-        if self.machine.is_symlink(path)? {
-            let fault = "is a symbolic link, which is not followed";
-            let fix = "remove the link, or name the path that it leads to";
-            return Err(Error::refusal(
-                ErrorKind::InvalidInput,
-                "target-is-symlink",
-                path,
-                fault,
-                fix,
-            ));
+    /// Fails if the job cannot work at its path. Returns a warning if the host may not see the
+    /// mount.
+    fn check_destination(&self, job: &MountJob<'_>) -> Result<Option<Finding>> {
+        job.request.options().and(job.request.group())?;
+        if self.machine.is_symlink(job.path)? {
+            let (kind, problem) = (ErrorKind::InvalidInput, "is a symlink, which is not followed");
+            let fix = "remove the link, or use the path that it points to";
+            return Err(Error::refusal(kind, "target-is-symlink", job.path, problem, fix));
         }
-        self.machine.check_path(path_kind, path, &self.policy, request.caller)
+        self.machine.check_path(job, &self.policy)
     }
 
-    /// If the mount at `path` is a dead one of this volume, the finding for its replacement.
-    fn dead_mount(
+    /// If `path` has a broken mount of this volume, returns the finding that reports its
+    /// replacement.
+    fn broken_mount(
         &self,
         request: &Request,
         path: &Path,
@@ -143,74 +142,61 @@ impl<D: Driver> Node<D> {
             Condition::Hung => Condition::Hung.require_healthy(path).map(|()| None),
             Condition::Broken(why) => {
                 let volume = self.volume(request.volume_id(), deadline)?;
-                if matches!(self.owner(path, &volume, deadline)?, Owner::Another) {
-                    let fault = "holds a dead mount of another volume";
+                if matches!(self.owner(path, &volume, deadline)?, Owner::OtherVolume) {
+                    let problem = "has a broken mount of another volume";
                     let fix = "unpublish or unstage that volume first";
-                    return Err(Error::refusal(
-                        ErrorKind::Conflict,
-                        "other-volume",
-                        path,
-                        fault,
-                        fix,
-                    ));
+                    return Err(Error::conflict("other-volume", path, problem, fix));
                 }
-                Ok(Some(removed_dead(path, &why)))
+                Ok(Some(removed_broken(path, &why)))
             }
             _ => Ok(None),
         }
     }
 
-    fn attach_and_mount(
-        &self,
-        request: &Request,
-        to: &Destination<'_>,
-        deadline: Instant,
-    ) -> Result<Done> {
-        let source = match self.driver.attach(request, deadline) {
+    fn attach_and_mount(&self, job: &MountJob<'_>) -> Result<Success> {
+        let request = job.request;
+        let source = match self.driver.attach(request, job.deadline) {
             Ok(source) => source,
             Err(error) => return Err(self.undo_attach(request, error, false, None)),
         };
         let mut held = None;
         let mut mount = || {
             if request.is_block() && !matches!(source, Source::Device(_)) {
-                let message = "it is not a device, so it cannot be given as a raw block volume";
+                let message = "it is not a device, so it cannot be used as a block volume";
                 return Err(Error::new(ErrorKind::Unsupported, message));
             }
-            held = self.hold(request, &source, deadline)?;
-            if to.path_kind == PathKind::Target {
-                self.refuse_second_target(request, &source, None, to)?;
+            held = self.hold(job, &source)?;
+            if job.path_kind == PathKind::Target {
+                self.refuse_second_target(job, &source, None)?;
             }
-            self.machine.mount(&to.job(request, &source, false, deadline))
+            self.machine.mount(job, &source)
         };
         mount().map_err(|error| {
-            // The device is closed here, or it could not be detached.
+            // Close the device now. It cannot be detached while it is open.
             let names = held.map(|OpenDevice { names, .. }| names);
             self.undo_attach(request, error, true, names)
         })
     }
 
-    /// Opens the volume's device, and then makes sure that it is still the volume's. Something else
-    /// may have detached it in the meantime, and its number have passed to another.
-    fn hold(
-        &self,
-        request: &Request,
-        source: &Source,
-        deadline: Instant,
-    ) -> Result<Option<OpenDevice>> {
+    /// Opens the volume's device, and then checks that it still belongs to the volume. Something
+    /// else may have detached it in the meantime, and its number may have been reused.
+    fn hold(&self, job: &MountJob<'_>, source: &Source) -> Result<Option<OpenDevice>> {
         let Some(held) = self.machine.hold(source)? else { return Ok(None) };
-        let location = self.driver.locate(request.volume_id(), deadline)?;
-        let is_the_volumes = match location.source() {
-            Some(Source::Device(disk)) => block::number_at(disk.path())? == Some(held.number),
+        let location = self.driver.locate(job.request.volume_id(), job.deadline)?;
+        let is_same_device = match location.source() {
+            Some(Source::Device(disk)) => held.is_at(disk.path())?,
             _ => location == Location::Unknown,
         };
-        if !is_the_volumes {
-            let (node, fault) = (&held.names.node, "is no longer the volume's device");
-            let fix = "call again, and find out what else detaches this node's volumes";
-            return Err(Error::refusal(ErrorKind::Unavailable, "device-changed", node, fault, fix));
+        if !is_same_device {
+            let (kind, node) = (ErrorKind::Unavailable, &held.names.node);
+            let problem = "is no longer the volume's device";
+            let fix = "retry, and find out what else detaches this node's volumes";
+            return Err(Error::refusal(kind, "device-changed", node, problem, fix));
         }
         Ok(Some(held))
     }
 
+    /// Detaches the volume after a failed stage or publish, where that is safe.
     fn undo_attach(
         &self,
         request: &Request,
@@ -218,12 +204,12 @@ impl<D: Driver> Node<D> {
         is_attached: bool,
         device: Option<DeviceNames>,
     ) -> Error {
-        const ATTACHING: &str = "the attaching of the volume";
-        // The work may yet make its mount, and the orchestrator knows to call again.
+        const ATTACHED: &str = "The volume is still attached";
+        // The mount may still complete, and the orchestrator will retry.
         if error.kind() == ErrorKind::StillRunning {
-            return if is_attached { error.keeping(ATTACHING) } else { error };
+            return if is_attached { error.leaving(ATTACHED) } else { error };
         }
-        // Someone else has attached it, in a way that does not suit the driver.
+        // Someone else has attached the volume, in a way that the driver cannot use.
         if error.kind() == ErrorKind::Busy && !is_attached {
             return error;
         }
@@ -238,26 +224,16 @@ impl<D: Driver> Node<D> {
             Some(device) if !is_still_mounted => without_device(error, &device),
             _ => error,
         };
-        match released {
-            Ok(_) => error,
-            Err(also) => error.leaving(ATTACHING.to_owned(), also),
-        }
+        error.unless_undone(ATTACHED, released)
     }
 
-    fn bind_staged(
-        &self,
-        request: &Request,
-        staging: &Path,
-        to: &Destination<'_>,
-        deadline: Instant,
-    ) -> Result<Done> {
-        let refuse = |code, fault: &str, fix: &str| {
-            Err(Error::refusal(ErrorKind::Precondition, code, staging, fault, fix))
-        };
+    fn bind_staged(&self, job: &MountJob<'_>, staging: &Path) -> Result<Success> {
+        let MountJob { request, deadline, .. } = *job;
+        let refuse = |code, problem, fix| Err(Error::precondition(code, staging, problem, fix));
         let location = self.driver.locate(request.volume_id(), deadline)?;
-        let Some((staged, seen)) = self.mounted(staging)? else {
-            let fault = "has nothing mounted on it, so the workload would write to the node's disk";
-            return refuse("not-staged", fault, "stage the volume first");
+        let Some((staged, top)) = self.mounted(staging)? else {
+            let problem = "is not a mount point, so the workload would write to the node's disk";
+            return refuse("not-staged", problem, "stage the volume first");
         };
         let condition = self.machine.condition(&staged, deadline)?;
         if !(condition == Condition::ReadOnly && request.is_read_only()) {
@@ -265,64 +241,49 @@ impl<D: Driver> Node<D> {
         }
         if !self.is_volume(&staged, &location)? {
             let fix = "give each volume a staging path of its own";
-            return refuse("other-volume", "holds another volume", fix);
+            return refuse("other-volume", "has another volume mounted", fix);
         }
-        if seen.is_block != request.is_block() {
-            return Err(other_kind(ErrorKind::Precondition, staging, request));
+        if top.is_block != request.is_block() {
+            return Err(other_access_type(ErrorKind::Precondition, staging, request));
         }
-        if seen.is_read_only && !request.is_read_only() {
-            let fix = "publish it read-only, or stage it for writing";
+        if top.is_read_only && !request.is_read_only() {
+            let fix = "publish it read-only, or stage it writable";
             return refuse("volume-read-only", "is staged read-only", fix);
         }
-        let device = if seen.is_block { self.machine.device_at(&staged)? } else { None };
+        let device = if top.is_block { self.machine.device_at(&staged)? } else { None };
         let source = device.unwrap_or_else(|| Source::Directory(staged.clone()));
-        let _held = self.hold(request, &source, deadline)?;
-        let known = location.source().unwrap_or(&source);
-        self.refuse_second_target(request, known, Some(&staged), to)?;
-        self.machine.mount(&to.job(request, &source, true, deadline))
+        let _held = self.hold(job, &source)?;
+        self.refuse_second_target(job, location.source().unwrap_or(&source), Some(&staged))?;
+        self.machine.mount(&MountJob { from_staging: true, ..*job }, &source)
     }
 
+    /// Refuses to publish at a second target if the access mode allows only one.
     fn refuse_second_target(
         &self,
-        request: &Request,
+        job: &MountJob<'_>,
         source: &Source,
         staged: Option<&Path>,
-        to: &Destination<'_>,
     ) -> Result<()> {
-        let mode = request.capability().access_mode();
+        let mode = job.request.capability().access_mode();
         if self.driver.allows_several_targets(mode)
-            || (!to.replaces && self.machine.top_mount(to.path)?.is_some())
+            || (!job.replaces && self.machine.top_mount(job.path)?.is_some())
         {
             return Ok(());
         }
         let is_staging = |path: &Path| {
             csipath::parse(path).first().is_some_and(|reading| reading.role() == Role::Staging)
         };
-        let others =
-            self.machine.mount_points(source, staged.or(to.replaces.then_some(to.path)))?;
-        others.iter().find(|path| !is_staging(path)).map_or(Ok(()), |other| {
-            let fault = format!("already has the volume, and {mode} allows one target");
-            let fix = "stop the other workload, or use an access mode that allows several";
-            Err(Error::refusal(ErrorKind::Precondition, "second-target", other, fault, fix))
-        })
+        let except = staged.or(job.replaces.then_some(job.path));
+        let others = self.machine.mount_points(source, except)?;
+        let Some(other) = others.iter().find(|path| !is_staging(path)) else { return Ok(()) };
+        let problem = format!("already has the volume mounted, and {mode} allows only one target");
+        let fix = "stop the other workload, or use an access mode that allows several";
+        Err(Error::precondition("second-target", other, &problem, fix))
     }
 }
 
-impl<'a> Destination<'a> {
-    fn job(
-        &self,
-        request: &'a Request,
-        source: &'a Source,
-        from_staging: bool,
-        deadline: Instant,
-    ) -> MountJob<'a> {
-        let Self { path, path_kind, replaces } = *self;
-        MountJob { request, source, path, path_kind, from_staging, replaces, deadline }
-    }
-}
-
-/// Takes the name of a device that has been detached out of `error`. It may be another volume's by the
-/// time that someone follows the fix.
+/// Removes the name of a detached device from `error`. By the time someone applies the fix, that
+/// name may belong to another volume.
 fn without_device(error: Error, device: &DeviceNames) -> Error {
     let node = printable(&device.node).to_string();
     let replace = |text: &str, name: &str| {
@@ -353,7 +314,7 @@ fn staging_path(request: &Request, target: &Path) -> Result<PathBuf> {
     };
     let path = validated("staging_target_path", path)?;
     if path.starts_with(target) || target.starts_with(&path) {
-        return Err(Error::invalid("one of target_path and staging_target_path holds the other"));
+        return Err(Error::invalid("target_path and staging_target_path must not be nested"));
     }
     Ok(path)
 }

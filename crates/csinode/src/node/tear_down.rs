@@ -1,4 +1,4 @@
-//! Unpublishing, unstaging and deleting.
+//! `NodeUnpublishVolume`, `NodeUnstageVolume`, and the node's part of `DeleteVolume`.
 
 use std::path::Path;
 use std::time::Instant;
@@ -6,29 +6,27 @@ use std::time::Instant;
 use nodekit_types::text::printable;
 use nodekit_types::{Finding, Outcome, Severity};
 
-use super::Node;
 use super::call::Subject;
 use super::owner::{Owner, Volume};
-use crate::block::names;
+use super::service::Node;
 use crate::machine::interface::{Condition, TopMount};
+use crate::types::error::finding_at;
+use crate::types::names;
 use crate::types::paths::{STAGED_DEVICE, is_swarm_staging, validated};
-use crate::{Done, Driver, Error, ErrorKind, Location, LoopDevice, Result, Source};
+use crate::types::secrets::Secrets;
+use crate::{Driver, Error, ErrorKind, Location, LoopDevice, Result, Source, Success};
 
-fn warning(code: &'static str, path: &Path, text: &str) -> Finding {
-    Finding::new(Severity::Warning, code, format!("{} {text}", printable(path))).with_path(path)
-}
-
-pub(super) fn removed_dead(path: &Path, why: &str) -> Finding {
-    let message = format!("the mount at {} was dead, and was removed: {why}", printable(path));
+pub(super) fn removed_broken(path: &Path, why: &str) -> Finding {
+    let message = format!("the mount at {} was broken, and was removed: {why}", printable(path));
     Finding::new(Severity::Warning, "broken-mount-removed", message).with_path(path)
 }
 
-/// One call that takes a volume down, and what it has done so far.
+/// The state of one unpublish, unstage or delete, with the changes that it has made so far.
 struct TearDown<'a, D> {
     node: &'a Node<D>,
     volume: Volume<'a>,
     deadline: Instant,
-    done: Done,
+    done: Success,
     changes: Vec<String>,
     /// The device that was mounted, in case the driver cannot say where the volume is.
     device: Option<Source>,
@@ -36,19 +34,27 @@ struct TearDown<'a, D> {
 }
 
 impl<D: Driver> Node<D> {
-    /// `NodeUnpublishVolume`: unmounts `target_path` and removes it.
+    /// `NodeUnpublishVolume`: unmounts `target_path` and removes it. See [`Node`] for an example.
     ///
-    /// Nothing is deleted recursively: if the target holds files once it is unmounted, that is an
-    /// error and they stay. Another volume's mount stays too, and a symlink is not followed. With no
-    /// staging, the volume is detached with its last target.
+    /// Nothing is deleted recursively, another volume's mount is left in place, and a symlink is
+    /// not followed. Without staging, the volume is detached when its last target is unpublished.
+    ///
+    /// # Errors
+    ///
+    /// - [`ErrorKind::Busy`]: the mount is in use, or another mount covers it.
+    /// - [`ErrorKind::Precondition`]: the target contains files after the unmount. They are kept.
+    /// - [`ErrorKind::NotFound`]: the volume does not exist, and the mount at the target cannot be
+    ///   shown to be its own.
+    /// - The [errors of every call](Node#errors-of-every-call).
+    #[doc(alias("NodeUnpublishVolume", "CleanupMountPoint"))]
     pub fn unpublish(
         &self,
         volume_id: &str,
         target_path: impl AsRef<Path>,
         deadline: Instant,
-    ) -> Result<Done> {
+    ) -> Result<Success> {
         let target = target_path.as_ref().to_owned();
-        let subject = Subject::new("unpublish", volume_id).at(&target);
+        let subject = Subject::new("unpublish", volume_id, Secrets::NONE).at(&target);
         self.call(subject, deadline, move |node, id| {
             let target = validated("target_path", &target)?;
             node.tear_down(id, deadline, |work| {
@@ -60,19 +66,25 @@ impl<D: Driver> Node<D> {
         })
     }
 
-    /// `NodeUnstageVolume`: unmounts `staging_path`, and detaches the volume unless it is mounted
-    /// elsewhere too. To learn that, it reads the mount tables.
+    /// `NodeUnstageVolume`: unmounts `staging_path`, and detaches the volume unless the mount
+    /// tables show that it is mounted elsewhere. See [`Node`] for an example.
     ///
-    /// Another volume's mount stays, and a symlink is not followed. A device that another namespace
-    /// still has mounted or bound is [`ErrorKind::Busy`], and the error names the holder.
+    /// Another volume's mount is left in place, and a symlink is not followed.
+    ///
+    /// # Errors
+    ///
+    /// Fails as [`unpublish`](Self::unpublish) does. If another namespace still has the device
+    /// mounted, the error is [`ErrorKind::Busy`] and names the process. If
+    /// [`staging`](Self::staging) is turned off, it is [`ErrorKind::Unimplemented`].
+    #[doc(alias = "NodeUnstageVolume")]
     pub fn unstage(
         &self,
         volume_id: &str,
         staging_path: impl AsRef<Path>,
         deadline: Instant,
-    ) -> Result<Done> {
+    ) -> Result<Success> {
         let staging = staging_path.as_ref().to_owned();
-        let subject = Subject::new("unstage", volume_id).at(&staging);
+        let subject = Subject::new("unstage", volume_id, Secrets::NONE).at(&staging);
         self.call(subject, deadline, move |node, id| {
             node.require_staging()?;
             let staging = validated("staging_target_path", &staging)?;
@@ -89,13 +101,11 @@ impl<D: Driver> Node<D> {
         })
     }
 
-    /// `DeleteVolume`, for a controller that runs on the node: detaches the volume and calls `delete`,
-    /// with the volume locked as it is for a stage.
+    /// `DeleteVolume`, for a controller that runs on the node: locks the volume, detaches it, and
+    /// calls `delete`.
     ///
-    /// A volume that is mounted here, or in use in a namespace that this process can see, is
-    /// [`ErrorKind::Busy`]. `delete` is called also if the volume does not exist. The driver must have
-    /// a [`locate`](Driver::locate), and other processes are kept out only through a
-    /// [`lock_directory`](Self::lock_directory).
+    /// `delete` is called even if the volume does not exist. Other processes are locked out only if
+    /// a [`lock_directory`](Self::lock_directory) is set.
     ///
     /// ```no_run
     /// # fn example(node: csinode::Node<impl csinode::Driver>, deadline: std::time::Instant) -> csinode::Result<()> {
@@ -105,13 +115,21 @@ impl<D: Driver> Node<D> {
     /// })
     /// # }
     /// ```
+    ///
+    /// # Errors
+    ///
+    /// - [`ErrorKind::Busy`]: the volume is mounted here, or is in use in a namespace that this
+    ///   process can see.
+    /// - [`ErrorKind::Unsupported`]: the driver does not implement [`locate`](Driver::locate).
+    /// - The error of `delete`, and the [errors of every call](Node#errors-of-every-call).
+    #[doc(alias = "DeleteVolume")]
     pub fn delete(
         &self,
         volume_id: &str,
         deadline: Instant,
         delete: impl FnOnce() -> Result<()> + Send + 'static,
     ) -> Result<()> {
-        self.call(Subject::new("delete", volume_id), deadline, move |node, id| {
+        self.call(Subject::new("delete", volume_id, Secrets::NONE), deadline, move |node, id| {
             let work = |work: &mut TearDown<'_, D>| {
                 work.require_unused()?;
                 work.release()?;
@@ -126,27 +144,27 @@ impl<D: Driver> Node<D> {
         id: &str,
         deadline: Instant,
         steps: impl FnOnce(&mut TearDown<'_, D>) -> Result<()>,
-    ) -> Result<Done> {
-        let (volume, done) = (self.volume(id, deadline)?, Done::new(Outcome::Unchanged));
+    ) -> Result<Success> {
+        let (volume, done) = (self.volume(id, deadline)?, Success::new(Outcome::Unchanged));
         let (changes, device, orphans) = Default::default();
         let mut work = TearDown { node: self, volume, deadline, done, changes, device, orphans };
         match steps(&mut work) {
             Ok(()) => Ok(work.done),
-            Err(error) => Err(work.changes.into_iter().fold(error, Error::keeping)),
+            Err(error) => Err(work.changes.into_iter().fold(error, Error::leaving)),
         }
     }
 
-    /// Detaches the volume if it has no mount left. `seen` stands in for a location that the driver
-    /// does not know.
+    /// Detaches the volume if it has no mounts left. `mounted` is the device that was mounted,
+    /// which is used if the driver does not know the location.
     pub(super) fn release(
         &self,
         volume_id: &str,
         location: &Location,
-        seen: Option<&Source>,
+        mounted: Option<&Source>,
         deadline: Instant,
     ) -> Result<Outcome> {
         let is_attached = matches!(location, Location::Attached(_));
-        let source = location.source().or(seen);
+        let source = location.source().or(mounted);
         let Some(source) = source.filter(|it| is_attached || matches!(it, Source::Device(_)))
         else {
             return Ok(Outcome::Unchanged);
@@ -170,97 +188,98 @@ impl<D: Driver> TearDown<'_, D> {
         }
     }
 
-    /// Takes the volume's mounts off the top of `path`. `false` if the path is not the volume's to
-    /// remove.
+    /// Unmounts the volume's mounts from the top of `path`. Returns `false` if the path must not be
+    /// removed, because it is a symlink or has another volume's mount.
     fn unmount(&mut self, path: &Path) -> Result<bool> {
         let machine = &self.node.machine;
-        let mut top = None;
-        while let Some(seen) = machine.top_mount(path)? {
-            let first = *top.get_or_insert(seen.inode);
+        let mut first_inode = None;
+        while let Some(top) = machine.top_mount(path)? {
+            let first = *first_inode.get_or_insert(top.inode);
             let is_unknown = self.volume.location == Location::Unknown;
             let owner = match self.node.owner(path, &self.volume, self.deadline)? {
-                // The top mount is taken to be the volume, so one of something else is not.
-                Owner::Ours if is_unknown && seen.inode != first => {
-                    self.why_dead(path)?.map_or(Owner::Another, Owner::Broken)
+                // The top mount is assumed to be the volume, so a mount of something else is not.
+                Owner::ThisVolume if is_unknown && top.inode != first => {
+                    self.why_broken(path)?.map_or(Owner::OtherVolume, Owner::Broken)
                 }
                 owner => owner,
             };
             match owner {
-                Owner::Another => return self.leave(path, &seen).map(|()| false),
-                Owner::Ours if is_unknown => self.device = machine.device_at(path)?,
-                Owner::Ours => {}
+                Owner::OtherVolume => return self.leave(path, &top).map(|()| false),
+                Owner::ThisVolume if is_unknown => self.device = machine.device_at(path)?,
+                Owner::ThisVolume => {}
                 Owner::Broken(_) if !machine.origin(path, self.volume.id, false)?.is_lost => {}
                 Owner::Orphan | Owner::Broken(_) => {
                     self.orphans.extend(machine.loop_device_at(path)?)
                 }
             }
-            self.pop(path, owner)?;
+            self.unmount_top(path, owner)?;
         }
         if machine.is_symlink(path)? {
             let text = "is a symbolic link, which was neither followed nor removed";
-            self.done.report.push(warning("target-is-symlink", path, text));
+            self.done.report.push(finding_at(Severity::Warning, "target-is-symlink", path, text));
             return Ok(false);
         }
         Ok(true)
     }
 
-    fn why_dead(&self, path: &Path) -> Result<Option<String>> {
+    fn why_broken(&self, path: &Path) -> Result<Option<String>> {
         Ok(match self.node.machine.condition(path, self.deadline)? {
             Condition::Broken(why) => Some(why),
             _ => None,
         })
     }
 
-    fn pop(&mut self, path: &Path, owner: Owner) -> Result<()> {
+    fn unmount_top(&mut self, path: &Path, owner: Owner) -> Result<()> {
         let machine = &self.node.machine;
-        let mut dead = if let Owner::Broken(why) = owner { Some(why) } else { None };
+        let mut broken = if let Owner::Broken(why) = owner { Some(why) } else { None };
         let outcome = match machine.unmount(path, false) {
             Err(busy) if busy.kind() == ErrorKind::Busy => {
-                if dead.is_none() {
-                    dead = Some(self.why_dead(path)?.ok_or(busy)?);
+                if broken.is_none() {
+                    broken = Some(self.why_broken(path)?.ok_or(busy)?);
                 }
-                // Those who still hold a dead mount have nothing left to lose.
+                // A lazy unmount is safe here: the users of a broken mount have nothing to lose.
                 machine.unmount(path, true)?
             }
             other => other?,
         };
         if outcome.is_changed() {
-            self.changed(format!("the unmounting of {}", printable(path)));
+            self.changed(format!("{} was unmounted", printable(path)));
         } else if machine.top_mount(path)?.is_some() {
             let message = format!("the mount at {} changed during the call", printable(path));
             return Err(Error::new(ErrorKind::Busy, message));
         }
-        self.done.report.extend(dead.map(|why| removed_dead(path, &why)));
+        self.done.report.extend(broken.map(|why| removed_broken(path, &why)));
         Ok(())
     }
 
-    /// Leaves another volume's mount at `path`, which is right unless it covers one of this volume.
-    fn leave(&mut self, path: &Path, seen: &TopMount) -> Result<()> {
-        let finding = warning("other-volume", path, "holds another volume, which was left alone");
+    /// Leaves another volume's mount at `path`. That is an error if it covers a mount of this
+    /// volume.
+    fn leave(&mut self, path: &Path, top: &TopMount) -> Result<()> {
         if !self.done.outcome.is_changed()
             && let Some(error) = self.volume.missing.take()
         {
             return Err(error.and(format_args!(
-                "Nothing shows that the mount at {} is this volume's, so it was left alone. Fix: if \
-                 it is, put the volume's files back or unmount it by hand",
+                "Nothing shows that the mount at {} belongs to this volume, so it was left \
+                 mounted. Fix: if it does, restore the volume's files or unmount it by hand",
                 printable(path)
             )));
         }
         if let Some(source) = self.volume.location.source() {
-            let places = [seen.mount_point.clone(), seen.mount_point.join(STAGED_DEVICE)];
-            if self.node.machine.mount_points(source, None)?.iter().any(|it| places.contains(it)) {
-                let fault = "holds only a part of this volume, or holds it under another's mount";
+            let paths = [top.mount_point.clone(), top.mount_point.join(STAGED_DEVICE)];
+            if self.node.machine.mount_points(source, None)?.iter().any(|it| paths.contains(it)) {
+                let problem = "has only a part of this volume mounted, or another mount covers it";
                 let fix = "unpublish, unstage or unmount the top mount there first";
-                return Err(Error::refusal(ErrorKind::Busy, "other-volume", path, fault, fix));
+                return Err(Error::refusal(ErrorKind::Busy, "other-volume", path, problem, fix));
             }
         }
-        self.done.report.push(finding);
+        let text = "has another volume, which was left mounted";
+        self.done.report.push(finding_at(Severity::Warning, "other-volume", path, text));
         Ok(())
     }
 
     fn remove(&mut self, path: &Path) -> Result<()> {
         if self.node.machine.remove(path)?.is_changed() {
-            self.changed(format!("the removal of {}", printable(path)));
+            self.changed(format!("{} was removed", printable(path)));
         }
         Ok(())
     }
@@ -271,14 +290,14 @@ impl<D: Driver> TearDown<'_, D> {
             return Err(error);
         }
         if self.volume.location == Location::Unknown {
-            let message = "the driver's `locate` does not say whether it is in use";
+            let message = "the plugin cannot tell whether the volume is in use";
             return Err(Error::new(ErrorKind::Unsupported, message));
         }
         let source = self.volume.location.source();
         if let Some(source) = source {
             self.require_unmounted(source)?;
         }
-        match names::is_unmistakable(self.volume.id) {
+        match names::is_distinctive(self.volume.id) {
             true => self.node.machine.require_no_mount_named_after(self.volume.id, source),
             false => Ok(()),
         }
@@ -292,7 +311,7 @@ impl<D: Driver> TearDown<'_, D> {
             return Err(Error::from_finding(ErrorKind::Busy, finding));
         }
         match (source, &self.volume.location) {
-            // Releasing it looks at the other namespaces.
+            // For these, `release` checks the other namespaces.
             (Source::Device(_), _) | (_, Location::Attached(_)) => Ok(()),
             _ => self.node.machine.prepare_detach(source, self.deadline),
         }
@@ -301,18 +320,19 @@ impl<D: Driver> TearDown<'_, D> {
     /// Detaches the volume, and the loop devices of its lost files, unless they are still mounted.
     fn release(&mut self) -> Result<()> {
         let Self { node, deadline, .. } = *self;
-        if let Some(error) = self.volume.missing.as_ref().filter(|_| !self.volume.does_not_exist())
+        if let Some(error) = &self.volume.missing
+            && !self.volume.does_not_exist()
         {
-            let message = format!("the driver cannot say whether the volume is attached: {error}");
+            let message = format!("the plugin cannot tell whether the volume is attached: {error}");
             let finding = Finding::new(Severity::Warning, "not-detached", message);
-            self.done.report.push(finding.with_fix("bring that filesystem back, and call again"));
+            self.done.report.push(finding.with_fix("restore that filesystem, then retry"));
         }
         let (id, location) = (self.volume.id, self.volume.location.clone());
         if node.release(id, &location, self.device.as_ref(), deadline)?.is_changed() {
-            self.changed("the detaching of the volume".to_owned());
+            self.changed("The volume was detached".to_owned());
         }
         // An earlier call may have unmounted them, and failed or been killed before it got here.
-        if names::is_unmistakable(id)
+        if names::is_distinctive(id)
             && matches!(location, Location::Detached | Location::Attached(_))
         {
             self.orphans.extend(node.machine.loop_devices_of_deleted(id)?);
@@ -325,7 +345,7 @@ impl<D: Driver> TearDown<'_, D> {
             if orphan.is_attached()? && node.machine.mount_points(&source, None)?.is_empty() {
                 node.machine.prepare_detach(&source, deadline)?;
                 orphan.detach(deadline)?;
-                self.changed(format!("the detaching of {}", printable(orphan.path())));
+                self.changed(format!("{} was detached", printable(orphan.path())));
             }
         }
         Ok(())

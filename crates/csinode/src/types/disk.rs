@@ -1,4 +1,4 @@
-//! The description of a block device, and of what it holds.
+//! The description of a block device and of its contents.
 
 use std::ffi::OsString;
 use std::fmt;
@@ -10,14 +10,15 @@ use nodekit_types::text::printable;
 
 use crate::{Error, ErrorKind, Result};
 
-/// A block device, and how to make a filesystem on it.
+/// A block device, and the settings for formatting and mounting it.
 ///
-/// A driver returns one in a [`Source`], and the node calls the rest. The calls are here for those
-/// who need them alone. They take the right to open the device, util-linux's `blkid`, and the tools
-/// of the [`FsType`], which run without a shell and are killed at the deadline.
+/// A driver returns a `Disk` in a [`Source`](crate::Source), and the node formats, checks and grows
+/// it. The same operations are methods here for use without a node. They require access to the
+/// device, `blkid` from util-linux, and the tools of the [`FsType`]. The tools run without a shell
+/// and are killed at the deadline.
 ///
-/// Each call holds a `flock` on the device and hands it to the tools, so one that outlives a killed
-/// plugin makes the next call wait. udev leaves a device alone while it is so locked.
+/// Each operation takes a `flock` on the device, and the tools inherit it. If a tool outlives a
+/// killed plugin, the next call therefore waits for it. udev does not probe a locked device.
 ///
 /// ```no_run
 /// use std::time::{Duration, Instant};
@@ -27,62 +28,70 @@ use crate::{Error, ErrorKind, Result};
 /// disk.ensure_formatted(Instant::now() + Duration::from_secs(600))?;
 /// # Ok::<(), csinode::Error>(())
 /// ```
+#[doc(alias = "SafeFormatAndMount")]
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Disk {
     path: PathBuf,
     pub(crate) fs_type: FsType,
     pub(crate) format_args: Vec<OsString>,
     pub(crate) options: Options,
-    pub(crate) blank_is_noise: bool,
+    pub(crate) allow_nonzero_blank: bool,
 }
 
 impl Disk {
-    /// The device at `path`, which may be a symlink.
+    /// Describes the device at `path`, which may be a symlink.
     pub fn new(path: impl Into<PathBuf>) -> Self {
         let (fs_type, format_args, options) = Default::default();
-        Self { path: path.into(), fs_type, format_args, options, blank_is_noise: false }
+        Self { path: path.into(), fs_type, format_args, options, allow_nonzero_blank: false }
     }
 
-    /// Sets what a blank device is given, unless a request names a type. The default is ext4.
+    /// Sets the filesystem for a blank device when the request names none. The default is ext4.
     #[must_use]
     pub fn fs_type(self, fs_type: FsType) -> Self {
         Self { fs_type, ..self }
     }
 
-    /// Sets further arguments for mkfs. An `-E` for ext4 replaces ours, so include `nodiscard`.
+    /// Sets extra arguments for mkfs. For ext4, `-E` replaces this crate's `-E nodiscard`, so
+    /// repeat `nodiscard` in it.
     #[must_use]
     pub fn format_args(self, args: impl IntoIterator<Item = impl Into<OsString>>) -> Self {
         Self { format_args: args.into_iter().map(Into::into).collect(), ..self }
     }
 
-    /// Sets the driver's own mount options. The request's mount flags come after them.
+    /// Sets the driver's own mount options. The request's mount flags are appended to them.
     #[must_use]
     pub fn options(self, options: Options) -> Self {
         Self { options, ..self }
     }
 
-    /// Says that a new volume of this storage does not read as zeros, as with encryption.
+    /// Declares that new volumes do not read as zeros, as is the case with encrypted storage.
     ///
-    /// A device that can be read and has no signature then counts as blank, and so does a filesystem
-    /// whose superblock was destroyed.
+    /// Any readable device without a signature is then considered blank, and may be formatted. That
+    /// includes a filesystem whose superblock was destroyed.
     #[must_use]
-    pub fn blank_is_noise(self, blank_is_noise: bool) -> Self {
-        Self { blank_is_noise, ..self }
+    pub fn allow_nonzero_blank(self, allow_nonzero_blank: bool) -> Self {
+        Self { allow_nonzero_blank, ..self }
     }
 
-    /// Its path.
+    /// The earlier name of [`allow_nonzero_blank`](Self::allow_nonzero_blank).
+    #[must_use]
+    pub fn blank_is_noise(self, allow: bool) -> Self {
+        self.allow_nonzero_blank(allow)
+    }
+
+    /// Returns the path of the device.
     pub fn path(&self) -> &Path {
         &self.path
     }
 }
 
-/// What a device holds.
+/// What is on a device. [`Disk::contents`] returns it, and has an example.
 #[derive(Clone, Debug, PartialEq, Eq)]
 #[non_exhaustive]
 pub enum Contents {
-    /// Nothing, as proved by reading it.
+    /// The device has no signature, and reading it showed no data.
     Blank,
-    /// What is left of a format that this crate began on a blank device.
+    /// This crate began to format the device when it was blank, and was interrupted.
     Unfinished,
     /// A filesystem of this type.
     Filesystem(String),
@@ -106,7 +115,12 @@ impl fmt::Display for Contents {
     }
 }
 
-/// A filesystem that can be made, checked and grown.
+/// A filesystem that this crate can create, check and grow.
+///
+/// ```
+/// assert_eq!("xfs".parse::<csinode::FsType>()?, csinode::FsType::Xfs);
+/// # Ok::<(), csinode::Error>(())
+/// ```
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
 #[cfg_attr(feature = "serde", derive(serde::Serialize), serde(rename_all = "lowercase"))]
 #[non_exhaustive]
@@ -116,16 +130,16 @@ pub enum FsType {
     /// ext4, with e2fsprogs.
     #[default]
     Ext4,
-    /// XFS, with xfsprogs. It needs a device of 300 MiB.
+    /// XFS, with xfsprogs. It requires a device of at least 300 MiB.
     Xfs,
-    /// Btrfs, with btrfs-progs. It needs a device of 109 MiB, and grows to no less than 256.
+    /// Btrfs, with btrfs-progs. It requires a device of at least 109 MiB, or 256 MiB to be grown.
     Btrfs,
 }
 
 impl FsType {
     const ALL: [Self; 4] = [Self::Ext3, Self::Ext4, Self::Xfs, Self::Btrfs];
 
-    /// The kernel's name for it.
+    /// Returns the kernel's name for the filesystem.
     pub fn as_str(self) -> &'static str {
         match self {
             Self::Ext3 => "ext3",
@@ -146,9 +160,7 @@ impl FromStr for FsType {
     fn from_str(name: &str) -> Result<Self> {
         let is_named = |it: &Self| it.as_str().eq_ignore_ascii_case(name.trim());
         Self::ALL.into_iter().find(is_named).ok_or_else(|| {
-            let message = format!(
-                "only ext3, ext4, xfs and btrfs can be made, checked and grown, not {name:?}"
-            );
+            let message = format!("{name:?} is not one of ext3, ext4, xfs and btrfs");
             Error::new(ErrorKind::Unsupported, message)
         })
     }

@@ -1,53 +1,101 @@
-//! What a driver's author writes.
+//! The trait that a plugin's author implements.
 
 use std::time::Instant;
 
 use csipath::AccessMode;
 
-use crate::{Expansion, Location, Request, Result, Source};
+use crate::{ExpandRequest, Location, Request, Result, Source};
 
 /// How to reach the storage. A [`Node`](crate::Node) does the rest.
 ///
-/// It is called on the node's threads. Calls for one volume never overlap. Each must be safe to repeat, also after the plugin was killed
-/// half way through it, and should return by the deadline. An id that names no volume is an
+/// The node calls these methods on its own threads, and never twice at once for one volume. Each
+/// method must be idempotent, even if the plugin was killed in the middle of it, and should return
+/// by the deadline. For an ID that names no volume, return
 /// [`ErrorKind::NotFound`](crate::ErrorKind::NotFound).
 ///
-/// A driver of shares needs [`attach`](Self::attach) alone. One of devices needs
-/// [`locate`](Self::locate) too, and most need [`detach`](Self::detach).
+/// A driver for network filesystems needs only [`attach`](Self::attach). A driver for block devices
+/// also needs [`locate`](Self::locate), and usually [`detach`](Self::detach).
+///
+/// ```no_run
+/// use std::time::Instant;
+/// use csinode::{Driver, Location, LoopDevice, Request, Result, Source};
+///
+/// /// A driver with one volume, which is an image file.
+/// struct Image;
+///
+/// impl Driver for Image {
+///     fn attach(&self, _: &Request, deadline: Instant) -> Result<Source> {
+///         Ok(Source::device(LoopDevice::attach("/srv/db.img", deadline)?.path()))
+///     }
+///
+///     fn locate(&self, _: &str, _: Instant) -> Result<Location> {
+///         Ok(match LoopDevice::find("/srv/db.img")? {
+///             Some(device) => Location::Attached(Source::device(device.path())),
+///             None => Location::Detached,
+///         })
+///     }
+///
+///     fn detach(&self, _: &str, deadline: Instant) -> Result<()> {
+///         if let Some(device) = LoopDevice::find("/srv/db.img")? {
+///             device.detach(deadline)?;
+///         }
+///         Ok(())
+///     }
+/// }
+/// ```
 pub trait Driver: Send + Sync + 'static {
-    /// Makes the volume reachable from this node, unless it is, and says where.
+    /// Makes the volume reachable from this node if it is not already, and returns where it is.
+    ///
+    /// # Errors
+    ///
+    /// The error fails the stage or publish. Unless it is `Busy` or `StillRunning`, the node first
+    /// detaches the volume if `locate` reports it as attached and it has no mounts.
     fn attach(&self, request: &Request, deadline: Instant) -> Result<Source>;
 
-    /// Says where the volume is now, without attaching it.
+    /// Returns where the volume is now, without attaching it.
     ///
-    /// This is how the node tells the volume's mounts from another's, and finds what a killed call
-    /// left attached. Ask the kernel or the storage: what is in memory does not survive a restart.
-    /// If that fails, return the error: `Detached` and `NotFound` let the volume be deleted.
+    /// The node uses this to tell the volume's mounts from those of other volumes, and to find what
+    /// a killed call left attached. Ask the kernel or the storage system, because state in memory
+    /// does not survive a restart.
+    ///
+    /// # Errors
+    ///
+    /// Return an error if the lookup fails. Never guess `Detached` or `NotFound`: both allow the
+    /// volume to be deleted.
     fn locate(&self, volume_id: &str, deadline: Instant) -> Result<Location> {
         let _ = (volume_id, deadline);
         Ok(Location::Unknown)
     }
 
-    /// Undoes `attach`. It is called when `locate` says [`Location::Attached`] and the last mount
-    /// has gone, and that includes a stage or a publish that failed, unless `attach` gave
-    /// [`ErrorKind::Busy`](crate::ErrorKind::Busy).
+    /// Undoes `attach`. The node calls it when `locate` returns [`Location::Attached`] and the
+    /// volume has no mounts left. That includes the cleanup after a failed stage or publish, unless
+    /// `attach` returned [`ErrorKind::Busy`](crate::ErrorKind::Busy).
+    ///
+    /// # Errors
+    ///
+    /// The error fails the call. During cleanup, it is added to the original error.
     fn detach(&self, volume_id: &str, deadline: Instant) -> Result<()> {
         let _ = (volume_id, deadline);
         Ok(())
     }
 
-    /// Makes the node see the volume's new size, as by a rescan. The filesystem is grown afterwards.
-    fn expand(&self, request: &Expansion, deadline: Instant) -> Result<()> {
+    /// Makes the kernel see the volume's new size, for example by a SCSI rescan. The node grows the
+    /// filesystem afterwards.
+    ///
+    /// # Errors
+    ///
+    /// The error fails [`Node::expand`](crate::Node::expand) before the filesystem is changed.
+    fn expand(&self, request: &ExpandRequest, deadline: Instant) -> Result<()> {
         let _ = (request, deadline);
         Ok(())
     }
 
-    /// Whether a volume in this mode may be published at a second target.
+    /// Returns whether a volume with this access mode may be published at a second target.
     ///
-    /// By default only `SINGLE_NODE_SINGLE_WRITER` may not, because kubelet sends
-    /// `SINGLE_NODE_WRITER` for volumes that several pods share. For the letter of the
-    /// specification, return [`AccessMode::allows_several_targets`]. A "no" costs each first
-    /// publish a reading of the mount table.
+    /// By default only `SINGLE_NODE_SINGLE_WRITER` is limited to one target, because kubelet sends
+    /// `SINGLE_NODE_WRITER` for volumes that several pods share. To follow the specification
+    /// strictly, return [`AccessMode::allows_several_targets`]. When this returns `false`, each new
+    /// publish reads the mount table.
     fn allows_several_targets(&self, mode: AccessMode) -> bool {
         mode != AccessMode::SingleNodeSingleWriter
     }

@@ -1,54 +1,59 @@
+//! The error type, and its conversions.
+
 use std::path::{Path, PathBuf};
 use std::{fmt, io};
 
 use mountns::shared::{is_absent, is_broken};
+use nodekit_types::shared::ErrorSource;
 use nodekit_types::text::printable;
 use nodekit_types::{Finding, Severity};
 use rustix::io::Errno;
 
-/// The result of a call in this crate, and of a [`Driver`](crate::Driver)'s.
+/// The result of a call in this crate, or of a [`Driver`](crate::Driver)'s method.
 pub type Result<T, E = Error> = std::result::Result<T, E>;
 
-/// What sort of thing went wrong. Each kind has the gRPC code that CSI asks for.
+/// The category of an [`Error`], which has an example. Each kind maps to the gRPC status that the
+/// CSI specification requires.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 #[non_exhaustive]
 pub enum ErrorKind {
-    /// `INVALID_ARGUMENT`: a field is missing, or cannot work.
+    /// `INVALID_ARGUMENT`: a field is missing or invalid.
     InvalidInput,
-    /// `INVALID_ARGUMENT`: a field is past a limit.
+    /// `INVALID_ARGUMENT`: a field exceeds a size limit.
     TooLarge,
     /// `NOT_FOUND`: there is no such volume, or it is not at that path.
     NotFound,
-    /// `ALREADY_EXISTS`: the path holds another source, kind or flags.
+    /// `ALREADY_EXISTS`: the path has a mount with another source, access type or flags.
     Conflict,
-    /// `PERMISSION_DENIED`: the secrets, or the plugin's privilege, do not allow it.
+    /// `PERMISSION_DENIED`: the secrets or the plugin's privileges do not allow the call.
     PermissionDenied,
     /// `UNAUTHENTICATED`: the secrets are missing or wrong.
     Unauthenticated,
-    /// `FAILED_PRECONDITION`: something on the node or the volume must be put right first.
+    /// `FAILED_PRECONDITION`: something on the node or the volume must be fixed first.
     Precondition,
     /// `FAILED_PRECONDITION`: the mount or the device is in use.
     Busy,
-    /// `FAILED_PRECONDITION`: this volume, or this kernel, cannot do that.
+    /// `FAILED_PRECONDITION`: this volume or this kernel does not support the operation.
     Unsupported,
-    /// `UNIMPLEMENTED`: the plugin does not offer that call.
+    /// `UNIMPLEMENTED`: the plugin does not support that call.
     Unimplemented,
     /// `OUT_OF_RANGE`: the volume cannot have that size.
     OutOfRange,
-    /// `RESOURCE_EXHAUSTED`: space, or the room for mounts or devices, has run out.
+    /// `RESOURCE_EXHAUSTED`: there is no space left, or no more mounts or devices are allowed.
     Exhausted,
-    /// `UNAVAILABLE`: the storage does not answer now.
+    /// `UNAVAILABLE`: the storage is not responding.
     Unavailable,
     /// `DEADLINE_EXCEEDED`: the deadline passed, and the work was stopped.
     TimedOut,
-    /// `ABORTED`: this work, or earlier work on the volume, goes on. It may yet take effect.
+    /// `ABORTED`: this call or an earlier one on the volume is still running, and may still take
+    /// effect.
     StillRunning,
     /// `INTERNAL`: anything else.
     Other,
 }
 
 impl ErrorKind {
-    /// The number of its gRPC status code.
+    /// Returns the number of the gRPC status code.
     pub fn grpc_code(self) -> i32 {
         match self {
             Self::InvalidInput | Self::TooLarge => 3,
@@ -68,16 +73,30 @@ impl ErrorKind {
     }
 }
 
-/// A failed call: the operation, the cause, and where it can be told, the fix.
+/// A failed call: the operation, the cause and, if it is known, the fix.
+///
+/// The message is complete, so there is no need to print the chain of sources. If a system call
+/// failed, `source()` is an [`io::Error`] that holds the errno and nothing else, so it cannot
+/// reveal a secret. Converting the error to an [`io::Error`] keeps the message.
 ///
 /// ```
+/// use std::error::Error as _;
+/// use std::io;
 /// use csinode::{Error, ErrorKind};
 ///
 /// let error = Error::new(ErrorKind::NotFound, "the array has no volume db");
 /// assert_eq!(error.kind().grpc_code(), 5);
+///
+/// let error = Error::io("open", "/dev/vdb", io::Error::from_raw_os_error(16));
+/// assert!(error.kind() == ErrorKind::Busy && error.source().is_some());
+/// assert_eq!(io::Error::from(error).kind(), io::ErrorKind::ResourceBusy);
 /// ```
+#[derive(thiserror::Error)]
+#[error(transparent)]
 pub struct Error(Box<Inner>);
 
+#[derive(Debug, thiserror::Error)]
+#[error("{message}")]
 struct Inner {
     kind: ErrorKind,
     message: String,
@@ -85,20 +104,23 @@ struct Inner {
     path: Option<PathBuf>,
     finding: Option<Finding>,
     not_undone: Vec<String>,
+    /// Built from `errno` alone. The original cause is never kept, because its text could hold a
+    /// secret, and only `message` and the other fields are masked.
+    source: Option<ErrorSource>,
 }
 
 impl Error {
-    /// An error of a driver's own. Users see the message.
+    /// Creates a driver's own error. The orchestrator shows the message to its users.
     pub fn new(kind: ErrorKind, message: impl Into<String>) -> Self {
         let message = message.into();
-        let (errno, path, finding, not_undone) = Default::default();
-        Self(Box::new(Inner { kind, message, errno, path, finding, not_undone }))
+        let (errno, path, finding, not_undone, source) = Default::default();
+        Self(Box::new(Inner { kind, message, errno, path, finding, not_undone, source }))
     }
 
-    /// A failed system call, which reads "cannot `verb` `path`: `cause`".
+    /// Creates the error for a failed system call. It reads "cannot `verb` `path`: `cause`".
     ///
-    /// Its kind is never [`ErrorKind::NotFound`], since that tells the orchestrator that the volume
-    /// does not exist.
+    /// Its kind is never [`ErrorKind::NotFound`], because that would tell the orchestrator that the
+    /// volume does not exist.
     pub fn io(verb: &str, path: impl AsRef<Path>, cause: impl Into<io::Error>) -> Self {
         let (path, cause) = (path.as_ref(), cause.into());
         let kind = match cause.kind() {
@@ -107,34 +129,46 @@ impl Error {
             io::ErrorKind::StorageFull | io::ErrorKind::QuotaExceeded => ErrorKind::Exhausted,
             _ => ErrorKind::Other,
         };
-        let mut error = Self::new(kind, format!("cannot {verb} {}: {cause}", printable(path)));
-        (error.0.errno, error.0.path) = (cause.raw_os_error(), Some(path.to_owned()));
-        error
+        let error = Self::new(kind, format!("cannot {verb} {}: {cause}", printable(path)));
+        error.with_details(cause.raw_os_error(), Some(path), None)
     }
 
-    /// What sort of thing went wrong.
+    /// Returns the category of the error.
     pub fn kind(&self) -> ErrorKind {
         self.0.kind
     }
 
-    /// The kernel's error number, if a system call failed.
+    /// Returns the kernel's error number, if a system call failed.
     pub fn errno(&self) -> Option<i32> {
         self.0.errno
     }
 
-    /// The path at fault.
+    /// Returns the path that the error is about.
     pub fn path(&self) -> Option<&Path> {
         self.0.path.as_deref()
     }
 
-    /// The rule that was broken and the fix, with a stable code.
+    /// Returns the diagnosis: a stable code, the problem and the fix.
     pub fn finding(&self) -> Option<&Finding> {
         self.0.finding.as_ref()
     }
 
-    /// Each change that the failed call leaves behind, in words. Empty if it left none.
+    /// Returns a sentence for each change that the failed call left behind.
     pub fn not_undone(&self) -> &[String] {
         &self.0.not_undone
+    }
+
+    fn with_details(
+        mut self,
+        errno: Option<i32>,
+        path: Option<&Path>,
+        finding: Option<&Finding>,
+    ) -> Self {
+        self.0.errno = errno;
+        self.0.source = errno.map(io::Error::from_raw_os_error).map(ErrorSource::new);
+        self.0.path = path.map(Path::to_owned);
+        self.0.finding = finding.cloned();
+        self
     }
 
     pub(crate) fn invalid(message: impl Into<String>) -> Self {
@@ -146,29 +180,45 @@ impl Error {
     }
 
     pub(crate) fn from_finding(kind: ErrorKind, finding: Finding) -> Self {
-        let mut error = Self::new(kind, finding.to_string());
-        error.0.path = finding.paths().next().map(Path::to_owned);
-        error.0.finding = Some(finding);
-        error
+        Self::new(kind, finding.to_string()).with_details(
+            None,
+            finding.paths().next(),
+            Some(&finding),
+        )
     }
 
-    /// A refusal whose message reads "`path` `fault`".
+    /// Creates an error with a finding whose message is `path` followed by `problem`.
     pub(crate) fn refusal(
         kind: ErrorKind,
         code: &'static str,
         path: &Path,
-        fault: impl fmt::Display,
+        problem: impl fmt::Display,
         fix: impl Into<String>,
     ) -> Self {
-        let finding = Finding::new(Severity::Error, code, format!("{} {fault}", printable(path)));
-        Self::from_finding(kind, finding.with_fix(fix).with_path(path))
+        let finding = finding_at(Severity::Error, code, path, &problem.to_string());
+        Self::from_finding(kind, finding.with_fix(fix))
+    }
+
+    /// A [`refusal`](Self::refusal) with the status `FAILED_PRECONDITION`.
+    pub(crate) fn precondition(code: &'static str, path: &Path, problem: &str, fix: &str) -> Self {
+        Self::refusal(ErrorKind::Precondition, code, path, problem, fix)
+    }
+
+    /// A [`refusal`](Self::refusal) with the status `ALREADY_EXISTS`.
+    pub(crate) fn conflict(code: &'static str, path: &Path, problem: &str, fix: &str) -> Self {
+        Self::refusal(ErrorKind::Conflict, code, path, problem, fix)
+    }
+
+    /// A [`refusal`](Self::refusal) because a device is in use.
+    pub(crate) fn device_busy(path: &Path, problem: &str, fix: &str) -> Self {
+        Self::refusal(ErrorKind::Busy, "device-busy", path, problem, fix)
     }
 
     pub(crate) fn is(&self, errno: Errno) -> bool {
         self.0.errno == Some(errno.raw_os_error())
     }
 
-    /// Whether it came from a filesystem that has lost its server or its device.
+    /// Whether the errno is that of a filesystem that has lost its server or its device.
     pub(crate) fn is_broken(&self) -> bool {
         let errno = self.0.errno.map(io::Error::from_raw_os_error);
         errno.as_ref().and_then(Errno::from_io_error).is_some_and(is_broken)
@@ -185,27 +235,32 @@ impl Error {
         self
     }
 
-    /// Says that `what` stays, because undoing it failed with `cause`.
-    pub(crate) fn leaving(mut self, what: String, cause: impl fmt::Display) -> Self {
-        self = self.and(format_args!("Not undone: {what} ({cause})"));
-        self.0.not_undone.push(what);
-        self
+    /// Records a change that the failed call cannot undo, or should not. `change` is a sentence
+    /// without its full stop.
+    pub(crate) fn leaving(mut self, change: impl Into<String>) -> Self {
+        let change = change.into();
+        self.0.not_undone.push(change.clone());
+        self.and(change)
     }
 
-    /// Says that `what` stays, because it cannot be undone or should not be.
-    pub(crate) fn keeping(mut self, what: impl Into<String>) -> Self {
-        let what = what.into();
-        self = self.and(format_args!("Not undone: {what}"));
-        self.0.not_undone.push(what);
-        self
+    /// Calls [`leaving`](Self::leaving) if `undone`, the attempt to undo `change`, has failed.
+    pub(crate) fn unless_undone<T>(
+        self,
+        change: &str,
+        undone: Result<T, impl fmt::Display>,
+    ) -> Self {
+        match undone {
+            Ok(_) => self,
+            Err(cause) => self.leaving(change).and(format_args!("The cleanup failed: {cause}")),
+        }
     }
 
-    /// Every path that it names apart from its text.
+    /// Returns the paths in the error's fields and in its finding.
     pub(crate) fn paths(&self) -> impl Iterator<Item = &Path> {
         self.path().into_iter().chain(self.finding().into_iter().flat_map(Finding::paths))
     }
 
-    /// Changes each of its texts and each of its paths.
+    /// Applies `text` to every text in the error, and `path` to every path.
     pub(crate) fn rewritten(
         mut self,
         text: impl Fn(&str) -> String,
@@ -219,15 +274,27 @@ impl Error {
             if text(&whole) == whole && old.paths().all(|it| path(it) == it) {
                 return old;
             }
-            let new = Finding::new(old.severity(), old.code(), text(old.message()));
-            let new = old.fix().map(&text).into_iter().fold(new, Finding::with_fix);
+            let mut new = Finding::new(old.severity(), old.code(), text(old.message()));
+            if let Some(fix) = old.fix() {
+                new = new.with_fix(text(fix));
+            }
             old.paths().map(&path).fold(new, Finding::with_path)
         });
         self
     }
 }
 
-/// `None` if `path` names nothing. No other failure says that.
+/// Creates a finding about `path`, whose message is that path followed by `text`.
+pub(crate) fn finding_at(
+    severity: Severity,
+    code: &'static str,
+    path: &Path,
+    text: &str,
+) -> Finding {
+    Finding::new(severity, code, format!("{} {text}", printable(path))).with_path(path)
+}
+
+/// Returns `None` if `result` says that `path` does not exist. Any other failure is an error.
 pub(crate) fn unless_absent<T>(
     verb: &str,
     path: &Path,
@@ -259,10 +326,9 @@ impl From<mountns::Error> for Error {
             Mount::StillRunning => ErrorKind::StillRunning,
             _ => ErrorKind::Other,
         };
-        let (path, finding) = (cause.path().map(Path::to_owned), cause.finding().cloned());
-        let (message, errno) = (cause.to_string(), cause.errno());
-        let not_undone = cause.not_undone().to_vec();
-        Self(Box::new(Inner { kind, message, errno, path, finding, not_undone }))
+        let mut error = Self::new(kind, cause.to_string());
+        error.0.not_undone = cause.not_undone().to_vec();
+        error.with_details(cause.errno(), cause.path(), cause.finding())
     }
 }
 
@@ -272,16 +338,25 @@ impl From<csipath::Error> for Error {
             csipath::ErrorKind::TooLarge => ErrorKind::TooLarge,
             _ => ErrorKind::InvalidInput,
         };
-        let mut error = Self::new(kind, cause.to_string());
-        error.0.path = cause.path().map(Path::to_owned);
-        error.0.finding = cause.finding().cloned();
-        error
+        Self::new(kind, cause.to_string()).with_details(None, cause.path(), cause.finding())
     }
 }
 
-impl fmt::Display for Error {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.write_str(&self.0.message)
+impl From<Error> for io::Error {
+    /// The result has the kind of the errno, or else the nearest one to the error's own kind. The
+    /// error is kept inside it, where [`io::Error::downcast`] finds it.
+    fn from(error: Error) -> Self {
+        let kind = match (error.errno(), error.kind()) {
+            (Some(errno), _) => Self::from_raw_os_error(errno).kind(),
+            (None, ErrorKind::InvalidInput) => io::ErrorKind::InvalidInput,
+            (None, ErrorKind::NotFound) => io::ErrorKind::NotFound,
+            (None, ErrorKind::PermissionDenied) => io::ErrorKind::PermissionDenied,
+            (None, ErrorKind::Busy) => io::ErrorKind::ResourceBusy,
+            (None, ErrorKind::Unsupported) => io::ErrorKind::Unsupported,
+            (None, ErrorKind::TimedOut | ErrorKind::StillRunning) => io::ErrorKind::TimedOut,
+            (None, _) => io::ErrorKind::Other,
+        };
+        Self::new(kind, error)
     }
 }
 
@@ -290,5 +365,3 @@ impl fmt::Debug for Error {
         write!(f, "{:?}: {self}", self.kind())
     }
 }
-
-impl std::error::Error for Error {}

@@ -2,20 +2,32 @@
 
 use std::path::PathBuf;
 
-/// Who must see a published volume.
+/// The mount namespace in which a published volume must be visible.
+///
+/// ```
+/// use csinode::{Driver, Host, Node};
+///
+/// /// For a plugin that runs in the host's PID namespace.
+/// fn node<D: Driver>(driver: D) -> Node<D> {
+///     Node::new(driver).host(Host::Process(1))
+/// }
+/// ```
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 #[non_exhaustive]
 pub enum Host {
-    /// The process that sent the request. A plugin with a PID namespace of its own cannot see it,
-    /// and judges by its own mount table, which can say "no" but never "yes".
+    /// The namespace of the process that sent the request. A plugin with its own PID namespace
+    /// cannot see that process. It then checks only its own mount table, which can prove that the
+    /// host will not see a mount, but not that it will.
     #[default]
     Caller,
-    /// This process: 1, for a plugin in the host's PID namespace.
+    /// The namespace of the process with this PID. Use 1 if the plugin is in the host's PID
+    /// namespace.
     Process(u32),
-    /// The namespace that has this `mountinfo` file, such as `/host/proc/1/mountinfo`. It is read
-    /// for each stage and publish.
+    /// The namespace that this `mountinfo` file describes, such as `/host/proc/1/mountinfo`. The
+    /// file is read for each stage and publish.
     Table(PathBuf),
-    /// The plugin runs in the host's own mount namespace, so nothing needs to propagate.
+    /// The plugin's own namespace. Use it if the plugin runs on the host, where nothing has to
+    /// propagate.
     Here,
 }
 

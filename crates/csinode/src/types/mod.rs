@@ -4,6 +4,7 @@ pub(crate) mod disk;
 pub(crate) mod driver;
 pub(crate) mod error;
 pub(crate) mod host;
+pub(crate) mod names;
 pub(crate) mod paths;
 pub(crate) mod request;
 pub(crate) mod response;

@@ -13,11 +13,11 @@ pub(crate) enum PathKind {
     Target,
 }
 
-/// The file in a staging directory on which a raw device is bound, so that the kernel remembers
-/// that it is staged there.
+/// The file in a staging directory on which a block volume's device is bind-mounted. That mount is
+/// the only record that the volume is staged there.
 pub(crate) const STAGED_DEVICE: &str = "device";
 
-/// Swarm never makes its staging directories.
+/// Whether `path` is a staging directory of Docker Swarm, which never creates them itself.
 pub(crate) fn is_swarm_staging(path: &Path) -> bool {
     path.parent() == Some(Path::new("/data/staged"))
         && csipath::parse(path)
@@ -25,7 +25,7 @@ pub(crate) fn is_swarm_staging(path: &Path) -> bool {
             .any(|it| (it.orchestrator(), it.role()) == (Orchestrator::Swarm, Role::Staging))
 }
 
-/// A path of a request, made plain.
+/// Validates and normalizes a path from a request. `field` names it in errors.
 pub(crate) fn validated(field: &str, path: &Path) -> Result<PathBuf> {
     if path.as_os_str().is_empty() {
         return Err(Error::missing(field));

@@ -1,4 +1,4 @@
-//! What the orchestrator asks for.
+//! The orchestrator's requests.
 
 use std::collections::BTreeMap;
 use std::path::PathBuf;
@@ -19,9 +19,9 @@ fn collect(pairs: impl IntoIterator<Item = (impl Into<String>, impl Into<String>
 /// kubelet puts a pod's tokens in the volume context under this key.
 const TOKENS: &str = "csi.storage.k8s.io/serviceAccount.tokens";
 
-/// A request to stage or publish a volume.
+/// A `NodeStageVolume` or `NodePublishVolume` request.
 ///
-/// `Debug` shows neither secrets, mount flags nor contexts, which can hold tokens.
+/// `Debug` omits the secrets, the mount flags and the contexts, which can contain tokens.
 ///
 /// ```
 /// use csinode::{AccessMode, Capability, Request};
@@ -45,7 +45,7 @@ pub struct Request {
 }
 
 impl Request {
-    /// A request for this volume, to be used in this way.
+    /// Creates a request from its `volume_id` and `volume_capability`.
     pub fn new(volume_id: impl Into<String>, capability: Capability) -> Self {
         let (volume_context, publish_context, secrets) = Default::default();
         Self {
@@ -60,19 +60,20 @@ impl Request {
         }
     }
 
-    /// Sets a publish's `readonly`.
+    /// Sets the `readonly` field of a publish.
     #[must_use]
     pub fn read_only(self, read_only: bool) -> Self {
         Self { read_only, ..self }
     }
 
-    /// Sets a publish's `staging_target_path`.
+    /// Sets the `staging_target_path` field of a publish.
     #[must_use]
     pub fn staging_path(self, path: impl Into<PathBuf>) -> Self {
         Self { staging_path: Some(path.into()), ..self }
     }
 
-    /// Names the process that sent it, for [`Host::Caller`](crate::Host::Caller).
+    /// Sets the PID of the process that sent the request, for
+    /// [`Host::Caller`](crate::Host::Caller).
     #[must_use]
     pub fn caller(self, pid: u32) -> Self {
         Self { caller: Some(pid), ..self }
@@ -96,7 +97,7 @@ impl Request {
         Self { publish_context: collect(pairs), ..self }
     }
 
-    /// Sets the secrets. Their values are taken out of any error that repeats them.
+    /// Sets the secrets. Their values are masked in any error that the node returns.
     #[must_use]
     pub fn secrets(
         self,
@@ -105,17 +106,17 @@ impl Request {
         Self { secrets: collect(pairs), ..self }
     }
 
-    /// The volume's id, as the controller gave it. Check it before it becomes part of a path.
+    /// Returns the volume ID. Validate it before you use it in a path.
     pub fn volume_id(&self) -> &str {
         &self.volume_id
     }
 
-    /// How the volume is to be used.
+    /// Returns the volume capability: the access type, the access mode and the mount options.
     pub fn capability(&self) -> &Capability {
         &self.capability
     }
 
-    /// Whether `readonly`, the access mode or the mount flags forbid writing.
+    /// Returns whether `readonly`, the access mode or the mount flags forbid writing.
     pub fn is_read_only(&self) -> bool {
         let says_ro =
             |options: Options| options.flags().apply_to(Flags::empty()).contains(Flags::READ_ONLY);
@@ -124,17 +125,17 @@ impl Request {
             || self.options().is_ok_and(says_ro)
     }
 
-    /// A value of the volume context.
+    /// Returns a value from the volume context.
     pub fn attribute(&self, key: &str) -> Option<&str> {
         self.volume_context.expose().get(key).map(String::as_str)
     }
 
-    /// A value of the publish context.
+    /// Returns a value from the publish context.
     pub fn publish_attribute(&self, key: &str) -> Option<&str> {
         self.publish_context.expose().get(key).map(String::as_str)
     }
 
-    /// One of the secrets.
+    /// Returns the secret with this key.
     pub fn secret(&self, key: &str) -> Option<Secret<&str>> {
         self.secrets.expose().get(key).map(|value| Secret::new(value.as_str()))
     }
@@ -143,9 +144,10 @@ impl Request {
         self.capability.access_type() == AccessType::Block
     }
 
-    /// The mount flags. Each is parsed alone, so that an open quote cannot take in the next.
+    /// Parses the mount flags, each separately, so that an unclosed quote cannot swallow the next.
     ///
-    /// The node chooses whether to bind, and the orchestrator sets propagation, so those are dropped.
+    /// `bind` and the propagation types are dropped: the node decides whether to bind, and the
+    /// orchestrator sets the propagation.
     pub(crate) fn options(&self) -> Result<Options> {
         let mut all = Options::new().sensitive(true);
         for flag in self.capability.mount_flags().expose() {
@@ -154,54 +156,58 @@ impl Request {
         Ok(shared::without_operations(&all))
     }
 
-    /// `volume_mount_group`, which kubelet sends as a number.
+    /// Parses `volume_mount_group`, which kubelet sends as a number.
     pub(crate) fn group(&self) -> Result<Option<u32>> {
-        let parse = |text: &str| {
-            text.trim().parse().ok().filter(|gid| *gid != u32::MAX).ok_or_else(|| {
-                Error::invalid(format!("volume_mount_group {text:?} is not a group's number"))
-            })
-        };
-        self.capability.mount_group().map(parse).transpose()
+        let Some(text) = self.capability.mount_group() else { return Ok(None) };
+        match text.trim().parse() {
+            Ok(gid) if gid != u32::MAX => Ok(Some(gid)),
+            _ => Err(Error::invalid(format!("volume_mount_group {text:?} is not a numeric GID"))),
+        }
     }
 
-    /// What must not come back in an error.
-    pub(crate) fn hidden(&self) -> Secrets {
+    /// Returns the texts that must not appear in an error.
+    pub(crate) fn secrets_to_mask(&self) -> Secrets {
         let values = self.secrets.expose().values().chain(self.volume_context.expose().get(TOKENS));
         // Flags that cannot be parsed fail the call before anything can repeat them.
         let flags = self.options().map(|options| shared::secret_flags(&options));
-        Secrets::new(values).with_flags(flags.unwrap_or_default())
+        Secrets::new(values, &flags.unwrap_or_default())
     }
 }
 
-/// A request to make use of a volume's new size.
+/// A `NodeExpandVolume` request. It is also exported under its earlier name, `Expansion`.
+///
+/// ```
+/// let request = csinode::ExpandRequest::new("db").required_bytes(2 << 30);
+/// assert_eq!((request.at_least(), request.at_most()), (Some(2 << 30), None));
+/// ```
 #[derive(Clone, Debug)]
-pub struct Expansion {
+pub struct ExpandRequest {
     volume_id: String,
-    required_bytes: Option<u64>,
-    limit_bytes: Option<u64>,
+    pub(crate) required_bytes: Option<u64>,
+    pub(crate) limit_bytes: Option<u64>,
     secrets: Secret<Map>,
 }
 
-impl Expansion {
-    /// A request to grow to whatever size the storage now has.
+impl ExpandRequest {
+    /// Creates a request to grow the volume to the current size of its storage.
     pub fn new(volume_id: impl Into<String>) -> Self {
         let (required_bytes, limit_bytes, secrets) = Default::default();
         Self { volume_id: volume_id.into(), required_bytes, limit_bytes, secrets }
     }
 
-    /// Sets the least size that will do.
+    /// Sets the minimum size, `capacity_range.required_bytes`.
     #[must_use]
     pub fn required_bytes(self, bytes: u64) -> Self {
         Self { required_bytes: Some(bytes), ..self }
     }
 
-    /// Sets the greatest size that will do.
+    /// Sets the maximum size, `capacity_range.limit_bytes`.
     #[must_use]
     pub fn limit_bytes(self, bytes: u64) -> Self {
         Self { limit_bytes: Some(bytes), ..self }
     }
 
-    /// As [`Request::secrets`].
+    /// Sets the secrets. Their values are masked in any error that the node returns.
     #[must_use]
     pub fn secrets(
         self,
@@ -210,28 +216,28 @@ impl Expansion {
         Self { secrets: collect(pairs), ..self }
     }
 
-    /// As [`Request::volume_id`].
+    /// Returns the volume ID. Validate it before you use it in a path.
     pub fn volume_id(&self) -> &str {
         &self.volume_id
     }
 
-    /// The least size that will do, if one was given.
+    /// Returns `required_bytes`, if it was set.
     pub fn at_least(&self) -> Option<u64> {
         self.required_bytes
     }
 
-    /// The greatest size that will do, if one was given.
+    /// Returns `limit_bytes`, if it was set.
     pub fn at_most(&self) -> Option<u64> {
         self.limit_bytes
     }
 
-    /// One of the secrets.
+    /// Returns the secret with this key.
     pub fn secret(&self, key: &str) -> Option<Secret<&str>> {
         self.secrets.expose().get(key).map(|value| Secret::new(value.as_str()))
     }
 
-    pub(crate) fn hidden(&self) -> Secrets {
-        Secrets::new(self.secrets.expose().values())
+    pub(crate) fn secrets_to_mask(&self) -> Secrets {
+        Secrets::new(self.secrets.expose().values(), &[])
     }
 
     pub(crate) fn check(&self) -> Result<()> {
@@ -243,14 +249,18 @@ impl Expansion {
         }
     }
 
-    pub(crate) fn admit(&self, size: u64) -> Result<()> {
-        let fault = match (self.required_bytes, self.limit_bytes) {
+    /// Fails with `OutOfRange` if a device of this size does not satisfy the request.
+    pub(crate) fn check_size(&self, size: u64) -> Result<()> {
+        let problem = match (self.required_bytes, self.limit_bytes) {
             (Some(least), _) if size < least => {
-                format!("{least} are required; expand the volume at its controller first")
+                format!("{least} are required. Call ControllerExpandVolume first")
             }
             (_, Some(most)) if size > most => format!("the limit is {most}"),
             _ => return Ok(()),
         };
-        Err(Error::new(ErrorKind::OutOfRange, format!("the device has {size} bytes, and {fault}")))
+        Err(Error::new(
+            ErrorKind::OutOfRange,
+            format!("the device has {size} bytes, and {problem}"),
+        ))
     }
 }

@@ -1,37 +1,46 @@
-//! What the node answers.
+//! The results of the node's calls.
 
 use nodekit_types::{Finding, Outcome, Report};
 
-/// A call that succeeded: whether it had anything to do, and what is worth logging.
+/// The result of a successful call: whether it changed anything, and findings to log. It is also
+/// exported under its earlier name, `Done`.
+///
+/// ```
+/// fn log(success: &csinode::Success) {
+///     if success.outcome().is_changed() {
+///         print!("{}", success.report());
+///     }
+/// }
+/// ```
 #[derive(Clone, Debug, PartialEq, Eq)]
-#[cfg_attr(feature = "serde", derive(serde::Serialize))]
-pub struct Done {
+#[cfg_attr(feature = "serde", derive(serde::Serialize), serde(rename = "Done"))]
+pub struct Success {
     pub(crate) outcome: Outcome,
     pub(crate) report: Report,
 }
 
-impl Done {
+impl Success {
     pub(crate) fn new(outcome: Outcome) -> Self {
         Self { outcome, report: Report::new() }
     }
 
-    pub(crate) fn noting(mut self, findings: impl IntoIterator<Item = Finding>) -> Self {
+    pub(crate) fn with_findings(mut self, findings: impl IntoIterator<Item = Finding>) -> Self {
         self.report.extend(findings);
         self
     }
 
-    /// [`Outcome::Unchanged`] for a repeat.
+    /// Returns [`Outcome::Unchanged`] if there was nothing to do, as when a call is repeated.
     pub fn outcome(&self) -> Outcome {
         self.outcome
     }
 
-    /// Doubts and repairs, such as `reach-unknown` and `broken-mount-removed`.
+    /// Returns warnings and notes, such as `reach-unknown` and `broken-mount-removed`.
     pub fn report(&self) -> &Report {
         &self.report
     }
 }
 
-/// How much of something a volume has.
+/// A volume's usage in bytes or in inodes. See [`Stats`] for an example.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 #[cfg_attr(feature = "serde", derive(serde::Serialize))]
 pub struct Usage {
@@ -45,23 +54,34 @@ impl Usage {
         Self { total, used: None, available: None }
     }
 
-    /// All there is.
+    /// Returns the total capacity.
     pub fn total(&self) -> u64 {
         self.total
     }
 
-    /// What is taken. A raw device does not know.
+    /// Returns the amount in use, or `None` for a block volume.
     pub fn used(&self) -> Option<u64> {
         self.used
     }
 
-    /// What an ordinary user can still take. A raw device does not know.
+    /// Returns the amount that an unprivileged user can still use, or `None` for a block volume.
     pub fn available(&self) -> Option<u64> {
         self.available
     }
 }
 
-/// A volume's usage and condition. A directory has the usage of the filesystem that holds it.
+/// A volume's usage and condition. For a directory, the usage is that of its whole filesystem.
+///
+/// ```
+/// fn log(stats: &csinode::Stats) {
+///     if let Some(bytes) = stats.bytes() {
+///         println!("{:?} of {} bytes are used", bytes.used(), bytes.total());
+///     }
+///     if let Some(finding) = stats.finding() {
+///         println!("the volume is abnormal: {finding}");
+///     }
+/// }
+/// ```
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 #[cfg_attr(feature = "serde", derive(serde::Serialize))]
 pub struct Stats {
@@ -71,17 +91,19 @@ pub struct Stats {
 }
 
 impl Stats {
-    /// Its bytes, unless it is dead or hung, or its server keeps no statistics.
+    /// Returns the usage in bytes, or `None` if the mount is broken or hung, or its server reports
+    /// no usage.
     pub fn bytes(&self) -> Option<Usage> {
         self.bytes
     }
 
-    /// Its inodes, if its filesystem counts them.
+    /// Returns the usage in inodes, if the filesystem counts them.
     pub fn inodes(&self) -> Option<Usage> {
         self.inodes
     }
 
-    /// What makes its condition abnormal, if anything does.
+    /// Returns why the volume's condition is abnormal, or `None` if it is healthy.
+    #[doc(alias = "IsCorruptedMnt")]
     pub fn finding(&self) -> Option<&Finding> {
         self.finding.as_ref()
     }

@@ -9,17 +9,17 @@ use nodekit_types::text::printable;
 
 use crate::Error;
 
-#[derive(Default)]
+/// The texts that must not appear in an error.
 pub(crate) struct Secrets {
     values: Vec<String>,
     /// Mount flags that may be the rest of a password with a comma in it.
     flags: Vec<String>,
 }
 
-/// Each line counts alone too, because a secret often has a newline that its user trims or that a
-/// message escapes. A shorter text than these would turn up by chance, and hiding it would give it
-/// away.
-fn worth_hiding(texts: impl IntoIterator<Item = impl AsRef<str>>) -> Vec<String> {
+/// Returns each text and each of its lines, because a secret often has a newline that a driver
+/// trims or that a message escapes. Texts under four bytes are dropped: they occur by chance, so
+/// masking them would reveal them.
+fn texts_to_mask(texts: impl IntoIterator<Item = impl AsRef<str>>) -> Vec<String> {
     let mut pieces = Vec::new();
     for text in texts {
         let lines_and_whole = text.as_ref().lines().chain([text.as_ref()]).map(str::trim);
@@ -28,7 +28,7 @@ fn worth_hiding(texts: impl IntoIterator<Item = impl AsRef<str>>) -> Vec<String>
     pieces
 }
 
-/// Where `word` occurs in `text` with no letter or digit beside it.
+/// Returns the offsets at which `word` occurs in `text` with no letter or digit next to it.
 pub(crate) fn whole_words<'a>(text: &'a str, word: &'a str) -> impl Iterator<Item = usize> {
     text.match_indices(word).map(|(at, _)| at).filter(move |&at| {
         !text[..at].ends_with(char::is_alphanumeric)
@@ -37,26 +37,25 @@ pub(crate) fn whole_words<'a>(text: &'a str, word: &'a str) -> impl Iterator<Ite
 }
 
 impl Secrets {
-    pub(crate) fn new(values: impl IntoIterator<Item = impl AsRef<str>>) -> Self {
-        Self { values: worth_hiding(values), flags: Vec::new() }
+    pub(crate) const NONE: Self = Self { values: Vec::new(), flags: Vec::new() };
+
+    pub(crate) fn new<'a>(values: impl Iterator<Item = &'a String>, flags: &[String]) -> Self {
+        Self { values: texts_to_mask(values), flags: texts_to_mask(flags) }
     }
 
-    pub(crate) fn with_flags(self, flags: Vec<String>) -> Self {
-        Self { flags: worth_hiding(flags), ..self }
-    }
-
-    /// Whether a driver seems to have built this path from a secret.
-    fn is_made_into(&self, path: &Path) -> bool {
+    /// Whether the driver appears to have built this path from a secret.
+    fn is_built_from_secret(&self, path: &Path) -> bool {
         let path = path.to_string_lossy();
         self.values.iter().any(|secret| whole_words(&path, secret).next().is_some())
     }
 
-    /// Masks them wherever `error` repeats them. The volume's id, the request's paths and the
-    /// error's own paths stay whole.
+    /// Masks the secrets in `error`. The volume ID and the request's paths are never altered, and
+    /// the error's own paths only if they were built from a secret.
     pub(crate) fn hide(&self, error: Error, volume_id: &str, paths: &[PathBuf]) -> Error {
         let of_request = paths.iter().flat_map(|path| path.ancestors().take(2));
         let mut public = vec![volume_id.as_bytes().to_vec()];
-        for path in of_request.chain(error.paths().filter(|path| !self.is_made_into(path))) {
+        for path in of_request.chain(error.paths().filter(|path| !self.is_built_from_secret(path)))
+        {
             public.push(path.as_os_str().as_bytes().to_vec());
             public.push(printable(path).to_string().into_bytes());
         }

@@ -7,36 +7,45 @@ use nodekit_types::Secret;
 
 use crate::Disk;
 
-/// Where a volume's data is reached.
+/// Where a volume's data is, as [`Driver::attach`](crate::Driver::attach) returns it.
+///
+/// ```
+/// use csinode::{Share, Source};
+///
+/// let device = Source::device("/dev/disk/by-id/virtio-db");
+/// let directory = Source::Directory("/srv/volumes/db".into());
+/// let share = Source::Share(Share::new("nfs", "filer:/export/db"));
+/// ```
 #[derive(Clone, Debug, PartialEq, Eq)]
 #[non_exhaustive]
 pub enum Source {
-    /// A block device. It is given raw or as a filesystem, as the request asks.
+    /// A block device. The request's access type decides between a block and a mount volume.
     Device(Disk),
-    /// A directory, which is bound without the mounts below it.
+    /// A directory. It is bind-mounted without the mounts below it.
     Directory(PathBuf),
-    /// A filesystem with no device of its own: NFS, SMB, FUSE.
+    /// A filesystem without a block device, such as NFS, SMB or FUSE.
     Share(Share),
 }
 
 impl Source {
-    /// A [`Disk`] with the defaults.
+    /// Returns a device source with the default settings of [`Disk::new`].
     pub fn device(path: impl Into<PathBuf>) -> Self {
         Self::Device(Disk::new(path))
     }
 }
 
-/// What [`Driver::locate`] knows.
+/// Whether and where a volume is attached. See [`Driver`](crate::Driver) for an example.
 #[derive(Clone, Debug, PartialEq, Eq)]
 #[non_exhaustive]
 pub enum Location {
-    /// The id does not tell. Whatever is mounted at a request's path is taken to be the volume.
+    /// The driver cannot tell from the ID. The node assumes that whatever is mounted at a request's
+    /// path is the volume.
     Unknown,
-    /// It exists, and is not attached to this node.
+    /// The volume exists, and is not attached to this node.
     Detached,
-    /// It is attached, and is to be detached with its last mount.
+    /// The volume is attached, and must be detached after its last unmount.
     Attached(Source),
-    /// It is always there, so there is nothing to detach.
+    /// The volume is always reachable, so there is nothing to detach.
     Fixed(Source),
 }
 
@@ -49,9 +58,9 @@ impl Location {
     }
 }
 
-/// A filesystem that a server provides.
+/// A network or FUSE filesystem.
 ///
-/// Shares are told apart by their source, so each volume needs one of its own.
+/// The node tells shares apart by their mount source, so each volume needs a different one.
 ///
 /// ```
 /// use csinode::{Options, Share};
@@ -62,26 +71,26 @@ impl Location {
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Share {
     pub(crate) fs_type: String,
-    /// A URL can hold a password.
+    /// A source that is a URL can contain a password.
     pub(crate) source: Secret,
     pub(crate) options: Options,
     pub(crate) helper: Helper,
 }
 
 impl Share {
-    /// What `mount -t fs_type source` would mount.
+    /// Describes what `mount -t fs_type source` would mount.
     pub fn new(fs_type: impl Into<String>, source: impl Into<String>) -> Self {
         let (fs_type, source) = (fs_type.into(), Secret::new(source.into()));
         Self { fs_type, source, options: Options::new(), helper: Helper::Auto }
     }
 
-    /// Sets the driver's own mount options. The request's mount flags come after them.
+    /// Sets the driver's own mount options. The request's mount flags are appended to them.
     #[must_use]
     pub fn options(self, options: Options) -> Self {
         Self { options, ..self }
     }
 
-    /// Chooses the program that mounts it.
+    /// Chooses the mount helper. The default is `mount.TYPE`, if it is installed.
     #[must_use]
     pub fn helper(self, helper: Helper) -> Self {
         Self { helper, ..self }

@@ -16,6 +16,7 @@ mod paths;
 mod raw;
 mod rig;
 mod scene;
+mod simulator;
 mod volumes;
 mod writes;
 
@@ -34,6 +35,7 @@ fn main() {
         ownership::tests(),
         paths::tests(),
         raw::tests(),
+        simulator::tests(),
         volumes::tests(),
         writes::tests(),
     ];

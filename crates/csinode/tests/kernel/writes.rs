@@ -131,7 +131,7 @@ fn a_failed_stage_lists_its_new_filesystem() {
     let (_detach, bad) = (Detach, with("v", MountVolume::new().mount_flags(["nosuchoption"])));
     image("v", 16);
     let left = || node().stage(&bad, directory("s"), soon()).unwrap_err().not_undone().to_vec();
-    assert_eq!([left(), left()], [vec!["the new filesystem on the volume"], vec![]]);
+    assert_eq!([left(), left()], [vec!["The volume has been formatted"], vec![]]);
 }
 
 fn several_nodes_may_only_read(fs_type: &'static str) {

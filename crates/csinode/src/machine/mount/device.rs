@@ -1,4 +1,4 @@
-//! Mounting the filesystem on a device: formatting, checking and growing it on the way.
+//! Mounting the filesystem on a device, with formatting, checking and growing as needed.
 
 use std::path::Path;
 
@@ -13,35 +13,36 @@ use crate::block::users;
 use crate::disk::locked::LockedDisk;
 use crate::machine::identify;
 use crate::machine::interface::MountJob;
-use crate::{Contents, Disk, Done, Error, ErrorKind, FsType, Result, block};
+use crate::types::error::finding_at;
+use crate::{Contents, Disk, Error, FsType, Result, Success, block};
 
 /// The filesystems that several nodes may have mounted while one of them writes.
-const FOR_CLUSTERS: [&str; 2] = ["gfs2", "ocfs2"];
+const CLUSTER_FILESYSTEMS: [&str; 2] = ["gfs2", "ocfs2"];
 
-/// One mount of a device that is locked.
+/// The state of mounting one locked device.
 struct Mounting<'a> {
     job: &'a MountJob<'a>,
     disk: &'a Disk,
     locked: &'a LockedDisk<'a>,
 }
 
-pub(super) fn mount(job: &MountJob<'_>, disk: &Disk) -> Result<Done> {
+pub(super) fn mount(job: &MountJob<'_>, disk: &Disk) -> Result<Success> {
     let locked = &disk.lock(job.deadline)?;
     if let Some(old) = lost_loop_device(job, locked)? {
         old.detach_when_unused()?;
     }
-    // A new mount would share the superblock of a dead one, so that goes first.
+    // A new mount would share the superblock of a broken one, so unmount that first.
     after_unmounting(job, |job| Mounting { job, disk, locked }.run())
 }
 
 impl Mounting<'_> {
-    fn run(&self) -> Result<Done> {
+    fn run(&self) -> Result<Success> {
         let Self { job, locked, .. } = self;
         let (read_only, capability) = (job.request.is_read_only(), job.request.capability());
         let wanted = capability.fs_type().map(|name| name.trim().to_ascii_lowercase());
         if identify::top_mount(job.path)?.is_some() {
             let has = MountStatus::of(job.path)?.fs_type().to_string_lossy().into_owned();
-            return self.mount(&wanted.unwrap_or(has), Options::new()).map(Done::new);
+            return self.mount(&wanted.unwrap_or(has), Options::new()).map(Success::new);
         }
         if !read_only && locked.is_read_only()? {
             return Err(not_writable(&locked.path));
@@ -57,34 +58,40 @@ impl Mounting<'_> {
         let is_mounted = locked.is_claimed()?;
         if read_only {
             let options = if is_mounted { Options::new() } else { self.prepare_for_reader(&name)? };
-            return self.mount(&name, options).map(Done::new);
+            return self.mount(&name, options).map(Success::new);
         }
         self.require_sole_writer(&name)?;
-        if is_mounted { self.join_as_writer(&name).map(Done::new) } else { self.first_mount(&name) }
+        if is_mounted {
+            self.join_as_writer(&name).map(Success::new)
+        } else {
+            self.first_mount(&name)
+        }
     }
 
     fn require_sole_writer(&self, fs_type: &str) -> Result<()> {
         let mode = self.job.request.capability().access_mode();
-        if !mode.is_multi_node() || FOR_CLUSTERS.contains(&fs_type) {
+        if !mode.is_multi_node() || CLUSTER_FILESYSTEMS.contains(&fs_type) {
             return Ok(());
         }
         let fs_type = printable(fs_type);
-        let fault = format!(
-            "is not mounted writable: with {mode} another node may have it mounted, and {fs_type} \
-             is not a cluster filesystem"
+        let problem = format!(
+            "cannot be mounted writable: with {mode} another node may have it mounted, and \
+             {fs_type} is not a cluster filesystem"
         );
-        let fix = "use a single-node access mode, MULTI_NODE_READER_ONLY, or a raw block volume";
-        Err(self.refusal("not-a-cluster-filesystem", fault, fix))
+        let fix = "use a single-node access mode, MULTI_NODE_READER_ONLY, or a block volume";
+        Err(Error::precondition("not-a-cluster-filesystem", &self.locked.path, &problem, fix))
     }
 
-    /// Gives the options for the first mount, when that is read-only. Such a mount still replays the
-    /// journal, which must not happen under another node or a user of the raw device.
+    /// Prepares for a first mount that is read-only, and returns its extra options. Even a
+    /// read-only mount replays the journal, which must not happen while another node or a block
+    /// volume uses the device.
     fn prepare_for_reader(&self, name: &str) -> Result<Options> {
         if !self.job.request.capability().access_mode().is_multi_node() {
             self.locked.require_unused(self.job.deadline)?;
-            // A writer may join later, and many kernels let no one write to a mounted device.
+            // Erase the markers now. A writer may mount later, and many kernels forbid writing to a
+            // mounted device.
             if !self.locked.is_read_only()? {
-                self.locked.wipe_marks()?;
+                self.locked.erase_markers()?;
             }
             return Ok(Options::new());
         }
@@ -93,11 +100,10 @@ impl Mounting<'_> {
             return Ok(Options::new());
         }
         if self.locked.needs_recovery(fs_type)? {
-            let fault = format!(
-                "holds {fs_type} that is mounted writable on another node, or was not unmounted"
-            );
+            let problem = "is mounted writable on another node, or was not unmounted cleanly";
             let fix = "stop the writer; if there is none, stage it once in a single-node mode";
-            return Err(self.refusal("filesystem-needs-recovery", fault, fix));
+            let path = &self.locked.path;
+            return Err(Error::precondition("filesystem-needs-recovery", path, problem, fix));
         }
         Ok(Options::parse(match fs_type {
             FsType::Btrfs => "rescue=nologreplay",
@@ -105,49 +111,53 @@ impl Mounting<'_> {
         })?)
     }
 
-    fn format_and_mount(&self, fs_type: FsType, contents: &Contents) -> Result<Done> {
+    fn format_and_mount(&self, fs_type: FsType, contents: &Contents) -> Result<Success> {
         self.require_sole_writer(fs_type.as_str())?;
         self.locked.require_unused(self.job.deadline)?;
         self.locked.format(fs_type, contents, self.job.deadline)?;
         let outcome = self.mount(fs_type.as_str(), Options::new());
-        let outcome = outcome.map_err(|error| error.keeping("the new filesystem on the volume"))?;
-        let formatted = self.info("formatted", format!("was blank, and now holds {fs_type}"));
-        Ok(Done::new(outcome).noting([formatted]))
+        let outcome = outcome.map_err(|error| error.leaving("The volume has been formatted"))?;
+        let formatted = self.info("formatted", &format!("was blank, and now has {fs_type}"));
+        Ok(Success::new(outcome).with_findings([formatted]))
     }
 
-    /// Checks a filesystem that no one has mounted, mounts it for writing, and grows it.
-    fn first_mount(&self, name: &str) -> Result<Done> {
+    /// Checks a filesystem that is not mounted anywhere, mounts it writable, and grows it.
+    fn first_mount(&self, name: &str) -> Result<Success> {
         let (locked, deadline) = (self.locked, self.job.deadline);
         locked.require_unused(deadline)?;
-        locked.wipe_marks()?;
+        locked.erase_markers()?;
         let Ok(fs_type) = name.parse::<FsType>() else {
-            return self.mount(name, Options::new()).map(Done::new);
+            return self.mount(name, Options::new()).map(Success::new);
         };
-        let is_repaired = fs_type.is_ext() && locked.check(fs_type, deadline)?.is_changed();
+        let is_repaired = fs_type.is_ext() && locked.fsck(fs_type, None, deadline)?.is_changed();
         let mounted = locked.has_room(fs_type).and_then(|has_room| {
             let outcome = self.mount(name, Options::new());
             Ok((has_room, outcome.map_err(|error| self.explain(fs_type, error))?))
         });
         let (has_room, outcome) = match mounted {
-            Err(error) if is_repaired => return Err(error.keeping("the repairs of e2fsck")),
+            Err(error) if is_repaired => {
+                return Err(error.leaving("e2fsck has repaired the filesystem"));
+            }
             mounted => mounted?,
         };
-        let repaired = is_repaired.then(|| self.info("repaired", "was repaired by e2fsck".into()));
-        Ok(Done::new(outcome).noting(repaired).noting(has_room.then(|| self.grow(fs_type))))
+        let repaired = is_repaired.then(|| self.info("repaired", "was repaired by e2fsck"));
+        Ok(Success::new(outcome)
+            .with_findings(repaired)
+            .with_findings(has_room.then(|| self.grow(fs_type))))
     }
 
-    /// XFS and Btrfs recover as they mount, and their checkers read everything, so those run only to
-    /// explain a failure.
+    /// Runs the checker to explain a failed mount. XFS and Btrfs recover as they mount, and their
+    /// checkers read all the metadata, so they are not run at any other time.
     fn explain(&self, fs_type: FsType, error: Error) -> Error {
         let may_be_damage =
             [Errno::UCLEAN, Errno::IO, Errno::BADMSG].iter().any(|it| error.is(*it));
-        // What was not undone may be the mount, and a mounted filesystem is not checked.
+        // The mount itself may have been left behind, and a mounted filesystem must not be checked.
         if !may_be_damage || !error.not_undone().is_empty() {
             return error;
         }
-        match self.locked.check(fs_type, self.job.deadline) {
+        match self.locked.fsck(fs_type, None, self.job.deadline) {
             Err(damage) if damage.finding().is_some_and(|it| it.code() == "filesystem-damaged") => {
-                damage.and(format_args!("The kernel's answer: {error}"))
+                damage.and(format_args!("The mount failed with: {error}"))
             }
             _ => error,
         }
@@ -159,7 +169,9 @@ impl Mounting<'_> {
             self.locked.grow(fs_type, Some(status.mount_point()), self.job.deadline)
         };
         match grow() {
-            Ok(()) => self.info("grown", format!("had room, which its {fs_type} now fills")),
+            Ok(()) => {
+                self.info("grown", &format!("was larger than its {fs_type}, which was grown"))
+            }
             Err(error) => {
                 let message = format!("the filesystem is smaller than its device: {error}");
                 Finding::new(Severity::Warning, "not-grown", message).with_path(&self.locked.path)
@@ -167,15 +179,16 @@ impl Mounting<'_> {
         }
     }
 
-    /// A filesystem that was first mounted for readers is read-only itself, and the kernel will not
-    /// add a writable mount of it. The readers' mounts stay read-only by their own flags.
+    /// Adds a writable mount of a device that is already in use. If the first mount was read-only,
+    /// so is the superblock, and it must be made writable first. The readers' mounts stay read-only
+    /// through their per-mount flags.
     fn join_as_writer(&self, name: &str) -> Result<Outcome> {
         let mounts = users::filesystem_mounts(self.disk.path())?;
         let Some((reader, _)) = mounts.first() else {
-            // Whatever has claimed the device may let go before we mount it.
-            if self.locked.has_marks()? {
+            // Whatever has the device open exclusively may close it before we mount.
+            if self.locked.has_markers_on_disk()? {
                 self.locked.require_unclaimed(self.job.deadline)?;
-                self.locked.wipe_marks()?;
+                self.locked.erase_markers()?;
             }
             return self.mount(name, Options::new());
         };
@@ -184,28 +197,22 @@ impl Mounting<'_> {
             return self.mount(name, Options::new());
         }
         if skips_recovery(&status.fs_options()?) {
-            let fault = "is mounted for readers without recovery, as when other nodes may read it";
-            return Err(self.refusal(
-                "volume-read-only",
-                fault.into(),
-                "unstage the readers first",
-            ));
+            let problem = "is mounted read-only without journal recovery, for a multi-node reader";
+            let fix = "unstage the readers first";
+            return Err(Error::precondition("volume-read-only", &self.locked.path, problem, fix));
         }
-        self.locked.wipe_marks().map_err(|error| match error.is(Errno::BUSY) {
-            true => error.and("It still has the marks of its format: unstage its readers first"),
+        self.locked.erase_markers().map_err(|error| match error.is(Errno::BUSY) {
+            true => error.and("Markers from its format must be erased: unstage its readers first"),
             false => error,
         })?;
         let allowed = set_superblock(reader, "rw");
         allowed.map_err(|errno| Error::io("allow writing to the filesystem at", reader, errno))?;
         self.mount(name, Options::new()).map_err(|error| {
-            let what = "the change of the readers' filesystem to writable";
+            let change = "The filesystem that the readers have mounted is now writable";
             if !error.not_undone().is_empty() {
-                return error.keeping(what);
+                return error.leaving(change);
             }
-            match shared::retry_transient(|| set_superblock(reader, "ro")) {
-                Ok(()) => error,
-                Err(also) => error.leaving(what.to_owned(), also),
-            }
+            error.unless_undone(change, shared::retry_transient(|| set_superblock(reader, "ro")))
         })
     }
 
@@ -220,13 +227,14 @@ impl Mounting<'_> {
             mount_filesystem(self.job, filesystem, fs_type, own)
         };
         match attempt(&own) {
-            // XFS refuses a copy of a filesystem that is mounted, because they have one UUID.
+            // XFS refuses to mount a clone of a mounted filesystem, because the UUIDs are equal.
             Err(error) if fs_type == "xfs" && error.is(Errno::INVAL) => {
                 if !error.not_undone().is_empty() || is_xfs_mounted_by_another_path(self.locked)? {
                     return Err(error);
                 }
                 match attempt(&own.then(Options::parse("nouuid")?)) {
-                    // It was one of the request's options, whose place our own would shift.
+                    // The cause was one of the request's options. Report the first error, since
+                    // `nouuid` shifts the positions of the options.
                     Err(again) if again.is(Errno::INVAL) => Err(error),
                     other => other,
                 }
@@ -235,13 +243,8 @@ impl Mounting<'_> {
         }
     }
 
-    fn refusal(&self, code: &'static str, fault: String, fix: &str) -> Error {
-        Error::refusal(ErrorKind::Precondition, code, &self.locked.path, fault, fix)
-    }
-
-    fn info(&self, code: &'static str, what: String) -> Finding {
-        let message = format!("{} {what}", printable(&self.locked.path));
-        Finding::new(Severity::Info, code, message).with_path(&self.locked.path)
+    fn info(&self, code: &'static str, text: &str) -> Finding {
+        finding_at(Severity::Info, code, &self.locked.path, text)
     }
 }
 
@@ -260,8 +263,8 @@ fn set_superblock(mount: &Path, flag: &str) -> Result<(), Errno> {
     fsconfig_reconfigure(&context)
 }
 
-/// Whether another device that shows the same storage has its XFS mounted, in any namespace. That is
-/// the mistake which the check of the UUID is there to catch.
+/// Whether this XFS is mounted, in any namespace, through another device for the same storage. The
+/// kernel's UUID check exists to catch that mistake, so `nouuid` must not bypass it.
 fn is_xfs_mounted_by_another_path(locked: &LockedDisk<'_>) -> Result<bool> {
     let device = block::number(&locked.path)?;
     let (name, ours) = (block::name(device)?, block::in_sysfs(device));
@@ -278,7 +281,7 @@ fn is_xfs_mounted_by_another_path(locked: &LockedDisk<'_>) -> Result<bool> {
     Ok(false)
 }
 
-/// A SCSI device that has no identifier answers `ENXIO` or `EINVAL`.
+/// Reads an identifier from `/sys`. A SCSI device without one gives `ENXIO` or `EINVAL`.
 fn identify(attribute: &Path) -> Result<Option<Vec<u8>>> {
     match block::attribute(attribute) {
         Err(error) if error.is(Errno::NXIO) || error.is(Errno::INVAL) => Ok(None),

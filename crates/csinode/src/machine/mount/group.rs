@@ -1,4 +1,4 @@
-//! Giving a volume's files to `volume_mount_group`.
+//! Applying `volume_mount_group` to a volume's files.
 
 use std::ffi::{CStr, OsStr};
 use std::os::fd::{AsRawFd, OwnedFd};
@@ -14,11 +14,11 @@ use rustix::io::Errno;
 
 use crate::{Error, ErrorKind, Result};
 
-/// Each level holds two descriptors.
-const DEEPEST: usize = 256;
+/// The maximum depth of directories. Each level keeps two descriptors open.
+const MAX_DEPTH: usize = 256;
 
-/// Filesystems that store no owners, and take the group as a mount option.
-pub(super) fn is_an_option_of(fs_type: &OsStr) -> bool {
+/// Whether the filesystem stores no owners, and takes the group as the `gid` mount option.
+pub(super) fn is_mount_option_of(fs_type: &OsStr) -> bool {
     ["cifs", "smb3", "vfat", "exfat", "ntfs", "ntfs3"].iter().any(|name| fs_type == *name)
 }
 
@@ -48,7 +48,7 @@ impl Entry {
         rustix::fs::openat(&self.fd, c".", flags, Mode::empty()).and_then(Dir::new)
     }
 
-    /// The bits that it lacks: the group may read and write, and new files inherit the group.
+    /// Returns the mode bits to add so that the group can read and write, and new files inherit it.
     fn missing_bits(&self) -> u32 {
         let wanted = match self.file_type() {
             FileType::Directory => 0o2770,
@@ -58,14 +58,14 @@ impl Entry {
         wanted & !u32::from(self.stat.stx_mode)
     }
 
-    fn is_given_to(&self, group: u32) -> bool {
+    fn has_group(&self, group: u32) -> bool {
         self.stat.stx_gid == group && self.missing_bits() == 0
     }
 
-    fn give_to(&self, group: u32, has_begun: &mut bool) -> Result<(), Errno> {
+    fn set_group(&self, group: u32, has_begun: &mut bool) -> Result<(), Errno> {
         let is_device =
             matches!(self.file_type(), FileType::BlockDevice | FileType::CharacterDevice);
-        if is_device || self.is_given_to(group) {
+        if is_device || self.has_group(group) {
             return Ok(());
         }
         let flags = AtFlags::EMPTY_PATH | AtFlags::SYMLINK_NOFOLLOW;
@@ -74,39 +74,39 @@ impl Entry {
         if self.file_type() == FileType::Symlink {
             return Ok(());
         }
-        // This also puts back the set-id bits that a change of owner clears.
+        // This also restores the set-user-ID and set-group-ID bits, which chown clears.
         let mode = Mode::from_raw_mode(u32::from(self.stat.stx_mode) | self.missing_bits());
         let link = format!("/proc/thread-self/fd/{}", self.fd.as_raw_fd());
         rustix::fs::chmodat(CWD, link, mode, AtFlags::empty())
     }
 }
 
-/// Gives everything in `root` to `group`, without following symlinks or entering other mounts.
+/// Sets the group of everything under `root`, without following symlinks or entering other mounts.
 ///
-/// The root is changed last, so if it has the group the walk has finished. A repeat therefore costs
-/// one look, and a walk that was killed is made again.
+/// The root is changed last, so if it has the group, an earlier walk has finished. A repeated call
+/// therefore examines only the root, and an interrupted walk starts again.
 pub(super) fn apply(root: &Path, group: u32, deadline: Instant) -> Result<Outcome> {
     let mut path = root.to_owned();
     let mut has_begun = false;
     let walked = walk(&mut path, group, &mut has_begun, deadline).map_err(|errno| match errno {
         Errno::TIMEDOUT => {
-            let message = format!("the deadline passed while giving the files to group {group}");
+            let message = format!("the deadline passed while changing the files to group {group}");
             Error::new(ErrorKind::TimedOut, message)
         }
         Errno::LOOP => {
-            let fault = format!("has directories nested more than {DEEPEST} deep");
+            let problem = format!("has directories nested more than {MAX_DEPTH} deep");
             let fix = "flatten them, or leave volume_mount_group unset";
-            Error::refusal(ErrorKind::Precondition, "tree-too-deep", root, fault, fix)
+            Error::precondition("tree-too-deep", root, &problem, fix)
         }
-        _ => Error::io(&format!("give group {group} the file"), path, errno),
+        _ => Error::io(&format!("set group {group} on"), path, errno),
     });
     match walked {
-        Err(error) if has_begun => Err(error.keeping("the new group and mode of some files")),
+        Err(error) if has_begun => Err(error.leaving("Some files have the new group and mode")),
         other => other,
     }
 }
 
-/// On failure, `path` is the file at fault.
+/// Walks the tree at `path`. After an error, `path` is the file that caused it.
 fn walk(
     path: &mut PathBuf,
     group: u32,
@@ -115,7 +115,7 @@ fn walk(
 ) -> Result<Outcome, Errno> {
     let flags = OFlags::PATH | OFlags::DIRECTORY | OFlags::NOFOLLOW | OFlags::CLOEXEC;
     let root = rustix::fs::open(&*path, flags, Mode::empty()).and_then(Entry::of)?;
-    if root.is_given_to(group) {
+    if root.has_group(group) {
         return Ok(Outcome::Unchanged);
     }
     let mut open = vec![(root.list()?, root)];
@@ -124,7 +124,7 @@ fn walk(
             return Err(Errno::TIMEDOUT);
         }
         let Some(name) = names.next().transpose()? else {
-            directory.give_to(group, has_begun)?;
+            directory.set_group(group, has_begun)?;
             open.pop();
             path.pop();
             continue;
@@ -139,9 +139,9 @@ fn walk(
             Err(errno) => return Err(errno),
             Ok(entry) if entry.stat.stx_attributes.contains(StatxAttributes::MOUNT_ROOT) => {}
             Ok(entry) if entry.file_type() != FileType::Directory => {
-                entry.give_to(group, has_begun)?
+                entry.set_group(group, has_begun)?
             }
-            Ok(_) if open.len() > DEEPEST => return Err(Errno::LOOP),
+            Ok(_) if open.len() > MAX_DEPTH => return Err(Errno::LOOP),
             Ok(entry) => {
                 open.push((entry.list()?, entry));
                 continue;

@@ -1,4 +1,4 @@
-//! Mounting a volume, whatever its kind of source.
+//! Mounting a volume from any kind of source.
 
 mod device;
 mod group;
@@ -13,52 +13,50 @@ use mountns::{Bind, Filesystem, Flags, MountStatus, shared};
 use nodekit_types::text::printable;
 use nodekit_types::{Finding, Severity};
 
-use self::steps::{mount_filesystem, not_writable, put};
-use super::identify::{self, no_follow};
+use self::steps::{mount_and_check, mount_filesystem, not_writable};
+use super::identify;
 use super::interface::MountJob;
 use crate::types::paths::{PathKind, is_swarm_staging};
-use crate::{Done, Error, ErrorKind, Result, Source};
+use crate::{Error, ErrorKind, Result, Source, Success};
 
-pub(super) fn mount(job: &MountJob<'_>) -> Result<Done> {
+pub(super) fn mount(job: &MountJob<'_>, source: &Source) -> Result<Success> {
     let staging = match job.request.is_block() {
         true => job.path.parent().unwrap_or(job.path),
         false => job.path,
     };
-    let is_ours_to_make = job.path_kind == PathKind::Staging && is_swarm_staging(staging);
-    if !is_ours_to_make || identify::top_mount(staging)?.is_some() || identify::exists(staging)? {
-        return mount_source(job);
+    let must_create = job.path_kind == PathKind::Staging && is_swarm_staging(staging);
+    if !must_create || identify::top_mount(staging)?.is_some() || identify::exists(staging)? {
+        return mount_source(job, source);
     }
-    let made = DirBuilder::new().recursive(true).mode(0o750).create(staging);
-    made.map_err(|error| Error::io("make", staging, error))?;
-    mount_source(job).map_err(|error| {
-        match shared::retry_transient(|| rustix::fs::rmdir(staging)) {
-            Ok(()) => error,
-            Err(also) => error.leaving(format!("the new directory {}", printable(staging)), also),
-        }
+    let created = DirBuilder::new().recursive(true).mode(0o750).create(staging);
+    created.map_err(|error| Error::io("create", staging, error))?;
+    mount_source(job, source).map_err(|error| {
+        let removed = shared::retry_transient(|| rustix::fs::rmdir(staging));
+        error.unless_undone(&format!("The directory {} was created", printable(staging)), removed)
     })
 }
 
-fn mount_source(job: &MountJob<'_>) -> Result<Done> {
-    match job.source {
+fn mount_source(job: &MountJob<'_>, source: &Source) -> Result<Success> {
+    match source {
         Source::Device(disk) if job.request.is_block() => raw_block::bind(job, disk),
         Source::Device(disk) => device::mount(job, disk),
         Source::Directory(directory) => bind(job, directory),
         Source::Share(share) => {
             let filesystem = Filesystem::new(&share.fs_type, share.source.expose());
             let filesystem = filesystem.helper(share.helper.clone());
-            mount_filesystem(job, filesystem, &share.fs_type, &share.options).map(Done::new)
+            mount_filesystem(job, filesystem, &share.fs_type, &share.options).map(Success::new)
         }
     }
 }
 
-fn bind(job: &MountJob<'_>, directory: &Path) -> Result<Done> {
+fn bind(job: &MountJob<'_>, directory: &Path) -> Result<Success> {
     let (read_only, options) = (job.request.is_read_only(), job.request.options()?);
     let mut ignored = None;
     if !job.from_staging {
         let status = MountStatus::of(directory).map_err(|error| match error.kind() {
             mountns::ErrorKind::NotFound => {
-                let (fault, fix) = ("does not exist", "create the volume first");
-                Error::refusal(ErrorKind::NotFound, "source-missing", directory, fault, fix)
+                let (problem, fix) = ("does not exist", "create the volume first");
+                Error::refusal(ErrorKind::NotFound, "source-missing", directory, problem, fix)
             }
             _ => error.into(),
         })?;
@@ -67,15 +65,14 @@ fn bind(job: &MountJob<'_>, directory: &Path) -> Result<Done> {
         }
         let count = shared::filesystem_options(&options).iter().count();
         ignored = (count > 0).then(|| {
-            let message =
-                format!("a directory is bound, so {count} of the mount flags have no effect");
+            let message = format!("{count} of the mount flags have no effect on a bind mount");
             Finding::new(Severity::Warning, "mount-flags-ignored", message)
-                .with_fix("give only flags of the mount, such as ro, noexec and noatime")
+                .with_fix("use only per-mount flags, such as ro, noexec and noatime")
         });
     }
     let bind = Bind::new(directory).flags(options.flags()).read_only(read_only);
-    let (bind, target) =
-        (bind.create_target(job.path_kind == PathKind::Target), no_follow(job.path));
-    let outcome = put(job, &|| bind.ensure(&target), &|| bind.replace(&target))?;
-    Ok(Done::new(outcome).noting(ignored))
+    let bind = bind.create_target(job.path_kind == PathKind::Target);
+    let outcome =
+        mount_and_check(job, &|target| bind.ensure(target), &|target| bind.replace(target))?;
+    Ok(Success::new(outcome).with_findings(ignored))
 }

@@ -1,4 +1,4 @@
-//! Giving a device to a workload as a raw block volume.
+//! Staging and publishing a device as a block volume.
 
 use std::path::Path;
 use std::time::Instant;
@@ -14,11 +14,11 @@ use crate::machine::identify::{self, no_follow};
 use crate::machine::interface::MountJob;
 use crate::types::paths::PathKind;
 use crate::wait::UNDO_TIME_LIMIT;
-use crate::{Disk, Done, Error, ErrorKind, LoopDevice, Result, Source, block};
+use crate::{Disk, Error, LoopDevice, Result, Source, Success, block};
 
-/// Binds a device's node. A read-only bind would not stop writes to it, so a read-only target gets
-/// a device that is read-only itself.
-pub(super) fn bind(job: &MountJob<'_>, disk: &Disk) -> Result<Done> {
+/// Bind-mounts a device's node. A read-only bind mount does not prevent writes to a device, so a
+/// read-only target gets a read-only loop device over it.
+pub(super) fn bind(job: &MountJob<'_>, disk: &Disk) -> Result<Success> {
     let (locked, read_only) = (disk.lock(job.deadline)?, job.request.is_read_only());
     let is_protected = locked.is_read_only()?;
     if is_protected && !read_only {
@@ -27,46 +27,47 @@ pub(super) fn bind(job: &MountJob<'_>, disk: &Disk) -> Result<Done> {
     let needs_view = read_only && !is_protected && job.path_kind == PathKind::Target;
     let old = lost_loop_device(job, &locked)?;
     let outcome = after_unmounting(job, |job| {
-        if let Some(seen) = identify::top_mount(job.path)? {
+        if let Some(top) = identify::top_mount(job.path)? {
             let is_the_device =
                 identify::raw_device_at(job.path)? == Some(block::number(disk.path())?);
-            // Not by inode: a restarted container may have other nodes for the same devices.
-            let fault = if !identify::is_mount_of(job.path, job.source)? {
-                "already holds another device"
-            } else if seen.is_read_only == read_only && !(needs_view && is_the_device) {
+            // Compare device numbers: a restarted container may have new nodes for the same
+            // devices.
+            let problem = if !identify::is_mount_of(job.path, &Source::Device(disk.clone()))? {
+                "already has another device mounted"
+            } else if top.is_read_only == read_only && !(needs_view && is_the_device) {
                 return Ok(Outcome::Unchanged);
             } else if read_only {
-                "holds that device writable"
+                "already has this device mounted, but writable"
             } else {
-                "holds that device read-only"
+                "already has this device mounted, but read-only"
             };
-            let (kind, fix) = (ErrorKind::Conflict, "unpublish or unstage it first");
-            return Err(Error::refusal(kind, "target-conflict", job.path, fault, fix));
+            let fix = "unpublish or unstage it first";
+            return Err(Error::conflict("target-conflict", job.path, problem, fix));
         }
         if !read_only
             && !job.from_staging
             && locked.is_claimed()?
             && let Some((path, _)) = users::filesystem_mounts(disk.path())?.first()
         {
-            let fault = "has the volume's filesystem mounted, which raw writes would corrupt";
-            let fix = "unpublish and unstage that first";
-            return Err(Error::refusal(ErrorKind::Busy, "device-busy", path, fault, fix));
+            let problem = "has the volume's filesystem mounted, which raw writes would corrupt";
+            return Err(Error::device_busy(path, problem, "unpublish and unstage that path first"));
         }
-        // What a workload writes must never be taken for the remains of a format.
-        if !read_only && !job.from_staging && locked.has_marks()? {
+        // A workload's data must never be mistaken for an unfinished format.
+        if !read_only && !job.from_staging && locked.has_markers_on_disk()? {
             locked.require_unclaimed(job.deadline)?;
-            locked.wipe_marks()?;
+            locked.erase_markers()?;
         }
         if needs_view { bind_view(job, &locked) } else { bind_node(job, &locked.path) }
     })?;
     let left = old.and_then(|old| detach_if_unbound(&old, job.deadline).err()).map(|error| {
-        let message = format!("the loop device of the dead mount stays attached: {error}");
+        let message = format!("the loop device of the broken mount is still attached: {error}");
         Finding::new(Severity::Warning, "not-detached", message)
     });
-    Ok(Done::new(outcome).noting(left))
+    Ok(Success::new(outcome).with_findings(left))
 }
 
-/// A bind does not keep a device's number from passing on, so it stays while it has any.
+/// Detaches a loop device unless it is still bind-mounted. A bind mount does not prevent the
+/// device's number from being reused, and would then show another volume.
 fn detach_if_unbound(device: &LoopDevice, deadline: Instant) -> Result<()> {
     if Source::device(device.path()).mount_points()?.is_empty() {
         Disk::new(device.path()).prepare_detach(deadline)?;
@@ -86,14 +87,11 @@ fn bind_view(job: &MountJob<'_>, locked: &LockedDisk<'_>) -> Result<Outcome> {
     }
     let view = LoopDevice::attach_view(&locked.path, job.deadline)?;
     bind_node(job, view.path()).map_err(|error| {
-        let what = format!("the read-only loop device {}", printable(view.path()));
-        // The bind itself may be among what was not undone, and must not show the next device.
+        let change = format!("The read-only loop device {} is attached", printable(view.path()));
+        // The bind mount may have been left behind, and must not come to show another device.
         if !error.not_undone().is_empty() {
-            return error.keeping(what);
+            return error.leaving(change);
         }
-        match view.detach(Instant::now() + UNDO_TIME_LIMIT) {
-            Ok(_) => error,
-            Err(also) => error.leaving(what, also),
-        }
+        error.unless_undone(&change, view.detach(Instant::now() + UNDO_TIME_LIMIT))
     })
 }

@@ -17,7 +17,20 @@ use crate::node::call::{GRACE, in_callers_runtime, still_running};
 use crate::node::locks::pending;
 use crate::{Error, ErrorKind, Result};
 
-/// A call on a volume that has ended, for a log. It prints on one line, and holds no secret.
+/// A finished call on a volume, for logging. It prints on one line, and contains no secrets.
+///
+/// ```
+/// use csinode::Driver;
+/// use csinode::grpc::NodeService;
+///
+/// fn log_failures<D: Driver>(service: NodeService<D>) -> NodeService<D> {
+///     service.observer(|call| {
+///         if call.result().is_err() {
+///             eprintln!("{call}");
+///         }
+///     })
+/// }
+/// ```
 #[derive(Clone, Copy, Debug)]
 pub struct Call<'a> {
     method: &'static str,
@@ -28,27 +41,31 @@ pub struct Call<'a> {
 }
 
 impl<'a> Call<'a> {
-    /// Its name, such as `NodePublishVolume`.
+    /// Returns the name of the RPC, such as `NodePublishVolume`.
     pub fn method(&self) -> &'static str {
         self.method
     }
 
-    /// The request's volume.
+    /// Returns the request's volume ID.
     pub fn volume_id(&self) -> &'a str {
         self.volume_id
     }
 
-    /// The request's staging, target or volume path.
+    /// Returns the request's staging, target or volume path.
     pub fn path(&self) -> &'a Path {
         self.path
     }
 
-    /// How long it took, its wait for the volume included.
+    /// Returns how long the call took, including its wait for the volume.
     pub fn elapsed(&self) -> Duration {
         self.elapsed
     }
 
-    /// Its findings, for which CSI's answers have no room, or its error.
+    /// Returns the call's findings, for which CSI responses have no field.
+    ///
+    /// # Errors
+    ///
+    /// Returns the call's error if it failed.
     pub fn result(&self) -> Result<&'a Report, &'a Error> {
         self.result
     }
@@ -60,21 +77,27 @@ impl fmt::Display for Call<'_> {
         write!(f, "{} {volume} at {path} ({:.1?}): ", self.method, self.elapsed)?;
         match self.result {
             Err(error) => write!(f, "{:?}: {}", error.kind(), printable(&error.to_string())),
-            Ok(report) => report.findings().iter().fold(f.write_str("ok"), |written, it| {
-                written.and_then(|()| {
+            Ok(report) => {
+                f.write_str("ok")?;
+                report.findings().iter().try_for_each(|it| {
                     write!(f, "; {}[{}]: {}", it.severity(), it.code(), printable(&it.to_string()))
                 })
-            }),
+            }
         }
     }
 }
 
-/// Does `work`, which may block, on a thread of its own. It is for a service that is written by hand.
+/// Runs blocking `work` on its own thread. See [`unary`](super::unary()) for an example.
 ///
-/// Unlike tokio's `spawn_blocking`, it does not panic when no thread can be started, and work that
-/// is stuck keeps neither other work from starting nor the runtime from ending. Half a second after
-/// the deadline it gives [`ErrorKind::StillRunning`], and the work goes on. A panic is an
-/// [`ErrorKind::Other`].
+/// Unlike tokio's `spawn_blocking`, it does not panic if no thread can be started. Stuck work does
+/// not keep other work from starting, or the runtime from shutting down.
+///
+/// # Errors
+///
+/// - The error of `work`, or [`ErrorKind::Other`] if it panics.
+/// - [`ErrorKind::StillRunning`] half a second after the deadline. The work continues.
+/// - [`ErrorKind::Exhausted`] if no thread can be started while a FUSE or network filesystem is
+///   mounted. Without such a mount, the work runs on the calling thread.
 pub async fn blocking<T: Send + 'static>(
     deadline: Instant,
     work: impl FnOnce() -> Result<T> + Send + 'static,
@@ -86,9 +109,9 @@ pub async fn blocking<T: Send + 'static>(
         }
     }))?;
     let due = deadline.checked_add(GRACE).unwrap_or(deadline);
-    let answer = timeout_at(due.into(), receiver).await.map_err(|_| still_running())?;
-    // The panic's own words could hold a secret, and its hook has printed them.
-    answer.unwrap_or_else(|_| Err(Error::new(ErrorKind::Other, "the plugin panicked")))
+    let response = timeout_at(due.into(), receiver).await.map_err(|_| still_running())?;
+    // The panic message could contain a secret, and the panic hook has already printed it.
+    response.unwrap_or_else(|_| Err(Error::new(ErrorKind::Other, "the plugin panicked")))
 }
 
 /// A flag that is set when the future that owns this is dropped.
@@ -100,15 +123,7 @@ impl Drop for Cancellation {
     }
 }
 
-/// What a call's work is given.
-pub(super) struct Turn<'a> {
-    pub(super) volume_id: &'a str,
-    pub(super) path: &'a str,
-    pub(super) deadline: Instant,
-    pub(super) cancelled: Arc<AtomicBool>,
-}
-
-/// What a server that stops must wait for.
+/// What a server must wait for when it shuts down.
 #[derive(Default)]
 struct Closing {
     is_closed: bool,
@@ -116,8 +131,8 @@ struct Closing {
     last_deadline: Option<Instant>,
 }
 
-/// An answer, and the findings for the observer.
-pub(super) type Noted<T> = (T, Report);
+/// A response, and the findings for the observer.
+pub(super) type WithReport<T> = (T, Report);
 
 pub(super) type Observer = Arc<dyn Fn(&Call<'_>) + Send + Sync>;
 
@@ -125,8 +140,8 @@ pub(super) type Observer = Arc<dyn Fn(&Call<'_>) + Send + Sync>;
 pub(super) struct Workers {
     pub(super) time_limit: Duration,
     pub(super) observer: Observer,
-    /// The node has locks of its own, but a call that waits for those can neither be cancelled nor
-    /// keep its place. Here it can, and it holds no thread.
+    /// The node has its own locks, but a call that waits for those cannot be cancelled, does not
+    /// keep its position, and occupies a thread. These queues have none of those problems.
     queues: Arc<Mutex<HashMap<String, Weak<Queue<()>>>>>,
     closing: Arc<Mutex<Closing>>,
     /// Each piece of work holds it for reading.
@@ -152,13 +167,14 @@ impl Workers {
         })
     }
 
-    /// Waits for the volume's turn, then does `work`. Once it has begun, dropping this future neither
-    /// stops it nor gives up the turn.
+    /// Waits for earlier calls on the volume, then runs `work` with its deadline and a cancellation
+    /// flag. Once the work has started, dropping this future neither stops it nor unlocks the
+    /// volume.
     pub(super) async fn run<T: Send + 'static>(
         &self,
         method: &'static str,
         (volume_id, path): (String, String),
-        work: impl FnOnce(Turn<'_>) -> Result<Noted<T>> + Send + 'static,
+        work: impl FnOnce(Instant, Arc<AtomicBool>) -> Result<WithReport<T>> + Send + 'static,
     ) -> Result<T> {
         let (started, limit, observer) = (Instant::now(), self.time_limit, self.observer.clone());
         let turn = tokio::time::timeout(limit, self.queue(&volume_id).lock_owned()).await;
@@ -167,17 +183,16 @@ impl Workers {
         let cancellation = Cancellation(Arc::default());
         let cancelled = cancellation.0.clone();
         let work = move || {
-            let (volume_id, path, _running) = (volume_id.as_str(), path.as_str(), running);
+            let (volume_id, path, _running) = (volume_id.as_str(), Path::new(&path), running);
             let ended = match &turn {
-                Ok(_) => work(Turn { volume_id, path, deadline, cancelled }),
+                Ok(_) => work(deadline, cancelled),
                 Err(_) => Err(pending()),
             };
             let result = ended.as_ref().map(|(_, report)| report);
-            let call =
-                Call { method, volume_id, path: path.as_ref(), elapsed: started.elapsed(), result };
-            // `eprintln!` panics once the log has gone, and the work is done all the same.
+            let call = Call { method, volume_id, path, elapsed: started.elapsed(), result };
+            // `eprintln!` panics if stderr is closed, which must not fail a finished call.
             let _ = catch_unwind(AssertUnwindSafe(|| observer(&call)));
-            ended.map(|(answer, _)| answer)
+            ended.map(|(response, _)| response)
         };
         blocking(deadline, work).await
     }
@@ -185,14 +200,14 @@ impl Workers {
     fn begin(&self, deadline: Instant) -> Result<OwnedRwLockReadGuard<()>> {
         let mut closing = self.closing.lock().unwrap_or_else(PoisonError::into_inner);
         let running = self.running.clone().try_read_owned().ok().filter(|_| !closing.is_closed);
-        let running =
-            running.ok_or_else(|| Error::new(ErrorKind::Unavailable, "the plugin is stopping"))?;
+        let stopping = || Error::new(ErrorKind::Unavailable, "the plugin is stopping");
+        let running = running.ok_or_else(stopping)?;
         closing.last_deadline = closing.last_deadline.max(Some(deadline));
         Ok(running)
     }
 
-    /// Lets no more work begin, and waits until all has ended or passed its deadline, also that of
-    /// cancelled calls.
+    /// Rejects new work, and waits until all running work has ended or passed its deadline. That
+    /// includes the work of cancelled calls.
     pub(super) async fn close(&self) {
         let last_deadline = {
             let mut closing = self.closing.lock().unwrap_or_else(PoisonError::into_inner);
