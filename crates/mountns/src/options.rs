@@ -9,9 +9,10 @@ use nodekit_types::text::printable;
 
 use crate::{Error, ErrorKind, FlagChange, Propagation, Result, bytes, mask, vocabulary};
 
+/// One mount option.
 #[derive(Clone)]
 pub(crate) struct Item {
-    /// As it is written, with any quotes and escapes.
+    /// The option as it is written, with any quotes and escapes.
     pub(crate) raw: Vec<u8>,
     name_length: usize,
     pub(crate) value: Option<Vec<u8>>,
@@ -42,7 +43,7 @@ impl Item {
         &self.raw[..self.name_length]
     }
 
-    /// Whether its value is in quotes that the kernel would not read: only SELinux does.
+    /// Whether its value is in quotes that the kernel would not remove. Only SELinux removes them.
     pub(crate) fn has_idle_quotes(&self) -> bool {
         self.raw.get(self.name_length + 1) == Some(&b'"') && !self.name().ends_with(b"context")
     }
@@ -53,6 +54,7 @@ fn has_doubled_commas(name: &[u8]) -> bool {
     matches!(name, b"pass" | b"password" | b"password2")
 }
 
+/// Replaces each pair of commas with one.
 fn undouble_commas(value: &[u8]) -> Vec<u8> {
     let mut second = false;
     let keep = |byte: &u8| {
@@ -63,7 +65,7 @@ fn undouble_commas(value: &[u8]) -> Vec<u8> {
     value.iter().copied().filter(keep).collect()
 }
 
-/// The length of the first option in `text`. `None` if it would run on into a further one.
+/// The length of the first option in `text`. `None` if a quote or an escape is left open.
 fn first_length(text: &[u8]) -> Option<usize> {
     let name = &text[..memchr::memchr2(b'=', b',', text).unwrap_or(text.len())];
     let has_value = text.get(name.len()) == Some(&b'=');
@@ -83,7 +85,7 @@ fn first_length(text: &[u8]) -> Option<usize> {
     }
 }
 
-/// A list of mount options, in order, that parses and prints without loss.
+/// A list of mount options, as `mount -o` takes them. It keeps their order and their exact text.
 ///
 /// A value in double quotes may hold commas, as an SELinux context does. `Display` and `Debug`
 /// mask the value of any option whose name contains `pass`, `pwd`, `secret`, `token`, `key`,
@@ -98,6 +100,7 @@ fn first_length(text: &[u8]) -> Option<usize> {
 /// assert!(options.to_string().ends_with(",password=***"));
 /// # Ok::<(), mountns::Error>(())
 /// ```
+#[doc(alias("mount_flags", "mountOptions", "data"))]
 #[derive(Clone, Default, PartialEq, Eq)]
 pub struct Options {
     items: Vec<Item>,
@@ -105,40 +108,44 @@ pub struct Options {
 }
 
 impl Options {
-    /// The longest string that is parsed: 1 MiB. The kernel takes far less.
+    /// The longest string that [`parse`](Self::parse) accepts: 1 MiB. The kernel accepts far less.
     pub const MAX_BYTES: usize = 1 << 20;
 
-    /// An empty list.
+    /// Returns an empty list.
     pub fn new() -> Self {
         Self::default()
     }
 
-    /// Parses what `mount -o` takes.
+    /// Parses comma-separated options, as `mount -o` does.
+    ///
+    /// # Errors
+    ///
+    /// `Malformed` if an option contains a NUL byte, or leaves a quote or an escape open.
+    /// `TooLarge` if the text exceeds [`MAX_BYTES`](Self::MAX_BYTES).
     pub fn parse(text: impl AsRef<OsStr>) -> Result<Self> {
         let text = bytes::of(&text);
         if text.len() > Self::MAX_BYTES {
-            let message = "mount options may have 1 MiB at most";
+            let message = "the mount options are longer than the limit of 1 MiB";
             return Err(Error::new(ErrorKind::TooLarge, "options-too-long", message));
         }
         let (options, open_quote) = Self::split(text, <[u8]>::to_vec);
-        let with_nul = || options.items.iter().position(|item| item.raw.contains(&0));
-        let fault =
-            open_quote.map(|place| (place, "opens a quote or an escape and does not close it"));
-        match fault.or_else(|| Some((with_nul()?, "holds a NUL byte"))) {
-            None => Ok(options),
-            Some((place, fault)) => {
-                let message = format!("mount option number {} {fault}", place + 1);
-                Err(Error::new(ErrorKind::Malformed, "malformed-options", message))
-            }
-        }
+        let with_nul = options.items.iter().position(|item| item.raw.contains(&0));
+        let (index, fault) = match (open_quote, with_nul) {
+            (Some(index), _) => (index, "opens a quote or an escape and does not close it"),
+            (None, Some(index)) => (index, "contains a NUL byte"),
+            (None, None) => return Ok(options),
+        };
+        let message = format!("mount option number {} {fault}", index + 1);
+        Err(Error::new(ErrorKind::Malformed, "malformed-options", message))
     }
 
-    /// Filesystems print their own options, so any bytes must do.
+    /// Parses options that the kernel printed. Each filesystem prints its own, so this never fails.
     pub(crate) fn from_kernel(text: &[u8]) -> Self {
         Self::split(text, bytes::unescaped).0
     }
 
-    /// Also gives the place of an option with an open quote, which runs to the end.
+    /// Splits `text` into options. Also returns the index of an option with an open quote, which
+    /// takes up the rest of the text.
     fn split(text: &[u8], decode: fn(&[u8]) -> Vec<u8>) -> (Self, Option<usize>) {
         let (mut options, mut open_quote) = (Self::new(), None);
         let mut rest = Some(text).filter(|text| !text.is_empty());
@@ -147,10 +154,8 @@ impl Options {
                 open_quote = Some(options.items.len());
                 text.len()
             });
-            let follows_a_value = options
-                .items
-                .last()
-                .is_some_and(|last| last.value.is_some() || last.follows_a_value);
+            let last = options.items.last();
+            let follows_a_value = last.is_some_and(|it| it.value.is_some() || it.follows_a_value);
             options.items.push(Item { follows_a_value, ..Item::new(&text[..length], decode) });
             rest = text.get(length + 1..);
         }
@@ -159,8 +164,16 @@ impl Options {
 
     /// Adds `name=value`. Whatever `value` holds, it stays one value and never becomes an option.
     ///
-    /// It fails if the name is empty or has a comma or `=`, if either has a NUL byte, or if the
-    /// value needs quotes and has a double quote of its own.
+    /// ```
+    /// let options = mountns::Options::new().with("label", "a,suid")?;
+    /// assert_eq!(options.expose(), r#"label="a,suid""#);
+    /// # Ok::<(), mountns::Error>(())
+    /// ```
+    ///
+    /// # Errors
+    ///
+    /// `InvalidInput` if the name is empty or contains a comma or `=`, if the name or the value
+    /// contains a NUL byte, or if the value needs quotes and itself contains a double quote.
     pub fn with(self, name: &str, value: impl AsRef<OsStr>) -> Result<Self> {
         let value = bytes::of(&value);
         let written =
@@ -173,10 +186,8 @@ impl Options {
                     if item.name() == name.as_bytes() && item.value.as_deref() == Some(value))
             })
         };
-        let raw = [written(b"", value), written(b"", &doubled), written(b"\"", value)]
-            .into_iter()
-            .find(reads_back);
-        let Some(raw) = raw.filter(|_| !name.is_empty()) else {
+        let spellings = [written(b"", value), written(b"", &doubled), written(b"\"", value)];
+        let Some(raw) = spellings.into_iter().find(reads_back).filter(|_| !name.is_empty()) else {
             let message = format!("the mount option {name:?} cannot be written with that value");
             return Err(Error::new(ErrorKind::InvalidInput, "malformed-options", message));
         };
@@ -192,43 +203,52 @@ impl Options {
         self
     }
 
-    /// Treats every value as a secret, whatever its name. CSI asks this for `mount_flags`.
+    /// Treats every value as a secret, whatever its name. The CSI spec requires this for `mount_flags`.
     ///
-    /// An option without a value is then a secret too if it could be a password or the rest of one:
-    /// if it is not a well-known flag, and either follows a value or has more than lower-case
-    /// letters, dashes and underscores.
+    /// An option without a value is then a secret too if it could be a password or the rest of one.
+    /// That is the case if it is not a well-known option, and either follows a value or contains
+    /// anything but lower-case letters, dashes and underscores.
     #[must_use]
     pub fn sensitive(mut self, sensitive: bool) -> Self {
         self.sensitive = sensitive;
         self
     }
 
-    /// Each option's name, and its value without quotes or escapes.
+    /// Returns each option's name, and its value without quotes or escapes.
     pub fn iter(&self) -> impl DoubleEndedIterator<Item = (&OsStr, Option<&OsStr>)> {
         self.items().map(|item| {
             (OsStr::from_bytes(item.name()), item.value.as_deref().map(OsStr::from_bytes))
         })
     }
 
-    /// The value of the last option with this name.
+    /// Returns the value of the last option with this name.
     pub fn get(&self, name: &str) -> Option<&OsStr> {
         self.iter().rfind(|(other, _)| *other == name)?.1
     }
 
-    /// Whether an option has this name, with or without a value.
+    /// Returns whether an option has this name, with or without a value.
     pub fn contains(&self, name: &str) -> bool {
         self.iter().any(|(other, _)| other == name)
     }
 
-    /// What its words such as `ro`, `nosuid` and `noatime` ask of a mount. The last word wins.
+    /// Returns the flags that options such as `ro`, `nosuid` and `noatime` ask for. Where two
+    /// options disagree, the later one wins.
     ///
     /// As for mount(8), `user` and `users` imply `noexec,nosuid,nodev`, and `owner` and `group`
     /// imply `nosuid,nodev`.
+    ///
+    /// ```
+    /// use mountns::{Flags, Options};
+    ///
+    /// let change = Options::parse("ro,nodev,size=1m,rw")?.flags();
+    /// assert_eq!(change.apply_to(Flags::READ_ONLY), Flags::NO_DEV);
+    /// # Ok::<(), mountns::Error>(())
+    /// ```
     pub fn flags(&self) -> FlagChange {
         self.items().fold(FlagChange::new(), |change, item| change.with_option(&item.raw))
     }
 
-    /// The exact option string, secrets included.
+    /// Returns the exact option string, secrets included.
     pub fn expose(&self) -> OsString {
         let raw: Vec<_> = self.items.iter().map(|item| item.raw.as_slice()).collect();
         OsString::from_vec(raw.join(&b','))
@@ -253,7 +273,7 @@ impl Options {
         self.items().rev().find_map(|item| Propagation::from_option(&item.raw))
     }
 
-    /// The name of an option that only its quotes hold together, where no one reads quotes.
+    /// The name of an option whose value has a comma inside quotes that the kernel does not read.
     pub(crate) fn quoted_comma(&self) -> Option<&OsStr> {
         let splits = |item: &&Item| item.has_idle_quotes() && item.raw.contains(&b',');
         self.items().find(splits).map(|item| OsStr::from_bytes(item.name()))
@@ -265,12 +285,10 @@ impl Options {
         self.items.iter().map(move |item| {
             if item.value.is_some() {
                 after_a_password = mask::is_secret_name(item.name());
-                return (
-                    item,
-                    (after_a_password || self.sensitive).then_some(item.name_length + 1),
-                );
+                let is_secret = after_a_password || self.sensitive;
+                return (item, is_secret.then_some(item.name_length + 1));
             }
-            // A bare word after a password may be the rest of it, cut off at a comma.
+            // An option without a value that follows a password may be the rest of that password.
             let is_known = mask::is_well_known(&item.raw);
             after_a_password &= !is_known;
             let is_like_a_name =
@@ -281,7 +299,7 @@ impl Options {
         })
     }
 
-    /// Each option, and how it may be shown.
+    /// Each option, and its text with any secret masked.
     pub(crate) fn masked_items(&self) -> impl Iterator<Item = (&Item, Vec<u8>)> {
         self.with_secrets().map(|(item, secret)| match secret {
             Some(start) => (item, [&item.raw[..start], mask::MASK].concat()),
@@ -293,7 +311,7 @@ impl Options {
         self.masked_items().map(|(_, masked)| masked).collect::<Vec<_>>().join(&b',')
     }
 
-    /// Every spelling in which one of its secrets could come back in a message.
+    /// Every spelling in which one of its secrets could appear in another program's message.
     pub(crate) fn secrets(&self) -> impl Iterator<Item = &[u8]> {
         self.with_secrets().flat_map(|(item, secret)| {
             let value = item.value.as_deref().unwrap_or_default();
