@@ -10,10 +10,12 @@ use super::{Inputs, Prediction};
 use crate::layout::Layout;
 use crate::{CgroupDriver, Config, Features, Result, Runtime};
 
-/// Checks a config's mounts and cgroup settings, against whatever else is at hand.
+/// Checks a config's mounts and cgroup settings.
 ///
-/// It mounts nothing and needs no privilege. With only the config it makes no system call, takes
-/// the host's mounts to be shared, and lists what it could not look at.
+/// The more it is told about the host and the runtime, the more it can check.
+///
+/// It mounts nothing and needs no privilege. With only the config it makes no system call, assumes
+/// that the host's mounts are shared, and lists what it could not check.
 ///
 /// ```
 /// use ocispec_helpers::{Check, Document};
@@ -25,80 +27,87 @@ use crate::{CgroupDriver, Config, Features, Result, Runtime};
 /// assert_eq!(report.findings()[0].code(), "root-defeats-propagation");
 /// # Ok::<(), ocispec_helpers::Error>(())
 /// ```
+#[doc(alias("validate", "lint"))]
 #[derive(Clone, Debug, Default)]
 pub struct Check<'a> {
     pub(crate) inputs: Inputs<'a>,
 }
 
 impl<'a> Check<'a> {
-    /// A check of the config alone, under both runc and crun.
+    /// Returns a check of the config alone, under both runc and crun.
     pub fn new() -> Self {
         Self::default()
     }
 
-    /// The mount table of the namespace in which the runtime starts.
+    /// Sets the mount table of the namespace in which the runtime starts.
     #[must_use]
     pub fn host(mut self, table: &'a MountTable) -> Self {
         self.inputs.environment.table = Some(table);
         self
     }
 
-    /// Where the host's `/` can be read, such as `/` or `/proc/1/root`. Sources are looked up
-    /// there, which waits for as long as a hung filesystem on the way does.
+    /// Sets the directory in which the host's `/` can be read, such as `/` or `/proc/1/root`.
+    ///
+    /// The sources of bind mounts are looked up there. A hung filesystem blocks the lookup.
     #[must_use]
     pub fn host_root(mut self, path: impl Into<PathBuf>) -> Self {
         self.inputs.environment.host_files = Some(path.into());
         self
     }
 
-    /// The bundle's absolute path on the host, from which relative sources and `root.path` start.
+    /// Sets the bundle's absolute path on the host. Relative sources and `root.path` start from it.
     #[must_use]
     pub fn bundle(mut self, path: impl Into<PathBuf>) -> Self {
         self.inputs.environment.bundle = Some(path.into());
         self
     }
 
-    /// Where the container's root filesystem can be read. Its symlinks are followed inside it.
+    /// Sets where the container's root filesystem can be read. Its symlinks are resolved inside it.
     #[must_use]
     pub fn rootfs(mut self, path: impl Into<PathBuf>) -> Self {
         self.inputs.environment.rootfs = Some(path.into());
         self
     }
 
-    /// Leaves out what only the other runtime would do.
+    /// Checks for this runtime only, and leaves out the findings that apply only to the other.
     #[must_use]
     pub fn runtime(mut self, runtime: Runtime) -> Self {
         self.inputs.runtime = Some(runtime);
         self
     }
 
-    /// The cgroup driver that the runtime is started with.
+    /// Sets the cgroup driver that the runtime is started with.
     #[must_use]
     pub fn cgroup_driver(mut self, driver: CgroupDriver) -> Self {
         self.inputs.driver = Some(driver);
         self
     }
 
-    /// What the runtime says that it can do.
+    /// Sets the features that the runtime reports.
     #[must_use]
     pub fn features(mut self, features: &'a Features) -> Self {
         self.inputs.features = Some(features);
         self
     }
 
-    /// The findings, the worst first, and what could not be looked at.
+    /// Returns the findings, the worst first, and a list of what could not be checked.
     ///
-    /// A finding's paths start with the destination of the mount at fault. Its details give that
-    /// mount's place in the list as `mount`, and `runtime` if it holds under only one.
+    /// A finding's paths start with the destination of the mount at fault. The detail `mount` is
+    /// that mount's index. The detail `runtime` is set if the finding applies to only one runtime.
     ///
     /// # Errors
     ///
-    /// `TooLarge` for a `Spec` past the limits of a [`Document`](crate::Document).
+    /// `TooLarge` for a `Spec` that exceeds the limits of a [`Document`](crate::Document).
     pub fn run(&self, config: &(impl Config + ?Sized)) -> Result<Report> {
         Ok(self.report(&*config.layout()?))
     }
 
-    /// What becomes of each mount. The findings about covering and leaks come from this.
+    /// Predicts what the runtime will do with each mount. The findings about hidden and leaking
+    /// mounts come from the same model. See [`Prediction`] for an example.
+    ///
+    /// # Errors
+    ///
+    /// `TooLarge` for a `Spec` that exceeds the limits of a [`Document`](crate::Document).
     pub fn predict(&self, config: &(impl Config + ?Sized)) -> Result<Prediction> {
         let layout = config.layout()?;
         Ok(Prediction::new(&self.inputs, &layout, &self.inputs.runs(&layout)))

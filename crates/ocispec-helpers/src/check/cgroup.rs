@@ -1,4 +1,4 @@
-//! The cgroup's path, and the mount that shows it.
+//! The rules for `linux.cgroupsPath` and for the cgroup mount.
 
 use nodekit_types::text::printable;
 use nodekit_types::{Finding, Severity, Verdict};
@@ -12,28 +12,22 @@ impl Checker<'_> {
         if let (Some(driver), Some(features)) = (self.inputs.driver, self.inputs.features)
             && features.cgroup_driver(driver) == Verdict::No
         {
-            let message =
-                format!("the runtime's features say that it has no {driver} cgroup driver");
-            let finding = Finding::new(Severity::Error, "runtime-lacks-feature", message);
-            self.findings
-                .push(finding.with_fix("use the other driver, or another build of the runtime"));
+            let message = format!("the runtime's features say it has no {driver} cgroup driver");
+            let fix = "use the other driver, or another build of the runtime";
+            self.add(Severity::Error, "runtime-lacks-feature", &message, fix);
         }
-        if self.layout.namespace("cgroup").is_some() {
-            return;
-        }
+        let has_namespace = self.layout.namespace("cgroup").is_some();
         for (index, entry) in self.layout.mounts.iter().enumerate() {
-            if entry.is_cgroup() && !entry.is_read_only() {
+            if !has_namespace && entry.is_cgroup() && !entry.is_read_only() {
                 let message = format!(
-                    "{entry} is a writable cgroup mount, and there is no cgroup namespace: with cgroup v2 the container can change every cgroup on the host"
+                    "{entry} is a writable cgroup mount, and there is no cgroup namespace: with \
+                     cgroup v2 the container can change every cgroup on the host"
                 );
-                let fix = "add \"ro\", or give it a cgroup of its own: nodekit oci fix CONFIG --writable-cgroup";
-                let finding = self.about(
-                    index,
-                    Severity::Warning,
-                    "cgroup-writable-without-namespace",
-                    message,
-                );
-                self.findings.push(finding.with_fix(fix));
+                let fix = "add \"ro\", or give the container a cgroup namespace: \
+                           nodekit oci fix CONFIG --writable-cgroup";
+                let code = "cgroup-writable-without-namespace";
+                self.findings
+                    .push(self.about(index, Severity::Warning, code, message).with_fix(fix));
             }
         }
     }
@@ -44,32 +38,32 @@ impl Checker<'_> {
         if text.is_empty() {
             return;
         }
-        let suited =
+        let valid_for =
             [Cgroupfs, Systemd].into_iter().find(|driver| CgroupsPath::new(*driver, text).is_ok());
         let likely = if text.contains(':') && !text.starts_with('/') { Systemd } else { Cgroupfs };
-        let driver = self.inputs.driver.or(suited).unwrap_or(likely);
-        let finding = match (CgroupsPath::new(driver, text), suited) {
-            (Ok(_), _) if self.inputs.driver.is_some() => return,
-            (Ok(_), _) => {
-                let text = printable(text);
-                let what = format!(
-                    "whether the runtime has the {driver} cgroup driver, which cgroupsPath \"{text}\" is for"
-                );
-                return self.unchecked.push(what);
+        let driver = self.inputs.driver.or(valid_for).unwrap_or(likely);
+        let Err(error) = CgroupsPath::new(driver, text) else {
+            if self.inputs.driver.is_none() {
+                self.unchecked.push(format!(
+                    "whether the runtime uses the {driver} cgroup driver, which cgroupsPath \"{}\" \
+                     is written for",
+                    printable(text)
+                ));
             }
-            (Err(error), Some(other)) => {
-                let form = if driver == Systemd { "slice:prefix:name" } else { "/parent/name" };
-                Finding::new(Severity::Error, "cgroups-path-wrong-driver", error.to_string())
-                    .with_fix(format!(
-                        "write it as {form}, or start the runtime with the {other} driver"
-                    ))
-            }
-            (Err(error), None) => {
-                Finding::new(Severity::Error, "cgroups-path-invalid", error.to_string()).with_fix(
-                    "write it as /parent/name for cgroupfs, or as slice:prefix:name for systemd",
-                )
-            }
+            return;
         };
-        self.findings.push(finding.with_path(text));
+        let form = if driver == Systemd { "slice:prefix:name" } else { "/parent/name" };
+        let (code, fix) = match valid_for {
+            Some(other) => (
+                "cgroups-path-wrong-driver",
+                format!("write it as {form}, or start the runtime with the {other} driver"),
+            ),
+            None => (
+                "cgroups-path-invalid",
+                "write it as /parent/name for cgroupfs, or as slice:prefix:name for systemd".into(),
+            ),
+        };
+        let finding = Finding::new(Severity::Error, code, error.to_string());
+        self.findings.push(finding.with_fix(fix).with_path(text));
     }
 }

@@ -10,12 +10,18 @@ use crate::model::Run;
 pub(super) struct Checker<'a> {
     pub(super) inputs: &'a Inputs<'a>,
     pub(super) layout: &'a Layout,
+    /// What the model predicts, for each scenario.
     pub(super) runs: Vec<Run>,
     pub(super) findings: Vec<Finding>,
     pub(super) unchecked: Vec<String>,
 }
 
 impl Checker<'_> {
+    /// Adds a finding that is not about one mount.
+    pub(super) fn add(&mut self, severity: Severity, code: &'static str, message: &str, fix: &str) {
+        self.findings.push(Finding::new(severity, code, message).with_fix(fix));
+    }
+
     /// A finding about the mount at `index`.
     pub(super) fn about(
         &self,

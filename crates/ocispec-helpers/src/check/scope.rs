@@ -1,4 +1,4 @@
-//! Saying under which runtimes, and on which hosts, something happens.
+//! Says under which runtimes, and on which hosts, something happens.
 
 use std::fmt;
 
@@ -7,7 +7,7 @@ use nodekit_types::{Finding, Severity};
 use crate::Runtime;
 use crate::model::{Run, RuntimeVersion};
 
-/// The part of the scenarios in which something holds. It prints as a clause, or as nothing.
+/// The scenarios in which something happens. It prints as a clause, or as nothing if that is all.
 pub(super) struct Scope {
     versions: Option<&'static str>,
     runtime: Option<Runtime>,
@@ -15,7 +15,7 @@ pub(super) struct Scope {
 }
 
 impl Scope {
-    /// The first answer that `find` gives for a run, and the scope of the runs that give one.
+    /// Returns the first `Some` that `find` gives, and the scope of all the runs that give one.
     pub(super) fn of<'r, T>(
         runs: &'r [Run],
         find: impl Fn(&'r Run) -> Option<T>,
@@ -42,14 +42,12 @@ impl Scope {
             (false, true) => Some(Runtime::Crun),
             _ => None,
         };
-        let host = match (
-            hits.iter().any(|hit| !hit.separate_source_mounts),
-            hits.iter().any(|hit| hit.separate_source_mounts),
-        ) {
+        let hit_with = |separate| hits.iter().any(|hit| hit.separate_source_mounts == separate);
+        let host = match (hit_with(false), hit_with(true)) {
             (true, false) if runs.iter().any(|run| run.scenario.separate_source_mounts) => {
-                Some("if the source lies on the host's root mount")
+                Some("if the source is on the host's root mount")
             }
-            (false, true) => Some("unless the source lies on the host's root mount"),
+            (false, true) => Some("unless the source is on the host's root mount"),
             _ => None,
         };
         Some((found, Self { versions, runtime: runtime.filter(|_| versions.is_some()), host }))
@@ -57,17 +55,13 @@ impl Scope {
 
     /// An error if it always happens, and a warning if it may.
     pub(super) fn severity(&self) -> Severity {
-        if self.versions.is_none() && self.host.is_none() {
-            Severity::Error
-        } else {
-            Severity::Warning
-        }
+        if self.versions.or(self.host).is_none() { Severity::Error } else { Severity::Warning }
     }
 
+    /// Adds the detail `runtime` to a finding that applies to only one runtime.
     pub(super) fn mark(&self, finding: Finding) -> Finding {
-        self.runtime
-            .into_iter()
-            .fold(finding, |finding, runtime| finding.with_detail("runtime", runtime))
+        let Some(runtime) = self.runtime else { return finding };
+        finding.with_detail("runtime", runtime)
     }
 }
 

@@ -1,4 +1,4 @@
-//! Making the container's cgroup writable.
+//! Makes the container's cgroup writable.
 
 use std::path::Path;
 
@@ -9,7 +9,7 @@ use crate::layout::{Entry, Namespace, clean};
 use crate::{ChangeKind, Error, ErrorKind, Result};
 
 const MOUNT_POINT: &str = "/sys/fs/cgroup";
-/// The source by which the specification has a runtime tell that it may delegate.
+/// The specification lets a runtime delegate the cgroup only if the mount has this source.
 const SOURCE: &str = "cgroup";
 
 fn conflict(why: &str) -> Result<()> {
@@ -20,14 +20,13 @@ fn conflict(why: &str) -> Result<()> {
 impl Draft {
     pub(super) fn ensure_writable_cgroup(&mut self) -> Result<()> {
         let target = Path::new(MOUNT_POINT);
-        if let Some(path) =
-            self.layout.protected.iter().find(|path| target.starts_with(clean(path)))
-        {
+        let protected = self.layout.protected.iter().find(|path| target.starts_with(clean(path)));
+        if let Some(path) = protected {
             return conflict(&format!("maskedPaths or readonlyPaths has {}", printable(path)));
         }
         match self.layout.namespace("cgroup") {
             Some(Namespace { joined: true, .. }) => {
-                return conflict("it joins a cgroup namespace that exists; remove that path");
+                return conflict("it joins an existing cgroup namespace; remove that path");
             }
             Some(_) => {}
             None => {
@@ -37,7 +36,7 @@ impl Draft {
             }
         }
         match self.layout.mounts.iter().rposition(|entry| entry.target() == target) {
-            Some(index) if self.layout.mounts[index].is_cgroup() => self.open_cgroup_mount(index),
+            Some(index) if self.layout.mounts[index].is_cgroup() => self.make_writable(index),
             Some(_) => return conflict("something else is mounted at /sys/fs/cgroup; remove it"),
             None => self.add(Entry {
                 destination: target.to_owned(),
@@ -47,19 +46,14 @@ impl Draft {
                 ..Entry::default()
             }),
         }
-        if self.layout.binds_inherit_peers() {
-            self.isolate_binds(self.default_propagation(), |entry| {
-                target.starts_with(entry.target())
-            });
-        }
-        self.uncover_below(target);
+        self.expose(target);
         Ok(())
     }
 
-    fn open_cgroup_mount(&mut self, index: usize) {
-        // Appending "rw" would not do: crun keeps "ro", and runc then does not delegate.
-        self.edit_options(index, "the cgroup is to be writable", |options| {
-            options.retain(|word| word != "ro" && word != "rro");
+    fn make_writable(&mut self, index: usize) {
+        // Appending "rw" would not work: crun keeps "ro", and runc then does not delegate.
+        self.edit_options(index, "the cgroup must be writable", |options| {
+            options.retain(|option| option != "ro" && option != "rro");
         });
         let entry = self.layout.mounts[index].clone();
         if entry.source != Path::new(SOURCE) {

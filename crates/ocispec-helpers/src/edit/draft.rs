@@ -3,7 +3,7 @@
 use crate::config::Store;
 use crate::layout::{Entry, Layout};
 use crate::options::redacted;
-use crate::{Change, ChangeKind, Changes, Check, Error, ErrorKind, Result};
+use crate::{Change, ChangeKind, Changes, Check, ErrorKind, Result};
 
 pub(super) struct Draft {
     pub(super) layout: Layout,
@@ -21,7 +21,7 @@ impl Draft {
         edit(&mut draft)?;
         if !draft.changes.is_empty() {
             if draft.layout.not_linux {
-                return Err(Error::new(ErrorKind::Unsupported, "the config is not for Linux"));
+                return ErrorKind::Unsupported.fail("the config is not for Linux");
             }
             draft.layout.within_limits()?;
             config.store(&draft.layout)?;
@@ -45,16 +45,16 @@ impl Draft {
         let options = &mut self.layout.mounts[index].options;
         edit(options);
         let only_in = |one: &[String], other: &[String]| {
-            let words = one.iter().filter(|word| !other.contains(word));
-            words.map(|word| redacted(word)).collect::<Vec<_>>().join(", ")
+            let options = one.iter().filter(|option| !other.contains(option));
+            options.map(|option| redacted(option)).collect::<Vec<_>>().join(", ")
         };
-        let (gone, new) = (only_in(&old.options, options), only_in(options, &old.options));
-        let what = match (gone.is_empty(), new.is_empty()) {
+        let (removed, added) = (only_in(&old.options, options), only_in(options, &old.options));
+        let what = match (removed.is_empty(), added.is_empty()) {
             _ if *options == old.options => return,
             (true, true) => format!("removed a repeated option from {old}"),
-            (true, false) => format!("added {new} to {old}"),
-            (false, true) => format!("removed {gone} from {old}"),
-            (false, false) => format!("replaced {gone} with {new} on {old}"),
+            (true, false) => format!("added {added} to {old}"),
+            (false, true) => format!("removed {removed} from {old}"),
+            (false, false) => format!("replaced {removed} with {added} on {old}"),
         };
         self.record(ChangeKind::Options, Some(&old), format!("{what}: {why}"));
     }

@@ -1,12 +1,13 @@
-//! Mending what a check finds, as far as the config or the caller says what was meant.
+//! Fixes what a check finds, as far as the config or the caller says what was intended.
 
 use std::collections::{BTreeSet, HashSet};
 use std::path::{Path, PathBuf};
 
 use csipath::Directory;
 use mountns::shared::Flag;
+use nodekit_types::MountPropagation::{self, Bidirectional, HostToContainer};
 use nodekit_types::text::{printable, shell_word};
-use nodekit_types::{Finding, MountPropagation, Severity};
+use nodekit_types::{Finding, Severity};
 
 use super::Draft;
 use crate::layout::{Entry, clean};
@@ -14,20 +15,20 @@ use crate::nesting::Nesting;
 use crate::options::OciOption;
 use crate::{ChangeKind, Changes, Check, Config, Error, ErrorKind, Result, Runtime};
 
-/// One change can call for another, as when a move changes where a symlink leads.
+/// One change can require another, as when a move changes where a symlink leads.
 const MAX_ROUNDS: usize = 8;
 
-/// Mends a config, changing as little as it can. A second run changes nothing.
+/// Fixes a config, changing as little as it can. A second run changes nothing.
 ///
 /// - It moves a hidden mount after the one that hides it.
-/// - It raises the root mode to what the binds' words need, and gives binds that would then leak
-///   to the host a word that stops it.
+/// - It raises `linux.rootfsPropagation` to what the binds' propagation options require. Binds that
+///   would then leak mounts to the host get an option that prevents it.
 /// - It adds a missing `rbind`, and removes options that do nothing but make a runtime fail.
 ///
-/// It does not guess. A config cannot say that a bind with no word was meant to be bidirectional,
-/// so that is an input, and Nomad's directory for a CSI plugin is left hidden without it: moved
-/// alone, it would let workloads write to the node's disk in place of their volumes. Whatever is
-/// not mended is in [`Changes::remaining`].
+/// It does not guess. A config cannot show that a bind with no propagation option was meant to be
+/// bidirectional, so the caller must say so. Until then, Nomad's directory for a CSI plugin is left
+/// hidden: if it were only moved, workloads would write to the node's disk instead of their
+/// volumes. Whatever is not fixed is listed in [`Changes::remaining`].
 ///
 /// ```
 /// use ocispec_helpers::{Document, Fix};
@@ -46,12 +47,12 @@ const MAX_ROUNDS: usize = 8;
 #[derive(Clone, Debug, Default)]
 pub struct Fix<'a> {
     check: Check<'a>,
-    flows: Vec<(PathBuf, MountPropagation)>,
+    requests: Vec<(PathBuf, MountPropagation)>,
     writable_cgroup: bool,
 }
 
 impl<'a> Fix<'a> {
-    /// A fix that knows only what the config says.
+    /// Returns a fix that knows only what the config says.
     pub fn new() -> Self {
         Self::default()
     }
@@ -59,14 +60,21 @@ impl<'a> Fix<'a> {
     /// Says that mounts made below the bind at `destination` must reach the host, and the reverse.
     #[must_use]
     pub fn bidirectional(self, destination: impl AsRef<Path>) -> Self {
-        self.flow(destination, MountPropagation::Bidirectional)
+        self.propagation(destination, Bidirectional)
     }
 
-    /// Says which flow the bind at `destination` is meant to have, whatever its words are now.
+    /// Sets the propagation that the bind at `destination` must have, whatever its options are now.
     #[must_use]
-    pub fn flow(mut self, destination: impl AsRef<Path>, flow: MountPropagation) -> Self {
-        self.flows.push((clean(destination.as_ref()), flow));
+    pub fn propagation(mut self, destination: impl AsRef<Path>, wanted: MountPropagation) -> Self {
+        self.requests.push((clean(destination.as_ref()), wanted));
         self
+    }
+
+    /// The earlier name of [`propagation`](Self::propagation).
+    #[doc(hidden)]
+    #[must_use]
+    pub fn flow(self, destination: impl AsRef<Path>, flow: MountPropagation) -> Self {
+        self.propagation(destination, flow)
     }
 
     /// Also does [`Config::ensure_writable_cgroup`].
@@ -76,56 +84,63 @@ impl<'a> Fix<'a> {
         self
     }
 
-    /// The check that judges the result. Its rootfs shows where symlinks lead, and its runtime
-    /// settles options on which runc and crun disagree.
+    /// Sets the check that is run on the result. Its rootfs shows where symlinks lead, and its
+    /// runtime decides between options on which runc and crun disagree.
     #[must_use]
     pub fn check(mut self, check: Check<'a>) -> Self {
         self.check = check;
         self
     }
 
-    /// Mends `config`, or leaves it untouched and fails.
+    /// Fixes `config`. If this fails, the config is left untouched.
     ///
     /// # Errors
     ///
-    /// `NotFound` if a destination that was named has no bind, `InvalidInput` if it was given two
-    /// flows, and `Conflict` if the config rules its flow out.
+    /// - `NotFound` if there is no bind at a destination that was named.
+    /// - `InvalidInput` if one destination was given two different propagations.
+    /// - `Conflict` if the config rules out a requested propagation or a writable cgroup.
+    /// - `Unsupported` if a change was requested and the config is not for Linux.
+    /// - `TooLarge` if the config would exceed the limits of a [`Document`](crate::Document).
     pub fn apply(&self, config: &mut (impl Config + ?Sized)) -> Result<Changes> {
-        let (mut unstated, mut was_open, mut first) = (Vec::new(), false, 0);
+        let (mut unstated, mut inherited_peers, mut first) = (Vec::new(), false, 0);
         let mut changes = Draft::edit(config, &self.check, |draft| {
-            draft.mend_all_options(self.check.inputs.runtime);
-            self.apply_intent(draft)?;
+            draft.fix_all_options(self.check.inputs.runtime);
+            self.apply_requests(draft)?;
             unstated = draft.unstated_binds();
-            (was_open, first) = (draft.layout.binds_inherit_peers(), draft.changes.len());
-            draft.mend(&self.check);
+            (inherited_peers, first) = (draft.layout.binds_inherit_peers(), draft.changes.len());
+            draft.fix(&self.check);
             Ok(())
         })?;
-        // A bind with no word that was uncovered, or cut from the host, was taken to be private.
+        // If a bind with no propagation option was uncovered, or cut off from the host, it was
+        // assumed to be private. Tell the caller.
         let assumed = changes.list[first..]
             .iter()
-            .filter(|change| was_open || change.kind == ChangeKind::Moved);
+            .filter(|change| inherited_peers || change.kind == ChangeKind::Moved);
         let assumed: HashSet<&Path> = assumed.filter_map(|change| change.destination()).collect();
         unstated.retain(|destination| assumed.contains(destination.as_path()));
-        changes.remaining.extend(unstated.into_iter().map(flow_not_stated));
+        changes.remaining.extend(unstated.into_iter().map(propagation_not_stated));
         Ok(changes)
     }
 
-    fn apply_intent(&self, draft: &mut Draft) -> Result<()> {
-        for (target, flow) in &self.flows {
+    fn apply_requests(&self, draft: &mut Draft) -> Result<()> {
+        for (target, wanted) in &self.requests {
             let refuse = |kind, why: &str| {
-                let message = format!("cannot make {} {flow}: {why}", printable(target));
+                let message = format!("cannot make {} {wanted}: {why}", printable(target));
                 Error::new(kind, message).at(target)
             };
-            if self.flows.iter().any(|(other, given)| other == target && given != flow) {
-                return Err(refuse(ErrorKind::InvalidInput, "it was given another flow too"));
+            if self.requests.iter().any(|(other, given)| other == target && given != wanted) {
+                return Err(refuse(
+                    ErrorKind::InvalidInput,
+                    "it was given another propagation too",
+                ));
             }
             let mounts = &draft.layout.mounts;
             let index = mounts.iter().rposition(|entry| entry.target() == *target);
             let Some(index) = index.filter(|index| mounts[*index].is_bind()) else {
                 return Err(refuse(ErrorKind::NotFound, &no_such_bind(mounts)));
             };
-            draft.required_rootfs_propagation(*flow).map_err(|error| error.at(target))?;
-            draft.set_propagation(index, *flow, &format!("its flow is to be {flow}"));
+            draft.required_rootfs_propagation(*wanted).map_err(|error| error.at(target))?;
+            draft.set_propagation(index, *wanted, &format!("it must be {wanted}"));
         }
         if self.writable_cgroup { draft.ensure_writable_cgroup() } else { Ok(()) }
     }
@@ -142,170 +157,156 @@ fn no_such_bind(mounts: &[Entry]) -> String {
     }
 }
 
-fn flow_not_stated(destination: PathBuf) -> Finding {
+fn propagation_not_stated(destination: PathBuf) -> Finding {
     let message = format!(
-        "nothing says that mounts made below {} are to reach the host, so they will not",
+        "nothing says that mounts made below {} must reach the host, so they will not",
         printable(&destination)
     );
-    let word = shell_word(&destination).to_string();
+    let quoted = shell_word(&destination).to_string();
     Finding::new(Severity::Info, "flow-not-stated", message)
-        .with_fix(format!("if they must, as a storage plugin's do, pass --bidirectional {word}"))
+        .with_fix(format!("if they must, as a storage plugin's do, pass --bidirectional {quoted}"))
         .with_path(destination)
 }
 
-/// Which of two contradictory words counts for nothing, if that is certain: the first or not.
+/// Whether the first of two contradictory options is the one without effect, if that is certain.
 fn first_loses(first: OciOption, second: OciOption, runtime: Option<Runtime>) -> Option<bool> {
-    match (first, second) {
-        // crun refuses any such pair. Under runc, a later word cannot undo an earlier one's cut.
-        (OciOption::Propagation(first), OciOption::Propagation(second)) => {
-            let narrows = second.direction() <= first.direction();
-            (narrows && (second.recursive || !first.recursive)).then_some(true)
-        }
-        _ => {
-            let ((flag, set), (other, _)) = (first.flag()?, second.flag()?);
-            if flag != other {
-                return None;
-            }
-            // The last word wins under runc, and the setting word under crun.
-            if set { runtime.map(|runtime| runtime == Runtime::Runc) } else { Some(true) }
-        }
+    // crun refuses any two propagation options. Under runc, the second overrides the first only if
+    // it propagates no more, and covers at least the same mounts.
+    if let (Some(first), Some(second)) = (first.propagation(), second.propagation()) {
+        let narrows = second.direction() <= first.direction();
+        return (narrows && (second.recursive || !first.recursive)).then_some(true);
+    }
+    // Under runc the last option wins, and under crun the one that sets the flag.
+    match (first.flag()?, second.flag()?) {
+        ((flag, _), (other, _)) if flag != other => None,
+        ((_, true), _) => runtime.map(|runtime| runtime == Runtime::Runc),
+        _ => Some(true),
     }
 }
 
-/// The option that a contradiction makes void, if there is one.
-fn void_option(options: &[String], runtime: Option<Runtime>) -> Option<usize> {
-    let words: Vec<OciOption> = options.iter().map(|word| OciOption::parse(word)).collect();
-    let mut pairs =
-        (0..words.len()).flat_map(|second| (0..second).map(move |first| (first, second)));
-    pairs.find_map(|(first, second)| {
-        let (one, other) = (words[first], words[second]);
-        let loses = one.contradicts(other).then(|| first_loses(one, other, runtime))??;
-        Some(if loses { first } else { second })
-    })
+/// The index of the first option that another one overrides.
+fn overridden_option(options: &[String], runtime: Option<Runtime>) -> Option<usize> {
+    let options: Vec<_> = options.iter().map(|option| OciOption::parse(option)).collect();
+    for (second, later) in options.iter().enumerate() {
+        for (first, earlier) in options[..second].iter().enumerate() {
+            if earlier.contradicts(*later)
+                && let Some(first_loses) = first_loses(*earlier, *later, runtime)
+            {
+                return Some(if first_loses { first } else { second });
+            }
+        }
+    }
+    None
 }
 
 impl Draft {
-    fn mend_options(&mut self, index: usize, runtime: Option<Runtime>) {
+    fn fix_options(&mut self, index: usize, runtime: Option<Runtime>) {
         let entry = &self.layout.mounts[index];
-        let (is_bind, has_word) = (entry.is_bind(), entry.has_bind_option());
-        if is_bind && !has_word {
-            let why = "its type alone does not make a bind";
+        let is_bind = entry.is_bind();
+        if is_bind && !entry.has_bind_option() {
+            let why = "its type alone does not make it a bind mount";
             self.edit_options(index, why, |options| options.insert(0, "rbind".to_owned()));
         }
         self.edit_options(index, "it has no effect, and runc refuses it", |options| {
-            options.retain(|word| match OciOption::parse(word) {
+            options.retain(|it| match OciOption::parse(it) {
                 OciOption::Defaults => false,
-                // Any other unknown word may be a slip for one that matters, such as "ro".
-                OciOption::Data => {
-                    !is_bind || !(word.contains('=') && !word.contains(',') || word.is_empty())
+                // Any other unknown option may be a misspelling of one that matters, such as "ro".
+                OciOption::Data if is_bind => {
+                    !(it.is_empty() || it.contains('=') && !it.contains(','))
                 }
                 _ => true,
             });
         });
-        self.edit_options(index, "another word overrules it", |options| {
-            while let Some(void) = void_option(options, runtime) {
-                options.remove(void);
+        self.edit_options(index, "another option overrides it", |options| {
+            while let Some(overridden) = overridden_option(options, runtime) {
+                options.remove(overridden);
             }
         });
     }
 
-    /// The writable binds that have no propagation word.
+    /// The writable binds that have no propagation option.
     fn unstated_binds(&self) -> Vec<PathBuf> {
         let is_unstated = |entry: &&Entry| {
             entry.is_bind()
                 && entry.direction().is_none()
                 && !entry.flag_values(Flag::ReadOnly, false).any(|set| set)
         };
-        self.layout
-            .mounts
-            .iter()
-            .filter(is_unstated)
-            .map(|entry| entry.destination.clone())
-            .collect()
+        self.layout.mounts.iter().filter(is_unstated).map(|it| it.destination.clone()).collect()
     }
 
-    fn mend_propagation(&mut self) {
-        for flow in [MountPropagation::Bidirectional, MountPropagation::HostToContainer] {
+    fn fix_propagation(&mut self) {
+        for wanted in [Bidirectional, HostToContainer] {
             let asks = |entry: &Entry| {
-                entry.direction() == Some(flow)
-                    && entry.propagation_options().all(|mode| mode.direction() == flow)
+                entry.direction() == Some(wanted)
+                    && entry.propagation_options().all(|it| it.direction() == wanted)
             };
             if self.layout.mounts.iter().any(asks) {
-                // A root that cannot be raised is left for the check to report.
-                let _ = self.raise_rootfs_propagation(flow);
+                // If rootfsPropagation cannot be raised, the final check reports that.
+                let _ = self.raise_rootfs_propagation(wanted);
             }
         }
         if self.layout.binds_inherit_peers() {
-            // A plugin that has its flow from the root mode would lose its volumes.
-            let is_a_plugins = |entry: &Entry| {
-                let is_shaped =
+            // Skip the binds of a CSI plugin that works only because of rootfsPropagation. Making
+            // them private would keep its volumes from the host.
+            let is_for_plugin = |entry: &Entry| {
+                let has_csi_path =
                     entry.is_csi_directory() || Directory::given_to_plugin(&entry.source).is_some();
-                is_shaped && entry.direction().is_none() && !entry.is_read_only()
+                has_csi_path && entry.direction().is_none() && !entry.is_read_only()
             };
-            self.isolate_binds(self.default_propagation(), |entry| !is_a_plugins(entry));
+            self.isolate_binds(self.default_propagation(), |entry| !is_for_plugin(entry));
         }
     }
 
-    fn mend(&mut self, check: &Check) {
+    fn fix(&mut self, check: &Check) {
         if self.layout.not_linux {
             return;
         }
         for _ in 0..MAX_ROUNDS {
             let before = self.changes.len();
-            self.mend_propagation();
+            self.fix_propagation();
             let targets = check.inputs.targets(&self.layout);
-            let stays = self.must_stay(&targets);
-            self.uncover(&targets, |index| stays[index]);
+            self.uncover(&targets, &self.must_stay(&targets));
             if self.changes.len() == before {
                 break;
             }
-            self.mend_all_options(check.inputs.runtime);
+            self.fix_all_options(check.inputs.runtime);
         }
     }
 
-    fn mend_all_options(&mut self, runtime: Option<Runtime>) {
+    fn fix_all_options(&mut self, runtime: Option<Runtime>) {
         if !self.layout.not_linux {
-            (0..self.layout.mounts.len()).for_each(|index| self.mend_options(index, runtime));
+            (0..self.layout.mounts.len()).for_each(|index| self.fix_options(index, runtime));
         }
     }
 
-    /// For each mount, whether uncovering it would do harm, or undo what was meant.
+    /// For each mount, whether uncovering it would do harm, or undo what was intended.
     fn must_stay(&self, targets: &[PathBuf]) -> Vec<bool> {
         let (mounts, root) = (&self.layout.mounts, &self.layout.root);
         let nesting = Nesting::new(targets);
-        let is_shared: Vec<bool> = mounts
-            .iter()
-            .map(|entry| entry.direction() == Some(MountPropagation::Bidirectional))
-            .collect();
-        let has_word: Vec<bool> =
+        let is_shared: Vec<bool> =
+            mounts.iter().map(|entry| entry.direction() == Some(Bidirectional)).collect();
+        let has_propagation: Vec<bool> =
             mounts.iter().map(|entry| entry.propagation_options().next().is_some()).collect();
         let reaches_host = self.layout.namespace("user").is_none()
-            && self
-                .layout
-                .rootfs_option()
-                .is_some_and(|mode| mode.direction() == MountPropagation::Bidirectional);
-        let inner_sources =
-            mounts.iter().filter(|entry| entry.is_bind() && root.iter().next().is_some());
-        let inner_sources: BTreeSet<PathBuf> = inner_sources
-            .filter_map(|entry| entry.source.strip_prefix(root).ok())
-            .map(clean)
-            .collect();
-        let is_drawn_on = |target: &PathBuf| {
-            inner_sources
-                .range::<PathBuf, _>(target..)
-                .next()
-                .is_some_and(|source| source.starts_with(target))
+            && self.layout.rootfs_option().is_some_and(|it| it.direction() == Bidirectional);
+        // The sources of binds that lie inside the rootfs, as paths in the container.
+        let binds = mounts.iter().filter(|entry| entry.is_bind() && !root.as_os_str().is_empty());
+        let inner_sources: BTreeSet<PathBuf> =
+            binds.filter_map(|entry| entry.source.strip_prefix(root).ok()).map(clean).collect();
+        let holds_a_source = |target: &PathBuf| {
+            let next = inner_sources.range::<PathBuf, _>(target..).next();
+            next.is_some_and(|source| source.starts_with(target))
         };
         let stays = |(index, entry): (usize, &Entry)| {
             let replaces =
                 |above: usize| entry.is_replaced_by(&targets[above]) && mounts[above].is_bind();
-            let carrier = nesting.above(index).find(|above| has_word[*above]);
-            let would_leak = carrier.is_some_and(|above| is_shared[above] && above > index);
-            let half_fix = entry.is_csi_directory() && !(is_shared[index] && reaches_host);
+            let parent = nesting.above(index).find(|above| has_propagation[*above]);
+            let would_leak = parent.is_some_and(|above| is_shared[above] && above > index);
+            let would_miss_host = entry.is_csi_directory() && !(is_shared[index] && reaches_host);
             would_leak
-                || half_fix
+                || would_miss_host
                 || (entry.is_standard() && nesting.above(index).any(replaces))
-                || is_drawn_on(&targets[index])
+                || holds_a_source(&targets[index])
         };
         mounts.iter().enumerate().map(stays).collect()
     }

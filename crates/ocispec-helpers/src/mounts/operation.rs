@@ -204,7 +204,7 @@ impl MountOperation {
         self.action_with(self.flags(false))
     }
 
-    /// Returns the remount to make after [`action`](Self::action), if that cannot set the propagation.
+    /// Returns the remount that must follow [`action`](Self::action) to set the propagation, if any.
     pub fn afterwards(&self) -> Option<Remount> {
         let last = *self.propagation.last()?;
         // Under a shared parent, attaching makes any mount shared.

@@ -16,8 +16,8 @@ use crate::common::*;
 
 pub fn tests() -> Vec<Test> {
     let mut tests = testkit::tests![
-        words_become_flags,
-        words_become_propagation,
+        options_become_flags,
+        options_become_propagation,
         symlinks_lead_nowhere_outside,
         a_swapped_symlink_leads_nowhere_outside,
         a_failure_unmounts_ours_and_nothing_else,
@@ -46,7 +46,7 @@ fn status(path: &str) -> MountStatus {
     MountStatus::of(Path::new("rootfs").join(path)).unwrap()
 }
 
-fn words_become_flags() {
+fn options_become_flags() {
     testkit::tmpfs("src");
     testkit::tmpfs("src/sub");
     sh("mount -o remount,bind,nosuid,noexec src; echo text >file");
@@ -71,16 +71,16 @@ fn words_become_flags() {
     assert_eq!(fs::metadata("rootfs/t").unwrap().mode() & 0o777, 0o711);
 }
 
-fn words_become_propagation() {
+fn options_become_propagation() {
     let group = MountStatus::of(shared_tmpfs("src")).unwrap().propagation().peer_group();
-    let words = ["nosuid", "rprivate", "rslave", "rshared", "runbindable", "rprivate,rshared"];
-    let binds = words.map(|word| bind("src", &format!("/{word}"), &format!("rbind,{word}")));
+    let names = ["nosuid", "rprivate", "rslave", "rshared", "runbindable", "rprivate,rshared"];
+    let binds = names.map(|name| bind("src", &format!("/{name}"), &format!("rbind,{name}")));
     apply(
         binds.into_iter().chain([tmpfs("/t", "shared"), bind("src", "/t/inner", "rbind,rprivate")]),
     )
     .unwrap();
     let [none, private, slave, shared, unbindable, anew] =
-        words.map(|word| status(word).propagation());
+        names.map(|name| status(name).propagation());
     assert!(none.is_private() && private.is_private() && unbindable.is_unbindable());
     assert_eq!((slave.master(), shared.peer_group()), (group, group));
     assert!(anew.is_shared() && anew.peer_group() != group && !anew.is_slave());

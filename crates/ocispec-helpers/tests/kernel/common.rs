@@ -30,7 +30,7 @@ pub fn bind(source: impl AsRef<Path>, destination: &str, options: &str) -> Value
     json!({"destination": destination, "type": "bind", "source": source.as_ref(), "options": options})
 }
 
-/// A config that runs `script`, with more mounts and a root mode (none if empty).
+/// A config that runs `script`, with more mounts and a `rootfsPropagation` (none if empty).
 pub fn config(script: &str, root_mode: &str, mounts: impl IntoIterator<Item = Value>) -> Value {
     let mut config = testkit::runtime::config(script);
     config["mounts"].as_array_mut().unwrap().extend(mounts);
@@ -50,7 +50,7 @@ pub fn mounts_below(path: &Path) -> Vec<PathBuf> {
 }
 
 pub fn tmpfs(destination: &str, options: &str) -> Value {
-    let options: Vec<_> = options.split(',').filter(|word| !word.is_empty()).collect();
+    let options: Vec<_> = options.split(',').filter(|name| !name.is_empty()).collect();
     json!({"destination": destination, "type": "tmpfs", "source": "tmpfs", "options": options})
 }
 

@@ -5,7 +5,7 @@ use std::path::Path;
 
 use ocispec_helpers::oci_spec::runtime::Spec;
 use ocispec_helpers::{
-    BindRequest, CgroupDriver, CgroupsPath, Check, Config, Features, Flow, Verdict,
+    BindRequest, CgroupDriver, CgroupsPath, Check, Config, Features, MountPropagation, Verdict,
 };
 use serde_json::json;
 use testkit::runtime::{Bundle, Runtime};
@@ -15,7 +15,7 @@ use crate::common::*;
 
 pub fn tests() -> Vec<Test> {
     let mut tests =
-        under_each![each_flow_is_as_asked, half_fixes_are_faults, the_cgroup_is_writable];
+        under_each![each_propagation_is_as_asked, half_fixes_are_faults, the_cgroup_is_writable];
     let with_runc = testkit::tests![runc_uses_the_resolved_directory, runc_states_its_features];
     tests.extend(
         with_runc.into_iter().map(|test| Runtime::Runc.needs().into_iter().fold(test, Test::needs)),
@@ -23,36 +23,43 @@ pub fn tests() -> Vec<Test> {
     tests
 }
 
-fn each_flow_is_as_asked(runtime: Runtime) {
+fn each_propagation_is_as_asked(runtime: Runtime) {
     let (host, bundle) = (shared_tmpfs("host"), Bundle::new("bundle"));
     sh("cd host; for name in old none in both ro; do mkdir -p $name/up $name/down; done");
     let start = config("sleep 600", "", [bind(host.join("old"), "/old", "rbind")]);
     let mut spec: Spec = serde_json::from_value(start).unwrap();
     let flows = [
-        ("both", "/none/both", Flow::Bidirectional),
-        ("in", "/in", Flow::HostToContainer),
-        ("none", "/none", Flow::None),
+        ("both", "/none/both", MountPropagation::Bidirectional),
+        ("in", "/in", MountPropagation::HostToContainer),
+        ("none", "/none", MountPropagation::None),
     ];
     for (name, destination, flow) in flows {
         spec.ensure_bind(&BindRequest::new(host.join(name), destination, flow)).unwrap();
     }
-    let read_only = BindRequest::new(host.join("ro"), "/ro", Flow::None).read_only(true);
+    let read_only =
+        BindRequest::new(host.join("ro"), "/ro", MountPropagation::None).read_only(true);
     assert!(spec.ensure_bind(&read_only).unwrap().remaining().is_clean());
     // Nomad asks for this one, and its stock config has a tmpfs there.
     sh("mkdir host/dev; mknod host/dev/null c 1 3; ln -s pts/ptmx host/dev/ptmx");
-    spec.ensure_bind(&BindRequest::new(host.join("dev"), "/dev", Flow::None)).unwrap();
+    spec.ensure_bind(&BindRequest::new(host.join("dev"), "/dev", MountPropagation::None)).unwrap();
     bundle.configure(serde_json::to_string(&spec).unwrap());
 
     let container = bundle.start(runtime).unwrap();
     assert!(container.sh("touch /ro/file").unwrap_err().contains("Read-only"));
-    for (name, destination, flow) in flows.into_iter().chain([("old", "/old", Flow::None)]) {
+    for (name, destination, flow) in
+        flows.into_iter().chain([("old", "/old", MountPropagation::None)])
+    {
         sh(&format!("mount -t tmpfs down host/{name}/down; touch host/{name}/down/file"));
         container
             .sh(&format!("mount -t tmpfs up {destination}/up; touch {destination}/up/file"))
             .unwrap();
         let came_down = container.enter(|| Path::new(destination).join("down/file").exists());
-        assert_eq!(came_down, flow != Flow::None, "{name}");
-        assert_eq!(host.join(name).join("up/file").exists(), flow == Flow::Bidirectional, "{name}");
+        assert_eq!(came_down, flow != MountPropagation::None, "{name}");
+        assert_eq!(
+            host.join(name).join("up/file").exists(),
+            flow == MountPropagation::Bidirectional,
+            "{name}"
+        );
     }
     assert_eq!(mounts_below(&host.join("none")), [host.join("none/down")]);
 }

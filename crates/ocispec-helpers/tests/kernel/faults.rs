@@ -100,8 +100,8 @@ fn undo() {
                 ("new mount point", "sealed"),
                 ("remount of", "old"),
             ];
-            let words = |(what, path)| format!("the {what} {}", rootfs.join(path).display());
-            assert_eq!(error.not_undone(), left.map(words));
+            let describe = |(what, path)| format!("the {what} {}", rootfs.join(path).display());
+            assert_eq!(error.not_undone(), left.map(describe));
         }
     });
 }

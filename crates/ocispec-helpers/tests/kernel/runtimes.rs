@@ -11,7 +11,13 @@ use testkit::sh;
 use crate::common::*;
 
 pub fn tests() -> Vec<testkit::Test> {
-    under_each![root_modes, propagation_words, flag_words, other_words, read_only_parents]
+    under_each![
+        rootfs_propagation,
+        propagation_options,
+        flag_options,
+        other_options,
+        read_only_parents
+    ]
 }
 
 /// A bundle, and a shared `nosuid` source with a shared mount below it.
@@ -87,7 +93,7 @@ impl Bench {
     }
 }
 
-fn root_modes(runtime: Runtime) {
+fn rootfs_propagation(runtime: Runtime) {
     let bench = Bench::new(runtime);
     let unset = bench.bind("", "rbind,rslave").finds("root-defeats-propagation", bench.is_crun);
     assert_eq!(unset.sharing("/a"), if bench.is_crun { "private" } else { "master" });
@@ -104,7 +110,7 @@ fn root_modes(runtime: Runtime) {
     bench.bind("runbindable", "rbind").finds("source-unbindable", true).starts(false);
 }
 
-fn propagation_words(runtime: Runtime) {
+fn propagation_options(runtime: Runtime) {
     let bench = Bench::new(runtime);
     for root_mode in ["shared", "slave", "private"] {
         assert_eq!(
@@ -124,7 +130,7 @@ fn propagation_words(runtime: Runtime) {
         .starts(!bench.is_crun);
 }
 
-fn flag_words(runtime: Runtime) {
+fn flag_options(runtime: Runtime) {
     let bench = Bench::new(runtime);
     let both = |options| bench.bind("", options).finds("contradictory-options", true);
     assert_eq!(both("bind,ro,rw").has("/a", Flags::READ_ONLY), bench.is_crun);
@@ -153,9 +159,9 @@ fn flag_words(runtime: Runtime) {
 
     let links = bench.bind("", "bind,nosymfollow").finds("unsupported-option", bench.is_crun);
     assert_eq!(links.has("/a", Flags::NO_SYM_FOLLOW), !bench.is_crun);
-    for word in ["nosymfollow", "iversion", "silent"] {
+    for name in ["nosymfollow", "iversion", "silent"] {
         bench
-            .mounts("", [tmpfs("/a", word)])
+            .mounts("", [tmpfs("/a", name)])
             .finds("unsupported-option", bench.is_crun)
             .starts(!bench.is_crun);
     }
@@ -169,7 +175,7 @@ fn flag_words(runtime: Runtime) {
     );
 }
 
-fn other_words(runtime: Runtime) {
+fn other_options(runtime: Runtime) {
     let bench = Bench::new(runtime);
     for options in ["bind,mode=777", "bind,defaults"] {
         bench.bind("", options).finds("useless-option", true).starts(!bench.is_new_runc);

@@ -4,7 +4,7 @@ use std::ffi::OsStr;
 use std::os::unix::ffi::OsStrExt;
 
 use ocispec_helpers::oci_spec::runtime::Spec;
-use ocispec_helpers::{BindRequest, ChangeKind, Config, ErrorKind, Flow, Outcome};
+use ocispec_helpers::{BindRequest, ChangeKind, Config, ErrorKind, MountPropagation, Outcome};
 use rstest::rstest;
 use serde_json::json;
 
@@ -60,7 +60,7 @@ use crate::common::*;
 fn a_bind_is_added(
     #[case] root: &str,
     #[case] mounts: &str,
-    #[case] flow: Flow,
+    #[case] flow: MountPropagation,
     #[case] new_root: &str,
     #[case] new_mounts: &str,
 ) {
@@ -86,30 +86,32 @@ fn each_change_is_listed() {
     };
     use ChangeKind::*;
     assert_eq!(
-        listed(BindRequest::new("/s", "/local/csi", Flow::Bidirectional)),
+        listed(BindRequest::new("/s", "/local/csi", MountPropagation::Bidirectional)),
         [(Added, "/local/csi".into()), (RootMode, String::new()), (Options, "/local".into())]
     );
     assert_eq!(
-        listed(BindRequest::new("/dev", "/dev", Flow::None)),
+        listed(BindRequest::new("/dev", "/dev", MountPropagation::None)),
         [(Removed, "/dev".into()), (Removed, "/dev/pts".into()), (Added, "/dev".into())]
     );
 }
 
 #[test]
-fn a_flow_is_raised_but_never_lowered() {
+fn propagation_is_raised_but_never_lowered() {
     let mut config = document("", "/a=/s:rbind /b=/t:rbind");
     // The first call makes /b private, which must not stand in the way of the second.
-    config.ensure_bind(&BindRequest::new("/s", "/a", Flow::Bidirectional)).unwrap();
-    config.ensure_bind(&BindRequest::new("/t", "/b", Flow::Bidirectional)).unwrap();
+    config.ensure_bind(&BindRequest::new("/s", "/a", MountPropagation::Bidirectional)).unwrap();
+    config.ensure_bind(&BindRequest::new("/t", "/b", MountPropagation::Bidirectional)).unwrap();
     assert_eq!(config, document("shared", "/a=/s:rbind,rshared /b=/t:rbind,rshared"));
-    let lowered = config.ensure_bind(&BindRequest::new("/t", "/b", Flow::HostToContainer));
+    let lowered =
+        config.ensure_bind(&BindRequest::new("/t", "/b", MountPropagation::HostToContainer));
     assert_eq!(lowered.unwrap_err().kind(), ErrorKind::Conflict);
 }
 
 #[test]
-fn a_leak_that_no_word_stops_is_reported() {
+fn a_leak_that_no_option_stops_is_reported() {
     let mut config = document("shared", "/a=/s:rbind,rshared");
-    let changes = config.ensure_bind(&BindRequest::new("/t", "/a/b", Flow::None)).unwrap();
+    let changes =
+        config.ensure_bind(&BindRequest::new("/t", "/a/b", MountPropagation::None)).unwrap();
     assert_eq!(codes(changes.remaining()), "mount-leaks");
 }
 
@@ -131,7 +133,7 @@ fn a_refusal_leaves_the_config_untouched(
     #[case] destination: &str,
     #[case] kind: ErrorKind,
 ) {
-    let bind = BindRequest::new("/s", destination, Flow::Bidirectional);
+    let bind = BindRequest::new("/s", destination, MountPropagation::Bidirectional);
     let mut config = document(root, mounts);
     assert_eq!(config.ensure_bind(&bind).unwrap_err().kind(), kind);
     assert_eq!(config, document(root, mounts));
@@ -144,16 +146,18 @@ fn a_refusal_leaves_the_config_untouched(
 #[test]
 fn a_user_namespace_and_raw_bytes_are_refused() {
     let mut spec = Spec::rootless(1000, 1000);
-    let error = spec.ensure_bind(&BindRequest::new("/s", "/a", Flow::Bidirectional)).unwrap_err();
+    let error = spec
+        .ensure_bind(&BindRequest::new("/s", "/a", MountPropagation::Bidirectional))
+        .unwrap_err();
     assert!(error.to_string().contains("user namespace"), "{error}");
-    let bytes = BindRequest::new(OsStr::from_bytes(b"/\xff"), "/a", Flow::None);
+    let bytes = BindRequest::new(OsStr::from_bytes(b"/\xff"), "/a", MountPropagation::None);
     assert_eq!(spec.ensure_bind(&bytes).unwrap_err().kind(), ErrorKind::InvalidInput);
 }
 
 #[test]
 fn a_spec_with_no_linux_gains_only_what_is_needed() {
     let mut spec: Spec = serde_json::from_str("{}").unwrap();
-    spec.ensure_bind(&BindRequest::new("/s", "/a", Flow::Bidirectional)).unwrap();
+    spec.ensure_bind(&BindRequest::new("/s", "/a", MountPropagation::Bidirectional)).unwrap();
     spec.ensure_writable_cgroup().unwrap();
     let expected = json!({"rootfsPropagation": "shared", "namespaces": [{"type": "cgroup"}]});
     assert_eq!(serde_json::to_value(spec.linux()).unwrap(), expected);

@@ -96,14 +96,14 @@ fn a_difference_names_its_runtime() {
 #[case("", "nosuid", "")]
 fn the_top_mount_of_the_source_is_judged(
     #[case] tags: &str,
-    #[case] word: &str,
+    #[case] name: &str,
     #[case] expected: &str,
 ) {
     let text = format!(
         "1 0 8:1 / / rw - ext4 a rw\n2 1 0:2 / /run rw shared:7 - tmpfs a rw\n3 2 0:3 / /run rw {tags} - tmpfs a rw"
     );
     let table = MountTable::parse(text.replace("  ", " ").as_bytes()).unwrap();
-    let config = document("shared", &format!("/a=/run/x:rbind,{word}"));
+    let config = document("shared", &format!("/a=/run/x:rbind,{name}"));
     assert_eq!(codes(&Check::new().host(&table).run(&config).unwrap()), expected);
 }
 

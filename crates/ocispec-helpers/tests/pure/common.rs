@@ -8,7 +8,7 @@ pub fn value(root_mode: &str, mounts: &str) -> Value {
     let mount = |item: &str| {
         let (destination, rest) = item.split_once('=').unwrap();
         let (source, options) = rest.split_once(':').unwrap_or((rest, ""));
-        let options: Vec<_> = options.split(',').filter(|word| !word.is_empty()).collect();
+        let options: Vec<_> = options.split(',').filter(|name| !name.is_empty()).collect();
         let fs_type = if source.contains('/') { "bind" } else { source };
         json!({"destination": destination, "type": fs_type, "source": source, "options": options})
     };

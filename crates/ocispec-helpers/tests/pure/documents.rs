@@ -1,6 +1,6 @@
 //! Reading files, and editing them with nothing lost.
 
-use ocispec_helpers::{BindRequest, Check, Config, Document, ErrorKind, Fix, Flow};
+use ocispec_helpers::{BindRequest, Check, Config, Document, ErrorKind, Fix, MountPropagation};
 use rstest::rstest;
 
 const BEFORE: &str = r#"
@@ -59,7 +59,7 @@ fn only_the_edited_values_change(#[case] mark: &str, #[case] ending: &str, #[cas
     let saved = |text: &str| text.replace('\n', ending).replace('\t', indent);
     let mut config = Document::parse((mark.to_owned() + &saved(BEFORE)).as_bytes()).unwrap();
     Fix::new().bidirectional("/a/b").apply(&mut config).unwrap();
-    config.ensure_bind(&BindRequest::new("/u", "/\"new\n", Flow::None)).unwrap();
+    config.ensure_bind(&BindRequest::new("/u", "/\"new\n", MountPropagation::None)).unwrap();
     assert_eq!(config.as_str(), saved(AFTER));
 }
 
@@ -72,7 +72,7 @@ fn only_the_edited_values_change(#[case] mark: &str, #[case] ending: &str, #[cas
 fn absent_fields_are_made(#[case] before: &str, #[case] after: &str) {
     let mount = r#"{"destination":"/a","type":"bind","source":"/s","options":["rbind","rslave"]}"#;
     let mut config = Document::parse(before.as_bytes()).unwrap();
-    config.ensure_bind(&BindRequest::new("/s", "/a", Flow::HostToContainer)).unwrap();
+    config.ensure_bind(&BindRequest::new("/s", "/a", MountPropagation::HostToContainer)).unwrap();
     assert_eq!(config.as_str(), after.replace('M', mount));
 }
 
@@ -133,4 +133,21 @@ fn a_change_that_would_pass_the_limit_is_not_made() {
     let error = config.ensure_writable_cgroup().unwrap_err();
     assert!(error.to_string().contains("the change would take it past 16 MiB"), "{error}");
     assert!(error.kind() == ErrorKind::TooLarge && config.as_str() == text);
+}
+
+#[test]
+fn an_error_has_its_source_and_converts_to_an_io_error() {
+    use std::error::Error as _;
+    use std::io;
+
+    let not_json = Document::parse(b"{").unwrap_err();
+    assert!(not_json.source().unwrap().is::<serde_json::Error>());
+
+    let mounts = ocispec_helpers::Mounts::new(&Document::parse(b"{}").unwrap(), "/").unwrap();
+    let error = mounts.apply("/no/such/rootfs", std::time::Instant::now()).unwrap_err();
+    let source = error.source().unwrap().downcast_ref::<io::Error>().unwrap();
+    assert_eq!((source.kind(), source.raw_os_error()), (io::ErrorKind::NotFound, error.errno()));
+    let message = error.to_string();
+    let converted = io::Error::from(error);
+    assert_eq!((converted.kind(), converted.to_string()), (io::ErrorKind::NotFound, message));
 }

@@ -1,6 +1,6 @@
 //! What a fix changes, and what it leaves.
 
-use ocispec_helpers::{Check, ErrorKind, Fix, Flow, Runtime};
+use ocispec_helpers::{Check, ErrorKind, Fix, MountPropagation, Runtime};
 use rstest::rstest;
 
 use crate::common::*;
@@ -63,12 +63,12 @@ use crate::common::*;
 fn with_no_intent(
     #[case] mounts: &str,
     #[case] root: &str,
-    #[case] mended: &str,
+    #[case] fixed: &str,
     #[case] remaining: &str,
 ) {
     let mut config = document("", mounts);
     let changes = Fix::new().apply(&mut config).unwrap();
-    assert_eq!(config.as_str().parse::<serde_json::Value>().unwrap(), value(root, mended));
+    assert_eq!(config.as_str().parse::<serde_json::Value>().unwrap(), value(root, fixed));
     assert_eq!(codes(changes.remaining()), remaining);
 }
 
@@ -77,7 +77,7 @@ const FAULTY: &str = "/csi=/n/csi/plugins/1:rbind /local/csi=/n/csi/node/nfs:rbi
 #[rstest]
 #[case(Fix::new())]
 #[case(Fix::new().bidirectional("/csi"))]
-#[case(Fix::new().flow("/local/csi", Flow::HostToContainer))]
+#[case(Fix::new().flow("/local/csi", MountPropagation::HostToContainer))]
 #[case(Fix::new().bidirectional("/local").bidirectional("/local/csi"))]
 fn a_half_fix_is_neither_made_nor_called_whole(#[case] fix: Fix) {
     let mut config = document("", FAULTY);
@@ -85,7 +85,7 @@ fn a_half_fix_is_neither_made_nor_called_whole(#[case] fix: Fix) {
 }
 
 #[test]
-fn a_plugin_that_works_by_the_root_mode_is_not_cut_off() {
+fn a_plugin_that_works_by_rootfs_propagation_is_not_cut_off() {
     let plugins = "/v=/n/csi/node/nfs:rbind /pods=/var/lib/kubelet/pods:rbind";
     let mut config = document("shared", &format!("{plugins} /x=/s:rbind"));
     let changes = Fix::new().apply(&mut config).unwrap();
@@ -104,7 +104,7 @@ fn a_change_that_calls_for_another_gets_it_in_the_same_run() {
 }
 
 #[test]
-fn the_intent_overrides_a_word() {
+fn the_intent_overrides_an_option() {
     let mut config = document("rslave", "/a=/s:rprivate,rbind,rslave");
     assert!(Fix::new().bidirectional("/a/").apply(&mut config).unwrap().remaining().is_clean());
     assert_eq!(config, document("shared", "/a=/s:rshared,rbind"));
@@ -113,15 +113,15 @@ fn the_intent_overrides_a_word() {
 #[rstest]
 #[case(Runtime::Runc, "rw")]
 #[case(Runtime::Crun, "ro")]
-fn the_runtime_settles_a_dispute(#[case] runtime: Runtime, #[case] word: &str) {
+fn the_runtime_settles_a_dispute(#[case] runtime: Runtime, #[case] name: &str) {
     let mut config = document("", "/a=/s:rbind,ro,rw");
     Fix::new().check(Check::new().runtime(runtime)).apply(&mut config).unwrap();
-    assert_eq!(config, document("", &format!("/a=/s:rbind,{word}")));
+    assert_eq!(config, document("", &format!("/a=/s:rbind,{name}")));
 }
 
 #[rstest]
 #[case(Fix::new().bidirectional("/local/csi").bidirectional("/nowhere"), ErrorKind::NotFound)]
-#[case(Fix::new().bidirectional("/csi").flow("/csi", Flow::None), ErrorKind::InvalidInput)]
+#[case(Fix::new().bidirectional("/csi").flow("/csi", MountPropagation::None), ErrorKind::InvalidInput)]
 fn a_bad_intent_changes_nothing(#[case] fix: Fix, #[case] kind: ErrorKind) {
     let mut config = document("", FAULTY);
     assert_eq!(fix.apply(&mut config).unwrap_err().kind(), kind);

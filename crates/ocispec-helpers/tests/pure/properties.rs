@@ -2,7 +2,8 @@
 
 use ocispec_helpers::oci_spec::runtime::Spec;
 use ocispec_helpers::{
-    BindRequest, CgroupDriver, CgroupsPath, Check, Config, Document, Features, Fix, Flow, Verdict,
+    BindRequest, CgroupDriver, CgroupsPath, Check, Config, Document, Features, Fix,
+    MountPropagation, Verdict,
 };
 use proptest::collection::vec;
 use proptest::prelude::*;
@@ -15,16 +16,22 @@ use crate::common::*;
 const PATH: &str = "(/[ab]){1,3}|/local|/local/csi|/dev|/dev/pts";
 
 fn configs() -> impl Strategy<Value = Value> {
-    let word = "r?(shared|slave|private|unbindable)|ro|rw|nosuid|defaults|mode=7";
+    let name = "r?(shared|slave|private|unbindable)|ro|rw|nosuid|defaults|mode=7";
     let kind = "/[st](/a)?:r?bind,|/s:|tmpfs:|/csi/node/nfs:rbind,|rootfs/a:rbind,";
-    let mount = (PATH, kind, vec(word, 0..3))
-        .prop_map(|(path, kind, words)| format!("{path}={kind}{}", words.join(",")));
+    let mount = (PATH, kind, vec(name, 0..3))
+        .prop_map(|(path, kind, names)| format!("{path}={kind}{}", names.join(",")));
     ("|r?(shared|slave|private)|unbindable|odd", vec(mount, 0..8))
         .prop_map(|(root, mounts)| value(&root, &mounts.join(" ")))
 }
 
-fn flows() -> impl Strategy<Value = Flow> {
-    select(&[Flow::None, Flow::HostToContainer, Flow::Bidirectional][..])
+fn flows() -> impl Strategy<Value = MountPropagation> {
+    select(
+        &[
+            MountPropagation::None,
+            MountPropagation::HostToContainer,
+            MountPropagation::Bidirectional,
+        ][..],
+    )
 }
 
 fn as_spec(config: &Document) -> Spec {
@@ -94,7 +101,7 @@ proptest! {
         for (index, path) in paths.iter().enumerate() {
             let holds_another = paths.iter().any(|other| other.starts_with(&format!("{path}/")));
             let is_shared = !holds_another && (path == "/local/csi" || (path.len() + salt) % 3 > 0);
-            let flow = if is_shared { Flow::Bidirectional } else { Flow::HostToContainer };
+            let flow = if is_shared { MountPropagation::Bidirectional } else { MountPropagation::HostToContainer };
             config.ensure_bind(&BindRequest::new(format!("/s{index}"), path, flow)).unwrap();
         }
         let report = Check::new().run(&config).unwrap();
