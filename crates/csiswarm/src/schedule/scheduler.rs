@@ -223,8 +223,8 @@ impl<'a> Scheduler<'a> {
             Reason::PluginMissing { driver } => {
                 let driver = escape(driver);
                 let message = format!(
-                    "the node does not report the plugin {driver}; Swarm still assigns tasks to \
-                     it, and they do not start"
+                    "the plugin {driver} is not reported; Swarm still assigns tasks there, and \
+                     they do not start"
                 );
                 finding("node-lacks-plugin", message, "install and enable the plugin on every node")
             }

@@ -1,4 +1,4 @@
-//! What we write, held against what the real `docker` client sends to a socket of the test's own.
+//! Compares our output with what the real `docker` client sends to the test's own socket.
 
 mod engine;
 
@@ -47,11 +47,11 @@ fn created(engine: &Engine, command: &str) -> Option<Value> {
 }
 
 fn create(engine: &Engine, flags: &[&str]) -> Option<Value> {
-    let words: Vec<_> = flags.iter().map(|flag| shell_word(flag).to_string()).collect();
-    created(engine, &format!("docker volume create {}", words.join(" ")))
+    let arguments: Vec<_> = flags.iter().map(|flag| shell_word(flag).to_string()).collect();
+    created(engine, &format!("docker volume create {}", arguments.join(" ")))
 }
 
-/// The cluster mounts that deploying `file` sends, or what the client says against the file.
+/// The cluster mounts that deploying `file` sends, or the client's error.
 fn deploy(engine: &Engine, file: &str) -> Result<Vec<Value>, String> {
     fs::write(engine.directory().join("compose.yml"), file).unwrap();
     let command = "docker stack deploy --resolve-image never -c compose.yml web";

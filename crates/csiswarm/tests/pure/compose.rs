@@ -7,32 +7,32 @@ use serde_json::json;
 
 use crate::{codes, json, plan, seeded};
 
-const NEVER_MADE: &str = include_str!("../data/never-made.yml");
+const NEVER_CREATED: &str = include_str!("../data/never-made.yml");
 const AS_WRITTEN: &str = include_str!("../data/as-written.yml");
 const WORKING: &str = "-d democratic-csi-swarm --group system --label eu.cloudskeleton.volume=true \
     --label eu.cloudskeleton.volume.type=system --scope multi --sharing all \
     --required-bytes 10737418240 --topology-required eu.cloudskeleton.node=true --type mount";
 
 #[test]
-fn the_volume_that_is_never_made_has_three_faults_and_the_working_body() {
+fn the_volume_that_is_never_created_has_three_problems_and_the_working_body() {
     let working = |name| Volume::from_flags(WORKING.split(' ').chain([name])).unwrap().0;
-    let found = plan(NEVER_MADE).unwrap();
-    let faults = [
+    let found = plan(NEVER_CREATED).unwrap();
+    let problems = [
         "cluster-options-in-driver-opts",
         "cluster-volume-never-created",
         "stack-prefix-on-volume",
     ];
-    assert_eq!(codes(found.report()), faults);
+    assert_eq!(codes(found.report()), problems);
     assert_eq!(found.volumes(), [working("web_proxy")]);
-    let fix = found.report().find(faults[1]).unwrap().fix().unwrap();
+    let fix = found.report().find(problems[1]).unwrap().fix().unwrap();
     assert!(fix.contains(&working("web_proxy").to_command()), "{fix}");
 
-    let moved = plan(NEVER_MADE.replace("driver_opts", "x-cluster-spec")).unwrap();
-    assert_eq!((&codes(moved.report())[..], moved.volumes()), (&faults[1..], found.volumes()));
+    let moved = plan(NEVER_CREATED.replace("driver_opts", "x-cluster-spec")).unwrap();
+    assert_eq!((&codes(moved.report())[..], moved.volumes()), (&problems[1..], found.volumes()));
 
-    let unnamed = Compose::parse(NEVER_MADE.as_bytes()).unwrap().plan().unwrap();
+    let unnamed = Compose::parse(NEVER_CREATED.as_bytes()).unwrap().plan().unwrap();
     assert_eq!(unnamed.volumes(), [working("proxy")]);
-    assert_eq!(unnamed.report().find(faults[2]).unwrap().detail("asked"), Some("<stack>_proxy"));
+    assert_eq!(unnamed.report().find(problems[2]).unwrap().detail("asked"), Some("<stack>_proxy"));
 }
 
 #[test]
@@ -61,7 +61,7 @@ fn anchors_merges_variables_and_both_forms_of_label_are_read() {
 #[case::second_document(|text: &str| format!("{text}---\nvolumes: 1\n").into())]
 #[case::capitals(|text: &str| text.replace(": multi", ": Multi").replace("10G", "10gb").into())]
 fn how_a_file_is_saved_makes_no_difference(#[case] save: fn(&str) -> Vec<u8>) {
-    for text in [NEVER_MADE, AS_WRITTEN] {
+    for text in [NEVER_CREATED, AS_WRITTEN] {
         assert_eq!(plan(save(text)).unwrap(), plan(text).unwrap());
     }
 }
@@ -128,7 +128,7 @@ fn findings(
 }
 
 #[test]
-fn a_number_is_a_size_under_any_schema_and_a_fault_only_under_the_new_ones() {
+fn a_number_is_a_size_under_any_schema_and_a_problem_only_under_the_new_ones() {
     let file = stack(MOUNT, "", &spec("capacity_range: {required_bytes: 1024}"));
     for (version, is_refused) in [("3.9", false), ("3.10", true), ("3", true)] {
         let found = plan(format!("version: '{version}'\n{file}")).unwrap();
@@ -142,11 +142,11 @@ fn a_number_is_a_size_under_any_schema_and_a_fault_only_under_the_new_ones() {
 #[case("driver_opts: {url: 'smb://me:hunter2@nas'}", "--opt url=\"${OPT_URL:?}\"")]
 #[case("x-cluster-spec: {secrets: [{key: k, secret: hunter2}]}", "--secret k=\"${SECRET_K:?}\"")]
 #[case("x-cluster-spec: {access_mode: {mount_volume: {mount_flags: [pass=hunter2]}}}", "${BODY:?")]
-fn a_password_is_in_the_body_and_in_no_finding(#[case] keys: &str, #[case] stand_in: &str) {
+fn a_password_is_in_the_body_and_in_no_finding(#[case] keys: &str, #[case] placeholder: &str) {
     let found = plan(stack(MOUNT, "", &format!("{{driver: d, {keys}}}"))).unwrap();
     assert!(found.volumes()[0].to_body().contains("hunter2"));
     assert!(!format!("{found:?}").contains("hunter2"));
-    assert!(found.report().to_string().contains(stand_in), "{}", found.report());
+    assert!(found.report().to_string().contains(placeholder), "{}", found.report());
 }
 
 proptest! {

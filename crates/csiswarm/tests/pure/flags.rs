@@ -77,7 +77,7 @@ fn what_the_manager_or_the_plugin_would_refuse_is_a_warning() {
 }
 
 #[test]
-fn what_no_flag_can_say_goes_by_the_api() {
+fn what_flags_cannot_express_is_sent_with_curl() {
     let start = || VolumeBuilder::new("v", "x", AccessType::Mount);
     for builder in [
         start().fs_type("xfs"),
