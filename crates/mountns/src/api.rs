@@ -1,19 +1,31 @@
+//! The choice between the new mount API and mount(2).
+
 use crate::{ErrorKind, Result};
 
-/// Which of the kernel's interfaces a call uses. Each gives the same result, or
-/// [`ErrorKind::Unsupported`].
+/// The kernel interface that a call uses.
+///
+/// Every choice gives the same result, or fails with [`ErrorKind::Unsupported`].
+///
+/// ```
+/// use mountns::{Api, MountStatus};
+///
+/// let from_mountinfo = MountStatus::with_api("/proc", Api::Classic)?;
+/// assert_eq!(from_mountinfo.id(), MountStatus::of("/proc")?.id());
+/// # Ok::<(), mountns::Error>(())
+/// ```
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
 #[non_exhaustive]
 pub enum Api {
-    /// The descriptor API, or else the classic one where the kernel lacks a call or a seccomp
-    /// filter refuses it.
+    /// Uses the new mount API, and falls back to `mount(2)` if the kernel lacks a system call or a
+    /// seccomp filter blocks it.
     #[default]
     Auto,
-    /// `open_tree`, `fsopen`, `mount_setattr` and `move_mount` (Linux 5.12); for
-    /// [`MountStatus`](crate::MountStatus), `statx` and `statmount` (Linux 6.8).
+    /// The new mount API, which works on file descriptors: `open_tree`, `fsopen`, `mount_setattr`
+    /// and `move_mount` (Linux 5.12). [`MountStatus`](crate::MountStatus) uses `statx` and
+    /// `statmount` (Linux 6.8).
     Descriptor,
-    /// `mount(2)` and `/proc`. A new mount is made ready under a private scratch mount in the
-    /// temporary directory or `/run`, so one of those must be writable.
+    /// `mount(2)` and `/proc`. A new mount is prepared under a private scratch mount in the
+    /// temporary directory or in `/run`, so one of those must be writable.
     Classic,
 }
 

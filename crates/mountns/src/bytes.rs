@@ -16,7 +16,7 @@ pub(crate) fn to_path(bytes: &[u8]) -> &Path {
     Path::new(OsStr::from_bytes(bytes))
 }
 
-/// Decodes each `\ooo` in place, in one pass, and gives the new length.
+/// Decodes each `\ooo` escape in place, in one pass, and returns the new length.
 pub(crate) fn unescape(text: &mut [u8]) -> usize {
     let (mut read, mut written) = (0, 0);
     while read < text.len() {
@@ -52,7 +52,7 @@ pub(crate) fn escape_into(out: &mut Vec<u8>, text: &[u8]) {
     }
 }
 
-/// An absolute path with no `.`, `..`, doubled or final slash. `None` for a relative one.
+/// Removes `.`, `..`, repeated slashes and a trailing slash. Returns `None` for a relative path.
 pub(crate) fn clean(path: &Path) -> Option<Cow<'_, [u8]>> {
     let rest = of(path).strip_prefix(b"/")?;
     if !rest.split(|byte| *byte == b'/').any(|part| matches!(part, b"" | b"." | b"..")) {
@@ -69,7 +69,7 @@ pub(crate) fn clean(path: &Path) -> Option<Cow<'_, [u8]>> {
     Some(Cow::Owned(cleaned.into_os_string().into_vec()))
 }
 
-/// What follows `base` in `path`: empty if they are the same, or else starting with a slash.
+/// Returns the part of `path` after `base`, which is empty or starts with a slash.
 pub(crate) fn below<'a>(path: &'a [u8], base: &[u8]) -> Option<&'a [u8]> {
     if path == base {
         return Some(b"");

@@ -1,6 +1,6 @@
 //! Detached mounts: open_tree(2) and move_mount(2).
 
-use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
+use std::os::fd::{AsFd, OwnedFd};
 
 use rustix::io::Errno;
 use rustix::mount::{MoveMountFlags, OpenTreeFlags};
@@ -8,7 +8,8 @@ use rustix::mount::{MoveMountFlags, OpenTreeFlags};
 use crate::sys::Call;
 use crate::{Result, failure};
 
-pub(crate) fn clone_tree(source: BorrowedFd<'_>, recursive: bool) -> Result<OwnedFd> {
+/// Creates a detached bind mount of `source`.
+pub(crate) fn clone_tree(source: impl AsFd, recursive: bool) -> Result<OwnedFd> {
     let mut flags = OpenTreeFlags::OPEN_TREE_CLONE
         | OpenTreeFlags::OPEN_TREE_CLOEXEC
         | OpenTreeFlags::AT_EMPTY_PATH;

@@ -1,18 +1,19 @@
-//! What an error number says about a file. Most say nothing, and must not be taken for an answer.
+//! What an errno says about a file. Most errnos say nothing about it, and must not be read as an
+//! answer such as "not mounted".
 
 use rustix::io::Errno;
 
-/// The path names nothing.
+/// Whether the errno means that the path does not exist.
 pub fn is_absent(errno: Errno) -> bool {
     matches!(errno, Errno::NOENT | Errno::NOTDIR)
 }
 
-/// The caller lacked descriptors, memory or processes, or was interrupted.
+/// Whether the caller ran out of descriptors, memory or processes, or was interrupted.
 pub fn is_transient(errno: Errno) -> bool {
     matches!(errno, Errno::MFILE | Errno::NFILE | Errno::NOMEM | Errno::AGAIN | Errno::INTR)
 }
 
-/// The filesystem has lost its server or its device.
+/// Whether the filesystem has lost its server or its device.
 pub fn is_broken(errno: Errno) -> bool {
     matches!(
         errno,
@@ -34,7 +35,11 @@ pub fn is_broken(errno: Errno) -> bool {
     )
 }
 
-/// Makes a call that tidies up, and gives a transient error a few chances to pass.
+/// Runs a cleanup step, and retries it up to three times after a transient error or EIO.
+///
+/// # Errors
+///
+/// Returns the errno of the last attempt.
 pub fn retry_transient<T>(mut call: impl FnMut() -> Result<T, Errno>) -> Result<T, Errno> {
     for _ in 0..3 {
         match call() {

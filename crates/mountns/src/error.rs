@@ -1,3 +1,5 @@
+//! The crate's error type.
+
 use std::path::{Path, PathBuf};
 use std::{fmt, io};
 
@@ -9,45 +11,48 @@ use rustix::io::Errno;
 /// The result of a call in this crate.
 pub type Result<T, E = Error> = std::result::Result<T, E>;
 
-/// What sort of thing went wrong.
+/// The category of an [`Error`], whose documentation has an example.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 #[non_exhaustive]
 pub enum ErrorKind {
-    /// An argument that cannot work, such as a file to be bound onto a directory.
+    /// An argument is invalid. For example, a file cannot be bind-mounted on a directory.
     InvalidInput,
-    /// A table or an option string that does not parse.
+    /// A mount table or a string of mount options cannot be parsed.
     Malformed,
-    /// Input past a stated limit, or options too long for the kernel.
+    /// The input exceeds a documented limit, or the mount options are too long for the kernel.
     TooLarge,
-    /// A path or a process that does not exist.
+    /// A path or a process does not exist.
     NotFound,
-    /// The caller lacks the privilege.
+    /// The caller lacks a capability or a permission.
     PermissionDenied,
     /// The mount came from a more privileged namespace, and the kernel forbids this change.
     Locked,
-    /// The target holds something other than what was asked for.
+    /// The target already has a mount that differs from the requested one.
     Conflict,
     /// The mount or the device is in use.
     Busy,
     /// The target is not a mount point.
     NotMounted,
-    /// The target to be removed holds files, which were left alone.
+    /// The target was not removed, because it contains data.
     NotEmpty,
-    /// The filesystem's server or device has gone.
+    /// The filesystem's server or device is no longer available.
     Broken,
-    /// `fs.mount-max` would be passed, or the bind would multiply.
+    /// The mount would exceed `fs.mount-max`, or propagation would make too many copies of it.
     TooManyMounts,
-    /// This kernel, or its seccomp filter, offers no way to get exactly this result.
+    /// The kernel lacks a feature that the request needs, or a seccomp filter blocks it.
     Unsupported,
     /// The deadline passed, and the work was stopped.
     TimedOut,
-    /// The deadline passed, and the work goes on in the kernel. It may yet take effect.
+    /// The deadline passed, but the work continues in the kernel. It may still take effect.
     StillRunning,
     /// Anything else; see [`Error::errno`].
     Other,
 }
 
-/// A failed call: the operation, the path, and where they can be told, the rule and the fix.
+/// The error of every call in this crate.
+///
+/// It names the operation and the path. Where the cause is known, it also gives the cause and a
+/// fix.
 ///
 /// The message is complete, so there is no need to print the chain of sources. If a system call
 /// failed, `source()` is an [`io::Error`] with its errno. Converting the error to an [`io::Error`]
@@ -82,27 +87,29 @@ struct Inner {
 }
 
 impl Error {
-    /// What sort of thing went wrong.
+    /// Returns the category of the error.
     pub fn kind(&self) -> ErrorKind {
         self.0.kind
     }
 
-    /// The kernel's error number, if a system call failed.
+    /// Returns the kernel's error number, if a system call failed.
     pub fn errno(&self) -> Option<i32> {
         self.0.errno.map(Errno::raw_os_error)
     }
 
-    /// The path at fault.
+    /// Returns the path that caused the error.
     pub fn path(&self) -> Option<&Path> {
         self.0.path.as_deref()
     }
 
-    /// The rule that was broken and the fix, with a stable code.
+    /// Returns the cause and the fix, with a stable code, if the cause is known.
     pub fn finding(&self) -> Option<&Finding> {
         self.0.finding.as_ref()
     }
 
-    /// Each change that the failed call leaves behind, in words. Empty if it left none.
+    /// Returns one sentence for each change that the failed call made and did not undo.
+    ///
+    /// The list is empty if the call changed nothing.
     pub fn not_undone(&self) -> &[String] {
         &self.0.not_undone
     }
@@ -113,9 +120,17 @@ impl Error {
     }
 
     pub(crate) fn new(kind: ErrorKind, code: &'static str, message: impl Into<String>) -> Self {
-        let mut error = Self::bare(kind);
-        error.0.finding = Some(Finding::new(Severity::Error, code, message));
-        error
+        Self::bare(kind).because(code, message)
+    }
+
+    pub(crate) fn invalid_input(message: impl Into<String>) -> Self {
+        Self::new(ErrorKind::InvalidInput, "invalid-input", message)
+    }
+
+    /// Sets the cause, and keeps the kind and the errno. Call it before [`at`](Self::at).
+    pub(crate) fn because(mut self, code: &'static str, message: impl Into<String>) -> Self {
+        self.0.finding = Some(Finding::new(Severity::Error, code, message));
+        self
     }
 
     pub(crate) fn os(errno: Errno) -> Self {
@@ -136,17 +151,15 @@ impl Error {
     }
 
     pub(crate) fn io(error: io::Error) -> Self {
-        match Errno::from_io_error(&error) {
-            Some(errno) => Self::os(errno),
-            None => Self::new(ErrorKind::InvalidInput, "invalid-input", error.to_string()),
-        }
+        Errno::from_io_error(&error)
+            .map_or_else(|| Self::invalid_input(error.to_string()), Self::os)
     }
 
     pub(crate) fn is(&self, errno: Errno) -> bool {
         self.0.errno == Some(errno)
     }
 
-    /// Whether the path that was looked up names nothing.
+    /// Whether the error means that a path does not exist.
     pub(crate) fn is_absent(&self) -> bool {
         self.0.errno.is_some_and(crate::errno::is_absent)
     }
@@ -162,7 +175,7 @@ impl Error {
         self
     }
 
-    /// Names the path at fault, unless one is named already.
+    /// Sets the path that caused the error, unless one is set already.
     pub(crate) fn at(mut self, path: impl AsRef<Path>) -> Self {
         if self.0.path.is_none() {
             let path = path.as_ref();
@@ -172,20 +185,20 @@ impl Error {
         self
     }
 
-    /// Names the operation as in "cannot …". The outermost call has the last word.
+    /// Sets the operation, which follows "cannot" in the message. It replaces an earlier one.
     pub(crate) fn during(mut self, operation: impl fmt::Display) -> Self {
         self.0.operation = Some(operation.to_string());
         self
     }
 
-    /// Names an operation on one path.
+    /// Sets an operation that acts on one path.
     pub(crate) fn doing(self, verb: &str, path: &Path) -> Self {
         self.at(path).during(format_args!("{verb} {}", printable(path)))
     }
 
-    pub(crate) fn leaving(mut self, what: impl Into<String>) -> Self {
-        self.0.not_undone.push(what.into());
-        self
+    /// Records a change that was not undone, as a sentence without its full stop.
+    pub(crate) fn leaving(self, change: impl Into<String>) -> Self {
+        self.leaving_all([change.into()])
     }
 
     pub(crate) fn leaving_all(mut self, all: impl IntoIterator<Item = String>) -> Self {
@@ -196,20 +209,23 @@ impl Error {
 
 impl fmt::Display for Inner {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let Inner { operation, path, errno, finding, not_undone, .. } = self;
-        operation.iter().try_for_each(|operation| write!(f, "cannot {operation}: "))?;
-        match (finding, errno) {
+        if let Some(operation) = &self.operation {
+            write!(f, "cannot {operation}: ")?;
+        }
+        match (&self.finding, self.errno) {
             (Some(finding), None) => f.write_str(finding.message())?,
             (Some(finding), Some(errno)) => write!(f, "{} [{errno}]", finding.message())?,
             (None, errno) => {
-                let path = path.as_ref().map(|path| printable(path).to_string());
-                let named = |path: &String| operation.as_ref().is_some_and(|o| o.ends_with(path));
-                path.iter().filter(|path| !named(path)).try_for_each(|p| write!(f, "{p}: "))?;
+                if let Some(path) = self.path.as_ref().map(|path| printable(path).to_string())
+                    && !self.operation.as_ref().is_some_and(|operation| operation.ends_with(&path))
+                {
+                    write!(f, "{path}: ")?;
+                }
                 errno.iter().try_for_each(|errno| write!(f, "{errno}"))?;
             }
         }
-        not_undone.iter().try_for_each(|left| write!(f, ". Not undone: {left}"))?;
-        finding.iter().flat_map(Finding::fix).try_for_each(|fix| write!(f, ". Fix: {fix}"))
+        self.not_undone.iter().try_for_each(|change| write!(f, ". {change}"))?;
+        self.finding.iter().flat_map(Finding::fix).try_for_each(|fix| write!(f, ". Fix: {fix}"))
     }
 }
 

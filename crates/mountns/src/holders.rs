@@ -1,4 +1,4 @@
-//! Who keeps a mount or a device busy.
+//! Finding the processes and namespaces that keep a mount or a device busy.
 
 use std::fmt;
 use std::os::fd::{AsFd, BorrowedFd};
@@ -13,46 +13,46 @@ use crate::namespace::other_mount_tables;
 use crate::stat::FileStat;
 use crate::target::{DirEntry, Resolve};
 use crate::{
-    Device, Error, ErrorKind, Member, Mount, MountTable, NamespaceId, Predictor, Result, Target,
-    failure, procfs,
+    Device, Error, ErrorKind, Mount, MountTable, NamespaceId, Predictor, ProcessInfo, Result,
+    Target, failure, procfs,
 };
 
-/// How a process holds something.
+/// The way in which a [`Holder`] uses a mount or a device. [`Holders`] has an example.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 #[non_exhaustive]
-pub enum Hold {
-    /// It has a file open.
+pub enum HolderKind {
+    /// The process has a file open.
     OpenFile,
-    /// It has a file mapped, or is running it.
+    /// The process has a file mapped into memory, or is executing it.
     MappedFile,
-    /// Its working directory is there.
+    /// The process's working directory is on the mount.
     WorkingDirectory,
-    /// Its root directory is there.
+    /// The process's root directory is on the mount.
     RootDirectory,
-    /// Its mount namespace has the filesystem mounted.
+    /// The filesystem is mounted in the process's mount namespace.
     Mount,
 }
 
-/// One reason why something is busy.
+/// A process that keeps a mount or a device busy. [`Holders`] has an example.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Holder {
-    process: Member,
-    hold: Hold,
+    process: ProcessInfo,
+    hold: HolderKind,
     path: PathBuf,
 }
 
 impl Holder {
-    /// The process. For [`Hold::Mount`], one process in that namespace.
-    pub fn process(&self) -> &Member {
+    /// Returns the process. For [`HolderKind::Mount`], it is one of the processes in that namespace.
+    pub fn process(&self) -> &ProcessInfo {
         &self.process
     }
 
-    /// How it holds it.
-    pub fn hold(&self) -> Hold {
+    /// Returns how the process uses the mount or the device.
+    pub fn hold(&self) -> HolderKind {
         self.hold
     }
 
-    /// The file, directory or mount point, in that process's namespace.
+    /// Returns the file, directory or mount point, as a path in the process's mount namespace.
     pub fn path(&self) -> &Path {
         &self.path
     }
@@ -62,11 +62,13 @@ impl fmt::Display for Holder {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         let (process, path) = (&self.process, printable(&self.path));
         match self.hold {
-            Hold::OpenFile => write!(f, "{process} has {path} open"),
-            Hold::MappedFile => write!(f, "{process} has {path} mapped"),
-            Hold::WorkingDirectory => write!(f, "{process} works in {path}"),
-            Hold::RootDirectory => write!(f, "{process} has its root at {path}"),
-            Hold::Mount => {
+            HolderKind::OpenFile => write!(f, "{process} has {path} open"),
+            HolderKind::MappedFile => write!(f, "{process} has {path} mapped"),
+            HolderKind::WorkingDirectory => {
+                write!(f, "{process} has its working directory at {path}")
+            }
+            HolderKind::RootDirectory => write!(f, "{process} has its root directory at {path}"),
+            HolderKind::Mount => {
                 write!(f, "{} of {process} has it mounted at {path}", process.namespace())
             }
         }
@@ -75,8 +77,19 @@ impl fmt::Display for Holder {
 
 /// The processes and namespaces that keep a mount or a device busy.
 ///
-/// It searches every process that the caller may look into, which for those of other users takes
-/// `CAP_SYS_PTRACE`, and stops at the deadline. It prints as one sentence.
+/// The search covers every process that the caller may inspect, and stops at the deadline. The
+/// processes of other users require `CAP_SYS_PTRACE`. The result is displayed as one sentence.
+///
+/// ```no_run
+/// use std::time::{Duration, Instant};
+///
+/// let holders = mountns::Holders::of_mount("/mnt/db", Instant::now() + Duration::from_secs(2))?;
+/// for holder in holders.iter() {
+///     println!("{}: {:?} {}", holder.process(), holder.hold(), holder.path().display());
+/// }
+/// # Ok::<(), mountns::Error>(())
+/// ```
+#[doc(alias("fuser", "lsof"))]
 #[derive(Clone, Debug, Default)]
 pub struct Holders {
     pub(crate) found: Vec<Holder>,
@@ -84,66 +97,80 @@ pub struct Holders {
 }
 
 impl Holders {
-    /// Who keeps the top mount at `path` from being unmounted: the users of it, of its submounts,
-    /// and of their copies in any namespace.
+    /// Finds the processes that prevent the top mount at `path` from being unmounted.
+    ///
+    /// These are the users of the mount, of its submounts, and of their propagated copies in any
+    /// namespace.
+    ///
+    /// # Errors
+    ///
+    /// Fails with [`ErrorKind::NotMounted`] if `path` is not a mount point. It also fails if `path`
+    /// cannot be resolved or `/proc` cannot be read.
     pub fn of_mount(path: impl AsRef<Path>, deadline: Instant) -> Result<Self> {
         let search = || {
             let entry = DirEntry::find(&Target::from(&path), Resolve::FOLLOW)?;
             let table = MountTable::current()?;
             let path = entry.listed_path(&table)?;
             let mount = table.mounted_at(&path).ok_or_else(|| failure::not_mounted(&path))?;
-            Self::of_listed(mount, deadline)
+            Self::of_table_row(mount, deadline)
         };
         search().map_err(|error| error.doing("find the users of", path.as_ref()))
     }
 
-    pub(crate) fn of_listed(mount: Mount<'_>, deadline: Instant) -> Result<Self> {
+    pub(crate) fn of_table_row(mount: Mount<'_>, deadline: Instant) -> Result<Self> {
         let others = other_mount_tables()?;
         let predictor =
             Predictor::new(others.iter().map(|(_, table)| table).chain([mount.table()]));
         let removal = predictor.removal_of(mount);
-        let going: HashSet<_> = removal.places().iter().map(|place| place.mount().id()).collect();
+        let removed: HashSet<_> = removal.places().iter().map(|place| place.mount().id()).collect();
         let mut holders = Self::default();
-        let is_held = |fd: BorrowedFd<'_>| Ok(going.contains(&procfs::mount_of(fd)?));
+        let is_held = |fd: BorrowedFd<'_>| Ok(removed.contains(&procfs::mount_id_of(fd)?));
         holders.search(mount.device(), &is_held, deadline)?;
         Ok(holders)
     }
 
-    /// Who keeps a block device, or the filesystem with this device number, in use: namespaces
-    /// that have it mounted, and processes that have it or a file on it open, also after a lazy
-    /// unmount.
+    /// Finds the users of a block device, or of the filesystem with this device number.
+    ///
+    /// These are the namespaces that have it mounted, and the processes that have it or a file on
+    /// it open. Such processes are found even after a lazy unmount.
+    ///
+    /// # Errors
+    ///
+    /// Fails if `/proc` cannot be read.
     pub fn of_device(device: Device, deadline: Instant) -> Result<Self> {
-        let is_it =
-            |stat: FileStat| stat.file_type == FileType::BlockDevice && stat.stands_for == device;
-        let is_held = |fd: BorrowedFd<'_>| match FileStat::of(fd) {
-            Ok(stat) => Ok(stat.device == device || is_it(stat)),
-            Err(errno) => Err(Error::os(errno)),
+        let is_held = |fd: BorrowedFd<'_>| {
+            let stat = FileStat::of(fd).map_err(Error::os)?;
+            let is_node = stat.file_type == FileType::BlockDevice && stat.special_device == device;
+            Ok(stat.device == device || is_node)
         };
         // btrfs has a device number of its own, and names the block device as its source.
-        let names_it = |mount: &Mount<'_>| {
+        let is_btrfs_on_it = |mount: &Mount<'_>| {
             mount.fs_type() == "btrfs"
                 && rustix::fs::stat(mount.source())
-                    .is_ok_and(|s| Device::from_raw(s.st_rdev) == device)
+                    .is_ok_and(|stat| Device::from_raw(stat.st_rdev) == device)
         };
         let mut holders = Self::default();
         let here =
-            (Member::new(std::process::id(), NamespaceId::current()?), MountTable::current()?);
+            (ProcessInfo::new(std::process::id(), NamespaceId::current()?), MountTable::current()?);
         for (process, table) in [here].into_iter().chain(other_mount_tables()?) {
-            for mount in table.iter().filter(|mount| mount.device() == device || names_it(mount)) {
+            for mount in
+                table.iter().filter(|mount| mount.device() == device || is_btrfs_on_it(mount))
+            {
                 let (process, path) = (process.clone(), mount.mount_point().to_owned());
-                holders.found.push(Holder { process, hold: Hold::Mount, path });
+                holders.found.push(Holder { process, hold: HolderKind::Mount, path });
             }
         }
         holders.search(device, &is_held, deadline)?;
         Ok(holders)
     }
 
-    /// What was found, at most one use by each process.
+    /// Returns the holders. Only the first file or directory that a process uses is listed.
     pub fn iter(&self) -> impl ExactSizeIterator<Item = &Holder> {
         self.found.iter()
     }
 
-    /// How many processes were not searched to the end, for want of privilege, time or descriptors.
+    /// Returns the number of processes that were not fully inspected, for lack of privileges, time
+    /// or file descriptors.
     pub fn unseen(&self) -> usize {
         self.unseen
     }
@@ -154,7 +181,7 @@ impl Holders {
                 self.unseen += 1;
                 continue;
             }
-            match first_hold(pid, device, is_held) {
+            match find_holder(pid, device, is_held) {
                 Ok(holder) => self.found.extend(holder),
                 Err(error) if error.kind() == ErrorKind::NotFound => {}
                 Err(_) => self.unseen += 1,
@@ -166,7 +193,7 @@ impl Holders {
 
 type IsHeld<'a> = &'a dyn Fn(BorrowedFd<'_>) -> Result<bool>;
 
-fn first_hold(pid: u32, device: Device, is_held: IsHeld<'_>) -> Result<Option<Holder>> {
+fn find_holder(pid: u32, device: Device, is_held: IsHeld<'_>) -> Result<Option<Holder>> {
     let namespace = NamespaceId::of_process(pid)?;
     let held_path = |link: &str| {
         let path = procfs::read_link(link)?;
@@ -179,7 +206,7 @@ fn first_hold(pid: u32, device: Device, is_held: IsHeld<'_>) -> Result<Option<Ho
     for (hold, link) in links(pid, device)? {
         match held_path(&link) {
             Ok(Some(path)) => {
-                return Ok(Some(Holder { process: Member::new(pid, namespace), hold, path }));
+                return Ok(Some(Holder { process: ProcessInfo::new(pid, namespace), hold, path }));
             }
             Err(error) if error.kind() != ErrorKind::NotFound => failure = Some(error),
             _ => {}
@@ -188,10 +215,14 @@ fn first_hold(pid: u32, device: Device, is_held: IsHeld<'_>) -> Result<Option<Ho
     failure.map_or(Ok(None), Err)
 }
 
-/// The links in `/proc` to what a process holds. Of its mappings, only those on `device`.
-fn links(pid: u32, device: Device) -> Result<impl Iterator<Item = (Hold, String)>> {
-    let fixed =
-        [(Hold::WorkingDirectory, "cwd"), (Hold::RootDirectory, "root"), (Hold::MappedFile, "exe")];
+/// Lists the links in `/proc` to the files that a process uses. Memory mappings are included only
+/// if they are on `device`.
+fn links(pid: u32, device: Device) -> Result<impl Iterator<Item = (HolderKind, String)>> {
+    let fixed = [
+        (HolderKind::WorkingDirectory, "cwd"),
+        (HolderKind::RootDirectory, "root"),
+        (HolderKind::MappedFile, "exe"),
+    ];
     let open = procfs::numbers_in(&format!("{pid}/fd"))?;
     let maps = procfs::read(&format!("{pid}/maps"))?;
     let device = format!("{:02x}:{:02x}", device.major(), device.minor());
@@ -202,8 +233,8 @@ fn links(pid: u32, device: Device) -> Result<impl Iterator<Item = (Hold, String)
     };
     let mapped: Vec<_> = String::from_utf8_lossy(&maps).lines().filter_map(mapped).collect();
     Ok((fixed.into_iter().map(move |(hold, name)| (hold, format!("{pid}/{name}"))))
-        .chain(open.into_iter().map(move |fd| (Hold::OpenFile, format!("{pid}/fd/{fd}"))))
-        .chain(mapped.into_iter().map(|link| (Hold::MappedFile, link))))
+        .chain(open.into_iter().map(move |fd| (HolderKind::OpenFile, format!("{pid}/fd/{fd}"))))
+        .chain(mapped.into_iter().map(|link| (HolderKind::MappedFile, link))))
 }
 
 impl fmt::Display for Holders {
@@ -212,15 +243,15 @@ impl fmt::Display for Holders {
         let mut parts: Vec<_> = self.found.iter().take(SHOWN).map(ToString::to_string).collect();
         match self.found.len() {
             0 => parts.push(
-                "no process was found; a loop device, swap, an NFS export or a system call that is \
-                 stuck in it can hold it too"
+                "no process was found, but a loop device, swap, an NFS export or a stuck system call \
+                 can also keep it busy"
                     .to_owned(),
             ),
-            count if count > SHOWN => parts.push(format!("{} more do too", count - SHOWN)),
+            count if count > SHOWN => parts.push(format!("and {} more", count - SHOWN)),
             _ => {}
         }
         if self.unseen > 0 {
-            parts.push(format!("{} processes could not be searched", self.unseen));
+            parts.push(format!("{} processes could not be inspected", self.unseen));
         }
         f.write_str(&parts.join("; "))
     }

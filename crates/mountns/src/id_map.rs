@@ -1,4 +1,4 @@
-//! User namespaces for id-mapped mounts.
+//! User namespaces for ID-mapped mounts.
 
 use std::io::Write;
 use std::os::fd::OwnedFd;
@@ -7,9 +7,11 @@ use rustix::fs::OFlags;
 use rustix::io::Errno;
 
 use crate::sys::Child;
-use crate::{Error, ErrorKind, Result, procfs};
+use crate::{Error, Result, procfs};
 
-/// A run of user or group ids, and what an id-mapped mount shows them as.
+/// A range of user or group IDs on disk, and the IDs that an ID-mapped mount shows in their place.
+///
+/// [`user_namespace`] has an example.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub struct IdRange {
     on_disk: u32,
@@ -18,18 +20,34 @@ pub struct IdRange {
 }
 
 impl IdRange {
-    /// `count` ids from `on_disk` are shown as those from `shown_as`. These are the three numbers
-    /// of a line of `uid_map`, and OCI's `containerID`, `hostID` and `size`.
+    /// Maps `count` IDs that start at `on_disk` to those that start at `shown_as`.
+    ///
+    /// These are the three numbers of a line of `uid_map`. The OCI runtime spec calls them
+    /// `containerID`, `hostID` and `size`.
     pub fn new(on_disk: u32, shown_as: u32, count: u32) -> Self {
         Self { on_disk, shown_as, count }
     }
 }
 
-/// Makes a user namespace with these maps and no process in it, for [`Bind::id_map`](crate::Bind::id_map).
+/// Creates an empty user namespace with these mappings, for [`Bind::id_map`](crate::Bind::id_map).
 ///
-/// It takes `CAP_SETUID` and `CAP_SETGID` over the ids that are shown.
+/// ```no_run
+/// use mountns::{Bind, IdRange, user_namespace};
+///
+/// // A file that belongs to root on disk appears to belong to 100000.
+/// let ranges = [IdRange::new(0, 100_000, 65_536)];
+/// Bind::new("/srv/data").id_map(user_namespace(&ranges, &ranges)?).ensure("/mnt/data")?;
+/// # Ok::<(), mountns::Error>(())
+/// ```
+///
+/// # Errors
+///
+/// - [`InvalidInput`](crate::ErrorKind::InvalidInput) unless each list has 1 to 340 ranges that are
+///   not empty and do not overlap.
+/// - [`PermissionDenied`](crate::ErrorKind::PermissionDenied) without `CAP_SETUID` and `CAP_SETGID`
+///   for the IDs that are shown.
 pub fn user_namespace(users: &[IdRange], groups: &[IdRange]) -> Result<OwnedFd> {
-    let make = || {
+    let create = || {
         let child = Child::in_new_user_namespace().map_err(Error::os)?;
         let pid = child.pid();
         let namespace = write_map(&format!("{pid}/uid_map"), users)
@@ -38,7 +56,7 @@ pub fn user_namespace(users: &[IdRange], groups: &[IdRange]) -> Result<OwnedFd> 
         child.kill_and_reap();
         namespace
     };
-    make().map_err(|error| error.during("make a user namespace"))
+    create().map_err(|error| error.during("create a user namespace"))
 }
 
 fn write_map(name: &str, ranges: &[IdRange]) -> Result<()> {
@@ -47,9 +65,9 @@ fn write_map(name: &str, ranges: &[IdRange]) -> Result<()> {
     let mut file = std::fs::File::from(procfs::open_with(name, OFlags::WRONLY)?);
     match file.write(text.as_bytes()).map_err(Error::io) {
         Err(error) if error.is(Errno::INVAL) => {
-            let message = "each map takes 1 to 340 ranges that are not empty and do not overlap";
-            Err(Error::new(ErrorKind::InvalidInput, "invalid-id-map", message)
-                .with_errno(Errno::INVAL))
+            let message =
+                "each ID mapping must have 1 to 340 ranges that are not empty and do not overlap";
+            Err(error.because("invalid-id-map", message))
         }
         written => written.map(drop),
     }

@@ -1,4 +1,4 @@
-//! The numbers by which the kernel names mounts and peer groups.
+//! The numbers that identify mounts and peer groups.
 
 use std::fmt;
 
@@ -10,7 +10,7 @@ macro_rules! number {
         pub struct $name(pub(crate) u32);
 
         impl $name {
-            /// The number as mountinfo shows it.
+            /// Returns the number, as mountinfo shows it.
             pub fn get(self) -> u32 {
                 self.0
             }
@@ -31,11 +31,16 @@ macro_rules! number {
 }
 
 number! {
-    /// A mount's id. It is unique across namespaces, and is reused after an unmount.
+    /// A mount ID, the first field of mountinfo.
+    ///
+    /// It is unique across namespaces, and the kernel reuses it after an unmount.
+    /// [`Mount`](crate::Mount) has an example.
     MountId
 }
 
 number! {
-    /// A peer group's id, which means the same in every namespace.
+    /// A peer group ID, such as the 7 in `shared:7` or `master:7`.
+    ///
+    /// It means the same group in every namespace. [`Mount`](crate::Mount) has an example.
     PeerGroup
 }

@@ -4,11 +4,21 @@ use std::path::Path;
 
 use crate::{Bind, MountStatus, Outcome, Propagation, Remount, Result};
 
-/// Makes the mounts that are later made under a directory propagate to namespaces that bind it.
+/// Makes a directory shared, so that later mounts under it propagate to containers that bind it.
 ///
-/// Nothing is done if the mount that holds it is shared. Otherwise a mount point is made shared,
-/// and a plain directory is first bound on itself, with its submounts. Call it on the host, before
-/// the container starts. It takes `CAP_SYS_ADMIN`.
+/// It does nothing if the mount that contains the directory is already shared. Otherwise it makes a
+/// mount point shared, and first bind-mounts a plain directory on itself, with its submounts. Call
+/// it on the host, before the container starts. It requires `CAP_SYS_ADMIN`.
+///
+/// ```no_run
+/// mountns::ensure_shared("/var/lib/kubelet")?;
+/// # Ok::<(), mountns::Error>(())
+/// ```
+///
+/// # Errors
+///
+/// Fails as [`MountStatus::of`], [`Remount::ensure`] or [`Bind::ensure`] does.
+#[doc(alias("MakeShared", "make-shared"))]
 pub fn ensure_shared(directory: impl AsRef<Path>) -> Result<Outcome> {
     let directory = directory.as_ref();
     let status = MountStatus::of(directory)?;

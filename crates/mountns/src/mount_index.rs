@@ -8,54 +8,58 @@ use rustix::io::Errno;
 use crate::sys::{self, Statmount};
 use crate::{Device, Error, Result, bytes};
 
-/// Which directory of which filesystem each mount of a namespace shows. It requires Linux 6.8.
+/// A cache of the device and the root of each mount in a namespace. It requires Linux 6.8.
 ///
-/// Each question lists the namespace's mounts anew, so no mount is ever missed. Only what a mount
-/// shows is remembered, under an id that the kernel never reuses.
+/// Each query lists the namespace's mounts again, so no mount is missed. The cache is keyed by the
+/// unique mount ID, which the kernel never reuses.
 #[derive(Debug, Default)]
 pub struct MountIndex {
-    /// In the order of their ids.
-    known: Vec<Known>,
+    /// Sorted by ID.
+    mounts: Vec<IndexedMount>,
 }
 
 #[derive(Debug)]
-struct Known {
+struct IndexedMount {
     id: u64,
     device: Device,
     root: PathBuf,
 }
 
-/// `None` if the mount has gone since it was listed.
-fn ask(id: u64, fields: u32) -> Result<Option<Statmount>> {
+/// Returns `None` if the mount has been unmounted since it was listed.
+fn statmount(id: u64, fields: u32) -> Result<Option<Statmount>> {
     match Statmount::of(id, fields) {
         Err(Errno::NOENT) => Ok(None),
-        answer => answer.map(Some).map_err(Error::os),
+        reply => reply.map(Some).map_err(Error::os),
     }
 }
 
-fn learn(id: u64) -> Result<Option<Known>> {
-    let Some(answer) = ask(id, raw::STATMOUNT_SB_BASIC | raw::STATMOUNT_MNT_ROOT)? else {
+fn read_mount(id: u64) -> Result<Option<IndexedMount>> {
+    let Some(reply) = statmount(id, raw::STATMOUNT_SB_BASIC | raw::STATMOUNT_MNT_ROOT)? else {
         return Ok(None);
     };
-    let root = answer.string(raw::STATMOUNT_MNT_ROOT, answer.fixed.mnt_root);
+    let root = reply.string(raw::STATMOUNT_MNT_ROOT, reply.fixed.mnt_root);
     let root = bytes::to_path(root.ok_or_else(|| Error::os(Errno::NOSYS))?).to_owned();
-    let device = Device::new(answer.fixed.sb_dev_major, answer.fixed.sb_dev_minor);
-    Ok(Some(Known { id, device, root }))
+    let device = Device::new(reply.fixed.sb_dev_major, reply.fixed.sb_dev_minor);
+    Ok(Some(IndexedMount { id, device, root }))
 }
 
 impl MountIndex {
-    /// Every path at which the calling thread's namespace shows the directory `path` of the
-    /// filesystem `device`, covered ones included.
+    /// Returns every path at which the directory `path` of the filesystem `device` is mounted in
+    /// the calling thread's namespace, even if another mount covers it.
+    ///
+    /// # Errors
+    ///
+    /// Fails if listmount(2) or statmount(2) is missing or fails.
     pub fn paths_to(&mut self, device: Device, path: &Path) -> Result<Vec<PathBuf>> {
         self.refresh()?;
         let mut paths = Vec::new();
-        for mount in self.known.iter().filter(|mount| mount.device == device) {
+        for mount in self.mounts.iter().filter(|mount| mount.device == device) {
             let Some(rest) = bytes::below(bytes::of(path), bytes::of(&mount.root)) else {
                 continue;
             };
-            // A mount can be moved, so its mount point is not remembered.
-            if let Some(answer) = ask(mount.id, raw::STATMOUNT_MNT_POINT)?
-                && let Some(point) = answer.string(raw::STATMOUNT_MNT_POINT, answer.fixed.mnt_point)
+            // A mount can be moved, so its mount point is not cached.
+            if let Some(reply) = statmount(mount.id, raw::STATMOUNT_MNT_POINT)?
+                && let Some(point) = reply.string(raw::STATMOUNT_MNT_POINT, reply.fixed.mnt_point)
             {
                 paths.push(bytes::join(point, rest));
             }
@@ -65,12 +69,12 @@ impl MountIndex {
 
     fn refresh(&mut self) -> Result<()> {
         let ids = sys::list_mounts().map_err(Error::os)?;
-        let mut before = std::mem::take(&mut self.known).into_iter().peekable();
+        let mut before = std::mem::take(&mut self.mounts).into_iter().peekable();
         for id in ids {
             while before.next_if(|mount| mount.id < id).is_some() {}
             match before.next_if(|mount| mount.id == id) {
-                Some(mount) => self.known.push(mount),
-                None => self.known.extend(learn(id)?),
+                Some(mount) => self.mounts.push(mount),
+                None => self.mounts.extend(read_mount(id)?),
             }
         }
         Ok(())

@@ -1,4 +1,4 @@
-//! Other mount namespaces.
+//! Finding, opening and entering mount namespaces.
 
 use std::ffi::{OsStr, OsString};
 use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
@@ -6,37 +6,55 @@ use std::os::unix::ffi::OsStringExt;
 use std::sync::Arc;
 use std::{fmt, thread};
 
-use rustix::fs::{Mode, OFlags};
+use rustix::fs::OFlags;
 use rustix::io::Errno;
 use rustix::thread::{LinkNameSpaceType, move_into_link_name_space};
 
-use crate::{Error, ErrorKind, MountTable, Result, procfs, sys, threads};
+use crate::{Error, ErrorKind, MountTable, Result, fd, procfs, threads};
 
-/// The number in `mnt:[4026531841]`, which is how it prints.
+/// The inode number that identifies a mount namespace. It is displayed as `mnt:[4026531841]`.
+///
+/// ```
+/// use mountns::{Namespace, NamespaceId};
+///
+/// assert_eq!(NamespaceId::current()?, Namespace::current()?.id());
+/// # Ok::<(), mountns::Error>(())
+/// ```
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
 #[cfg_attr(feature = "serde", derive(serde::Serialize))]
 pub struct NamespaceId(u64);
 
 impl NamespaceId {
-    /// That of the calling thread.
+    /// Returns the ID of the calling thread's mount namespace.
+    ///
+    /// # Errors
+    ///
+    /// Fails if `/proc` cannot be read.
     pub fn current() -> Result<Self> {
         Self::of("thread-self")
     }
 
-    /// That of a process. It takes the same user, or `CAP_SYS_PTRACE`.
+    /// Returns the ID of a process's mount namespace.
+    ///
+    /// # Errors
+    ///
+    /// Fails with [`ErrorKind::NotFound`] if the process does not exist, and with
+    /// [`ErrorKind::PermissionDenied`] if it belongs to another user and the caller lacks
+    /// `CAP_SYS_PTRACE`.
     pub fn of_process(pid: u32) -> Result<Self> {
-        Self::of(pid).map_err(|error| procfs::of(pid, error))
+        Self::of(pid).map_err(|error| procfs::explain(pid, error))
     }
 
-    /// The number.
+    /// Returns the inode number.
     pub fn get(self) -> u64 {
         self.0
     }
 
     fn of(process: impl fmt::Display) -> Result<Self> {
         let link = procfs::read_link(&format!("{process}/ns/mnt"))?;
-        let number =
-            link.to_str().and_then(|l| l.strip_prefix("mnt:[")?.strip_suffix(']')?.parse().ok());
+        let number = link
+            .to_str()
+            .and_then(|text| text.strip_prefix("mnt:[")?.strip_suffix(']')?.parse().ok());
         number.map(Self).ok_or_else(|| Error::os(Errno::NOSYS))
     }
 }
@@ -47,10 +65,10 @@ impl fmt::Display for NamespaceId {
     }
 }
 
-/// The mount namespace and the root directory of a process, held open.
+/// An open handle to a process's mount namespace and root directory.
 ///
-/// It stays the same namespace if the process ends or its id is reused, and keeps its mounts alive
-/// until the last clone is dropped.
+/// It refers to the same namespace even if the process exits or its ID is reused. It keeps the
+/// namespace's mounts alive until the last clone is dropped.
 ///
 /// ```no_run
 /// use mountns::{Bind, Namespace, Target};
@@ -71,25 +89,33 @@ struct Handles {
 }
 
 impl Namespace {
-    /// Opens that of the calling thread.
+    /// Opens the calling thread's mount namespace.
+    ///
+    /// # Errors
+    ///
+    /// Fails if `/proc` cannot be read.
     pub fn current() -> Result<Self> {
         Self::open("thread-self").map_err(|error| error.during("open this mount namespace"))
     }
 
-    /// Opens that of a process or a thread. It takes the same user, or `CAP_SYS_PTRACE`.
+    /// Opens the mount namespace of a process or a thread.
+    ///
+    /// # Errors
+    ///
+    /// Fails with [`ErrorKind::NotFound`] if the process does not exist, and with
+    /// [`ErrorKind::PermissionDenied`] if it belongs to another user and the caller lacks
+    /// `CAP_SYS_PTRACE`.
     pub fn of_process(pid: u32) -> Result<Self> {
         Self::open(&pid.to_string()).map_err(|error| {
-            procfs::of(pid, error).during(format_args!("open the mount namespace of process {pid}"))
+            procfs::explain(pid, error)
+                .during(format_args!("open the mount namespace of process {pid}"))
         })
     }
 
     fn open(process: &str) -> Result<Self> {
-        // Both through one directory, so that both are of one process.
+        // Both are opened through one directory, so they belong to the same process.
         let process = procfs::open_with(process, OFlags::PATH)?;
-        let open = |name, flags| {
-            rustix::fs::openat(&process, name, flags | OFlags::CLOEXEC, Mode::empty())
-                .map_err(Error::os)
-        };
+        let open = |name, flags| fd::open_at(&process, name, flags).map_err(Error::os);
         let (namespace, root) = (open("ns/mnt", OFlags::RDONLY)?, open("root", OFlags::PATH)?);
         let id = NamespaceId(rustix::fs::fstat(&namespace).map_err(Error::os)?.st_ino);
         Ok(Self(Arc::new(Handles { id, namespace, root })))
@@ -97,8 +123,20 @@ impl Namespace {
 
     /// Lists the mount namespaces that have a process in them, each once.
     ///
-    /// It sees the processes of the caller's PID namespace. Those of other users take
-    /// `CAP_SYS_PTRACE`, and are otherwise counted as unseen.
+    /// It looks at the processes in the caller's PID namespace. Without `CAP_SYS_PTRACE`, the
+    /// processes of other users are only counted, in [`Namespaces::unseen`].
+    ///
+    /// ```
+    /// for process in mountns::Namespace::list()?.iter() {
+    ///     println!("{} is used by {process}", process.namespace());
+    /// }
+    /// # Ok::<(), mountns::Error>(())
+    /// ```
+    ///
+    /// # Errors
+    ///
+    /// Fails if `/proc` cannot be read.
+    #[doc(alias = "lsns")]
     pub fn list() -> Result<Namespaces> {
         let mut pids =
             procfs::numbers_in(".").map_err(|error| error.during("list the processes"))?;
@@ -106,34 +144,38 @@ impl Namespace {
         let (mut list, mut seen) = (Namespaces::default(), foldhash::HashSet::default());
         for pid in pids {
             match NamespaceId::of(pid) {
-                Ok(id) if seen.insert(id) => list.members.push(Member::new(pid, id)),
+                Ok(id) if seen.insert(id) => list.members.push(ProcessInfo::new(pid, id)),
                 Ok(_) => {}
-                Err(error) => match error.kind() {
-                    ErrorKind::NotFound => {}
-                    ErrorKind::PermissionDenied => list.unseen.push(pid),
-                    _ => return Err(error.during("list the mount namespaces")),
-                },
+                Err(error) if error.kind() == ErrorKind::NotFound => {}
+                Err(error) if error.kind() == ErrorKind::PermissionDenied => list.unseen.push(pid),
+                Err(error) => return Err(error.during("list the mount namespaces")),
             }
         }
         Ok(list)
     }
 
-    /// Its id.
+    /// Returns the ID of the namespace.
     pub fn id(&self) -> NamespaceId {
         self.0.id
     }
 
-    /// Runs `work` on a fresh thread inside it, with the process's root as root and working
-    /// directory. No other thread is affected, and a panic is passed on.
+    /// Runs `work` on a new thread inside the namespace.
     ///
-    /// This crate's calls work there whatever is at `/proc`. Programs and libraries that `work`
-    /// loads come from the container, so do not start or load any from one that you do not trust.
-    /// It takes `CAP_SYS_ADMIN` and `CAP_SYS_CHROOT`.
+    /// The thread's root and working directory are the process's root directory. No other thread is
+    /// affected, and a panic is passed on to the caller.
+    ///
+    /// This crate's calls work there even if `/proc` is missing. Any program or library that `work`
+    /// loads comes from the container, so do not load one from a container that you do not trust.
+    ///
+    /// # Errors
+    ///
+    /// Fails with [`ErrorKind::PermissionDenied`] without `CAP_SYS_ADMIN` and `CAP_SYS_CHROOT`. It
+    /// also fails if no thread can be started.
+    #[doc(alias("setns", "nsenter"))]
     pub fn run<T: Send>(&self, work: impl FnOnce() -> T + Send) -> Result<T> {
         let proc = Arc::new(procfs::open_with(".", OFlags::PATH | OFlags::DIRECTORY)?);
         let inside = || {
-            sys::unshare_fs()?;
-            procfs::bring(proc);
+            procfs::pin(proc)?;
             move_into_link_name_space(self.as_fd(), Some(LinkNameSpaceType::Mount))?;
             rustix::process::fchdir(&self.0.root)?;
             rustix::process::chroot(c".")?;
@@ -148,19 +190,28 @@ impl Namespace {
         result.map_err(|error| error.during(format_args!("enter {}", self.id())))
     }
 
-    /// Its table, with the privilege of [`run`](Self::run). [`MountTable::of_process`] needs none.
+    /// Reads the namespace's mount table. Unlike [`MountTable::of_process`], this requires
+    /// privileges.
+    ///
+    /// # Errors
+    ///
+    /// Fails as [`run`](Self::run) or [`MountTable::current`] does.
     pub fn table(&self) -> Result<MountTable> {
         self.run(MountTable::current)?
     }
 }
 
-/// The table of each mount namespace that the caller can see, apart from its own.
-pub fn other_mount_tables() -> Result<Vec<(Member, MountTable)>> {
+/// Reads the table of each mount namespace that the caller can see, except its own.
+///
+/// # Errors
+///
+/// Fails if `/proc` cannot be read. Processes that exit or may not be inspected are skipped.
+pub fn other_mount_tables() -> Result<Vec<(ProcessInfo, MountTable)>> {
     let here = NamespaceId::current()?;
     let (mut tables, mut read) = (Vec::new(), foldhash::HashSet::from_iter([here]));
-    // If the process that stands for a namespace ends meanwhile, another may still be in it.
+    // If the process that represents a namespace exits meanwhile, another may still be in it.
     for _ in 0..10 {
-        let mut is_whole = true;
+        let mut is_complete = true;
         for member in Namespace::list()?.members {
             if read.contains(&member.namespace) {
                 continue;
@@ -170,12 +221,12 @@ pub fn other_mount_tables() -> Result<Vec<(Member, MountTable)>> {
                     read.insert(member.namespace);
                     tables.push((member, table));
                 }
-                Err(error) if error.kind() == ErrorKind::NotFound => is_whole = false,
+                Err(error) if error.kind() == ErrorKind::NotFound => is_complete = false,
                 Err(error) if error.kind() == ErrorKind::PermissionDenied => {}
                 Err(error) => return Err(error),
             }
         }
-        if is_whole {
+        if is_complete {
             break;
         }
     }
@@ -186,76 +237,76 @@ fn explain_entry(errno: Errno) -> Error {
     if errno != Errno::PERM {
         return Error::os(errno);
     }
-    let message = "entering a mount namespace takes CAP_SYS_ADMIN and CAP_SYS_CHROOT";
-    Error::new(ErrorKind::PermissionDenied, "privilege-missing", message)
-        .with_errno(errno)
-        .fix("run as root on the host")
+    let message = "entering a mount namespace requires CAP_SYS_ADMIN and CAP_SYS_CHROOT";
+    Error::os(errno).because("privilege-missing", message).fix("run as root on the host")
 }
 
-/// The namespace's own descriptor, for `setns`.
+/// Borrows the namespace's descriptor, which can be passed to `setns`.
 impl AsFd for Namespace {
     fn as_fd(&self) -> BorrowedFd<'_> {
         self.0.namespace.as_fd()
     }
 }
 
-/// A process, and the mount namespace that it was in.
+/// A process, and the mount namespace that it was in when it was found.
+///
+/// [`Namespace::list`] has an example.
 #[derive(Clone, Debug, PartialEq, Eq)]
-pub struct Member {
+pub struct ProcessInfo {
     pid: u32,
     command: OsString,
     namespace: NamespaceId,
 }
 
-impl Member {
+impl ProcessInfo {
     pub(crate) fn new(pid: u32, namespace: NamespaceId) -> Self {
         let mut command = procfs::read(&format!("{pid}/comm")).unwrap_or_default();
         command.pop();
         Self { pid, command: OsString::from_vec(command), namespace }
     }
 
-    /// Its process id.
+    /// Returns the process ID.
     pub fn pid(&self) -> u32 {
         self.pid
     }
 
-    /// Its short name, as `ps` shows it.
+    /// Returns the command name, from `/proc/PID/comm`.
     pub fn command(&self) -> &OsStr {
         &self.command
     }
 
-    /// Its mount namespace.
+    /// Returns the ID of the process's mount namespace.
     pub fn namespace(&self) -> NamespaceId {
         self.namespace
     }
 }
 
-/// As in `nginx (pid 4242)`.
-impl fmt::Display for Member {
+/// Formats the process as `nginx (pid 4242)`.
+impl fmt::Display for ProcessInfo {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         write!(f, "{} (pid {})", nodekit_types::text::printable(&self.command), self.pid)
     }
 }
 
-/// The mount namespaces on a node, from [`Namespace::list`].
+/// The mount namespaces on a node. [`Namespace::list`] returns it, and has an example.
 #[derive(Clone, Debug, Default)]
 pub struct Namespaces {
-    members: Vec<Member>,
+    members: Vec<ProcessInfo>,
     unseen: Vec<u32>,
 }
 
 impl Namespaces {
-    /// For each namespace, its process with the lowest id.
-    pub fn iter(&self) -> impl ExactSizeIterator<Item = &Member> {
+    /// Returns one process for each namespace: the one with the lowest ID.
+    pub fn iter(&self) -> impl ExactSizeIterator<Item = &ProcessInfo> {
         self.members.iter()
     }
 
-    /// How many processes are in a namespace that the caller may not see.
+    /// Returns the number of processes that the caller may not inspect.
     pub fn unseen(&self) -> usize {
         self.unseen.len()
     }
 
-    /// The ids of the [`unseen`](Self::unseen) processes.
+    /// Returns the IDs of the [`unseen`](Self::unseen) processes.
     pub fn unseen_pids(&self) -> &[u32] {
         &self.unseen
     }

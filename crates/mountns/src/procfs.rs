@@ -1,39 +1,39 @@
-//! Reaching `/proc`, also from a thread that has entered a namespace where it is absent or
-//! belongs to someone else.
+//! Access to `/proc`. It also works on a thread that has entered a mount namespace where `/proc` is
+//! missing or belongs to another PID namespace.
 
 use std::cell::RefCell;
-use std::ffi::OsString;
 use std::fs::File;
 use std::io::Read;
-use std::os::fd::{AsRawFd, BorrowedFd, OwnedFd};
-use std::os::unix::ffi::OsStringExt;
+use std::os::fd::{AsFd, AsRawFd, BorrowedFd, OwnedFd};
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
-use rustix::fs::{CWD, Dir, Mode, OFlags};
+use nix::sched::{CloneFlags, unshare};
+use rustix::fs::{CWD, Dir, OFlags};
 use rustix::io::Errno;
 
-use crate::{Error, ErrorKind, MountId, Result};
+use crate::{Error, ErrorKind, MountId, Result, fd};
 
 thread_local! {
-    /// The `/proc` that this thread brought along. Only our own threads have one, and each of them
-    /// has a working directory of its own.
-    static BROUGHT: RefCell<Option<Arc<OwnedFd>>> = const { RefCell::new(None) };
+    /// The `/proc` that was opened before this thread entered another mount namespace. Only this
+    /// crate's threads have one, and each of them has its own working directory.
+    static PINNED: RefCell<Option<Arc<OwnedFd>>> = const { RefCell::new(None) };
 }
 
-pub(crate) fn brought() -> Option<Arc<OwnedFd>> {
-    BROUGHT.with_borrow(Clone::clone)
+pub(crate) fn pinned() -> Option<Arc<OwnedFd>> {
+    PINNED.with_borrow(Clone::clone)
 }
 
-/// Makes this thread use `proc`. It must not share its working directory.
-pub(crate) fn bring(proc: Arc<OwnedFd>) {
-    BROUGHT.set(Some(proc));
+/// Gives this thread its own root and working directory, and makes it use `proc` as `/proc`.
+pub(crate) fn pin(proc: Arc<OwnedFd>) -> Result<(), Errno> {
+    unshare(CloneFlags::CLONE_FS).map_err(|errno| Errno::from_raw_os_error(errno as i32))?;
+    PINNED.set(Some(proc));
+    Ok(())
 }
 
 fn at<T>(name: &str, call: impl FnOnce(BorrowedFd<'_>, &str) -> Result<T, Errno>) -> Result<T> {
-    use std::os::fd::AsFd;
     let path = format!("/proc/{name}");
-    let result = match brought() {
+    let result = match pinned() {
         Some(proc) => call(proc.as_fd(), name),
         None => call(CWD, &path),
     };
@@ -43,14 +43,14 @@ fn at<T>(name: &str, call: impl FnOnce(BorrowedFd<'_>, &str) -> Result<T, Errno>
                 && matches!(Path::new("/proc/self").try_exists(), Ok(false)) =>
         {
             Error::new(ErrorKind::Unsupported, "proc-missing", "/proc does not show this process")
-                .fix("mount -t proc proc /proc")
+                .fix("run `mount -t proc proc /proc`")
         }
         _ => Error::os(errno).at(path),
     })
 }
 
 pub(crate) fn open_with(name: &str, flags: OFlags) -> Result<OwnedFd> {
-    at(name, |dir, path| rustix::fs::openat(dir, path, flags | OFlags::CLOEXEC, Mode::empty()))
+    at(name, |dir, path| fd::open_at(dir, path, flags))
 }
 
 pub(crate) fn open(name: &str) -> Result<File> {
@@ -64,11 +64,10 @@ pub(crate) fn read(name: &str) -> Result<Vec<u8>> {
 }
 
 pub(crate) fn read_link(name: &str) -> Result<PathBuf> {
-    let link = at(name, |dir, path| rustix::fs::readlinkat(dir, path, Vec::new()))?;
-    Ok(OsString::from_vec(link.into_bytes()).into())
+    at(name, |dir, path| fd::read_link_at(dir, path))
 }
 
-/// The entries of a directory whose names are numbers: processes, threads or descriptors.
+/// Lists the entries of a directory whose names are numbers: processes, threads or descriptors.
 pub(crate) fn numbers_in(name: &str) -> Result<Vec<u32>> {
     let dir = Dir::new(open_with(name, OFlags::RDONLY | OFlags::DIRECTORY)?).map_err(Error::os)?;
     let entries = dir.collect::<Result<Vec<_>, _>>().map_err(Error::os)?;
@@ -76,50 +75,42 @@ pub(crate) fn numbers_in(name: &str) -> Result<Vec<u32>> {
 }
 
 pub(crate) fn no_process(pid: u32) -> Error {
-    Error::new(ErrorKind::NotFound, "process-missing", format!("no process {pid} is running"))
+    Error::new(ErrorKind::NotFound, "process-missing", format!("process {pid} is not running"))
 }
 
-/// Explains an error from a file of process `pid`.
-pub(crate) fn of(pid: u32, error: Error) -> Error {
+/// Explains an error from a file in `/proc/PID`.
+pub(crate) fn explain(pid: u32, error: Error) -> Error {
     match error.kind() {
         ErrorKind::NotFound => no_process(pid),
-        ErrorKind::PermissionDenied => {
-            let message = format!("this user may not look into process {pid}");
-            Error::new(ErrorKind::PermissionDenied, "privilege-missing", message)
-                .with_errno(Errno::ACCESS)
-                .fix("run as root, or with CAP_SYS_PTRACE")
-        }
+        ErrorKind::PermissionDenied => Error::os(Errno::ACCESS)
+            .because("privilege-missing", format!("this user may not inspect process {pid}"))
+            .fix("run as root, or with CAP_SYS_PTRACE"),
         _ => error,
     }
 }
 
-/// The path of an open file. This does not touch its filesystem.
-pub(crate) fn path_of(fd: BorrowedFd<'_>) -> Result<PathBuf> {
-    read_link(&format!("thread-self/fd/{}", fd.as_raw_fd()))
+/// Returns the path of an open file. This does not access its filesystem.
+pub(crate) fn path_of(fd: impl AsFd) -> Result<PathBuf> {
+    read_link(&format!("thread-self/fd/{}", fd.as_fd().as_raw_fd()))
 }
 
-/// The mount of the descriptor that the `fdinfo` file `name` describes.
-pub(crate) fn mount_in_fdinfo(name: &str) -> Result<MountId> {
-    let text = read(name)?;
+/// Returns the ID of the mount that an open file is on. This does not access its filesystem.
+pub(crate) fn mount_id_of(fd: impl AsFd) -> Result<MountId> {
+    let text = read(&format!("thread-self/fdinfo/{}", fd.as_fd().as_raw_fd()))?;
     let text = String::from_utf8_lossy(&text);
     let id = text.lines().find_map(|line| line.strip_prefix("mnt_id:")?.trim().parse().ok());
     id.map(MountId).ok_or_else(|| Error::os(Errno::NOSYS))
 }
 
-/// The mount of an open file. This does not touch its filesystem.
-pub(crate) fn mount_of(fd: BorrowedFd<'_>) -> Result<MountId> {
-    mount_in_fdinfo(&format!("thread-self/fdinfo/{}", fd.as_raw_fd()))
-}
-
-/// Runs a call that takes only paths, giving it a path for each descriptor.
-pub(crate) fn with_paths<T, const N: usize>(
-    fds: [BorrowedFd<'_>; N],
-    call: impl FnOnce([PathBuf; N]) -> Result<T, Errno>,
+/// Runs a system call that accepts only paths, with the path in `/proc` of the descriptor `file`.
+pub(crate) fn with_path<T>(
+    file: impl AsFd,
+    call: impl FnOnce(&Path) -> Result<T, Errno>,
 ) -> Result<T, Errno> {
-    let paths = |proc| fds.map(|fd| format!("{proc}thread-self/fd/{}", fd.as_raw_fd()).into());
-    let Some(proc) = brought() else { return call(paths("/proc/")) };
-    let before = rustix::fs::open(".", OFlags::PATH | OFlags::CLOEXEC, Mode::empty())?;
+    let name = format!("thread-self/fd/{}", file.as_fd().as_raw_fd());
+    let Some(proc) = pinned() else { return call(format!("/proc/{name}").as_ref()) };
+    let before = fd::open(".", OFlags::PATH)?;
     rustix::process::fchdir(proc)?;
-    let result = call(paths(""));
+    let result = call(name.as_ref());
     rustix::process::fchdir(before).and(result)
 }

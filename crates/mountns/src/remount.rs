@@ -6,17 +6,19 @@ use nodekit_types::text::shell_word;
 
 use crate::flags::Attributes;
 use crate::setattr::{set_flags, set_propagation};
-use crate::status::listed_mount;
+use crate::status::table_row_of;
 use crate::target::{DirEntry, Resolve};
 use crate::{
     Api, Error, FlagChange, MountStatus, MountTable, Outcome, Propagation, PropagationState,
     Result, Target, failure,
 };
 
-/// A change to the flags or the propagation of a mount. The filesystem's options stay as they are.
+/// A change to the flags or the propagation type of an existing mount.
 ///
-/// Neither change reaches the mount's copies in other namespaces: to make a volume read-only
-/// everywhere, set that on the [`Bind`](crate::Bind). It takes `CAP_SYS_ADMIN` over the mount namespace.
+/// The filesystem's options stay as they are. Neither change reaches the mount's copies in other
+/// namespaces, so to make a volume read-only everywhere, use
+/// [`Bind::read_only`](crate::Bind::read_only). It requires `CAP_SYS_ADMIN` over the mount
+/// namespace.
 ///
 /// ```no_run
 /// use mountns::{Propagation, Remount};
@@ -24,6 +26,7 @@ use crate::{
 /// Remount::new().propagation(Propagation::Slave).recursive(true).ensure("/")?;
 /// # Ok::<(), mountns::Error>(())
 /// ```
+#[doc(alias("MS_REMOUNT", "mount_setattr"))]
 #[derive(Clone, Debug, Default)]
 #[must_use]
 pub struct Remount {
@@ -34,67 +37,81 @@ pub struct Remount {
 }
 
 impl Remount {
-    /// A change of nothing.
+    /// Creates a remount that changes nothing.
     pub fn new() -> Self {
         Self::default()
     }
 
-    /// Sets and clears flags, and keeps the rest.
+    /// Sets and clears per-mount flags. The other flags stay as they are.
     pub fn flags(self, flags: FlagChange) -> Self {
         Self { flags, ..self }
     }
 
-    /// Changes the propagation. `Shared` starts a new peer group: it never rejoins an old one.
+    /// Changes the propagation type, like `mount --make-shared` and its relatives.
+    ///
+    /// `Shared` starts a new peer group. It never rejoins an earlier one.
+    #[doc(alias("make-private", "make-slave", "make-rshared", "MakeRSlave"))]
     pub fn propagation(self, propagation: Propagation) -> Self {
         Self { propagation: Some(propagation), ..self }
     }
 
-    /// Changes the mounts below it too. This reads the table.
+    /// Also changes the submounts. This reads the mount table.
     pub fn recursive(self, recursive: bool) -> Self {
         Self { recursive, ..self }
     }
 
-    /// Forces one of the kernel's interfaces.
+    /// Chooses the kernel interface. The default is [`Api::Auto`].
     pub fn api(self, api: Api) -> Self {
         Self { api, ..self }
     }
 
-    /// Makes the change unless it holds. The target must be a mount point.
+    /// Changes the mount at `target`, unless it is in the requested state already.
+    ///
+    /// # Errors
+    ///
+    /// - [`NotMounted`](crate::ErrorKind::NotMounted) if `target` is not a mount point.
+    /// - [`Busy`](crate::ErrorKind::Busy) if the mount is to become read-only while a file on it is
+    ///   open for writing.
+    /// - [`Locked`](crate::ErrorKind::Locked) if a more privileged namespace has locked the flags.
+    /// - [`PermissionDenied`](crate::ErrorKind::PermissionDenied) without `CAP_SYS_ADMIN`.
+    /// - [`Unsupported`](crate::ErrorKind::Unsupported) if the kernel cannot set one of the flags.
     pub fn ensure(&self, target: impl Into<Target>) -> Result<Outcome> {
         let target = target.into();
-        target.enter(|| self.run(&target)).map_err(|error| error.doing("change", &target.shown()))
+        target
+            .enter(|| self.run(&target))
+            .map_err(|error| error.doing("remount", &target.display_path()))
     }
 
     fn run(&self, target: &Target) -> Result<Outcome> {
         let fd = DirEntry::find(target, Resolve::FOLLOW)?.open().map_err(Error::os)?;
-        let status = MountStatus::of_fd(fd.as_fd(), Api::Auto)?;
+        let status = MountStatus::of_fd(&fd, Api::Auto)?;
         if !status.is_mount_point() {
-            let path = target.shown();
-            let fix = format!("bind it on itself first: nodekit bind {0} {0}", shell_word(&path));
+            let path = target.display_path();
+            let fix = format!(
+                "make it a mount point first, with `nodekit bind {0} {0}`",
+                shell_word(&path)
+            );
             return Err(failure::not_mounted(&path).fix(fix));
         }
-        let mut holds = self.holds(status.attributes, status.propagation());
-        if holds && self.recursive {
+        let mut is_met = self.is_met_by(status.attributes, status.propagation());
+        if is_met && self.recursive {
             let table = MountTable::current()?;
-            let mut tree = listed_mount(&table, fd.as_fd())?.subtree();
-            holds = tree.all(|mount| self.holds(mount.attributes(), mount.propagation()));
+            let mut tree = table_row_of(&table, fd.as_fd())?.subtree();
+            is_met = tree.all(|mount| self.is_met_by(mount.attributes(), mount.propagation()));
         }
-        if !holds {
-            set_flags(fd.as_fd(), self.flags, self.recursive, self.api)?;
-            if let Some(to) = self.propagation
-                && let Err(error) = set_propagation(fd.as_fd(), to, self.recursive, self.api)
-            {
-                return Err(if self.flags.is_empty() {
-                    error
-                } else {
-                    error.leaving("the new flags")
-                });
-            }
+        if is_met {
+            return Ok(Outcome::Unchanged);
         }
-        Ok(Outcome::changed_if(!holds))
+        set_flags(&fd, self.flags, self.recursive, self.api)?;
+        if let Some(to) = self.propagation {
+            let new_flags = (!self.flags.is_empty()).then(|| "The new flags remain set".to_owned());
+            set_propagation(&fd, to, self.recursive, self.api)
+                .map_err(|error| error.leaving_all(new_flags))?;
+        }
+        Ok(Outcome::Changed)
     }
 
-    fn holds(&self, attributes: Attributes, state: PropagationState) -> bool {
+    fn is_met_by(&self, attributes: Attributes, state: PropagationState) -> bool {
         attributes.after(self.flags) == attributes
             && self.propagation.is_none_or(|wanted| match wanted {
                 Propagation::Private => state.is_private() && !state.is_unbindable(),

@@ -1,8 +1,8 @@
-//! What an open file is, asked in a way that spares a network filesystem's server.
+//! statx(2) on an open file, from cached attributes, so that a hung server cannot block it.
 
-use std::os::fd::{AsFd, BorrowedFd};
+use std::os::fd::AsFd;
 
-use rustix::fs::{AtFlags, FileType, Statx, StatxAttributes, StatxFlags};
+use rustix::fs::{AtFlags, FileType, Statx, StatxAttributes, StatxFlags as Field};
 use rustix::io::Errno;
 
 use crate::Device;
@@ -16,8 +16,8 @@ pub(crate) struct FileStat {
     pub(crate) file_type: FileType,
     pub(crate) size: u64,
     pub(crate) owner: (u32, u32),
-    /// For a device node, the device that it stands for.
-    pub(crate) stands_for: Device,
+    /// For a device node, the device that it refers to (`st_rdev`).
+    pub(crate) special_device: Device,
     /// `None` before Linux 5.8.
     pub(crate) is_mount_root: Option<bool>,
 }
@@ -29,11 +29,7 @@ pub(crate) fn is_mount_root(stat: &Statx) -> Option<bool> {
 
 impl FileStat {
     pub(crate) fn of(fd: impl AsFd) -> Result<Self, Errno> {
-        let wanted = StatxFlags::TYPE
-            | StatxFlags::INO
-            | StatxFlags::UID
-            | StatxFlags::GID
-            | StatxFlags::SIZE;
+        let wanted = Field::TYPE | Field::INO | Field::UID | Field::GID | Field::SIZE;
         match rustix::fs::statx(&fd, c"", CACHED | AtFlags::EMPTY_PATH, wanted) {
             Ok(stat) => Ok(Self {
                 device: Device::new(stat.stx_dev_major, stat.stx_dev_minor),
@@ -41,15 +37,15 @@ impl FileStat {
                 file_type: FileType::from_raw_mode(stat.stx_mode.into()),
                 size: stat.stx_size,
                 owner: (stat.stx_uid, stat.stx_gid),
-                stands_for: Device::new(stat.stx_rdev_major, stat.stx_rdev_minor),
+                special_device: Device::new(stat.stx_rdev_major, stat.stx_rdev_minor),
                 is_mount_root: is_mount_root(&stat),
             }),
-            Err(Errno::NOSYS | Errno::PERM) => Self::by_stat(fd.as_fd()),
+            Err(Errno::NOSYS | Errno::PERM) => Self::with_fstat(fd),
             Err(errno) => Err(errno),
         }
     }
 
-    fn by_stat(fd: BorrowedFd<'_>) -> Result<Self, Errno> {
+    fn with_fstat(fd: impl AsFd) -> Result<Self, Errno> {
         let stat = rustix::fs::fstat(fd)?;
         Ok(Self {
             device: Device::from_raw(stat.st_dev),
@@ -57,7 +53,7 @@ impl FileStat {
             file_type: FileType::from_raw_mode(stat.st_mode),
             size: stat.st_size as u64,
             owner: (stat.st_uid, stat.st_gid),
-            stands_for: Device::from_raw(stat.st_rdev),
+            special_device: Device::from_raw(stat.st_rdev),
             is_mount_root: None,
         })
     }
@@ -66,7 +62,7 @@ impl FileStat {
         (self.device, self.inode) == (other.device, other.inode)
     }
 
-    /// A name that no other file has.
+    /// Returns a name that identifies the file on this machine.
     pub(crate) fn unique_name(&self) -> String {
         format!("{}:{}", self.device, self.inode)
     }

@@ -1,13 +1,14 @@
-//! Running work that a hung server could block for ever on a thread that can be left behind.
+//! Threads for work that a hung server could block forever. The caller can abandon such a thread.
 
 use std::sync::mpsc::{self, RecvTimeoutError};
-use std::sync::{Arc, Mutex, PoisonError};
+use std::sync::{Arc, Mutex};
 use std::time::Instant;
 use std::{io, panic, thread};
 
 use rustix::io::Errno;
 
-use crate::{Error, ErrorKind, MountTable, Result, procfs, sys};
+use crate::mutex::lock;
+use crate::{Error, ErrorKind, MountTable, Result, procfs};
 
 /// Whether a filesystem of this type waits for a server.
 pub fn has_server(fs_type: &[u8]) -> bool {
@@ -30,6 +31,10 @@ pub(crate) fn no_thread(cause: &io::Error, consequence: &str) -> Error {
 ///
 /// If no thread can be started, it runs on the calling thread, provided that no FUSE or network
 /// filesystem is mounted in this namespace.
+///
+/// # Errors
+///
+/// Fails if no thread can be started and the work could hang.
 pub fn spawn(work: impl FnOnce() + Send + 'static) -> Result<()> {
     start(work, false).map(drop)
 }
@@ -41,7 +46,7 @@ fn start(
     // A failed spawn drops its closure, so the work is kept where it can be taken back.
     let slot = Arc::new(Mutex::new(Some(work)));
     let run = move || {
-        let work = slot.lock().unwrap_or_else(PoisonError::into_inner).take();
+        let work = lock(&slot).take();
         if let Some(work) = work {
             work();
         }
@@ -77,6 +82,10 @@ pub fn on_prepared_thread<T: Send>(
 
 /// Runs `work` as [`spawn`] does, and waits for it. `None` means that it is still running at the
 /// deadline. A panic is passed on.
+///
+/// # Errors
+///
+/// Fails as [`spawn`] does.
 pub fn run_with_deadline<T: Send + 'static>(
     deadline: Instant,
     work: impl FnOnce() -> T + Send + 'static,
@@ -84,17 +93,17 @@ pub fn run_with_deadline<T: Send + 'static>(
     wait_for(deadline, false, work)
 }
 
-/// As [`run_with_deadline`]. With `needs_thread`, the work never runs on the calling thread.
+/// Like [`run_with_deadline`]. With `needs_thread`, the work never runs on the calling thread.
 pub(crate) fn wait_for<T: Send + 'static>(
     deadline: Instant,
     needs_thread: bool,
     work: impl FnOnce() -> T + Send + 'static,
 ) -> Result<Option<T>> {
     let (sender, receiver) = mpsc::sync_channel(1);
-    let proc = procfs::brought();
+    let proc = procfs::pinned();
     let body = move || {
-        let own_proc = |proc| sys::unshare_fs().map(|()| procfs::bring(proc)).map_err(Error::os);
-        let _ = sender.send(proc.map_or(Ok(()), own_proc).map(|()| work()));
+        let pinned = proc.map_or(Ok(()), procfs::pin).map_err(Error::os);
+        let _ = sender.send(pinned.map(|()| work()));
     };
     let thread = start(body, needs_thread)?;
     let answer = match receiver.recv_timeout(deadline.saturating_duration_since(Instant::now())) {

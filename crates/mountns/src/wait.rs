@@ -1,4 +1,4 @@
-//! Waiting for things that the kernel gives no descriptor for.
+//! Deadlines, and polling for events that the kernel offers no descriptor for.
 
 use std::time::{Duration, Instant};
 

@@ -1,4 +1,4 @@
-//! Following the changes to a mount table.
+//! Comparing mount tables, and watching one for changes.
 
 use std::cell::OnceCell;
 use std::fs::File;
@@ -12,29 +12,41 @@ use rustix::io::Errno;
 
 use crate::{Error, Mount, MountTable, Result, procfs};
 
-/// One difference between two tables of a namespace.
+/// One difference between two tables of a namespace. [`MountTable::changes`] has an example.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 #[non_exhaustive]
 pub enum Change<'t> {
-    /// A mount that is only in the later table.
+    /// The mount was added: it is only in the later table.
     Came(Mount<'t>),
-    /// A mount that is only in the earlier table.
+    /// The mount was removed: it is only in the earlier table.
     Went(Mount<'t>),
-    /// A mount that moved, or whose flags, options or propagation differ.
+    /// The mount was moved, or its flags, options or propagation changed.
     Changed {
-        /// As it was.
+        /// The mount in the earlier table.
         before: Mount<'t>,
-        /// As it is.
+        /// The mount in the later table.
         after: Mount<'t>,
     },
 }
 
 impl MountTable {
-    /// What differs in `later`: first what went, then what came or changed.
+    /// Lists the differences from a later table: first the removed mounts, then the added and
+    /// changed ones.
     ///
-    /// The kernel reuses ids, so one that now shows something else went and came. So did one whose
-    /// old or new path has another mount in the other table. Applying the list in order therefore
-    /// gives `later`, whether mounts are kept by id or by path.
+    /// The kernel reuses mount IDs, so an ID that now belongs to a different filesystem is listed
+    /// as removed and added. So is a moved mount whose old or new path has another mount in the
+    /// other table. Applying the list in order therefore gives `later`, whether you store mounts by
+    /// ID or by path.
+    ///
+    /// ```
+    /// use mountns::{Change, MountTable};
+    ///
+    /// let root = "20 1 8:1 / / rw - ext4 /dev/sda1 rw\n";
+    /// let before = MountTable::parse(root.as_bytes())?;
+    /// let after = MountTable::parse(format!("{root}21 20 0:9 / /tmp rw - tmpfs x rw").as_bytes())?;
+    /// assert_eq!(before.changes(&after), [Change::Came(after.mounted_at("/tmp").unwrap())]);
+    /// # Ok::<(), mountns::Error>(())
+    /// ```
     pub fn changes<'t>(&'t self, later: &'t Self) -> Vec<Change<'t>> {
         let points = OnceCell::new();
         // Whether both tables have a mount on this path.
@@ -44,35 +56,39 @@ impl MountTable {
             points.iter().all(|points| points.contains(mount.point()))
         };
         let same_in = |table: &'t Self, mount: Mount<'t>| {
-            let what = |m: Mount<'t>| (m.device(), m.fs_type(), m.source());
+            let identity = |m: Mount<'t>| (m.device(), m.fs_type(), m.source());
             table.get(mount.id()).filter(|other| {
                 // Renaming or unlinking a bind's source changes its root and nothing else.
                 let has_moved =
                     || other.root() == mount.root() && !is_in_both(mount) && !is_in_both(*other);
-                what(*other) == what(mount) && (other.point() == mount.point() || has_moved())
+                identity(*other) == identity(mount)
+                    && (other.point() == mount.point() || has_moved())
             })
         };
         let state = |m: Mount<'t>| {
-            let place = (m.parent_id(), m.point(), m.root().as_os_str());
-            (place, m.attributes(), m.propagation(), m.propagate_from(), m.raw_fs_options())
+            let location = (m.parent_id(), m.point(), m.root().as_os_str());
+            (location, m.attributes(), m.propagation(), m.propagate_from(), m.raw_fs_options())
         };
-        let went = self.iter().filter(|mount| same_in(later, *mount).is_none()).map(Change::Went);
+        let removed =
+            self.iter().filter(|mount| same_in(later, *mount).is_none()).map(Change::Went);
         let rest = later.iter().filter_map(|after| match same_in(self, after) {
             None => Some(Change::Came(after)),
             Some(before) => {
                 (state(before) != state(after)).then_some(Change::Changed { before, after })
             }
         });
-        went.chain(rest).collect()
+        removed.chain(rest).collect()
     }
 }
 
-/// Follows a mount table through a descriptor that becomes readable when it changes.
+/// Watches a mount table through a file descriptor that becomes readable when the table changes.
 ///
-/// Each change wakes one poll, so call [`changes`](Self::changes) after every wake-up, and once
-/// after adding the descriptor to an event loop. The kernel sends no wake-up for a change of
-/// propagation alone; it is listed with the next call. A mount that comes and goes between two
-/// calls is not seen. It needs no privilege, and keeps the namespace alive.
+/// Each change wakes only one poll. So call [`changes`](Self::changes) after every wake-up, and
+/// once after adding the descriptor to an event loop.
+///
+/// The kernel sends no wake-up if only the propagation type changes, so that is listed by the next
+/// call. A mount that is added and removed between two calls is not seen. A watcher requires no
+/// privileges, and keeps the namespace alive.
 ///
 /// ```no_run
 /// use std::time::{Duration, Instant};
@@ -93,16 +109,24 @@ pub struct Watcher {
 }
 
 impl Watcher {
-    /// Watches the table of the calling thread.
+    /// Watches the calling thread's mount table.
+    ///
+    /// # Errors
+    ///
+    /// Fails as [`MountTable::current`] does.
     pub fn current() -> Result<Self> {
-        procfs::open("thread-self/mountinfo").and_then(Self::new).map_err(failed)
+        procfs::open("thread-self/mountinfo").and_then(Self::new).map_err(watch_error)
     }
 
-    /// Watches the table of a process.
+    /// Watches a process's mount table.
+    ///
+    /// # Errors
+    ///
+    /// Fails if the process does not exist, or if its table cannot be read.
     pub fn of_process(pid: u32) -> Result<Self> {
         let file =
-            procfs::open(&format!("{pid}/mountinfo")).map_err(|error| procfs::of(pid, error));
-        file.and_then(Self::new).map_err(failed)
+            procfs::open(&format!("{pid}/mountinfo")).map_err(|error| procfs::explain(pid, error));
+        file.and_then(Self::new).map_err(watch_error)
     }
 
     fn new(file: File) -> Result<Self> {
@@ -112,30 +136,38 @@ impl Watcher {
         Ok(Self { before: MountTable::parse(b"")?, now: MountTable::read(&file)?, file, epoll })
     }
 
-    /// The table as it was last read.
+    /// Returns the table as it was last read.
     pub fn table(&self) -> &MountTable {
         &self.now
     }
 
-    /// Reads the table again, and lists what differs from the last time. It does not wait.
+    /// Reads the table again, and lists the changes since the last read. It does not wait.
+    ///
+    /// # Errors
+    ///
+    /// Fails if the table cannot be read.
     pub fn changes(&mut self) -> Result<Vec<Change<'_>>> {
-        self.poll(Instant::now()).and_then(|()| self.read()).map_err(failed)?;
+        self.poll(Instant::now()).and_then(|()| self.read()).map_err(watch_error)?;
         Ok(self.before.changes(&self.now))
     }
 
-    /// Waits until something differs. The list is empty if the deadline comes first.
+    /// Waits for a change. The list is empty if the deadline passes first.
+    ///
+    /// # Errors
+    ///
+    /// Fails if the table cannot be read.
     pub fn wait(&mut self, deadline: Instant) -> Result<Vec<Change<'_>>> {
         while self.changes()?.is_empty() && Instant::now() < deadline {
-            self.poll(deadline).map_err(failed)?;
+            self.poll(deadline).map_err(watch_error)?;
         }
         Ok(self.before.changes(&self.now))
     }
 
-    /// Waits for a wake-up, which clears it.
+    /// Waits for a wake-up, and consumes it.
     fn poll(&self, deadline: Instant) -> Result<()> {
         let timeout = Timespec::try_from(deadline.saturating_duration_since(Instant::now())).ok();
-        match rustix::event::poll(&mut [PollFd::new(&self.epoll, PollFlags::IN)], timeout.as_ref())
-        {
+        let mut fds = [PollFd::new(&self.epoll, PollFlags::IN)];
+        match rustix::event::poll(&mut fds, timeout.as_ref()) {
             Ok(_) | Err(Errno::INTR) => Ok(()),
             Err(errno) => Err(Error::os(errno)),
         }
@@ -148,7 +180,7 @@ impl Watcher {
     }
 }
 
-fn failed(error: Error) -> Error {
+fn watch_error(error: Error) -> Error {
     error.during("watch the mount table")
 }
 

@@ -1,23 +1,25 @@
-//! Calls that can block for ever: one in flight for each target, on a thread that can be left.
+//! Runs calls that can block forever, one at a time for each target, on threads that the caller can
+//! abandon.
 
 use std::collections::BTreeMap;
 use std::path::PathBuf;
-use std::sync::{Condvar, Mutex, MutexGuard, PoisonError};
+use std::sync::{Condvar, Mutex, PoisonError};
 use std::time::{Duration, Instant};
 
-use crate::{Error, ErrorKind, NamespaceId, Result, Target, threads};
+use crate::mutex::lock;
+use crate::{Error, ErrorKind, Namespace, NamespaceId, Result, Target, threads};
 
 /// How many threads, and how many probes, may be stuck before new work is refused.
 pub(crate) const MAX_STUCK: usize = 64;
 
-/// Work in different lanes does not queue, so that a stuck unmount holds up neither the probe that
-/// diagnoses it nor the forced unmount that frees it.
+/// Calls in different queues do not wait for each other. So a stuck unmount delays neither the
+/// probe that diagnoses it nor the forced unmount that releases it.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub(crate) enum Queue {
     Change,
     ForcedUnmount,
     Probe,
-    /// Stands in for `flock` on a directory that cannot be locked.
+    /// Replaces `flock` for a directory that cannot be locked.
     Lock,
 }
 
@@ -25,38 +27,33 @@ pub(crate) enum Queue {
 pub(crate) struct QueueKey(Queue, Option<NamespaceId>, PathBuf);
 
 impl QueueKey {
-    /// The key of a directory, whatever its path.
+    /// Returns the key of a directory, given a name that does not depend on its path.
     pub(crate) fn of_directory(name: String) -> Self {
         Self(Queue::Lock, None, name.into())
     }
 
     pub(crate) fn new(queue: Queue, target: &Target) -> Self {
-        let namespace = target.namespace().map(|namespace| namespace.id());
-        let path = target.shown();
-        Self(
-            queue,
-            namespace.or_else(|| NamespaceId::current().ok()),
-            std::path::absolute(&path).unwrap_or(path),
-        )
+        let namespace =
+            target.namespace().map(Namespace::id).or_else(|| NamespaceId::current().ok());
+        let path = target.display_path();
+        Self(queue, namespace, std::path::absolute(&path).unwrap_or(path))
     }
 }
 
-/// What is in flight, and when each caller stops waiting for it.
+/// The calls that are running, each with its caller's deadline.
 static IN_FLIGHT: Mutex<BTreeMap<QueueKey, Instant>> = Mutex::new(BTreeMap::new());
-static LANDED: Condvar = Condvar::new();
+static FINISHED: Condvar = Condvar::new();
 
-fn in_flight() -> MutexGuard<'static, BTreeMap<QueueKey, Instant>> {
-    IN_FLIGHT.lock().unwrap_or_else(PoisonError::into_inner)
-}
-
-/// The right to work on a target.
+/// Exclusive access to a target within one queue.
 pub(crate) struct QueueGuard(QueueKey);
 
 impl QueueGuard {
-    /// `None` if earlier work on it outlasts the deadline.
+    /// Waits for earlier work on the target. Returns `None` if that is still running at the
+    /// deadline.
     pub(crate) fn wait(key: QueueKey, deadline: Instant) -> Option<Self> {
-        let patience = deadline.saturating_duration_since(Instant::now());
-        let waited = LANDED.wait_timeout_while(in_flight(), patience, |all| all.contains_key(&key));
+        let timeout = deadline.saturating_duration_since(Instant::now());
+        let waited =
+            FINISHED.wait_timeout_while(lock(&IN_FLIGHT), timeout, |all| all.contains_key(&key));
         let (mut all, _) = waited.unwrap_or_else(PoisonError::into_inner);
         (!all.contains_key(&key)).then(|| {
             all.insert(key.clone(), deadline);
@@ -67,33 +64,34 @@ impl QueueGuard {
 
 impl Drop for QueueGuard {
     fn drop(&mut self) {
-        in_flight().remove(&self.0);
-        LANDED.notify_all();
+        lock(&IN_FLIGHT).remove(&self.0);
+        FINISHED.notify_all();
     }
 }
 
 pub(crate) fn too_many_stuck() -> Error {
-    let message = format!("{MAX_STUCK} earlier calls are stuck in the kernel, so no more start");
+    let message =
+        format!("{MAX_STUCK} earlier calls are stuck in the kernel, so no more are started");
     Error::new(ErrorKind::Busy, "too-many-stuck", message)
-        .fix("bring their servers back, or free them with a forced unmount")
+        .fix("restore their servers, or release them with a forced unmount")
 }
 
 pub(crate) fn deadline_passed() -> Error {
     Error::new(ErrorKind::TimedOut, "timed-out", "the deadline had already passed")
 }
 
-fn still_running(whose: &str) -> Error {
-    let message = format!("{whose} is still running in the kernel, and may yet take effect");
+fn still_running(which_call: &str) -> Error {
+    let message = format!("{which_call} is still running in the kernel, and may still take effect");
     Error::new(ErrorKind::StillRunning, "still-running", message)
-        .fix("call again later; if its server is gone for good, a forced unmount frees it")
+        .fix("try again later; if the server will not come back, a forced unmount ends the call")
 }
 
 /// How a piece of work is run.
 #[derive(Clone, Copy, Default)]
 pub(crate) struct RunOptions {
-    /// How long past the deadline work that watches the deadline itself may take to clean up.
+    /// The extra time for cleanup, for work that watches the deadline itself.
     pub(crate) grace: Duration,
-    /// Whether the work reaches a server of its own, and so must never block the calling thread.
+    /// Whether the work contacts a server, and so must never run on the calling thread.
     pub(crate) needs_thread: bool,
 }
 
@@ -105,13 +103,13 @@ pub(crate) fn run<T: Send + 'static>(
     work: impl FnOnce() -> Result<T> + Send + 'static,
 ) -> Result<T> {
     let queue = key.0;
-    let guard =
-        QueueGuard::wait(key, deadline).ok_or_else(|| still_running("an earlier call on it"))?;
+    let guard = QueueGuard::wait(key, deadline)
+        .ok_or_else(|| still_running("an earlier call on this target"))?;
     let now = Instant::now();
     if now >= deadline {
         return Err(deadline_passed());
     }
-    let stuck = in_flight().iter().filter(|(key, due)| key.0 == queue && **due < now).count();
+    let stuck = lock(&IN_FLIGHT).iter().filter(|(key, due)| key.0 == queue && **due < now).count();
     if stuck >= MAX_STUCK {
         return Err(too_many_stuck());
     }

@@ -1,52 +1,53 @@
-//! A target that has been opened, made if need be, and locked against other callers.
+//! A target that has been opened, created if necessary, and locked against other callers.
 
 use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
 use std::time::Instant;
 
-use rustix::fs::{FileType, FlockOperation, Mode, OFlags, flock};
+use rustix::fs::{FileType, FlockOperation, OFlags, flock};
 use rustix::io::Errno;
 use rustix::mount::UnmountFlags;
 
-use super::request::{Mode as AttachMode, Request};
+use super::request::{Mode, Request};
+use crate::errno::{is_broken, is_transient, retry_transient};
 use crate::stat::FileStat;
 use crate::target::{CreatedPaths, DirEntry, Resolve};
 use crate::worker::{QueueGuard, QueueKey};
-use crate::{Error, ErrorKind, Result, Target, errno, failure, procfs, wait};
+use crate::{Error, ErrorKind, Result, Target, failure, fd, procfs, wait};
 
-/// Keeps a second thread or process from mounting between our look and our mount.
+pub(super) const STILL_MOUNTED: &str = "The new mount is still attached";
+
+/// Prevents another thread or process from mounting between our check and our mount.
 enum Lock {
-    /// On the directory that is about to be covered, or else on the target's parent.
+    /// A flock on the directory that is about to be covered, or else on the target's parent.
     Directory(OwnedFd),
-    /// Where that directory cannot be locked, at least this process's threads take turns.
+    /// The fallback if that directory cannot be locked. It excludes only this process's threads.
     Process { _guard: QueueGuard },
 }
 
 impl Lock {
-    fn on(directory: BorrowedFd<'_>, deadline: Instant) -> Result<Self> {
-        let flags = OFlags::RDONLY | OFlags::DIRECTORY | OFlags::CLOEXEC;
-        let locked = rustix::fs::openat(directory, c".", flags, Mode::empty()).and_then(|fd| {
-            let attempt = || flock(&fd, FlockOperation::NonBlockingLockExclusive);
-            let answer =
-                wait::until(deadline, || Some(attempt()).filter(|r| *r != Err(Errno::AGAIN)));
-            answer.unwrap_or(Err(Errno::AGAIN)).map(|()| fd)
-        });
-        let taken = || {
+    fn on(directory: &OwnedFd, deadline: Instant) -> Result<Self> {
+        let locked =
+            fd::open_at(directory, c".", OFlags::RDONLY | OFlags::DIRECTORY).and_then(|fd| {
+                let try_lock = || flock(&fd, FlockOperation::NonBlockingLockExclusive);
+                let result = wait::until(deadline, || {
+                    Some(try_lock()).filter(|it| *it != Err(Errno::AGAIN))
+                });
+                result.unwrap_or(Err(Errno::AGAIN)).map(|()| fd)
+            });
+        let held = || {
             let message = "another caller holds a lock (flock) on the target or its parent";
             Error::new(ErrorKind::Busy, "target-locked", message)
-                .fix("call again when it has finished; `lslocks` names it")
+                .fix("try again when it has finished; `lslocks` shows which process it is")
         };
         match locked {
             Ok(fd) => Ok(Self::Directory(fd)),
-            Err(Errno::AGAIN) => Err(taken()),
-            Err(errno) if errno::is_transient(errno) || errno::is_broken(errno) => {
-                Err(Error::os(errno))
-            }
+            Err(Errno::AGAIN) => Err(held()),
+            Err(errno) if is_transient(errno) || is_broken(errno) => Err(Error::os(errno)),
             // The caller may not read the directory, or its filesystem has no locks.
             Err(_) => {
-                let key = QueueKey::of_directory(
-                    FileStat::of(directory).map_err(Error::os)?.unique_name(),
-                );
-                Ok(Self::Process { _guard: QueueGuard::wait(key, deadline).ok_or_else(taken)? })
+                let name = FileStat::of(directory).map_err(Error::os)?.unique_name();
+                let guard = QueueGuard::wait(QueueKey::of_directory(name), deadline);
+                Ok(Self::Process { _guard: guard.ok_or_else(held)? })
             }
         }
     }
@@ -64,114 +65,96 @@ impl Drop for Lock {
 pub(crate) struct LockedTarget {
     pub(crate) entry: DirEntry,
     pub(crate) fd: OwnedFd,
-    /// `None` if it is a mount too broken to say.
+    /// `None` for a mount point whose filesystem fails statx.
     pub(crate) stat: Option<FileStat>,
     pub(crate) is_mount_point: bool,
-    /// On its parent, and on itself.
+    /// The locks on the parent directory and on the target itself.
     _locks: [Option<Lock>; 2],
 }
 
-/// What the open target is, and whether it is a mount point.
+/// Returns the status of the open target, and whether it is a mount point.
 fn examine(entry: &DirEntry, fd: BorrowedFd<'_>) -> Result<(Option<FileStat>, bool)> {
-    let stat = match errno::retry_transient(|| FileStat::of(fd)) {
-        Ok(stat) => Some(stat),
-        Err(errno) if !errno::is_transient(errno) && entry.is_crossed_by(fd)? => {
-            return Ok((None, true));
+    match retry_transient(|| FileStat::of(fd)) {
+        Ok(stat) => {
+            Ok((Some(stat), stat.is_mount_root.map_or_else(|| entry.is_crossed_by(fd), Ok)?))
         }
-        Err(errno) => return Err(Error::os(errno)),
-    };
-    match stat.and_then(|stat| stat.is_mount_root) {
-        Some(known) => Ok((stat, known)),
-        None => Ok((stat, entry.is_crossed_by(fd)?)),
+        Err(errno) if !is_transient(errno) && entry.is_crossed_by(fd)? => Ok((None, true)),
+        Err(errno) => Err(Error::os(errno)),
     }
 }
 
 impl LockedTarget {
-    pub(super) fn claim(
-        target: &Target,
-        request: &Request,
-        created: &mut CreatedPaths,
-    ) -> Result<Self> {
-        let how = Resolve { follow_last: true, make_parents: request.create_parents };
-        let entry = DirEntry::resolve(target, how, created)?;
-        // What is on top changes with each replacement, so those who replace lock the parent.
+    pub(super) fn open(target: &Target, request: &Request, new: &mut CreatedPaths) -> Result<Self> {
+        let how = Resolve { follow_last: true, create_parents: request.create_parents };
+        let entry = DirEntry::resolve(target, how, new)?;
+        // Each replacement changes the top mount, so callers that replace it lock the parent.
         let mut on_parent = None;
-        if request.mode == AttachMode::Replace {
-            on_parent = Some(Lock::on(entry.parent.as_fd(), request.deadline)?);
+        if request.mode == Mode::Replace {
+            on_parent = Some(Lock::on(&entry.parent, request.deadline)?);
         }
         let fd = match entry.open() {
             Err(Errno::NOENT) if request.create_target || request.create_parents => {
-                created.make(entry.parent.as_fd(), &entry.name, request.is_dir)?;
+                new.create(&entry.parent, &entry.name, request.is_dir)?;
                 entry.open().map_err(|errno| match errno {
-                    Errno::NOENT => failure::changed(),
+                    Errno::NOENT => failure::target_changed(),
                     _ => Error::os(errno),
-                })?
+                })
             }
-            Err(Errno::NOENT) => {
-                let message = "the target does not exist";
-                return Err(Error::new(ErrorKind::NotFound, "target-missing", message)
-                    .with_errno(Errno::NOENT)
-                    .fix("make it first, or ask for that with create_target"));
-            }
-            opened => opened.map_err(Error::os)?,
-        };
+            Err(Errno::NOENT) => Err(Error::os(Errno::NOENT)
+                .because("target-missing", "the target does not exist")
+                .fix("create it first")),
+            opened => opened.map_err(Error::os),
+        }?;
         let (stat, is_mount_point) = examine(&entry, fd.as_fd())?;
         if stat.is_some_and(|stat| stat.file_type == FileType::Symlink) {
-            // A link that was to be followed has been swapped in since.
-            let follows = target.follows_symlink();
-            return Err(if follows {
-                failure::changed()
-            } else {
-                failure::symlink(&target.shown())
+            return Err(match target.follow_symlink {
+                // The link has appeared since the path was resolved.
+                true => failure::target_changed(),
+                false => failure::symlink(&target.display_path()),
             });
         }
         let mut on_itself = None;
-        if request.mode != AttachMode::Stack && !is_mount_point {
+        if request.mode != Mode::Stack && !is_mount_point {
             if stat.is_some_and(|stat| stat.is_dir()) && !(entry.is_root() && on_parent.is_some()) {
-                on_itself = Some(Lock::on(fd.as_fd(), request.deadline)?);
+                on_itself = Some(Lock::on(&fd, request.deadline)?);
             } else if on_parent.is_none() {
-                on_parent = Some(Lock::on(entry.parent.as_fd(), request.deadline)?);
+                on_parent = Some(Lock::on(&entry.parent, request.deadline)?);
             }
             if entry.is_mount_point()? {
-                return Err(failure::changed());
+                return Err(failure::target_changed());
             }
         }
         Ok(Self { entry, fd, stat, is_mount_point, _locks: [on_parent, on_itself] })
     }
 
-    /// Whether its name is known to lead to another file or mount by now.
+    /// Whether the target's name is known to lead to a different file or mount now.
     pub(super) fn has_changed(&self) -> bool {
         let now = match self.entry.open() {
             Ok(now) => now,
             Err(errno) => return errno == Errno::NOENT,
         };
-        let mounts = (procfs::mount_of(now.as_fd()), procfs::mount_of(self.fd.as_fd()));
+        let mounts = (procfs::mount_id_of(&now), procfs::mount_id_of(&self.fd));
         let stats = FileStat::of(&now).ok().zip(self.stat);
         matches!(mounts, (Ok(now), Ok(before)) if now != before)
             || stats.is_some_and(|(now, before)| !now.is_same_file(&before))
     }
 
-    /// Takes away the mount that this call has put on it, or adds to `error` that it stays.
+    /// Unmounts what this call has mounted. If that fails, it records the mount in `error`.
     pub(crate) fn undo_mount(&self, error: Error) -> Error {
-        match errno::retry_transient(|| self.entry.unmount(UnmountFlags::DETACH)) {
+        match retry_transient(|| self.entry.unmount(UnmountFlags::DETACH)) {
             Ok(()) | Err(Errno::INVAL) => error,
-            Err(_) => error.leaving("the new mount"),
+            Err(_) => error.leaving(STILL_MOUNTED),
         }
     }
 
     pub(super) fn check_type(&self, source_is_dir: bool) -> Result<()> {
-        let (message, fix) = match (source_is_dir, self.stat.map(|stat| stat.is_dir())) {
-            (true, Some(false)) => {
-                ("a directory cannot be mounted on a file", "make the target a directory")
-            }
-            (false, Some(true)) => (
-                "a file or a device cannot be mounted on a directory",
-                "make the target an empty file",
-            ),
+        let (source, target, needed) = match (source_is_dir, self.stat.map(|stat| stat.is_dir())) {
+            (true, Some(false)) => ("a directory", "a file", "a directory"),
+            (false, Some(true)) => ("a file or a device", "a directory", "an empty file"),
             _ => return Ok(()),
         };
-        Err(Error::new(ErrorKind::InvalidInput, "wrong-target-type", message)
-            .with_errno(Errno::NOTDIR)
-            .fix(fix))
+        Err(Error::os(Errno::NOTDIR)
+            .because("wrong-target-type", format!("{source} cannot be mounted on {target}"))
+            .fix(format!("use {needed} as the target")))
     }
 }

@@ -4,11 +4,14 @@ use std::time::Instant;
 
 use crate::Api;
 
-/// What to do about a mount that is already on the target.
+/// What to do if the target is already a mount point.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) enum Mode {
+    /// Compare that mount with the requested one.
     Ensure,
+    /// Mount on top of it.
     Stack,
+    /// Mount beneath it, and then unmount it.
     Replace,
 }
 

@@ -6,11 +6,12 @@ use std::sync::Arc;
 
 use crate::{Api, FlagChange, Flags, Propagation};
 
-/// A bind mount of a directory, a file or a device.
+/// A bind mount of a directory, a file or a device node.
 ///
-/// Flags and propagation are set before the mount is attached, so a read-only bind is read-only in
-/// every namespace that it reaches. A failed call leaves no mount, directory or descriptor behind,
-/// except as [`Error::not_undone`] lists. It takes `CAP_SYS_ADMIN` over the mount namespace.
+/// The flags and the propagation type are set before the mount is attached, so a read-only bind is
+/// read-only in every namespace that it propagates to. A failed call leaves no mount, directory or
+/// descriptor behind, except what [`Error::not_undone`](crate::Error::not_undone) lists. It
+/// requires `CAP_SYS_ADMIN` over the mount namespace.
 ///
 /// ```no_run
 /// use mountns::{Bind, Outcome};
@@ -20,6 +21,7 @@ use crate::{Api, FlagChange, Flags, Propagation};
 /// assert_eq!(publish.ensure("/csi/per-alloc/a/db")?, Outcome::Unchanged);
 /// # Ok::<(), mountns::Error>(())
 /// ```
+#[doc(alias("MS_BIND", "open_tree", "move_mount"))]
 #[derive(Clone, Debug)]
 #[must_use]
 pub struct Bind {
@@ -38,7 +40,7 @@ pub struct Bind {
 }
 
 impl Bind {
-    /// A bind of `source` that inherits its flags and is cut from its peer group.
+    /// Describes a bind mount of `source` that inherits its flags and is private.
     pub fn new(source: impl Into<PathBuf>) -> Self {
         Self {
             source: source.into(),
@@ -55,81 +57,94 @@ impl Bind {
         }
     }
 
-    /// Takes the mounts below the source along.
+    /// Includes the mounts below the source, like `mount --rbind`.
+    #[doc(alias("rbind", "MS_REC", "AT_RECURSIVE"))]
     pub fn recursive(self, recursive: bool) -> Self {
         Self { recursive, ..self }
     }
 
-    /// Makes every mount of the bind read-only. With `false`, a read-only source stays read-only.
+    /// Makes the bind and all of its submounts read-only.
     ///
-    /// This does not stop writes to a device through its node.
+    /// With `false`, a bind of a read-only source is still read-only. A read-only bind of a device
+    /// node does not prevent writes to the device.
+    #[doc(alias("MS_RDONLY", "rro"))]
     pub fn read_only(self, read_only: bool) -> Self {
         Self { read_only, ..self }
     }
 
-    /// Sets and clears flags of the top mount.
+    /// Sets and clears flags of the top mount only.
     pub fn flags(self, flags: FlagChange) -> Self {
         Self { flags, ..self }
     }
 
-    /// Sets and clears flags of every mount of the bind. These win over [`flags`](Self::flags).
+    /// Sets and clears flags of the bind and all of its submounts. These override
+    /// [`flags`](Self::flags).
     pub fn recursive_flags(self, recursive_flags: FlagChange) -> Self {
         Self { recursive_flags, ..self }
     }
 
-    /// Maps the owners of files in the top mount by a user namespace, such as one from
-    /// [`user_namespace`](crate::user_namespace). It takes Linux 5.12 and a filesystem that allows it.
+    /// Makes the top mount an ID-mapped mount, with the mappings of a user namespace.
+    ///
+    /// [`user_namespace`](crate::user_namespace) creates one, and has an example. It requires Linux
+    /// 5.12 and a filesystem that supports ID mapping.
+    #[doc(alias("MOUNT_ATTR_IDMAP", "idmap"))]
     pub fn id_map(self, user_namespace: impl Into<OwnedFd>) -> Self {
         Self { id_map: Some((Arc::new(user_namespace.into()), false)), ..self }
     }
 
-    /// As [`id_map`](Self::id_map), for every mount of the bind.
+    /// Like [`id_map`](Self::id_map), but also for the submounts.
     pub fn recursive_id_map(self, user_namespace: impl Into<OwnedFd>) -> Self {
         Self { id_map: Some((Arc::new(user_namespace.into()), true)), ..self }
     }
 
-    /// How every mount of the bind relates to its source.
+    /// Sets the propagation type of the bind and all of its submounts, relative to the source.
     ///
-    /// - `Private`, the default, cuts it off. Unmounting it can then never take the source's
-    ///   submounts, and no writable submount arrives later under a read-only bind.
-    /// - `Slave` receives the source's later submounts, with their own flags.
-    /// - `Shared` stays its peer. This reads the mount table, to refuse a bind that would multiply.
+    /// - `Private`, the default, disconnects the bind from its source. Unmounting it can then never
+    ///   unmount the source's submounts, and no writable submount can appear later under a
+    ///   read-only bind.
+    /// - `Slave` receives the mounts that are later made under the source, with their own flags.
+    /// - `Shared` stays a peer of the source. This reads the mount table, to refuse a bind that
+    ///   would multiply mounts.
     ///
-    /// Whichever it is, a bind under a shared parent is copied to that parent's receivers, and
-    /// shows as shared with those copies.
+    /// In every case, a bind under a shared parent is copied to that parent's peers and slaves. It
+    /// is then shown as shared, with those copies as its peers.
     pub fn propagation(self, propagation: Propagation) -> Self {
         Self { propagation: Some(propagation), ..self }
     }
 
-    /// How many further mounts propagation may make of a `Shared` bind in the target's namespace:
-    /// 1,024 unless set. One that would receive its own copies is refused whatever their number.
+    /// Limits the extra mounts that propagation of a `Shared` bind may create in the target's
+    /// namespace.
+    ///
+    /// The default is 1,024. A bind that would receive its own copies is always refused.
     pub fn max_copies(self, max_copies: usize) -> Self {
         Self { max_copies, ..self }
     }
 
-    /// Makes the target's last component if it is missing: a directory, or an empty file.
+    /// Creates the target if it is missing, as a directory or an empty file. Its parent must exist.
     pub fn create_target(self, create_target: bool) -> Self {
         Self { create_target, ..self }
     }
 
-    /// Makes the target and the directories above it. A CSI plugin should not: a missing parent
-    /// means that the host's directory is not there.
+    /// Creates the target and any missing directories above it.
+    ///
+    /// A CSI plugin should not use this. There, a missing parent means that the host's directory is
+    /// not mounted in the plugin's container.
     pub fn create_parents(self, create_parents: bool) -> Self {
         Self { create_parents, ..self }
     }
 
-    /// Forces one of the kernel's interfaces.
+    /// Chooses the kernel interface. The default is [`Api::Auto`].
     pub fn api(self, api: Api) -> Self {
         Self { api, ..self }
     }
 
-    /// The change to every mount of the bind.
-    pub(super) fn tree_flags(&self) -> FlagChange {
+    /// The flag change for the bind and all of its submounts.
+    pub(super) fn flags_of_all_mounts(&self) -> FlagChange {
         self.recursive_flags.set(if self.read_only { Flags::READ_ONLY } else { Flags::empty() })
     }
 
-    /// The propagation to set before attaching. An unbindable mount cannot go under a shared one.
-    pub(super) fn first_propagation(&self) -> Propagation {
+    /// An unbindable mount cannot be attached under a shared one, so it starts as private.
+    pub(super) fn propagation_before_attaching(&self) -> Propagation {
         self.propagation.filter(|to| *to != Propagation::Unbindable).unwrap_or(Propagation::Private)
     }
 }

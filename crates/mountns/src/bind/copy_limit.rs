@@ -1,57 +1,53 @@
-//! Refusing a bind that would multiply.
+//! Refusing a shared bind mount that would multiply mounts.
 
-use std::os::fd::AsFd;
-
-use super::source::Opened;
+use super::source::OpenBind;
 use crate::attach::LockedTarget;
 use crate::predict::bound_with;
-use crate::{Error, ErrorKind, Mount, MountTable, Predictor, Result, bytes};
+use crate::{Error, ErrorKind, Mount, MountTable, Predictor, Result, bytes, procfs};
 
-impl Opened<'_> {
+impl OpenBind<'_> {
     pub(super) fn check_copy_limit(&self, locked: &LockedTarget) -> Result<()> {
-        let Some((table, source_id, source)) = &self.table else { return Ok(()) };
+        let Some((table, source_id, source)) = &self.shared_source else { return Ok(()) };
         let inside = self.target.namespace().map(|_| MountTable::current()).transpose()?;
-        let (there, target) = (inside.as_ref().unwrap_or(table), locked.entry.absolute()?);
-        let parent = there.get(crate::procfs::mount_of(locked.fd.as_fd())?);
-        // The kernel refuses a mount that is in neither table, and a chroot's own is not listed.
-        let Some((holder, parent)) = table.get(*source_id).zip(parent) else { return Ok(()) };
-        let tree = if self.bind.recursive { bound_with(holder, source) } else { vec![holder] };
-        let refuse = |message: String| {
-            Err(Error::new(ErrorKind::TooManyMounts, "mount-explosion", message).fix(
-                "bind it as a slave or privately, or make the mount that holds the target unbindable",
-            ))
-        };
+        let (target_table, target) = (inside.as_ref().unwrap_or(table), locked.entry.absolute()?);
+        let parent = target_table.get(procfs::mount_id_of(&locked.fd)?);
+        // The kernel refuses a mount that is in neither table, and a chroot's mount is not listed.
+        let Some((source_mount, parent)) = table.get(*source_id).zip(parent) else { return Ok(()) };
+        let tree =
+            if self.bind.recursive { bound_with(source_mount, source) } else { vec![source_mount] };
 
-        let (group, in_fs) =
-            (parent.propagation().peer_group(), parent.path_in_filesystem(&target));
-        let shows_the_target = |mount: &&Mount<'_>| {
-            let root = match **mount == holder {
-                true => holder.path_in_filesystem(source).unwrap_or_default(),
+        let path_in_filesystem = parent.path_in_filesystem(&target);
+        let is_peer_and_shows_target = |mount: &&Mount<'_>| {
+            let root = match **mount == source_mount {
+                true => source_mount.path_in_filesystem(source).unwrap_or_default(),
                 false => mount.root().to_owned(),
             };
-            group.is_some()
-                && mount.propagation().peer_group() == group
-                && in_fs
-                    .as_ref()
-                    .is_some_and(|s| bytes::below(bytes::of(s), bytes::of(&root)).is_some())
+            let is_below_root = |path| bytes::below(bytes::of(path), bytes::of(&root)).is_some();
+            parent.propagation().is_shared()
+                && mount.propagation().peer_group() == parent.propagation().peer_group()
+                && path_in_filesystem.as_ref().is_some_and(is_below_root)
         };
-        if let Some(peer) = tree.iter().find(shows_the_target) {
-            return refuse(format!(
-                "the bind would be a peer of {peer} and show its own target, so each later mount \
-                 there would double them"
-            ));
+        if let Some(peer) = tree.iter().find(is_peer_and_shows_target) {
+            return Err(too_many_copies(format!(
+                "the bind mount would be a peer of {peer} and contain its own target, so each \
+                 later mount there would double the number of mounts"
+            )));
         }
 
-        let places = Predictor::new([there]).mount(there, &target)?.places().len();
-        let copies = (places - 1).saturating_mul(tree.len());
-        if copies > self.bind.max_copies {
-            return refuse(format!(
-                "the target's {parent} would copy the bind to {} other places, making {copies} more \
-                 mounts where {} are allowed",
-                places - 1,
-                self.bind.max_copies
-            ));
+        let prediction = Predictor::new([target_table]).mount(target_table, &target)?;
+        let (receivers, limit) = (prediction.places().len() - 1, self.bind.max_copies);
+        let copies = receivers.saturating_mul(tree.len());
+        if copies > limit {
+            return Err(too_many_copies(format!(
+                "the target is on {parent}, which would copy the bind mount to {receivers} other \
+                 places, making {copies} more mounts where the limit is {limit}"
+            )));
         }
         Ok(())
     }
+}
+
+fn too_many_copies(message: String) -> Error {
+    Error::new(ErrorKind::TooManyMounts, "mount-explosion", message)
+        .fix("bind it as a slave or as private, or make the target's mount unbindable")
 }

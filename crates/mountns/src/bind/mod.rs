@@ -12,48 +12,92 @@ use std::time::Instant;
 use nodekit_types::text::printable;
 
 pub use self::builder::Bind;
-use self::source::Opened;
+use self::compare::ExistingBind;
+use self::source::OpenBind;
 use crate::attach::{self, Leftovers, LockedTarget, Mode, Mountable, PreparedMount, Request};
 use crate::worker::{self, Queue, QueueKey, RunOptions};
-use crate::{Api, Error, Outcome, Propagation, Result, Target, wait};
+use crate::{
+    Api, Error, MountStatus, MountTable, Outcome, Propagation, Result, Target, failure, wait,
+};
 
 impl Bind {
-    /// Makes the bind unless it is there.
+    /// Creates the bind mount at `target`, unless it is there already.
     ///
-    /// Another source, other flags, or a stated propagation that differs is an
-    /// [`ErrorKind::Conflict`]. Threads and processes that race on one target make one mount: each
-    /// takes a `flock` on the directory that it covers (for a file, on its parent), and waits up to
-    /// ten seconds for it. Repeating a recursive bind reads the table, to compare the submounts.
+    /// Threads and processes that race on one target create one mount. Each takes a `flock` on the
+    /// directory that it covers, or on the parent of a file, and waits up to ten seconds for it.
+    /// Repeating a recursive bind reads the mount table, to compare the submounts. [`Bind`] has an
+    /// example.
+    ///
+    /// # Errors
+    ///
+    /// - [`Conflict`](crate::ErrorKind::Conflict) if the target has a mount with another source,
+    ///   other flags, or a propagation type other than the one that was set.
+    /// - [`Busy`](crate::ErrorKind::Busy) if another caller holds the lock for too long.
+    /// - Any error of [`mount`](Self::mount).
     pub fn ensure(&self, target: impl Into<Target>) -> Result<Outcome> {
         self.run(&target.into(), Mode::Ensure, wait::in_millis(10_000))
     }
 
-    /// As [`ensure`](Self::ensure), for paths on which a server may hang. It runs on a thread of its
-    /// own, and past the deadline gives [`ErrorKind::StillRunning`].
+    /// Like [`ensure`](Self::ensure), with a deadline, for paths on which a server may hang. It
+    /// runs on a separate thread.
+    ///
+    /// # Errors
+    ///
+    /// Fails as [`ensure`](Self::ensure) does, with
+    /// [`StillRunning`](crate::ErrorKind::StillRunning) if the deadline passes during the call, and
+    /// with [`TimedOut`](crate::ErrorKind::TimedOut) if it has passed before.
     pub fn ensure_within(&self, target: impl Into<Target>, deadline: Instant) -> Result<Outcome> {
         let (bind, target) = (self.clone(), target.into());
-        let (key, shown) = (QueueKey::new(Queue::Change, &target), target.shown());
-        worker::run(key, deadline, RunOptions::default(), move || {
-            bind.run(&target, Mode::Ensure, deadline)
-        })
-        .map_err(|error| self.failed(error, &shown))
+        let (key, shown) = (QueueKey::new(Queue::Change, &target), target.display_path());
+        let work = move || bind.run(&target, Mode::Ensure, deadline);
+        worker::run(key, deadline, RunOptions::default(), work)
+            .map_err(|error| self.name_operation(error, &shown))
     }
 
-    /// Makes the bind on top of whatever is there, as a runtime does for each mount of a config.
+    /// Creates the bind mount on top of whatever is at `target`, as a container runtime does.
+    ///
+    /// # Errors
+    ///
+    /// - [`NotFound`](crate::ErrorKind::NotFound) if the source, the target or the target's parent
+    ///   is missing.
+    /// - [`InvalidInput`](crate::ErrorKind::InvalidInput) if only one of the source and the target
+    ///   is a directory, or if the source is unbindable.
+    /// - [`PermissionDenied`](crate::ErrorKind::PermissionDenied) without `CAP_SYS_ADMIN`.
+    /// - [`Locked`](crate::ErrorKind::Locked) if a more privileged namespace has locked the flags
+    ///   or the submounts.
+    /// - [`TooManyMounts`](crate::ErrorKind::TooManyMounts) beyond `fs.mount-max` or
+    ///   [`max_copies`](Self::max_copies).
+    /// - [`Unsupported`](crate::ErrorKind::Unsupported) if the kernel lacks a feature that the
+    ///   request needs.
     pub fn mount(&self, target: impl Into<Target>) -> Result<()> {
         self.run(&target.into(), Mode::Stack, Instant::now()).map(drop)
     }
 
-    /// Puts the bind in place of the top mount there, if any, with no moment at which the directory
-    /// beneath shows. The old mount may be dead, and is unmounted lazily. Callers that race take
-    /// turns through a `flock` on the target's parent. It requires Linux 6.5.
+    /// Replaces the top mount at `target`, if there is one, without ever exposing the directory
+    /// beneath it.
+    ///
+    /// The old mount may be dead, and is unmounted lazily. Callers that race take turns through a
+    /// `flock` on the target's parent.
+    ///
+    /// ```no_run
+    /// // The volume was mounted again at the staging path, so the old bind is stale.
+    /// mountns::Bind::new("/csi/staging/db").replace("/csi/per-alloc/a/db")?;
+    /// # Ok::<(), mountns::Error>(())
+    /// ```
+    ///
+    /// # Errors
+    ///
+    /// Fails as [`mount`](Self::mount) does. If there is a mount to replace, it also fails with
+    /// [`Unsupported`](crate::ErrorKind::Unsupported) before Linux 6.5, and with
+    /// [`Locked`](crate::ErrorKind::Locked) if the kernel allows no mount beneath that one.
+    #[doc(alias = "MOVE_MOUNT_BENEATH")]
     pub fn replace(&self, target: impl Into<Target>) -> Result<()> {
         self.run(&target.into(), Mode::Replace, wait::in_millis(10_000)).map(drop)
     }
 
     fn run(&self, target: &Target, mode: Mode, deadline: Instant) -> Result<Outcome> {
         let attempt = || {
-            let opened = Opened::new(self, target)?;
+            let opened = OpenBind::new(self, target)?;
             let Self { create_target, create_parents, api, .. } = *self;
             let request = Request {
                 mode,
@@ -65,37 +109,39 @@ impl Bind {
             };
             attach::attach(&opened, target, &request)
         };
-        attempt().map_err(|error| self.failed(error, &target.shown()))
+        attempt().map_err(|error| self.name_operation(error, &target.display_path()))
     }
 
-    fn failed(&self, error: Error, target: &Path) -> Error {
+    fn name_operation(&self, error: Error, target: &Path) -> Error {
         let (from, to) = (printable(&self.source), printable(target));
         error.at(target).during(format_args!("bind {from} on {to}"))
     }
 }
 
-impl Mountable for Opened<'_> {
-    type Found = compare::Found;
+impl Mountable for OpenBind<'_> {
+    type Existing = ExistingBind;
 
     fn prepare(
         &self,
         api: Api,
         _: Option<&LockedTarget>,
-        leftovers: &Leftovers,
+        left: &Leftovers,
     ) -> Result<PreparedMount> {
         match api {
-            Api::Classic => self.prepare_on_scratch(leftovers).map(PreparedMount::Scratch),
+            Api::Classic => self.prepare_on_scratch(left).map(PreparedMount::Scratch),
             _ => self.detached().map(PreparedMount::Detached),
         }
     }
 
-    fn inspect(&self, locked: &LockedTarget) -> Result<Self::Found> {
-        compare::Found::at(locked, self.bind.recursive)
+    fn inspect(&self, locked: &LockedTarget) -> Result<ExistingBind> {
+        let status = MountStatus::of_fd(&locked.fd, Api::Auto)?;
+        let table = self.bind.recursive.then(MountTable::current).transpose()?;
+        Ok(ExistingBind { stat: locked.stat, status, table })
     }
 
-    fn compare(&self, found: Self::Found) -> Result<()> {
+    fn compare(&self, found: ExistingBind) -> Result<()> {
         match self.difference(&found)? {
-            Some(difference) => Err(crate::failure::conflict(&self.target.shown(), difference)),
+            Some(difference) => Err(failure::conflict(&self.target.display_path(), &difference)),
             None => Ok(()),
         }
     }
@@ -104,7 +150,7 @@ impl Mountable for Opened<'_> {
         self.check_copy_limit(locked)
     }
 
-    fn last_propagation(&self) -> Option<Propagation> {
+    fn propagation_after_attaching(&self) -> Option<Propagation> {
         self.bind.propagation.filter(|to| *to == Propagation::Unbindable)
     }
 }

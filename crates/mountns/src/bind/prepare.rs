@@ -1,36 +1,34 @@
-//! Making a bind ready, by either interface.
+//! Preparing a bind mount, with the new mount API or with mount(2).
 
 use std::os::fd::{AsFd, OwnedFd};
 
 use rustix::io::Errno;
 use rustix::mount::{mount_bind, mount_bind_recursive};
 
-use super::source::Opened;
+use super::source::OpenBind;
 use crate::attach::{Leftovers, ScratchMount};
 use crate::detached::clone_tree;
-use crate::sys::{Call, Setattr};
-use crate::{Api, Error, ErrorKind, FlagChange, MountStatus, Result, failure, procfs, setattr};
+use crate::setattr::{apply, explain_setattr, set_flags, set_propagation};
+use crate::sys::Setattr;
+use crate::{Api, Error, ErrorKind, MountStatus, Result, failure, procfs};
 
-impl Opened<'_> {
+impl OpenBind<'_> {
     pub(super) fn detached(&self) -> Result<OwnedFd> {
         let bind = self.bind;
-        let tree = clone_tree(self.fd.as_fd(), bind.recursive)
-            .map_err(|error| self.explain_copy(error))?;
-        let apply = |change: Setattr<'_>| {
-            change.apply(tree.as_fd()).map_err(|errno| failure::of_call(Call::MountSetattr, errno))
-        };
-        let (top, all) = (bind.flags.then(bind.tree_flags()), bind.tree_flags());
-        let propagation = Some(bind.first_propagation());
+        let tree =
+            clone_tree(&self.fd, bind.recursive).map_err(|error| self.explain_bind(error))?;
+        let all = bind.flags_of_all_mounts();
+        let top = bind.flags.then(all);
+        let propagation = Some(bind.propagation_before_attaching());
         let flags = if bind.recursive { all } else { top };
-        apply(Setattr { flags, propagation, id_map: None, recursive: bind.recursive })
-            .and_then(|()| match flags == top {
-                true => Ok(()),
-                false => apply(Setattr { flags: top, ..Setattr::default() }),
-            })
-            .map_err(setattr::explain_setattr)?;
+        apply(&tree, Setattr { flags, propagation, id_map: None, recursive: bind.recursive })
+            .map_err(explain_setattr)?;
+        if flags != top {
+            set_flags(&tree, top, false, Api::Descriptor)?;
+        }
         if let Some((namespace, recursive)) = &bind.id_map {
             let id_map = Some(namespace.as_fd());
-            apply(Setattr { id_map, recursive: *recursive, ..Setattr::default() })
+            apply(&tree, Setattr { id_map, recursive: *recursive, ..Setattr::default() })
                 .map_err(explain_id_map)?;
         }
         Ok(tree)
@@ -40,39 +38,37 @@ impl Opened<'_> {
         let bind = self.bind;
         if bind.id_map.is_some() {
             return Err(failure::unsupported(
-                "an id-mapped mount takes mount_setattr (Linux 5.12) and a filesystem that allows it",
+                "ID mapping requires mount_setattr (Linux 5.12) and a filesystem that supports it",
             ));
         }
         let scratch = ScratchMount::new(self.stat.is_dir(), leftovers)?;
-        procfs::with_paths([self.fd.as_fd()], |[source]| match bind.recursive {
-            true => mount_bind_recursive(source, scratch.path()),
-            false => mount_bind(source, scratch.path()),
+        procfs::with_path(&self.fd, |source| match bind.recursive {
+            true => mount_bind_recursive(source, &scratch.path),
+            false => mount_bind(source, &scratch.path),
         })
-        .map_err(|errno| self.explain_copy(failure::of_mount(errno)))?;
+        .map_err(|errno| self.explain_bind(failure::of_mount(errno)))?;
         let top = scratch.open()?;
-        setattr::set_propagation(top.as_fd(), bind.first_propagation(), true, Api::Classic)?;
-        let set =
-            |flags: FlagChange, all| setattr::set_flags(top.as_fd(), flags, all, Api::Classic);
-        set(bind.tree_flags(), true)?;
+        set_propagation(&top, bind.propagation_before_attaching(), true, Api::Classic)?;
+        set_flags(&top, bind.flags_of_all_mounts(), true, Api::Classic)?;
         if !bind.flags.is_empty() {
-            set(bind.flags.then(bind.tree_flags()), false)?;
+            set_flags(&top, bind.flags.then(bind.flags_of_all_mounts()), false, Api::Classic)?;
         }
         Ok(scratch)
     }
 
-    fn explain_copy(&self, error: Error) -> Error {
+    fn explain_bind(&self, error: Error) -> Error {
         if !error.is(Errno::INVAL) {
             return error;
         }
         let source = &self.bind.source;
-        let explained = match MountStatus::of_fd(self.fd.as_fd(), Api::Auto) {
+        let explained = match MountStatus::of_fd(&self.fd, Api::Auto) {
             Ok(status) if status.propagation().is_unbindable() => failure::unbindable(source),
             Err(error) if error.kind() == ErrorKind::InvalidInput => failure::foreign(source),
             Ok(_) if !self.bind.recursive => {
                 let message = "mounts below the source came from a more privileged namespace, and \
                                leaving them out would uncover what they hide";
                 Error::new(ErrorKind::Locked, "submounts-locked", message)
-                    .fix("make the bind recursive")
+                    .fix("use a recursive bind mount (rbind)")
                     .at(source)
             }
             _ => return error,
@@ -83,15 +79,15 @@ impl Opened<'_> {
 
 fn explain_id_map(error: Error) -> Error {
     if error.is(Errno::INVAL) {
-        let message = "the filesystem does not allow id mapping, or the descriptor is not a user \
+        let message = "the filesystem does not support ID mapping, or the descriptor is not a user \
                        namespace with both of its maps written";
         return failure::unsupported(message).with_errno(Errno::INVAL);
     }
     if error.is(Errno::PERM) && error.finding().is_none() {
-        let message = "id mapping takes CAP_SYS_ADMIN over the filesystem and the user namespace, \
-                       a namespace other than the first, and a source that is not mapped already";
-        return Error::new(ErrorKind::PermissionDenied, "id-map-refused", message)
-            .with_errno(Errno::PERM);
+        let message = "ID mapping requires CAP_SYS_ADMIN over the filesystem and the user namespace, \
+                       a user namespace other than the initial one, and a source that is not \
+                       ID-mapped already";
+        return error.because("id-map-refused", message);
     }
     error
 }

@@ -1,6 +1,6 @@
 //! Opening the source of a bind mount.
 
-use std::os::fd::{AsFd, OwnedFd};
+use std::os::fd::OwnedFd;
 use std::path::PathBuf;
 
 use rustix::fs::OFlags;
@@ -8,48 +8,42 @@ use rustix::io::Errno;
 
 use super::Bind;
 use crate::stat::FileStat;
-use crate::{Error, ErrorKind, MountTable, Propagation, Result, Target};
+use crate::{Error, MountId, MountTable, Propagation, Result, Target, fd, procfs};
 
-/// A bind with its source open.
-pub(super) struct Opened<'a> {
+/// A bind mount whose source has been opened.
+pub(super) struct OpenBind<'a> {
     pub(super) bind: &'a Bind,
     pub(super) target: &'a Target,
     pub(super) fd: OwnedFd,
     pub(super) stat: FileStat,
-    /// The source's table, for a bind that stays its peer.
-    pub(super) table: Option<(MountTable, crate::MountId, PathBuf)>,
+    /// For a shared bind: the source's mount table, mount ID and resolved path.
+    pub(super) shared_source: Option<(MountTable, MountId, PathBuf)>,
 }
 
-impl<'a> Opened<'a> {
+impl<'a> OpenBind<'a> {
     pub(super) fn new(bind: &'a Bind, target: &'a Target) -> Result<Self> {
-        let flags = OFlags::PATH | OFlags::CLOEXEC;
-        let open = |flags| rustix::fs::open(&bind.source, flags, rustix::fs::Mode::empty());
-        // Asking for a directory is what sets off an automount.
-        let opened = match open(flags | OFlags::DIRECTORY) {
-            Err(Errno::NOTDIR) => open(flags),
+        // Only a request for a directory triggers an automount.
+        let opened = match fd::open(&bind.source, OFlags::PATH | OFlags::DIRECTORY) {
+            Err(Errno::NOTDIR) => fd::open(&bind.source, OFlags::PATH),
             opened => opened,
         };
-        let (stat, fd) = opened.and_then(|fd| Ok((FileStat::of(&fd)?, fd))).map_err(|errno| {
-            let error = match errno {
-                Errno::NOENT => Error::new(
-                    ErrorKind::NotFound,
-                    "source-missing",
-                    "the source does not exist",
-                )
-                .with_errno(errno)
-                .fix(
-                    "make it; if a plugin mounted it, `nodekit doctor` says why it did not arrive",
-                ),
-                _ => Error::os(errno),
-            };
-            error.at(&bind.source)
-        })?;
-        let place = || {
-            let (id, path) =
-                (crate::procfs::mount_of(fd.as_fd())?, crate::procfs::path_of(fd.as_fd())?);
-            Ok((MountTable::current()?, id, path))
-        };
-        let table = (bind.propagation == Some(Propagation::Shared)).then(place).transpose()?;
-        Ok(Self { bind, target, fd, stat, table })
+        let source_error = |errno| explain(errno).at(&bind.source);
+        let fd = opened.map_err(source_error)?;
+        let stat = FileStat::of(&fd).map_err(source_error)?;
+        let mut shared_source = None;
+        if bind.propagation == Some(Propagation::Shared) {
+            let (id, path) = (procfs::mount_id_of(&fd)?, procfs::path_of(&fd)?);
+            shared_source = Some((MountTable::current()?, id, path));
+        }
+        Ok(Self { bind, target, fd, stat, shared_source })
+    }
+}
+
+fn explain(errno: Errno) -> Error {
+    match errno {
+        Errno::NOENT => Error::os(errno)
+            .because("source-missing", "the source does not exist")
+            .fix("create it; if a CSI plugin mounted it, `nodekit doctor` says why it is missing"),
+        _ => Error::os(errno),
     }
 }

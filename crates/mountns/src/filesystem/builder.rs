@@ -10,19 +10,26 @@ use nodekit_types::text::printable;
 use crate::flags::Attributes;
 use crate::{Api, FlagChange, Flags, Options, bytes, mask};
 
-/// Whether a program mounts a [`Filesystem`], as NFS, CIFS and FUSE need.
+/// Whether a mount helper program mounts a [`Filesystem`]. NFS, CIFS and FUSE usually need one.
 ///
-/// It is run as `PROGRAM SOURCE TARGET -o OPTIONS`, never through a shell. Other users can read
-/// those arguments, so give a password in a file where the type allows it (`credentials=`).
+/// The helper is run as `PROGRAM SOURCE TARGET -o OPTIONS`, never through a shell. Other users can
+/// read those arguments, so pass a password in a file if the filesystem allows it, as with
+/// `credentials=`.
+///
+/// ```
+/// use mountns::{Filesystem, Helper};
+///
+/// let share = Filesystem::new("nfs", "server:/export").helper(Helper::Program("/opt/mount.nfs".into()));
+/// ```
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 #[non_exhaustive]
 pub enum Helper {
-    /// `mount.TYPE` in `/sbin` or `/usr/sbin` if there is one, as `mount` does.
+    /// Runs `mount.TYPE` from `/sbin` or `/usr/sbin` if it exists, as `mount` does.
     #[default]
     Auto,
-    /// None: the kernel is asked directly.
+    /// Makes the system calls directly, like `mount --internal-only`.
     Never,
-    /// This program.
+    /// Runs this program.
     Program(PathBuf),
 }
 
@@ -33,13 +40,15 @@ pub(super) struct Layers {
     pub(super) upper_and_work: Option<(PathBuf, PathBuf)>,
 }
 
-/// A new mount of a filesystem: tmpfs, an overlay, a block device, or a network share.
+/// A new mount of a filesystem, such as a tmpfs, an overlay, a block device or a network share.
 ///
-/// A server or a disk can keep a mount waiting for ever, so each verb takes a deadline and works on
-/// a thread of its own. At the deadline a mount program is killed ([`ErrorKind::TimedOut`]); a
-/// system call cannot be ([`ErrorKind::StillRunning`]), and a repeat waits for it. Errors carry the
-/// kernel's or the program's own message, with secrets masked. It takes `CAP_SYS_ADMIN`, and for a
-/// block device that of the first user namespace.
+/// A server or a disk can block a mount forever, so each method that mounts has a deadline and runs
+/// on a separate thread. At the deadline a mount helper is killed, and the error is
+/// [`TimedOut`](crate::ErrorKind::TimedOut). A system call cannot be stopped, so the error is
+/// [`StillRunning`](crate::ErrorKind::StillRunning), and a retry waits for that call.
+///
+/// Errors include the message of the kernel or the helper, with secrets masked. Mounting requires
+/// `CAP_SYS_ADMIN`. For a block device, that must be in the initial user namespace.
 ///
 /// ```no_run
 /// use std::time::{Duration, Instant};
@@ -50,6 +59,7 @@ pub(super) struct Layers {
 /// Filesystem::new("nfs", "server:/export").read_only(true).ensure("/mnt/share", deadline)?;
 /// # Ok::<(), mountns::Error>(())
 /// ```
+#[doc(alias("fsopen", "fsconfig", "fsmount", "MountSensitive"))]
 #[derive(Clone)]
 #[must_use]
 pub struct Filesystem {
@@ -66,7 +76,7 @@ pub struct Filesystem {
 }
 
 impl Filesystem {
-    /// A filesystem of this type, from a device, a share, or a mere name.
+    /// Describes a mount of this filesystem type. The source is a device, a share, or just a name.
     pub fn new(fs_type: impl Into<String>, source: impl Into<OsString>) -> Self {
         Self {
             fs_type: fs_type.into(),
@@ -82,82 +92,94 @@ impl Filesystem {
         }
     }
 
-    /// A tmpfs.
+    /// Describes a tmpfs.
     pub fn tmpfs() -> Self {
         Self::new("tmpfs", "tmpfs")
     }
 
-    /// An overlay of these layers, the uppermost first. Their paths may hold any bytes.
+    /// Describes an overlay of these lower layers, the uppermost first. The paths may contain any
+    /// bytes.
     ///
-    /// Up to a page of paths works everywhere. More takes Linux 6.8, or 6.13 if one is longer than
-    /// 255 bytes.
+    /// Every kernel accepts up to one page of paths. More requires Linux 6.8, or Linux 6.13 if a
+    /// path is longer than 255 bytes.
+    ///
+    /// ```
+    /// let rootfs = mountns::Filesystem::overlay(["/layers/app", "/layers/base"])
+    ///     .upper("/containers/a/upper", "/containers/a/work");
+    /// ```
+    #[doc(alias("overlayfs", "lowerdir"))]
     pub fn overlay(lower: impl IntoIterator<Item = impl Into<PathBuf>>) -> Self {
         let lower = lower.into_iter().map(Into::into).collect();
         Self { layers: Layers { lower, upper_and_work: None }, ..Self::new("overlay", "overlay") }
     }
 
-    /// Gives an overlay its writable layer, and a work directory on the same filesystem.
+    /// Sets an overlay's writable layer, and its work directory on the same filesystem.
     pub fn upper(mut self, upper: impl Into<PathBuf>, work: impl Into<PathBuf>) -> Self {
         self.layers.upper_and_work = Some((upper.into(), work.into()));
         self
     }
 
-    /// The options, as for `mount -o`. Those such as `ro` and `nosuid` become the mount's flags, and
-    /// one such as `shared` is set once it is attached. Those that only mount(8) reads (`defaults`,
-    /// `user`, `nofail`, `_netdev`, `x-*`) are passed to neither the kernel nor a mount program.
+    /// Sets the mount options, as for `mount -o`.
+    ///
+    /// Options such as `ro` and `nosuid` become the mount's flags. A propagation type such as
+    /// `shared` is set after the mount is attached. Options that only mount(8) reads, such as
+    /// `defaults`, `user`, `nofail`, `_netdev` and `x-*`, are passed to neither the kernel nor a
+    /// mount helper.
     pub fn options(self, options: Options) -> Self {
         Self { options, ..self }
     }
 
-    /// Sets and clears flags of the mount. These win over words in the options.
+    /// Sets and clears per-mount flags. These override the flags in the [`options`](Self::options).
     pub fn flags(self, flags: FlagChange) -> Self {
         Self { flags, ..self }
     }
 
-    /// Makes the mount read-only, and the filesystem too unless it is mounted writable elsewhere.
-    /// With `false`, the options and flags decide.
+    /// Makes the mount read-only, and also the filesystem unless it is mounted writable elsewhere.
+    ///
+    /// With `false`, the options and the flags decide.
     pub fn read_only(self, read_only: bool) -> Self {
         Self { read_only, ..self }
     }
 
-    /// Whether a program does the mounting.
+    /// Sets whether a mount helper program is used. The default is [`Helper::Auto`].
     pub fn helper(self, helper: Helper) -> Self {
         Self { helper, ..self }
     }
 
-    /// As [`Bind::create_target`](crate::Bind::create_target).
+    /// Creates the target directory if it is missing. Its parent must exist.
     pub fn create_target(self, create_target: bool) -> Self {
         Self { create_target, ..self }
     }
 
-    /// As [`Bind::create_parents`](crate::Bind::create_parents).
+    /// Creates the target and any missing directories above it, like
+    /// [`Bind::create_parents`](crate::Bind::create_parents).
     pub fn create_parents(self, create_parents: bool) -> Self {
         Self { create_parents, ..self }
     }
 
-    /// Forces one of the kernel's interfaces. Only the descriptor API gives the kernel's message.
+    /// Chooses the kernel interface. Only the new mount API provides the kernel's error messages.
     pub fn api(self, api: Api) -> Self {
         Self { api, ..self }
     }
 
-    /// Its type and source, for messages.
+    /// Returns the type and the source, for messages.
     pub(super) fn name(&self) -> String {
         let source = mask::url_password(self.source.as_bytes());
         format!("{} {}", printable(&self.fs_type), printable(OsStr::from_bytes(&source)))
     }
 
-    /// The flags that were asked for, by any means.
-    pub(super) fn stated_flags(&self) -> FlagChange {
+    /// Combines the flags from the options, `flags` and `read_only`.
+    pub(super) fn requested_flags(&self) -> FlagChange {
         let read_only = if self.read_only { Flags::READ_ONLY } else { Flags::empty() };
         self.options.flags().then(self.flags).set(read_only)
     }
 
     pub(super) fn attributes(&self) -> Attributes {
-        Attributes::default().after(self.stated_flags())
+        Attributes::default().after(self.requested_flags())
     }
 
-    /// Someone else's message about this mount, on one line and without its secrets. `paths` stay
-    /// whole, and so does a source that holds no password.
+    /// Returns a message from the kernel or a helper on one line, with this mount's secrets masked.
+    /// `paths` are never masked, and neither is a source that has no password.
     pub(super) fn scrub(&self, message: &[u8], paths: &[&Path]) -> String {
         let source = self.source.as_bytes();
         let password = mask::find_password(source).map(|at| &source[at]);
@@ -175,7 +197,7 @@ impl fmt::Debug for Filesystem {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         let mut fields = f.debug_struct("Filesystem");
         fields.field("name", &self.name()).field("options", &self.options);
-        fields.field("layers", &self.layers).field("flags", &self.stated_flags());
+        fields.field("layers", &self.layers).field("flags", &self.requested_flags());
         fields.field("helper", &self.helper).finish_non_exhaustive()
     }
 }

@@ -1,7 +1,6 @@
 //! Whether the mount on a target is the filesystem that was asked for.
 
 use std::ffi::OsStr;
-use std::os::fd::AsFd;
 use std::os::unix::ffi::{OsStrExt, OsStringExt};
 use std::path::PathBuf;
 
@@ -14,37 +13,37 @@ use crate::{
     Api, Device, Error, ErrorKind, Flags, MountStatus, Options, Result, bytes, errno, mask,
 };
 
-pub(crate) struct Found {
+/// The mount that is already on the target.
+pub(crate) struct ExistingMount {
     status: MountStatus,
     source: Vec<u8>,
     options: Options,
     fd: std::os::fd::OwnedFd,
 }
 
-impl Found {
+impl ExistingMount {
     pub(super) fn at(locked: &LockedTarget) -> Result<Self> {
-        let status = MountStatus::of_fd(locked.fd.as_fd(), Api::Auto)?;
+        let status = MountStatus::of_fd(&locked.fd, Api::Auto)?;
         let (source, options) = (status.source()?.into_vec(), status.fs_options()?);
-        let fd = locked.fd.try_clone().map_err(Error::io)?;
-        Ok(Self { status, source, options, fd })
+        Ok(Self { status, source, options, fd: locked.fd.try_clone().map_err(Error::io)? })
     }
 
     pub(super) fn check_alive(&self) -> Result<()> {
         match rustix::fs::fstatfs(&self.fd).and_then(|_| rustix::fs::fstat(&self.fd)) {
-            // A server that turns the question down has answered.
+            // A server that rejects the request is alive.
             Ok(_) | Err(Errno::ACCESS | Errno::NOSYS | Errno::OPNOTSUPP | Errno::INVAL) => Ok(()),
             Err(errno) if errno::is_transient(errno) => Err(Error::os(errno)),
             Err(errno) => {
-                let message = "it is mounted there, but its server or device has gone";
+                let message = "the filesystem is mounted there, but its server or device is gone";
                 Err(Error::new(ErrorKind::Broken, "mount-broken", message)
                     .with_errno(errno)
-                    .fix("replace the mount, or unmount it and mount again"))
+                    .fix("replace the mount, or unmount it and mount it again"))
             }
         }
     }
 }
 
-/// A tmpfs size in pages. `None` for a percentage.
+/// Parses a tmpfs size into a number of pages. Returns `None` for a percentage.
 fn pages(size: &OsStr) -> Option<u64> {
     let size = size.to_str()?.to_ascii_lowercase();
     let unit = size.chars().last().and_then(|last| "kmgtpe".find(last));
@@ -57,7 +56,7 @@ fn mode(text: &OsStr) -> Option<u64> {
     u64::from_str_radix(text.to_str()?, 8).ok()
 }
 
-/// An overlay's layers, from either form of its options: the lower ones, then the upper.
+/// Lists an overlay's lower layers and then its upper one, from either form of its options.
 fn layers(options: &Options) -> Vec<PathBuf> {
     let split = |list: &[u8]| {
         let (mut paths, mut rest) = (vec![Vec::new()], list.iter());
@@ -79,68 +78,72 @@ fn layers(options: &Options) -> Vec<PathBuf> {
     lower.chain(upper).filter(|path| !path.is_empty()).map(|p| bytes::to_path(&p).into()).collect()
 }
 
-/// A mount program may pick a version (`nfs4`, `smb3`), or mount its type through FUSE.
-fn is_family(wanted: &[u8], has: &[u8]) -> bool {
+/// A mount helper may pick a version (`nfs4`, `smb3`), or mount its type through FUSE.
+fn is_family(wanted: &[u8], actual: &[u8]) -> bool {
     matches!(
-        (wanted, has),
+        (wanted, actual),
         (b"nfs" | b"nfs4", b"nfs" | b"nfs4") | (b"cifs" | b"smb3", b"cifs" | b"smb3")
-    ) || has.starts_with(b"fuse")
+    ) || actual.starts_with(b"fuse")
 }
 
 impl Filesystem {
-    /// How the mount differs, in words that follow "the target".
-    pub(super) fn difference(&self, found: &Found, by_program: bool) -> Result<Option<String>> {
-        let (has, device) = (&found.status, Self::block_device(self.source.as_bytes())?);
-        let (wanted_type, has_type) = (self.fs_type.as_bytes(), has.fs_type().as_bytes());
-        let same_type = wanted_type == has_type || (by_program && is_family(wanted_type, has_type));
+    /// Describes how the existing mount differs. The text follows "the target" in a message.
+    pub(super) fn difference(
+        &self,
+        found: &ExistingMount,
+        by_helper: bool,
+    ) -> Result<Option<String>> {
+        let (actual, device) = (&found.status, Self::block_device(self.source.as_bytes())?);
+        let (wanted_type, actual_type) = (self.fs_type.as_bytes(), actual.fs_type().as_bytes());
+        let same_type =
+            wanted_type == actual_type || (by_helper && is_family(wanted_type, actual_type));
         if !same_type || !self.is_source_of(found, device)? {
             let source = mask::url_password(&found.source);
-            let (fs_type, source) = (printable(has.fs_type()), printable(bytes::to_path(&source)));
-            return Ok(Some(format!(
-                "already holds {} of {fs_type} {source}",
-                printable(has.root())
-            )));
+            let (fs_type, source) =
+                (printable(actual.fs_type()), printable(bytes::to_path(&source)));
+            let root = printable(actual.root());
+            return Ok(Some(format!("already has a mount of {root} from {fs_type} {source}")));
         }
-        // A program adds flags of its own, such as nosuid, but never ro.
+        // A helper adds its own flags, such as nosuid, but never ro.
         let mut wanted = self.attributes();
-        if by_program {
+        if by_helper {
             let read_only = wanted.flags & Flags::READ_ONLY;
-            wanted = has.attributes.after(self.stated_flags());
+            wanted = actual.attributes.after(self.requested_flags());
             wanted.flags = (wanted.flags - Flags::READ_ONLY) | read_only;
         }
-        if has.attributes != wanted {
-            return Ok(Some(format!("holds that filesystem as {}, not {wanted}", has.attributes)));
+        if actual.attributes != wanted {
+            return Ok(Some(format!("has it mounted as {}, not {wanted}", actual.attributes)));
         }
-        if (has.is_fs_read_only() || found.options.contains("emergency_ro"))
+        if (actual.is_fs_read_only() || found.options.contains("emergency_ro"))
             && !wanted.flags.contains(Flags::READ_ONLY)
             && device.is_some()
             && !matches!(wanted_type, b"squashfs" | b"erofs" | b"iso9660")
         {
-            let how = "holds that filesystem, which has become read-only, as it does after errors";
+            let how = "has this filesystem mounted, but it has become read-only, as after an error";
             return Ok(Some(how.to_owned()));
         }
         let differs = |name, read: fn(&OsStr) -> Option<u64>| {
             let values =
                 self.options.get(name).and_then(read).zip(found.options.get(name).and_then(read));
-            values.is_some_and(|(wanted, has)| wanted != has)
+            values.is_some_and(|(wanted, actual)| wanted != actual)
         };
         Ok(match wanted_type {
             b"tmpfs" if differs("size", pages) || differs("mode", mode) => {
-                Some(format!("holds a tmpfs with other options: {}", found.options))
+                Some(format!("has a tmpfs with different options: {}", found.options))
             }
             b"overlay" if !self.has_layers(&layers(&found.options))? => {
-                Some("holds an overlay of other layers".to_owned())
+                Some("has an overlay with different layers".to_owned())
             }
             _ => None,
         })
     }
 
     /// `device` is the block device that the source names, if it names one.
-    fn is_source_of(&self, found: &Found, device: Option<Device>) -> Result<bool> {
-        let has = &found.status;
+    fn is_source_of(&self, found: &ExistingMount, device: Option<Device>) -> Result<bool> {
+        let actual = &found.status;
         Ok(match device {
-            Some(device) if has.device().major() != 0 => {
-                has.device() == device && has.root().as_os_str() == "/"
+            Some(device) if actual.device().major() != 0 => {
+                actual.device() == device && actual.root().as_os_str() == "/"
             }
             Some(device) => Self::block_device(&found.source)? == Some(device),
             // Compared as paths, so that `server:/export/` is `server:/export`.
@@ -151,18 +154,20 @@ impl Filesystem {
         })
     }
 
-    fn has_layers(&self, has: &[PathBuf]) -> Result<bool> {
+    fn has_layers(&self, actual: &[PathBuf]) -> Result<bool> {
         let mut wanted = self.layers.lower.clone();
         wanted.extend(layers(&self.options));
         wanted.extend(self.layers.upper_and_work.iter().map(|(upper, _)| upper.clone()));
         // A layer that was given as a descriptor is listed by its resolved path.
-        for (wanted, has) in wanted.iter().zip(has).filter(|(wanted, has)| wanted != has) {
+        for (wanted, actual) in
+            wanted.iter().zip(actual).filter(|(wanted, actual)| wanted != actual)
+        {
             match wanted.canonicalize().map_err(Error::io) {
-                Ok(resolved) if resolved == *has => {}
+                Ok(resolved) if resolved == *actual => {}
                 Err(error) if !error.is_absent() => return Err(error.at(wanted)),
                 _ => return Ok(false),
             }
         }
-        Ok(wanted.len() == has.len())
+        Ok(wanted.len() == actual.len())
     }
 }

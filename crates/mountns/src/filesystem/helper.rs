@@ -1,6 +1,5 @@
-//! Mounting through a `mount.TYPE` program.
+//! Mounting with a `mount.TYPE` helper program.
 
-use std::os::fd::AsFd;
 use std::os::unix::ffi::OsStrExt;
 use std::path::{Path, PathBuf};
 use std::time::Instant;
@@ -12,34 +11,35 @@ use crate::attach::{Leftovers, LockedTarget, PreparedMount, ScratchMount};
 use crate::subprocess::{Program, Termination, find_program};
 use crate::{Api, Error, ErrorKind, MountStatus, Options, Result};
 
-pub(super) struct MountProgram {
+pub(super) struct MountHelper {
     path: PathBuf,
-    /// It serves the main type, and has to be told the subtype.
+    /// The helper is for the main type, as `mount.fuse` is, and must be told the subtype.
     needs_type: bool,
 }
 
 impl Helper {
-    pub(super) fn find(&self, fs_type: &str) -> Result<Option<MountProgram>> {
+    pub(super) fn find(&self, fs_type: &str) -> Result<Option<MountHelper>> {
         match self {
-            Self::Auto => {}
-            Self::Never => return Ok(None),
-            Self::Program(path) => {
-                return Ok(Some(MountProgram { path: path.clone(), needs_type: false }));
-            }
+            Self::Auto => Self::find_installed(fs_type),
+            Self::Never => Ok(None),
+            Self::Program(path) => Ok(Some(MountHelper { path: path.clone(), needs_type: false })),
         }
+    }
+
+    fn find_installed(fs_type: &str) -> Result<Option<MountHelper>> {
         let main_type = fs_type.split_once('.').map(|(main_type, _)| main_type);
         for name in [fs_type].into_iter().chain(main_type) {
             let found = find_program(format!("mount.{name}"), ["/sbin", "/usr/sbin"]);
             if let Some(path) = found.map_err(|error| Error::io(error).at("/sbin"))? {
-                return Ok(Some(MountProgram { path, needs_type: name != fs_type }));
+                return Ok(Some(MountHelper { path, needs_type: name != fs_type }));
             }
         }
         Ok(None)
     }
 }
 
-impl MountProgram {
-    /// Mounts on `locked` if there is one, and otherwise on a stage.
+impl MountHelper {
+    /// Mounts on `locked` if it is given, and otherwise on a scratch mount.
     pub(super) fn prepare(
         &self,
         filesystem: &Filesystem,
@@ -49,17 +49,15 @@ impl MountProgram {
     ) -> Result<PreparedMount> {
         let Some(locked) = locked else {
             let scratch = ScratchMount::new(true, leftovers)?;
-            self.run(filesystem, scratch.path(), deadline)?;
-            self.check_mounted(
-                MountStatus::of_fd(scratch.open()?.as_fd(), Api::Auto)?.is_mount_point(),
-            )?;
+            self.run(filesystem, &scratch.path, deadline)?;
+            self.check_mounted(MountStatus::of_fd(scratch.open()?, Api::Auto)?.is_mount_point())?;
             return Ok(PreparedMount::Scratch(scratch));
         };
         let ran = self.run(filesystem, &locked.entry.absolute()?, deadline);
         match ran.and_then(|()| self.check_mounted(locked.entry.is_mount_point()?)) {
             Ok(()) => Ok(PreparedMount::InPlace),
             Err(error) if matches!(locked.entry.is_mount_point(), Ok(false)) => Err(error),
-            // The target was bare and is locked, so a mount on it is the program's.
+            // The target had no mount and is locked, so any mount on it is the helper's.
             Err(error) => Err(locked.undo_mount(error)),
         }
     }
@@ -69,30 +67,24 @@ impl MountProgram {
     }
 
     fn check_mounted(&self, is_mounted: bool) -> Result<()> {
-        match is_mounted {
-            true => Ok(()),
-            false => Err(self.failed(
-                ErrorKind::Other,
-                "program-failed",
-                "succeeded and mounted nothing",
-            )),
-        }
+        let how = "reported success, but mounted nothing";
+        if is_mounted { Ok(()) } else { Err(self.failed(ErrorKind::Other, "program-failed", how)) }
     }
 
     fn command(&self, filesystem: &Filesystem, target: &Path) -> Result<Program<'static>> {
         if filesystem.source.as_bytes().starts_with(b"-") {
-            let how = "would take a source that starts with a dash for a flag";
+            let how = "would read the source as a flag, because it starts with a dash";
             return Err(self.failed(ErrorKind::InvalidInput, "invalid-input", how));
         }
-        let words = Options::parse(filesystem.stated_flags().words())?;
-        let options = filesystem.options.for_filesystem().then(words);
+        let flags = Options::parse(filesystem.requested_flags().words())?;
+        let options = filesystem.options.for_filesystem().then(flags);
         if let Some(name) = options.quoted_comma() {
             let how = format!("would split the value of {} at its comma", printable(name));
             return Err(self.failed(ErrorKind::InvalidInput, "invalid-input", how));
         }
         let options = options.expose();
         if options.len() >= rustix::param::page_size() {
-            let how = "would hand the kernel more than a page of options, which it cuts short";
+            let how = "would pass more than a page of options, which the kernel truncates";
             return Err(self.failed(ErrorKind::TooLarge, "options-too-long", how));
         }
         let mut program = Program::new(&self.path).args([&*filesystem.source, target.as_os_str()]);
@@ -122,8 +114,8 @@ impl MountProgram {
             }
         };
         let how = match finished.output.map(|output| filesystem.scrub(&output, &[target])) {
-            Ok(said) if said.is_empty() => how,
-            Ok(said) => format!("{how}: {said}"),
+            Ok(output) if output.is_empty() => how,
+            Ok(output) => format!("{how}: {output}"),
             Err(error) => format!("{how}, and its output cannot be read: {error}"),
         };
         Err(self.failed(kind, code, how))

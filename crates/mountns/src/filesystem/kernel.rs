@@ -1,12 +1,12 @@
-//! Making a new filesystem ready with system calls, by either interface.
+//! Preparing a new filesystem without a helper, with the new mount API or with mount(2).
 
 use std::ffi::CString;
-use std::os::fd::{AsFd, OwnedFd};
+use std::os::fd::OwnedFd;
 use std::os::unix::ffi::OsStrExt;
 use std::path::Path;
 
 use nodekit_types::text::printable;
-use rustix::fs::{FileType, Mode, OFlags};
+use rustix::fs::{FileType, OFlags};
 use rustix::io::Errno;
 use rustix::mount::{self, FsMountFlags, FsOpenFlags, MountAttrFlags, MountFlags};
 
@@ -15,15 +15,15 @@ use crate::attach::{Leftovers, PreparedMount, ScratchMount};
 use crate::options::Item;
 use crate::sys::{self, Call};
 use crate::{
-    Api, Device, Error, ErrorKind, Flags, Hold, Holder, Holders, Result, bytes, errno, failure,
+    Api, Device, Error, ErrorKind, Flags, HolderKind, Holders, Result, bytes, errno, failure, fd,
     setattr, vocabulary, wait,
 };
 
-/// The longest key or value that fsconfig takes.
+/// The longest key or value that fsconfig accepts.
 const LONGEST_VALUE: usize = 255;
 
 /// The options that every filesystem has, each with its opposite and its bit for mount(2).
-const SUPERBLOCK_WORDS: [(&str, &str, MountFlags); 4] = [
+const SUPERBLOCK_FLAGS: [(&str, &str, MountFlags); 4] = [
     ("sync", "async", MountFlags::SYNCHRONOUS),
     ("dirsync", "", MountFlags::DIRSYNC),
     ("lazytime", "nolazytime", MountFlags::LAZYTIME),
@@ -34,12 +34,7 @@ fn is_for_the_kernel(item: &&Item) -> bool {
     !vocabulary::is_for_mount_alone(&item.raw)
 }
 
-fn too_long(what: &str) -> Error {
-    Error::new(ErrorKind::TooLarge, "options-too-long", format!("{what}, and would be cut short"))
-        .fix("shorten them; give an overlay's layers to Filesystem::overlay, on Linux 6.8 or later")
-}
-
-/// A path as overlay's own option parser reads it.
+/// Escapes a path for overlayfs's option parser.
 fn overlay_escaped(path: &Path) -> Vec<u8> {
     let escape = |byte: &u8| b",:\\".contains(byte).then_some(b'\\').into_iter().chain([*byte]);
     bytes::of(path).iter().flat_map(escape).collect()
@@ -49,13 +44,14 @@ impl Filesystem {
     pub(super) fn prepare(&self, api: Api, leftovers: &Leftovers) -> Result<PreparedMount> {
         let attempt = |fs_read_only| match api {
             Api::Classic => {
-                self.prepare_on_scratch(fs_read_only, leftovers).map(PreparedMount::Scratch)
+                self.mount_on_scratch(fs_read_only, leftovers).map(PreparedMount::Scratch)
             }
             _ => self.detached(fs_read_only).map(PreparedMount::Detached),
         };
         let read_only = self.attributes().flags.contains(Flags::READ_ONLY);
         match attempt(read_only) {
-            // The kernel will not have a device read-only here and writable there, but a mount can be.
+            // A device that is writable elsewhere cannot have a read-only superblock, but its mount
+            // can still be read-only.
             Err(error) if error.is(Errno::BUSY) && read_only => attempt(false),
             result => result,
         }
@@ -66,47 +62,51 @@ impl Filesystem {
         let items = || self.options.items().filter(is_for_the_kernel);
         let longest = |item: &Item| item.name().len().max(item.value.as_ref().map_or(0, Vec::len));
         if items().map(longest).chain([self.source.len()]).any(|length| length > LONGEST_VALUE) {
-            return Err(failure::unsupported("fsconfig takes no value longer than 255 bytes"));
+            return Err(failure::unsupported("fsconfig accepts no value longer than 255 bytes"));
         }
         let (main_type, subtype) = self.fs_type.split_once('.').unwrap_or((&self.fs_type, ""));
         let context = mount::fsopen(main_type, FsOpenFlags::FSOPEN_CLOEXEC)
             .map_err(|errno| self.explain(failure::of_call(Call::Fsopen, errno), b""))?;
-        let failed = |call, errno| self.explain(failure::of_call(call, errno), &messages(&context));
+        let failed = |call, errno| self.explain(failure::of_call(call, errno), &read_log(&context));
         let set = |key: &[u8], value: Option<&[u8]>| match value {
             Some(value) => mount::fsconfig_set_string(&context, key, value),
             None => mount::fsconfig_set_flag(&context, key),
         };
-        let named = [(&b"source"[..], self.source.as_bytes()), (b"subtype", subtype.as_bytes())];
-        let named = named.into_iter().filter(|(_, value)| !value.is_empty());
-        (named.map(|(key, value)| (key, Some(value))))
-            .chain(fs_read_only.then_some((&b"ro"[..], None)))
-            .try_for_each(|(key, value)| set(key, value))
-            .map_err(|errno| failed(Call::Fsconfig, errno))?;
-        for (index, item) in
-            self.options.items().enumerate().filter(|(_, it)| is_for_the_kernel(it))
-        {
+        let config_error = |errno| failed(Call::Fsconfig, errno);
+        for (key, value) in [("source", self.source.as_bytes()), ("subtype", subtype.as_bytes())] {
+            if !value.is_empty() {
+                set(key.as_bytes(), Some(value)).map_err(config_error)?;
+            }
+        }
+        if fs_read_only {
+            set(b"ro", None).map_err(config_error)?;
+        }
+        let numbered = self.options.items().enumerate();
+        for (index, item) in numbered.filter(|(_, item)| is_for_the_kernel(item)) {
             set(item.name(), item.value.as_deref()).map_err(|errno| match errno {
-                Errno::INVAL | Errno::RANGE => self.rejected(index, errno, &messages(&context)),
-                _ => failed(Call::Fsconfig, errno),
+                Errno::INVAL | Errno::RANGE => self.rejected(index, errno, &read_log(&context)),
+                _ => config_error(errno),
             })?;
         }
         self.set_layers(&context).map_err(|errno| match errno {
-            Errno::INVAL | Errno::NOTSUP if !takes_single_layers() => one_by_one_unsupported(),
-            Errno::NAMETOOLONG => one_by_one_unsupported(),
-            _ => failed(Call::Fsconfig, errno),
+            Errno::INVAL | Errno::NOTSUP if !supports_lowerdir_plus() => {
+                lowerdir_plus_unsupported()
+            }
+            Errno::NAMETOOLONG => lowerdir_plus_unsupported(),
+            _ => config_error(errno),
         })?;
         mount::fsconfig_create(&context).map_err(|errno| match errno {
-            Errno::INVAL if !self.layers.lower.is_empty() && !takes_single_layers() => {
-                one_by_one_unsupported()
+            Errno::INVAL if !self.layers.lower.is_empty() && !supports_lowerdir_plus() => {
+                lowerdir_plus_unsupported()
             }
-            _ => failed(Call::Fsconfig, errno),
+            _ => config_error(errno),
         })?;
         let attributes = MountAttrFlags::from_bits_retain(self.attributes().attribute_bits());
         mount::fsmount(&context, FsMountFlags::FSMOUNT_CLOEXEC, attributes)
             .map_err(|errno| failed(Call::Fsmount, errno))
     }
 
-    /// ENAMETOOLONG if a path is too long for a string and the kernel takes no descriptor.
+    /// Fails with ENAMETOOLONG if a path is too long for a string and a descriptor is not accepted.
     fn set_layers(&self, context: &OwnedFd) -> Result<(), Errno> {
         let lower =
             self.layers.lower.iter().map(|path| ("lowerdir+", path, bytes::of(path).to_vec()));
@@ -117,8 +117,7 @@ impl Filesystem {
             if text.len() <= LONGEST_VALUE {
                 return mount::fsconfig_set_string(context, key, text.as_slice());
             }
-            let flags = OFlags::RDONLY | OFlags::DIRECTORY | OFlags::CLOEXEC;
-            let layer = rustix::fs::open(path, flags, Mode::empty())?;
+            let layer = fd::open(path, OFlags::RDONLY | OFlags::DIRECTORY)?;
             mount::fsconfig_set_fd(context, key, layer).map_err(|errno| match errno {
                 Errno::INVAL | Errno::NOTSUP => Errno::NAMETOOLONG,
                 other => other,
@@ -126,18 +125,18 @@ impl Filesystem {
         })
     }
 
-    /// The data and the superblock's bits for mount(2).
+    /// Returns the `data` argument and the superblock flags for mount(2).
     fn classic_options(&self) -> Result<(CString, MountFlags)> {
         if let Some(name) = self.options.quoted_comma() {
-            let what =
+            let message =
                 format!("mount(2) would split the value of {} at its comma", printable(name));
-            return Err(failure::unsupported(what));
+            return Err(failure::unsupported(message));
         }
         let (mut data, mut bits) = (Vec::<Vec<u8>>::new(), MountFlags::empty());
         for item in self.options.items().filter(is_for_the_kernel) {
-            let is = |word: &str| item.raw == word.as_bytes();
+            let is = |option: &str| item.raw == option.as_bytes();
             if let Some((on, _, bit)) =
-                SUPERBLOCK_WORDS.iter().find(|(on, off, _)| is(on) || is(off))
+                SUPERBLOCK_FLAGS.iter().find(|(on, off, _)| is(on) || is(off))
             {
                 bits.set(*bit, is(on));
                 continue;
@@ -158,31 +157,28 @@ impl Filesystem {
         }
         let (data, page) = (data.join(&b','), rustix::param::page_size());
         if data.len() >= page {
-            let (length, most) = (data.len(), page - 1);
-            return Err(too_long(&format!(
-                "the options have {length} bytes where mount(2) takes {most}"
-            )));
+            let (length, limit) = (data.len(), page - 1);
+            let message =
+                format!("the options have {length} bytes, but mount(2) reads only {limit}");
+            return Err(Error::new(ErrorKind::TooLarge, "options-too-long", message)
+                .fix("shorten them; an overlay's layers can be passed one by one from Linux 6.8"));
         }
         Ok((CString::new(data).map_err(|_| Error::os(Errno::INVAL))?, bits))
     }
 
-    fn prepare_on_scratch(
-        &self,
-        fs_read_only: bool,
-        leftovers: &Leftovers,
-    ) -> Result<ScratchMount> {
+    fn mount_on_scratch(&self, fs_read_only: bool, leftovers: &Leftovers) -> Result<ScratchMount> {
         let (data, bits) = self.classic_options()?;
         let mut bits = bits | self.attributes().mount_flags();
         bits.set(MountFlags::RDONLY, fs_read_only);
         let scratch = ScratchMount::new(true, leftovers)?;
-        mount::mount(self.source.as_os_str(), scratch.path(), &self.fs_type, bits, data.as_c_str())
+        mount::mount(self.source.as_os_str(), &scratch.path, &self.fs_type, bits, data.as_c_str())
             .map_err(|errno| self.explain(failure::of_new_filesystem(errno), b""))?;
-        setattr::set_flags(scratch.open()?.as_fd(), self.stated_flags(), false, Api::Classic)?;
+        setattr::set_flags(&scratch.open()?, self.requested_flags(), false, Api::Classic)?;
         Ok(scratch)
     }
 
-    /// The error for the option at `index`. Its place tells which it is even if it is all secret.
-    fn rejected(&self, index: usize, errno: Errno, kernel_says: &[u8]) -> Error {
+    /// Returns the error for the option at `index`. Its position identifies it even if it is masked.
+    fn rejected(&self, index: usize, errno: Errno, kernel_log: &[u8]) -> Error {
         let mut shown = self.options.masked_items().filter(|(item, _)| !item.raw.is_empty());
         let shown = shown.nth(index).map(|(_, shown)| shown).unwrap_or_default();
         let mut message = format!(
@@ -191,52 +187,43 @@ impl Filesystem {
             index + 1,
             self.options
         );
-        if !kernel_says.is_empty() {
-            message += &format!("; the kernel says: {}", self.scrub(kernel_says, &[]));
+        if !kernel_log.is_empty() {
+            message += &format!("; the kernel says: {}", self.scrub(kernel_log, &[]));
         }
         Error::new(ErrorKind::InvalidInput, "mount-refused", message)
             .with_errno(errno)
             .fix("correct that option, or leave it out")
     }
 
-    fn explain(&self, error: Error, kernel_says: &[u8]) -> Error {
-        let Some(errno) =
-            error.errno().map(Errno::from_raw_os_error).filter(|_| error.finding().is_none())
+    fn explain(&self, error: Error, kernel_log: &[u8]) -> Error {
+        let (Some(errno), None) = (error.errno().map(Errno::from_raw_os_error), error.finding())
         else {
             return error;
         };
-        let (kind, code, message, fix) = match errno {
-            Errno::NODEV => (
-                ErrorKind::Unsupported,
-                "unknown-filesystem",
-                "this kernel has no such filesystem",
-                "load its module, or install its mount program",
-            ),
-            Errno::PERM if sys::may_mount() => (
-                ErrorKind::PermissionDenied,
-                "privilege-missing",
-                "this filesystem cannot be mounted with the privilege of a user namespace",
-                "mount it as root on the host, and bind it in",
-            ),
-            _ if errno::is_transient(errno) => return error,
-            _ if !kernel_says.is_empty() => {
-                let message = format!("the kernel says: {}", self.scrub(kernel_says, &[]));
-                return Error::new(error.kind(), "mount-refused", message).with_errno(errno);
+        let log = self.scrub(kernel_log, &[]);
+        let note = if log.is_empty() { String::new() } else { format!(" ({log})") };
+        match errno {
+            Errno::NODEV => {
+                let message = format!("this kernel does not know the filesystem type{note}");
+                Error::new(ErrorKind::Unsupported, "unknown-filesystem", message)
+                    .with_errno(errno)
+                    .fix("load its kernel module, or install its mount helper")
             }
-            Errno::INVAL => (
-                ErrorKind::InvalidInput,
-                "mount-refused",
-                "an option is wrong, or the source does not hold such a filesystem",
-                "`dmesg` may say which",
-            ),
-            _ => return error,
-        };
-        let said = Some(self.scrub(kernel_says, &[])).filter(|said| !said.is_empty());
-        let message = said.map_or(message.to_owned(), |said| format!("{message} ({said})"));
-        Error::new(kind, code, message).with_errno(errno).fix(fix)
+            Errno::PERM if sys::may_mount() => Error::os(errno)
+                .because("privilege-missing", format!("a user namespace may not mount it{note}"))
+                .fix("mount it as root on the host, and bind-mount it from there"),
+            _ if errno::is_transient(errno) => error,
+            _ if !kernel_log.is_empty() => {
+                error.because("mount-refused", format!("the kernel says: {log}"))
+            }
+            Errno::INVAL => error
+                .because("mount-refused", "an option, the source or the filesystem type is wrong")
+                .fix("check `dmesg` for the reason"),
+            _ => error,
+        }
     }
 
-    /// The block device that the source names. A source is free text, and may be no path at all.
+    /// Returns the block device that a source names. A source is free text, and may not be a path.
     pub(super) fn block_device(source: &[u8]) -> Result<Option<Device>> {
         if !source.starts_with(b"/") {
             return Ok(None);
@@ -251,37 +238,32 @@ impl Filesystem {
     }
 
     fn explain_busy(&self, error: Error) -> Error {
-        let Ok(device) = Self::block_device(self.source.as_bytes()) else { return error };
-        let Some(Ok(mut holders)) =
-            device.map(|device| Holders::of_device(device, wait::in_millis(2000)))
-        else {
+        let Ok(Some(device)) = Self::block_device(self.source.as_bytes()) else { return error };
+        let Ok(mut holders) = Holders::of_device(device, wait::in_millis(2000)) else {
             return error;
         };
-        // The caller may well have it open, which keeps no one from mounting it.
-        let is_us =
-            |it: &Holder| it.process().pid() == std::process::id() && it.hold() == Hold::OpenFile;
-        holders.found.retain(|holder| !is_us(holder));
+        // The caller may have the device open, which does not prevent mounting it.
+        let caller = (std::process::id(), HolderKind::OpenFile);
+        holders.found.retain(|holder| (holder.process().pid(), holder.hold()) != caller);
         let message =
             format!("the device is in use, read-only or as another filesystem: {holders}");
-        Error::new(ErrorKind::Busy, "device-busy", message)
-            .with_errno(Errno::BUSY)
-            .fix("release it there first")
+        Error::os(Errno::BUSY).because("device-busy", message).fix("release the device there first")
     }
 }
 
-fn one_by_one_unsupported() -> Error {
-    failure::unsupported("this kernel's overlay does not take these layers one by one")
+fn lowerdir_plus_unsupported() -> Error {
+    failure::unsupported("this kernel's overlayfs does not accept these layers one by one")
 }
 
-/// Whether overlay knows `lowerdir+`: it then looks the layer up at once.
-fn takes_single_layers() -> bool {
+/// Whether overlayfs knows `lowerdir+`. If it does, it looks the layer up immediately.
+fn supports_lowerdir_plus() -> bool {
     mount::fsopen("overlay", FsOpenFlags::FSOPEN_CLOEXEC).and_then(|context| {
         mount::fsconfig_set_string(context, "lowerdir+", "/proc/self/none/such")
     }) == Err(Errno::NOENT)
 }
 
-/// What the kernel has logged to a filesystem context, one message to a line.
-fn messages(context: &OwnedFd) -> Vec<u8> {
+/// Reads the messages that the kernel has logged to a filesystem context, one on each line.
+fn read_log(context: &OwnedFd) -> Vec<u8> {
     let (mut all, mut buffer) = (Vec::new(), [0; 4096]);
     while let Ok(length @ 1..) = rustix::io::read(context, &mut buffer) {
         // Each starts with its level: `e `, `w ` or `i `.

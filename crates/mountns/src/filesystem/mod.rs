@@ -6,82 +6,103 @@ mod helper;
 mod kernel;
 
 use std::os::unix::ffi::OsStrExt;
-use std::path::Path;
 use std::time::{Duration, Instant};
 
 use nodekit_types::text::printable;
 
 pub use self::builder::{Filesystem, Helper};
+use self::compare::ExistingMount;
+use self::helper::MountHelper;
 use crate::attach::{self, Leftovers, LockedTarget, Mode, Mountable, PreparedMount, Request};
 use crate::worker::{self, Queue, QueueKey, RunOptions};
 use crate::{
-    Api, Error, ErrorKind, Outcome, Propagation, Remount, Result, Target, failure, threads,
-    vocabulary,
+    Api, Error, Outcome, Propagation, Remount, Result, Target, failure, threads, vocabulary,
 };
 
 impl Filesystem {
-    /// Mounts it unless it is there.
+    /// Mounts the filesystem at `target`, unless it is mounted there already.
     ///
-    /// Another type, source or flags is an [`ErrorKind::Conflict`], and so are other layers of an
-    /// overlay and another `size` or `mode` of a tmpfs. Other options are not compared, since each
-    /// filesystem prints them in its own way. The right mount with a dead server is
-    /// [`ErrorKind::Broken`]: [`replace`](Self::replace) it.
+    /// The type, the source and the flags are compared. So are the layers of an overlay, and the
+    /// `size` and `mode` of a tmpfs. Other options are not, because each filesystem prints them in
+    /// its own way. [`Filesystem`] has an example.
+    ///
+    /// # Errors
+    ///
+    /// - [`Conflict`](crate::ErrorKind::Conflict) if the target has a mount that differs.
+    /// - [`Broken`](crate::ErrorKind::Broken) if it has the right mount, but the server is dead.
+    ///   Use [`replace`](Self::replace) then.
+    /// - Any error of [`mount`](Self::mount).
     pub fn ensure(&self, target: impl Into<Target>, deadline: Instant) -> Result<Outcome> {
         self.run(target.into(), Mode::Ensure, deadline)
     }
 
-    /// As [`Bind::mount`](crate::Bind::mount): on top of whatever is there.
+    /// Mounts the filesystem on top of whatever is at `target`.
+    ///
+    /// # Errors
+    ///
+    /// - [`InvalidInput`](crate::ErrorKind::InvalidInput) if the type, the source or an option is
+    ///   rejected.
+    /// - [`NotFound`](crate::ErrorKind::NotFound) if the source device, the target or the target's
+    ///   parent is missing.
+    /// - [`PermissionDenied`](crate::ErrorKind::PermissionDenied) without `CAP_SYS_ADMIN`.
+    /// - [`Unsupported`](crate::ErrorKind::Unsupported) if the kernel does not know the filesystem
+    ///   type.
+    /// - [`Busy`](crate::ErrorKind::Busy) if the device is in use.
+    /// - [`TimedOut`](crate::ErrorKind::TimedOut) or
+    ///   [`StillRunning`](crate::ErrorKind::StillRunning) if the deadline passes.
+    /// - [`Other`](crate::ErrorKind::Other) if a mount helper fails. The message includes its
+    ///   output.
     pub fn mount(&self, target: impl Into<Target>, deadline: Instant) -> Result<()> {
         self.run(target.into(), Mode::Stack, deadline).map(drop)
     }
 
-    /// As [`Bind::replace`](crate::Bind::replace): in place of the top mount, with no gap.
+    /// Replaces the top mount at `target` without ever exposing the directory beneath it.
+    ///
+    /// # Errors
+    ///
+    /// Fails as [`mount`](Self::mount) or [`Bind::replace`](crate::Bind::replace) does.
     pub fn replace(&self, target: impl Into<Target>, deadline: Instant) -> Result<()> {
         self.run(target.into(), Mode::Replace, deadline).map(drop)
     }
 
     fn run(&self, target: Target, mode: Mode, deadline: Instant) -> Result<Outcome> {
-        let shown = target.shown();
-        let attempt = || {
-            self.check()?;
-            let (filesystem, program) = (self.clone(), self.helper.find(&self.fs_type)?);
-            // Time to kill the program and undo what it did.
-            let grace = Duration::from_secs(if program.is_some() { 5 } else { 0 });
-            let needs_thread = self.needs_server(program.is_some());
-            let Self { create_target, create_parents, api, .. } = *self;
-            let request =
-                Request { mode, create_target, create_parents, is_dir: true, api, deadline };
-            worker::run(
-                QueueKey::new(Queue::Change, &target),
-                deadline,
-                RunOptions { grace, needs_thread },
-                move || {
-                    let job = Job { filesystem: &filesystem, target: &target, program, deadline };
-                    match attach::attach(&job, &target, &request)? {
-                        Outcome::Unchanged => job.finish_earlier_call(),
-                        changed => Ok(changed),
-                    }
-                },
-            )
-        };
-        attempt().map_err(|error| {
-            error.at(&shown).during(format_args!("mount {} on {}", self.name(), printable(&shown)))
+        let path = target.display_path();
+        self.run_on_worker(target, mode, deadline).map_err(|error| {
+            error.at(&path).during(format_args!("mount {} on {}", self.name(), printable(&path)))
         })
     }
 
-    fn needs_server(&self, has_program: bool) -> bool {
-        has_program || threads::has_server(self.fs_type.as_bytes())
+    fn run_on_worker(&self, target: Target, mode: Mode, deadline: Instant) -> Result<Outcome> {
+        self.check()?;
+        let (key, helper) =
+            (QueueKey::new(Queue::Change, &target), self.helper.find(&self.fs_type)?);
+        // The time to kill the helper and undo what it did.
+        let grace = Duration::from_secs(if helper.is_some() { 5 } else { 0 });
+        let job = Job { filesystem: self.clone(), target, helper, deadline };
+        let options = RunOptions { grace, needs_thread: job.needs_server() };
+        let Self { create_target, create_parents, api, .. } = *self;
+        let request = Request { mode, create_target, create_parents, is_dir: true, api, deadline };
+        worker::run(key, deadline, options, move || {
+            match (attach::attach(&job, &job.target, &request)?, job.propagation_after_attaching())
+            {
+                // An interrupted call may have attached the mount without setting its propagation.
+                (Outcome::Unchanged, Some(to)) => {
+                    Remount::new().propagation(to).api(api).ensure(job.target)
+                }
+                (outcome, _) => Ok(outcome),
+            }
+        })
     }
 
     fn check(&self) -> Result<()> {
         let is_plain = |c: char| c.is_ascii_alphanumeric() || "._-+".contains(c);
         const OPERATIONS: [&str; 4] = ["bind", "rbind", "move", "remount"];
         let message = if self.fs_type.is_empty() || !self.fs_type.chars().all(is_plain) {
-            "that is not the name of a filesystem type".to_owned()
+            "the filesystem type is not a valid name".to_owned()
         } else if self.source.as_bytes().contains(&0) {
-            "the source holds a NUL byte".to_owned()
-        } else if let Some(word) = OPERATIONS.iter().find(|word| self.options.contains(word)) {
-            format!("the option `{word}` asks for another operation than mounting a filesystem")
+            "the source contains a NUL byte".to_owned()
+        } else if let Some(name) = OPERATIONS.iter().find(|name| self.options.contains(name)) {
+            format!("the option `{name}` cannot be used when mounting a new filesystem")
         } else if let Some((name, _)) =
             self.options.iter().find(|(name, _)| vocabulary::changes_what_is_shown(name.as_bytes()))
         {
@@ -89,61 +110,48 @@ impl Filesystem {
         } else {
             return Ok(());
         };
-        Err(Error::new(ErrorKind::InvalidInput, "invalid-input", message))
+        Err(Error::invalid_input(message))
     }
 }
 
-/// One call.
-struct Job<'a> {
-    filesystem: &'a Filesystem,
-    target: &'a Target,
-    program: Option<helper::MountProgram>,
+/// One call that mounts a filesystem.
+struct Job {
+    filesystem: Filesystem,
+    target: Target,
+    helper: Option<MountHelper>,
     deadline: Instant,
 }
 
-impl Job<'_> {
-    /// A call that was cut short may have attached the mount without setting its propagation.
-    fn finish_earlier_call(&self) -> Result<Outcome> {
-        match self.last_propagation() {
-            Some(to) => Remount::new().propagation(to).api(self.filesystem.api).ensure(self.target),
-            None => Ok(Outcome::Unchanged),
-        }
-    }
-}
-
-impl Mountable for Job<'_> {
-    type Found = compare::Found;
+impl Mountable for Job {
+    type Existing = ExistingMount;
 
     fn prepare(
         &self,
         api: Api,
         locked: Option<&LockedTarget>,
-        leftovers: &Leftovers,
+        left: &Leftovers,
     ) -> Result<PreparedMount> {
-        match (&self.program, api) {
-            (Some(program), _) => {
-                program.prepare(self.filesystem, locked, leftovers, self.deadline)
-            }
-            (None, _) => self.filesystem.prepare(api, leftovers),
+        match &self.helper {
+            Some(helper) => helper.prepare(&self.filesystem, locked, left, self.deadline),
+            None => self.filesystem.prepare(api, left),
         }
     }
 
     fn needs_server(&self) -> bool {
-        self.filesystem.needs_server(self.program.is_some())
+        self.helper.is_some() || threads::has_server(self.filesystem.fs_type.as_bytes())
     }
 
-    fn last_propagation(&self) -> Option<Propagation> {
+    fn propagation_after_attaching(&self) -> Option<Propagation> {
         self.filesystem.options.propagation()
     }
 
-    fn inspect(&self, locked: &LockedTarget) -> Result<Self::Found> {
-        compare::Found::at(locked)
+    fn inspect(&self, locked: &LockedTarget) -> Result<ExistingMount> {
+        ExistingMount::at(locked)
     }
 
-    fn compare(&self, found: Self::Found) -> Result<()> {
-        let target: &Path = &self.target.shown();
-        match self.filesystem.difference(&found, self.program.is_some())? {
-            Some(difference) => Err(failure::conflict(target, difference)),
+    fn compare(&self, found: ExistingMount) -> Result<()> {
+        match self.filesystem.difference(&found, self.helper.is_some())? {
+            Some(difference) => Err(failure::conflict(&self.target.display_path(), &difference)),
             None => found.check_alive(),
         }
     }

@@ -196,7 +196,7 @@ pub(super) fn diagnose_path(path: &Path, deadline: Instant) -> Result<Diagnosis>
             return Ok(Diagnosis::Unmounted);
         }
         let root = rustix::fs::open(path, OFlags::PATH | OFlags::CLOEXEC, Mode::empty());
-        mount.id = procfs::mount_of(root.map_err(Error::os)?.as_fd())?.0;
+        mount.id = procfs::mount_id_of(root.map_err(Error::os)?.as_fd())?.0;
     }
     let answer = interpret(result)?;
     if answer == Diagnosis::Healthy

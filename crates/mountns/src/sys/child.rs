@@ -1,18 +1,21 @@
-//! Child processes, and the memory through which they answer.
+//! Child processes, and the memory through which they return results.
 //!
 //! A child starts with every signal blocked, and neither allocates nor takes a lock.
 
 use std::ffi::{c_int, c_void};
-use std::mem::MaybeUninit;
+use std::num::NonZeroUsize;
 use std::ops::Deref;
 use std::ptr::{self, NonNull};
 use std::sync::atomic::AtomicU64;
 
 use linux_raw_sys::general as raw;
+use nix::sched::{CloneFlags, unshare};
+use nix::sys::mman::{MapFlags, ProtFlags, mmap_anonymous, munmap};
+use nix::sys::signal::{SigSet, SigmaskHow};
 use rustix::io::Errno;
 use rustix::process::{Pid, Signal, WaitOptions};
 
-use super::errno::{checked, last_errno};
+use super::errno::{checked, from_nix};
 
 /// Four numbers that a child can write and its parent can read. Each starts as zero.
 #[derive(Debug)]
@@ -25,12 +28,11 @@ impl SharedMemory {
     const SIZE: usize = size_of::<[AtomicU64; 5]>();
 
     pub(super) fn new() -> Result<Self, Errno> {
-        let access = libc::PROT_READ | libc::PROT_WRITE;
-        let sharing = libc::MAP_SHARED | libc::MAP_ANONYMOUS;
+        let size = const { NonZeroUsize::new(Self::SIZE).unwrap() };
+        let access = ProtFlags::PROT_READ | ProtFlags::PROT_WRITE;
         // SAFETY: a new anonymous mapping overlaps nothing.
-        let page = unsafe { libc::mmap(ptr::null_mut(), Self::SIZE, access, sharing, -1, 0) };
-        let page = NonNull::new(page.cast()).filter(|_| page != libc::MAP_FAILED);
-        page.map(Self).ok_or_else(last_errno)
+        let page = unsafe { mmap_anonymous(None, size, access, MapFlags::MAP_SHARED) };
+        Ok(Self(page.map_err(from_nix)?.cast()))
     }
 }
 
@@ -45,8 +47,8 @@ impl Deref for SharedMemory {
 
 impl Drop for SharedMemory {
     fn drop(&mut self) {
-        // SAFETY: the page is this value's own. A child has its own mapping of it.
-        unsafe { libc::munmap(self.0.as_ptr().cast(), Self::SIZE) };
+        // SAFETY: this value owns the page. A child has its own mapping of it.
+        let _ = unsafe { munmap(self.0.cast(), Self::SIZE) };
     }
 }
 
@@ -76,42 +78,35 @@ pub(super) unsafe fn clone(
         unsafe { (*body.cast::<&dyn Fn()>())() };
         0
     }
-    let (mut all, mut before) = (MaybeUninit::uninit(), MaybeUninit::uninit());
-    // SAFETY: each signal set is filled before it is read. Nothing else refers to the stack's spare
-    // capacity, whose end is aligned.
-    let pid = unsafe {
-        libc::sigfillset(all.as_mut_ptr());
-        libc::pthread_sigmask(libc::SIG_SETMASK, all.as_ptr(), before.as_mut_ptr());
+    let mask_before = SigSet::all().thread_swap_mask(SigmaskHow::SIG_SETMASK).map_err(from_nix)?;
+    // SAFETY: nothing else refers to the stack's spare capacity, whose end is aligned.
+    let pid = checked(unsafe {
         let top = stack.0.as_ptr().add(stack.0.capacity()).cast_mut().cast();
-        let pid = libc::clone(main, top, flags, (&raw mut body).cast(), ptr::from_mut(pidfd));
-        let pid = checked(pid.into());
-        libc::pthread_sigmask(libc::SIG_SETMASK, before.as_ptr(), ptr::null_mut());
-        pid?
-    };
-    Pid::from_raw(pid as i32).ok_or(Errno::CHILD)
+        libc::clone(main, top, flags, (&raw mut body).cast(), ptr::from_mut(pidfd)).into()
+    });
+    // This cannot fail with a valid mask, and the caller must learn of the child in any case.
+    let _ = mask_before.thread_set_mask();
+    Pid::from_raw(pid? as i32).ok_or(Errno::CHILD)
 }
 
-/// Closes every descriptor from `first` on, in a table that this process shares with no other.
+/// Unshares the descriptor table, and closes every descriptor from `first` upwards.
 ///
 /// Closing a file flushes it, which waits for a FUSE server. close_range(2) never copies the
-/// descriptors that it is to close, and so flushes none of a shared table.
+/// descriptors that it is to close, so it flushes no file of a shared table.
 ///
 /// # Safety
 ///
 /// The caller must be a child that uses none of those descriptors.
 pub(super) unsafe fn close_from(first: u32) -> Result<(), Errno> {
-    const CLOSE_RANGE_UNSHARE: libc::c_uint = 2;
+    let number = raw::__NR_close_range as libc::c_long;
     // SAFETY: the table is unshared before anything in it is closed.
-    unsafe {
-        let number = raw::__NR_close_range as libc::c_long;
-        match checked(libc::syscall(number, first, u32::MAX, CLOSE_RANGE_UNSHARE)) {
-            Err(Errno::NOSYS | Errno::PERM) => checked(libc::unshare(libc::CLONE_FILES).into())?,
-            closed => return closed.map(drop),
-        };
-        let limit = rustix::process::getrlimit(rustix::process::Resource::Nofile).current;
-        for fd in u64::from(first)..limit.unwrap_or(u64::MAX).min(1 << 20) {
-            libc::close(fd as c_int);
-        }
+    match checked(unsafe { libc::syscall(number, first, u32::MAX, libc::CLOSE_RANGE_UNSHARE) }) {
+        Err(Errno::NOSYS | Errno::PERM) => unshare(CloneFlags::CLONE_FILES).map_err(from_nix)?,
+        closed => return closed.map(drop),
+    }
+    let limit = rustix::process::getrlimit(rustix::process::Resource::Nofile).current;
+    for fd in u64::from(first)..limit.unwrap_or(u64::MAX).min(1 << 20) {
+        let _ = nix::unistd::close(fd as c_int);
     }
     Ok(())
 }
@@ -124,8 +119,8 @@ pub(crate) struct Child {
 }
 
 impl Child {
-    /// Starts one that keeps none of this process's descriptors, and dies with the calling thread.
-    /// `body` is told whether it is rid of them.
+    /// Starts a child that closes all of its descriptors, and dies with the calling thread.
+    /// `body` receives the result of closing them.
     ///
     /// # Safety
     ///
@@ -139,12 +134,12 @@ impl Child {
             // SAFETY: this child uses no descriptor of its parent's.
             body(unsafe { close_from(0) });
         };
-        // SAFETY: the child has a copy of the address space, and the caller vouches for `body`.
+        // SAFETY: the child has a copy of the address space, and the caller guarantees that `body` is safe.
         let pid = unsafe { clone(flags | libc::CLONE_FILES, &Stack::new(), &mut -1, &body) }?;
         Ok(Self { pid })
     }
 
-    /// A child that waits to be killed, alone in a new user namespace.
+    /// Starts a child that waits to be killed, in a new user namespace.
     pub(crate) fn in_new_user_namespace() -> Result<Self, Errno> {
         let idle = |_| loop {
             rustix::event::pause();
@@ -157,12 +152,12 @@ impl Child {
         self.pid.as_raw_pid()
     }
 
-    /// It must not have been reaped.
+    /// Sends SIGKILL. The child must not have been reaped, or its ID may belong to another process.
     pub(super) fn kill(&self) {
         let _ = rustix::process::kill_process(self.pid, Signal::KILL);
     }
 
-    /// Whether it has ended, and then it is reaped.
+    /// Reaps the child if it has exited, and returns whether it has.
     pub(super) fn reap(&self, options: WaitOptions) -> bool {
         let options = options | WaitOptions::from_bits_retain(raw::__WALL);
         let waited =

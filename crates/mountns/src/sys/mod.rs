@@ -1,4 +1,4 @@
-//! The system calls that have no safe wrapper in rustix or nix. This is the only unsafe code.
+//! The system calls that have no safe wrapper in rustix or nix, and the crate's only unsafe code.
 #![allow(unsafe_code)]
 
 mod child;
@@ -9,7 +9,7 @@ mod process;
 mod statmount;
 
 pub(crate) use self::child::Child;
-pub(crate) use self::mount::{Call, Setattr, may_mount, unshare_fs};
+pub(crate) use self::mount::{Call, Setattr, may_mount};
 pub(crate) use self::probe::{Probe, ProbeResult, ProbedMount};
 pub(crate) use self::process::{Exec, Process};
 pub(crate) use self::statmount::{Statmount, list_mounts};

@@ -5,12 +5,11 @@ use std::os::fd::{AsRawFd, BorrowedFd};
 use libc::c_long;
 use linux_raw_sys::general as raw;
 use rustix::io::Errno;
-use rustix::thread::UnshareFlags;
 
 use super::errno::checked;
 use crate::{FlagChange, Propagation};
 
-/// The calls of the descriptor API.
+/// The system calls of the new mount API.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 #[repr(u32)]
 pub(crate) enum Call {
@@ -34,11 +33,13 @@ impl Call {
         }
     }
 
-    /// Whether a caller that may mount is kept from making this call. The kernel answers
-    /// nonsense with EINVAL or EBADF, and a filter answers it as it answers anything.
-    pub(crate) fn is_refused(self) -> bool {
+    /// Whether the call is missing or blocked by seccomp, for a caller that may mount.
+    ///
+    /// It passes invalid arguments. The kernel rejects those with EINVAL or EBADF, while a filter
+    /// returns the same errno whatever the arguments are.
+    pub(crate) fn is_blocked(self) -> bool {
         let bad: c_long = -1;
-        // SAFETY: every flag word is invalid, so the call fails before it reads a pointer.
+        // SAFETY: every flags argument is invalid, so the call fails before it reads a pointer.
         let result = unsafe { libc::syscall(self as c_long, bad, bad, bad, bad, bad) };
         matches!(checked(result), Err(Errno::NOSYS | Errno::PERM))
     }
@@ -51,13 +52,7 @@ pub(crate) fn may_mount() -> bool {
     rustix::mount::mount_change(c"/", Type::SHARED | Type::PRIVATE) != Err(Errno::PERM)
 }
 
-/// Gives this thread a root and a working directory of its own.
-pub(crate) fn unshare_fs() -> Result<(), Errno> {
-    // SAFETY: only unsharing the descriptor table can invalidate descriptors.
-    unsafe { rustix::thread::unshare_unsafe(UnshareFlags::FS) }
-}
-
-/// One call of mount_setattr(2).
+/// The arguments of one call of mount_setattr(2).
 #[derive(Clone, Copy, Default)]
 pub(crate) struct Setattr<'a> {
     pub(crate) flags: FlagChange,

@@ -5,20 +5,21 @@
 //! sends no SIGCHLD and passes the status on. `std::process::Command` can do neither.
 
 use std::ffi::{CString, c_char, c_int};
-use std::mem::MaybeUninit;
-use std::os::fd::{AsFd, AsRawFd, BorrowedFd, FromRawFd, OwnedFd};
-use std::sync::OnceLock;
+use std::os::fd::{AsFd, BorrowedFd, FromRawFd, OwnedFd};
+use std::sync::atomic::AtomicBool;
 use std::sync::atomic::Ordering::{Acquire, Release};
 use std::{io, ptr};
 
+use nix::sys::signal::SigSet;
+use nix::unistd::{dup2_stderr, dup2_stdin, dup2_stdout};
 use rustix::io::{Errno, retry_on_intr};
 use rustix::ioctl::{Opcode, Updater, opcode};
 use rustix::process::{Pid, Signal, WaitId, WaitIdOptions, WaitOptions};
 
 use super::child::{Child, SharedMemory, Stack, clone, close_from};
-use super::errno::{checked, last_errno};
+use super::errno::{from_nix, last_errno};
 
-/// The places in the shared memory.
+/// Indexes into the shared memory.
 const PID: usize = 0;
 const START_ERROR: usize = 1;
 const HAS_ENDED: usize = 2;
@@ -32,7 +33,7 @@ pub(crate) struct Exec<'a> {
     pub(crate) args: Vec<CString>,
     pub(crate) env: Vec<CString>,
     pub(crate) stdin: BorrowedFd<'a>,
-    /// Its standard output and error.
+    /// The standard output and the standard error.
     pub(crate) output: BorrowedFd<'a>,
 }
 
@@ -40,22 +41,19 @@ fn pointers(strings: &[CString]) -> Vec<*const c_char> {
     strings.iter().map(|string| string.as_ptr()).chain([ptr::null()]).collect()
 }
 
-/// Gives the calling child its standard descriptors.
+/// Sets up the standard streams. Only a child with its own descriptor table may call it.
 fn redirect(exec: &Exec<'_>) -> Result<(), Errno> {
-    // If the host has closed its own, these two may have the very numbers that are to be replaced.
+    // If the host program has closed its standard streams, these two may be numbered 0, 1 or 2.
     let stdin = rustix::io::fcntl_dupfd_cloexec(exec.stdin, 3)?;
     let output = rustix::io::fcntl_dupfd_cloexec(exec.output, 3)?;
-    for (from, to) in [(&stdin, 0), (&output, 1), (&output, 2)] {
-        // SAFETY: the child has a descriptor table of its own, and nothing in it uses `to`.
-        checked(unsafe { libc::dup2(from.as_raw_fd(), to) }.into())?;
-    }
-    Ok(())
+    dup2_stdin(stdin).and(dup2_stdout(&output)).and(dup2_stderr(&output)).map_err(from_nix)
 }
 
-/// Drops the host's signal handlers and unblocks every signal, in a child that is about to exec.
+/// Resets the signal handlers and unblocks every signal, in a child that is about to exec.
+///
+/// It uses libc because nix has no names for the real-time signals.
 fn reset_signals() {
-    // SAFETY: zeroes are a valid `sigaction`, and the set is emptied before it is read. The child
-    // has signal actions of its own.
+    // SAFETY: zeroes are a valid `sigaction`, and the child has its own signal actions.
     unsafe {
         for signal in 1..=libc::SIGRTMAX() {
             let mut action: libc::sigaction = std::mem::zeroed();
@@ -66,13 +64,11 @@ fn reset_signals() {
                 libc::signal(signal, libc::SIG_DFL);
             }
         }
-        let mut none = MaybeUninit::uninit();
-        libc::sigemptyset(none.as_mut_ptr());
-        libc::sigprocmask(libc::SIG_SETMASK, none.as_ptr(), ptr::null_mut());
     }
+    let _ = SigSet::empty().thread_set_mask();
 }
 
-/// The wait status that a pidfd has kept of a process that was reaped.
+/// Returns the wait status that a pidfd keeps after its process has been reaped.
 fn kept_status(pidfd: BorrowedFd<'_>) -> Result<Option<i32>, Errno> {
     /// The first version of `struct pidfd_info`.
     #[repr(C)]
@@ -91,10 +87,11 @@ fn kept_status(pidfd: BorrowedFd<'_>) -> Result<Option<i32>, Errno> {
     Ok((info.mask & PIDFD_INFO_EXIT != 0).then_some(info.exit_code))
 }
 
-/// Tries it on a child that does nothing. Only a yes is remembered, since a no may be a shortage.
+/// Tests the kernel with a child that does nothing. Only `true` is cached, because `false` may come
+/// from a temporary lack of resources.
 fn pidfds_keep_status() -> bool {
-    static THEY_DO: OnceLock<()> = OnceLock::new();
-    if THEY_DO.get().is_some() {
+    static SUPPORTED: AtomicBool = AtomicBool::new(false);
+    if SUPPORTED.load(Acquire) {
         return true;
     }
     let (flags, mut pidfd) = (VFORK | libc::CLONE_FILES | libc::CLONE_PIDFD, -1);
@@ -103,19 +100,18 @@ fn pidfds_keep_status() -> bool {
         return false;
     };
     Child { pid }.reap(WaitOptions::empty());
-    // SAFETY: a kernel that knows the flag has made this descriptor, and an older one leaves -1.
+    // SAFETY: a kernel that knows the flag has opened this descriptor, and an older one leaves -1.
     let pidfd = (pidfd >= 0).then(|| unsafe { OwnedFd::from_raw_fd(pidfd) });
-    let they_do = pidfd.is_some_and(|pidfd| matches!(kept_status(pidfd.as_fd()), Ok(Some(_))));
-    if they_do {
-        THEY_DO.get_or_init(|| ());
-    }
-    they_do
+    let supported = pidfd.is_some_and(|pidfd| matches!(kept_status(pidfd.as_fd()), Ok(Some(_))));
+    SUPPORTED.fetch_or(supported, Release);
+    supported
 }
 
 #[derive(Debug)]
 enum Parent {
     /// This process, which has the program's pidfd.
-    Us(OwnedFd),
+    ThisProcess(OwnedFd),
+    /// A child that starts the program, waits for it and stores its status.
     Relay(Child),
 }
 
@@ -137,6 +133,7 @@ impl Process {
             }
             shared[PID].store(rustix::process::getpid().as_raw_pid() as u64, Release);
             reset_signals();
+            // nix's execve allocates, which a child of a threaded process must not do.
             // SAFETY: both lists end in a null pointer, and point into `exec`.
             unsafe { libc::execve(exec.path.as_ptr(), args.as_ptr(), env.as_ptr()) };
             fail(last_errno());
@@ -144,12 +141,12 @@ impl Process {
         if pidfds_keep_status() {
             let body = || redirect(exec).map_or_else(fail, |()| execute());
             let (flags, mut pidfd) = (VFORK | libc::CLONE_PIDFD | libc::SIGCHLD, -1);
-            // SAFETY: the body only makes system calls, and the kernel makes the descriptor.
+            // SAFETY: the body only makes system calls, and the kernel opens the descriptor.
             let pidfd = unsafe {
                 clone(flags, &stack, &mut pidfd, &body)?;
                 OwnedFd::from_raw_fd(pidfd)
             };
-            return Ok(Self { parent: Parent::Us(pidfd), shared });
+            return Ok(Self { parent: Parent::ThisProcess(pidfd), shared });
         }
         let relay = || {
             redirect(exec)?;
@@ -173,10 +170,11 @@ impl Process {
         Ok(Self { parent: Parent::Relay(Child { pid }), shared })
     }
 
-    /// Its wait status once it has ended, or the reason why it did not start. It does not wait.
+    /// Returns the wait status, or the reason why the program did not start. Returns `None` at once
+    /// if the program is still running.
     pub(crate) fn status(&self) -> Option<io::Result<i32>> {
         let status = match &self.parent {
-            Parent::Us(pidfd) => {
+            Parent::ThisProcess(pidfd) => {
                 let options = WaitIdOptions::EXITED | WaitIdOptions::NOHANG;
                 match rustix::process::waitid(WaitId::PidFd(pidfd.as_fd()), options) {
                     Ok(ended) => {
@@ -198,7 +196,7 @@ impl Process {
         }
     }
 
-    /// Kills it and its process group. It must not have given its status.
+    /// Kills the program and its process group. Do not call it once `status` has returned one.
     pub(crate) fn kill(&self) {
         match (Pid::from_raw(self.shared[PID].load(Acquire) as i32), &self.parent) {
             (Some(pid), _) => {
@@ -206,7 +204,7 @@ impl Process {
                 let _ = rustix::process::kill_process(pid, Signal::KILL);
             }
             (None, Parent::Relay(child)) => child.kill(),
-            (None, Parent::Us(_)) => {}
+            (None, Parent::ThisProcess(_)) => {}
         }
     }
 }

@@ -10,18 +10,16 @@ use rustix::io::Errno;
 
 use super::errno::checked;
 
-/// The unique ids of the mounts that this thread can see, in order.
+fn request(mnt_id: u64, param: u64) -> raw::mnt_id_req {
+    raw::mnt_id_req { size: raw::MNT_ID_REQ_SIZE_VER0, spare: 0, mnt_id, param, mnt_ns_id: 0 }
+}
+
+/// Returns the unique IDs of the mounts that this thread can see, in ascending order.
 pub(crate) fn list_mounts() -> Result<Vec<u64>, Errno> {
     const BATCH: usize = 4096;
     let mut ids = Vec::new();
     loop {
-        let request = raw::mnt_id_req {
-            size: raw::MNT_ID_REQ_SIZE_VER0,
-            spare: 0,
-            mnt_id: raw::LSMT_ROOT as u64,
-            param: ids.last().copied().unwrap_or(0),
-            mnt_ns_id: 0,
-        };
+        let request = request(raw::LSMT_ROOT as u64, ids.last().copied().unwrap_or(0));
         let known = ids.len();
         ids.resize(known + BATCH, 0);
         // SAFETY: the kernel reads `request`, and writes at most `BATCH` ids.
@@ -36,7 +34,7 @@ pub(crate) fn list_mounts() -> Result<Vec<u64>, Errno> {
     }
 }
 
-/// The answer of statmount(2).
+/// The result of statmount(2).
 pub(crate) struct Statmount {
     pub(crate) fixed: raw::statmount,
     buffer: Vec<u8>,
@@ -45,24 +43,16 @@ pub(crate) struct Statmount {
 impl Statmount {
     pub(crate) fn of(unique_id: u64, mask: u32) -> Result<Self, Errno> {
         const HEAD: usize = size_of::<raw::statmount>();
-        let request = raw::mnt_id_req {
-            size: raw::MNT_ID_REQ_SIZE_VER0,
-            spare: 0,
-            mnt_id: unique_id,
-            param: mask.into(),
-            mnt_ns_id: 0,
-        };
+        let request = request(unique_id, mask.into());
         let mut buffer = vec![0u8; HEAD + 512];
         loop {
+            let (out, size) = (buffer.as_mut_ptr(), buffer.len());
             // SAFETY: the kernel reads `request` and writes at most the buffer's length.
             let result = unsafe {
-                let (out, size) = (buffer.as_mut_ptr(), buffer.len());
                 libc::syscall(raw::__NR_statmount as c_long, &raw const request, out, size, 0)
             };
             match checked(result) {
-                Err(Errno::OVERFLOW) if buffer.len() < 1 << 24 => {
-                    buffer.resize(buffer.len() * 8, 0)
-                }
+                Err(Errno::OVERFLOW) if size < 1 << 24 => buffer.resize(size * 8, 0),
                 Err(errno) => return Err(errno),
                 Ok(_) => break,
             }
@@ -76,9 +66,9 @@ impl Statmount {
         self.fixed.mask & u64::from(mask) == u64::from(mask)
     }
 
-    /// The string at `offset`, if the kernel filled in `field`.
+    /// Returns the string at `offset`, if the kernel filled in `field`.
     pub(crate) fn string(&self, field: u32, offset: u32) -> Option<&[u8]> {
         let rest = self.buffer.get(offset_of!(raw::statmount, str_) + offset as usize..)?;
-        self.has(field).then(|| CStr::from_bytes_until_nul(rest).ok().map(CStr::to_bytes))?
+        CStr::from_bytes_until_nul(rest).ok().filter(|_| self.has(field)).map(CStr::to_bytes)
     }
 }

@@ -5,12 +5,12 @@
 
 use std::iter;
 
-/// In place of a row number: there is no such mount.
+/// A row number that means "no such mount".
 pub(super) const NONE: u32 = u32::MAX;
 
 #[derive(Clone, Debug)]
 pub(super) struct Chains {
-    /// For each bucket, the row that was added to it last. Their number is a power of two.
+    /// For each bucket, the row that was added to it last. The length is a power of two.
     last: Vec<u32>,
     /// For each row, the one that was added to its bucket before it.
     before: Vec<u32>,
@@ -33,7 +33,7 @@ impl Chains {
         self.before[row as usize] = std::mem::replace(&mut self.last[bucket], row);
     }
 
-    /// Of the rows with this hash that are `wanted`, the one that was added last.
+    /// Returns the most recently added row that has this hash and is `wanted`.
     #[inline]
     pub(super) fn find(&self, hash: u64, wanted: impl Fn(usize) -> bool) -> Option<u32> {
         let present = |row: u32| (row != NONE).then_some(row);

@@ -1,4 +1,4 @@
-//! The parent tree of a table, and finding a mount by its id or by where it is attached.
+//! The parent tree of a table, and finding a mount by its ID or by where it is attached.
 
 use std::hash::{BuildHasher, Hasher};
 
@@ -20,9 +20,9 @@ pub(super) struct Index {
     hasher: RandomState,
     by_id: Chains,
     /// By parent and mount point. Mounts with no parent in the table are under [`NONE`].
-    by_place: Chains,
-    /// The lengths that mount points have, in order. Most prefixes of a path need no hashing then.
-    /// It ends at the longest path that can be walked, or hashing every prefix would be quadratic.
+    by_mount_point: Chains,
+    /// The distinct lengths of the mount points, sorted. A lookup hashes only prefixes that long.
+    /// Lengths above `PATH_MAX` are left out, because hashing every prefix would be quadratic.
     lengths: Vec<usize>,
     pub(super) links: Vec<Links>,
     pub(super) first_root: u32,
@@ -41,7 +41,7 @@ impl Index {
         let mut index = Self {
             hasher,
             by_id: Chains::for_rows(entries.len()),
-            by_place: Chains::for_rows(entries.len()),
+            by_mount_point: Chains::for_rows(entries.len()),
             lengths: Vec::with_capacity(64),
             links: Vec::with_capacity(entries.len()),
             first_root: NONE,
@@ -49,7 +49,7 @@ impl Index {
         index.add_ids(entries);
         index.add_parents(entries);
         index.add_children();
-        index.add_places(entries);
+        index.add_mount_points(entries);
         index
     }
 
@@ -57,7 +57,7 @@ impl Index {
         self.hasher
     }
 
-    /// An edited table may repeat an id. The first line has it, as for findmnt.
+    /// An edited table may repeat an ID. The first line wins, as it does for findmnt.
     fn add_ids(&mut self, entries: &[Entry]) {
         for (row, entry) in entries.iter().enumerate().rev() {
             self.by_id.add(self.hasher.hash_one(entry.id), row as u32);
@@ -72,12 +72,12 @@ impl Index {
             self.links.push(Links { parent, first_child: NONE, next_sibling: NONE });
         }
         if !parents_come_first {
-            self.cut_cycles();
+            self.break_cycles();
         }
     }
 
     /// A namespace's root is its own parent, and an edited table can hold longer cycles.
-    fn cut_cycles(&mut self) {
+    fn break_cycles(&mut self) {
         let mut reached_from = vec![NONE; self.links.len()];
         for start in 0..self.links.len() as u32 {
             let mut row = start;
@@ -91,7 +91,7 @@ impl Index {
         }
     }
 
-    /// It goes backwards, so that lists end up in table order.
+    /// This iterates backwards, so that lists end up in table order.
     fn add_children(&mut self) {
         for row in (0..self.links.len()).rev() {
             let first = match self.links[row].parent {
@@ -102,11 +102,11 @@ impl Index {
         }
     }
 
-    /// The later of two mounts on one spot is the one found.
-    fn add_places(&mut self, entries: &[Entry]) {
+    /// If two mounts have the same parent and mount point, a lookup finds the later one.
+    fn add_mount_points(&mut self, entries: &[Entry]) {
         let mut is_listed = [false; bytes::LONGEST_PATH + 1];
         for (row, (entry, links)) in (0..).zip(entries.iter().zip(&self.links)) {
-            self.by_place.add(self.hasher.hash_one((links.parent, entry.point_hash)), row);
+            self.by_mount_point.add(self.hasher.hash_one((links.parent, entry.point_hash)), row);
             if let Some(is_listed @ false) = is_listed.get_mut(entry.mount_point.len()) {
                 *is_listed = true;
                 self.lengths.push(entry.mount_point.len());
@@ -115,8 +115,8 @@ impl Index {
         self.lengths.sort_unstable();
     }
 
-    /// Of `path` and its ancestors of `shortest` bytes or more, those that are as long as some
-    /// mount point. The shortest comes first.
+    /// Returns `path` and its ancestors, shortest first, if they have at least `shortest` bytes and
+    /// some mount point has the same length.
     #[inline]
     pub(super) fn candidates<'p>(
         &self,
@@ -136,7 +136,7 @@ impl Index {
     }
 
     #[inline]
-    pub(super) fn by_place(
+    pub(super) fn by_mount_point(
         &self,
         (text, entries): (&[u8], &[Entry]),
         parent: u32,
@@ -146,7 +146,7 @@ impl Index {
             return None;
         }
         let point_hash = hash_point(&self.hasher, mount_point);
-        self.by_place.find(self.hasher.hash_one((parent, point_hash)), |row| {
+        self.by_mount_point.find(self.hasher.hash_one((parent, point_hash)), |row| {
             (entries[row].point_hash, self.links[row].parent) == (point_hash, parent)
                 && entries[row].mount_point.of(text) == mount_point
         })

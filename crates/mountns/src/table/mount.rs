@@ -15,120 +15,126 @@ use crate::flags::Attributes;
 use crate::propagation::group;
 use crate::{Atime, Device, Flags, MountId, Options, PeerGroup, PropagationState, bytes, mask};
 
-/// What the kernel appends to the root of a bind whose source has been unlinked.
+/// The suffix that the kernel adds to the root of a bind mount whose source has been unlinked.
 pub(crate) const DELETED: &[u8] = b"//deleted";
 
-/// Its fields.
+/// The fields of the line.
 impl<'t> Mount<'t> {
-    /// Its id.
+    /// Returns the mount ID.
     #[inline]
     pub fn id(self) -> MountId {
         self.entry().id
     }
 
-    /// The id of the mount that it is attached to, which the table may not list.
+    /// Returns the ID of the parent mount, which may not be in the table.
     #[inline]
     pub fn parent_id(self) -> MountId {
         self.entry().parent_id
     }
 
-    /// Its filesystem's device number. With [`root`](Self::root), this says what is mounted.
+    /// Returns the filesystem's device number. Together with [`root`](Self::root), it identifies
+    /// what is mounted.
     #[inline]
     pub fn device(self) -> Device {
         self.entry().device
     }
 
-    /// The directory or file of its filesystem that it shows, as the kernel prints it.
+    /// Returns the path within the filesystem that is mounted, as the kernel prints it.
     ///
-    /// It ends in `//deleted` if [`is_deleted`](Self::is_deleted), and for a namespace's file it
+    /// It ends in `//deleted` if [`is_deleted`](Self::is_deleted) is true. For a namespace file it
     /// is a name such as `net:[4026531840]`.
     #[inline]
     pub fn root(self) -> &'t Path {
         bytes::to_path(self.text(self.entry().root))
     }
 
-    /// Whether its source was unlinked or replaced, so that it shows what is no longer there.
+    /// Returns whether the source of this bind mount was deleted or replaced. The mount then still
+    /// shows the old file or directory.
     pub fn is_deleted(self) -> bool {
         bytes::of(self.root()).ends_with(DELETED)
     }
 
-    /// Where it is attached, from the root of the process whose table this is.
+    /// Returns the mount point, relative to the root directory of the table's process.
     #[inline]
     pub fn mount_point(self) -> &'t Path {
         bytes::to_path(self.point())
     }
 
-    /// Its own flags. Writing also needs a filesystem that is not read-only.
+    /// Returns the per-mount flags. A mount that is not read-only can still be on a filesystem that
+    /// is.
     pub fn flags(self) -> Flags {
         self.attributes().flags
     }
 
-    /// When it records access times.
+    /// Returns the access time mode.
     pub fn atime(self) -> Atime {
         self.attributes().atime
     }
 
-    /// Whether it maps the owners of files.
+    /// Returns whether this is an ID-mapped mount, which translates the owners of files.
     pub fn is_id_mapped(self) -> bool {
         self.attributes().id_mapped
     }
 
-    /// Its peer group and its master.
+    /// Returns the mount's peer group and master.
     #[inline]
     pub fn propagation(self) -> PropagationState {
         self.entry().propagation
     }
 
-    /// For a slave whose master has no member in this table, the nearest group up the chain of
-    /// masters that has one.
+    /// Returns the `propagate_from` field.
+    ///
+    /// A slave has it if its master has no member in this table. It is the nearest peer group in
+    /// the chain of masters that does have one.
     pub fn propagate_from(self) -> Option<PeerGroup> {
         group(self.entry().propagate_from)
     }
 
-    /// Its optional fields as written, those that this crate does not know included.
+    /// Returns the optional fields, such as `shared:7`, including those that this crate does not
+    /// know.
     pub fn tags(self) -> impl Iterator<Item = &'t OsStr> {
         let tags = self.text(self.entry().tags).split(|byte| *byte == b' ');
         tags.filter(|tag| !tag.is_empty()).map(OsStr::from_bytes)
     }
 
-    /// Its filesystem's type, with any subtype: `ext4`, `fuse.sshfs`.
+    /// Returns the filesystem type with any subtype, such as `ext4` or `fuse.sshfs`.
     #[inline]
     pub fn fs_type(self) -> &'t OsStr {
         OsStr::from_bytes(self.text(self.entry().fs_type))
     }
 
-    /// What its filesystem gives as the source. It is free text, and may be empty.
+    /// Returns the mount source. Each filesystem decides what it means, and it may be empty.
     #[inline]
     pub fn source(self) -> &'t OsStr {
         OsStr::from_bytes(self.text(self.entry().source))
     }
 
-    /// Its filesystem's options, which start with `ro` or `rw`. They are parsed on each call.
+    /// Returns the superblock options, which start with `ro` or `rw`. Each call parses them again.
     pub fn fs_options(self) -> Options {
         Options::from_kernel(self.text(self.entry().fs_options))
     }
 }
 
-/// Its relations.
+/// Related mounts.
 impl<'t> Mount<'t> {
-    /// The mount that it is attached to. For a stacked mount that is the one that it covers.
+    /// Returns the parent mount. The parent of a stacked mount is the mount that it covers.
     #[inline]
     pub fn parent(self) -> Option<Self> {
         self.table.row(self.links().parent)
     }
 
-    /// The mounts attached to it, in table order.
+    /// Returns the mounts that are attached directly to this one, in table order.
     #[inline]
     pub fn children(self) -> impl Iterator<Item = Self> {
         self.table.siblings_from(self.links().first_child)
     }
 
-    /// This mount and all that descend from it, each before its children.
+    /// Returns this mount and all of its descendants, each before its children.
     pub fn subtree(self) -> impl Iterator<Item = Self> {
         iter::successors(Some(self), move |last| last.next_within(self))
     }
 
-    /// What follows it in the subtree of `top`.
+    /// Returns the next mount in a depth-first walk of the subtree of `top`.
     #[inline]
     fn next_within(mut self, top: Self) -> Option<Self> {
         let mut next = self.links().first_child;
@@ -138,14 +144,17 @@ impl<'t> Mount<'t> {
         self.table.row(next)
     }
 
-    /// The mount that hides this one, so that no path leads into it.
+    /// Returns the mount that hides this one, if no path leads into this one any more.
     pub fn covered_by(self) -> Option<Self> {
         let on_top = || self.overmount().filter(|_| self.point() != b"/");
-        self.parent().and_then(Self::cut_by).or_else(|| self.cut_within_parent()).or_else(on_top)
+        self.parent()
+            .and_then(Self::hidden_by)
+            .or_else(|| self.hidden_in_parent_by())
+            .or_else(on_top)
     }
 
-    /// What a lookup of its mount point meets in its parent instead of it.
-    fn cut_within_parent(self) -> Option<Self> {
+    /// Returns the sibling that a lookup of this mount point enters instead of this mount.
+    fn hidden_in_parent_by(self) -> Option<Self> {
         let parent = self.parent()?;
         match self.point() {
             b"/" => Some(parent),
@@ -153,37 +162,40 @@ impl<'t> Mount<'t> {
         }
     }
 
-    /// What cuts the way to it or to an ancestor. Answers are kept, so deep stacks stay linear.
-    fn cut_by(self) -> Option<Self> {
-        let cuts = self.table.cuts.get_or_init(|| vec![OnceLock::new(); self.table.len()]);
-        let known = |mount: Self| cuts[mount.index()].get().map(|row| self.table.row(*row));
+    /// Returns the mount that hides the mount point of this mount or of one of its ancestors. The
+    /// results are cached, so that a deep stack takes linear time.
+    fn hidden_by(self) -> Option<Self> {
+        let cache = self.table.hidden_by.get_or_init(|| vec![OnceLock::new(); self.table.len()]);
+        let known = |mount: Self| cache[mount.index()].get().map(|row| self.table.row(*row));
         let upwards = iter::successors(Some(self), |mount| mount.parent());
         let unknown: Vec<_> = upwards.take_while(|mount| known(*mount).is_none()).collect();
         for mount in unknown.into_iter().rev() {
-            let cut =
-                mount.parent().and_then(known).flatten().or_else(|| mount.cut_within_parent());
-            cuts[mount.index()].get_or_init(|| cut.map_or(NONE, |cut| cut.row));
+            let hider =
+                mount.parent().and_then(known).flatten().or_else(|| mount.hidden_in_parent_by());
+            cache[mount.index()].get_or_init(|| hider.map_or(NONE, |hider| hider.row));
         }
         known(self).flatten()
     }
 
-    /// The other members of its peer group that are in this table.
+    /// Returns the other members of this mount's peer group that are in this table.
     pub fn peers(self) -> impl Iterator<Item = Self> {
         self.members(self.propagation().peer_group()).filter(move |peer| *peer != self)
     }
 
-    /// The members of its master group that are in this table.
+    /// Returns the members of this mount's master peer group that are in this table.
     pub fn masters(self) -> impl Iterator<Item = Self> {
         self.members(self.propagation().master())
     }
 
-    /// The path within its filesystem that `path` names, if that is at or below its mount point.
+    /// Translates `path` to a path within this mount's filesystem. Returns `None` unless `path` is
+    /// at or below the mount point.
     pub fn path_in_filesystem(self, path: impl AsRef<Path>) -> Option<PathBuf> {
         let path = bytes::clean(path.as_ref())?;
         Some(bytes::join(bytes::of(self.root()), bytes::below(&path, self.point())?))
     }
 
-    /// Where it shows a path of its filesystem, if that is at or below its root.
+    /// Translates a path within the filesystem to the path at which this mount shows it. Returns
+    /// `None` unless it is at or below the mount's [`root`](Self::root).
     pub fn path_to(self, path_in_filesystem: impl AsRef<Path>) -> Option<PathBuf> {
         let rest = bytes::below(bytes::of(path_in_filesystem.as_ref()), bytes::of(self.root()))?;
         Some(bytes::join(self.point(), rest))
@@ -193,18 +205,18 @@ impl<'t> Mount<'t> {
         group.into_iter().flat_map(move |group| self.table.in_group(group))
     }
 
-    /// The child attached exactly at `mount_point`.
+    /// Returns the child whose mount point is exactly `mount_point`.
     pub(crate) fn child_at(self, mount_point: &[u8]) -> Option<Self> {
         self.table.attached(self.row, mount_point)
     }
 
-    /// The child that is stacked on its root.
+    /// Returns the child that is stacked on top of this mount.
     pub(crate) fn overmount(self) -> Option<Self> {
         self.children().next().and_then(|_| self.child_at(self.point()))
     }
 
-    /// The child that a lookup of `path` meets first. A lookup starts inside the process's root,
-    /// so it never meets a mount on `/`.
+    /// Returns the first child that a lookup of `path` enters. A lookup starts inside the process's
+    /// root directory, so it never enters a mount on `/`.
     pub(crate) fn child_toward(self, path: &[u8]) -> Option<Self> {
         if self.links().first_child == NONE {
             return None;
@@ -230,8 +242,8 @@ impl<'t> Mount<'t> {
             out.push(b' ');
         }
         let attributes = self.text(self.entry().attributes);
-        for word in iter::once(attributes).chain(self.tags().map(bytes::of)).chain([&b"-"[..]]) {
-            out.extend(word);
+        for field in iter::once(attributes).chain(self.tags().map(bytes::of)).chain([&b"-"[..]]) {
+            out.extend(field);
             out.push(b' ');
         }
         for field in [bytes::of(self.fs_type()), &mask::url_password(bytes::of(self.source()))] {
@@ -257,7 +269,7 @@ impl std::hash::Hash for Mount<'_> {
     }
 }
 
-/// Its mount point and propagation: `/local/csi (shared:7 master:1)`.
+/// Formats the mount point and the propagation, as in `/local/csi (shared:7 master:1)`.
 impl fmt::Display for Mount<'_> {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         write!(f, "{} ({})", printable(self.mount_point()), self.propagation())
@@ -271,8 +283,8 @@ impl fmt::Debug for Mount<'_> {
     }
 }
 
-/// As `{id, parent, root, mount_point, fs_type, source, shared, master, ..}`, without the
-/// filesystem's options.
+/// Serializes as `{id, parent, root, mount_point, fs_type, source, shared, master, ..}`, without
+/// the filesystem's options.
 #[cfg(feature = "serde")]
 impl serde::Serialize for Mount<'_> {
     fn serialize<S: serde::Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {

@@ -6,7 +6,7 @@ use crate::{Device, Error, ErrorKind, MountId, PropagationState, Result, bytes};
 
 pub(super) const MAX_MOUNTS: usize = 1_000_000;
 
-/// A stretch of the table's text.
+/// A range of bytes in the table's text.
 #[derive(Clone, Copy, Debug)]
 pub(super) struct Span {
     start: u32,
@@ -44,9 +44,9 @@ pub(super) struct Entry {
 }
 
 /// What is wrong with a line. It never quotes the line, whose options may hold a password.
-type Fault = &'static str;
+type SyntaxError = &'static str;
 
-const NO_DASH: Fault = "it has no ` - ` before the filesystem type";
+const NO_DASH: SyntaxError = "it has no ` - ` before the filesystem type";
 
 /// The unread part of one line.
 struct Line<'a> {
@@ -55,7 +55,7 @@ struct Line<'a> {
     end: usize,
 }
 
-/// The number that `text` starts with, and what follows it.
+/// Returns the number that `text` starts with, and the rest of the text.
 #[inline(always)]
 fn leading_number(text: &[u8]) -> Option<(u32, &[u8])> {
     let (mut value, mut rest) = (0u64, text);
@@ -67,7 +67,7 @@ fn leading_number(text: &[u8]) -> Option<(u32, &[u8])> {
     Some((u32::try_from(value).ok().filter(|_| has_not_wrapped)?, rest))
 }
 
-/// The first space, for a field too short to repay a call of `memchr`. It tries 8 bytes at a time.
+/// Finds the first space, 8 bytes at a time. For a short field this is faster than `memchr`.
 #[inline(always)]
 fn near_space(text: &[u8]) -> Option<usize> {
     const ONES: u64 = u64::from_le_bytes([1; 8]);
@@ -98,7 +98,7 @@ impl<'a> Line<'a> {
         }
     }
 
-    /// Whether it goes on with `start`, which is then passed.
+    /// Consumes `start` if the line continues with it, and returns whether it does.
     #[inline(always)]
     fn skip<const N: usize>(&mut self, start: &[u8; N]) -> bool {
         self.rest.strip_prefix(start).map(|rest| self.rest = rest).is_some()
@@ -112,13 +112,13 @@ impl<'a> Line<'a> {
     }
 
     #[inline(always)]
-    fn group(&mut self) -> Result<u32, Fault> {
+    fn group(&mut self) -> Result<u32, SyntaxError> {
         self.number_then(b' ').ok_or_else(|| {
             if self.rest.contains(&b' ') { "a peer group in it is not a number" } else { NO_DASH }
         })
     }
 
-    /// The text up to the space at `length`. It may be empty.
+    /// Consumes the text up to the space at `length`. It may be empty.
     #[inline(always)]
     fn take(&mut self, length: usize) -> (Span, &'a [u8]) {
         let (start, field) = (self.at(), &self.rest[..length]);
@@ -127,29 +127,29 @@ impl<'a> Line<'a> {
     }
 
     #[inline(always)]
-    fn word(&mut self) -> Option<(Span, &'a [u8])> {
+    fn field(&mut self) -> Option<(Span, &'a [u8])> {
         self.skip_spaces();
         Some(self.take(near_space(self.rest)?))
     }
 
-    /// The line's fields, with their escapes still in them.
+    /// Parses the line's fields, without decoding their escapes.
     #[inline(always)]
-    fn entry(mut self) -> Result<Entry, Fault> {
-        const SHORT: Fault = "it ends too soon";
-        let id = self.number_then(b' ').ok_or("it does not start with a mount id")?;
+    fn entry(mut self) -> Result<Entry, SyntaxError> {
+        const SHORT: SyntaxError = "it has too few fields";
+        let id = self.number_then(b' ').ok_or("it does not start with a mount ID")?;
         self.skip_spaces();
-        let parent_id = self.number_then(b' ').ok_or("its second field is not a parent's id")?;
+        let parent_id = self.number_then(b' ').ok_or("its second field is not a parent ID")?;
         self.skip_spaces();
         let device = self.number_then(b':').zip(self.number_then(b' '));
         let (major, minor) = device.ok_or("its third field is not major:minor")?;
-        let (root, _) = self.word().ok_or(SHORT)?;
+        let (root, _) = self.field().ok_or(SHORT)?;
         self.skip_spaces();
         if !self.rest.starts_with(b"/") {
             return Err("its fifth field is not an absolute mount point");
         }
         let (mount_point, _) = self.take(memchr(b' ', self.rest).ok_or(SHORT)?);
         let (attributes, [b'r', b'o' | b'w'] | [b'r', b'o' | b'w', b',', ..]) =
-            self.word().ok_or(SHORT)?
+            self.field().ok_or(SHORT)?
         else {
             return Err("its sixth field does not start with ro or rw");
         };
@@ -165,14 +165,14 @@ impl<'a> Line<'a> {
             } else if self.skip(b"propagate_from:") {
                 propagate_from = self.group()?;
             } else {
-                let (_, tag) = self.word().ok_or(NO_DASH)?;
+                let (_, tag) = self.field().ok_or(NO_DASH)?;
                 propagation.unbindable |= tag == b"unbindable";
             }
             tags.end = self.at() - 1;
             self.skip_spaces();
         }
 
-        let (fs_type, _) = self.word().ok_or(SHORT)?;
+        let (fs_type, _) = self.field().ok_or(SHORT)?;
         // Two spaces here are an empty source, so none is skipped.
         let (source, _) = self.take(near_space(self.rest).ok_or(SHORT)?);
         self.skip_spaces();
@@ -206,7 +206,7 @@ impl Entry {
     }
 }
 
-/// The first line of `text`, and whether it has a backslash.
+/// Returns the first line of `text`, and whether it has a backslash.
 #[inline(always)]
 fn first_line(text: &[u8], line_end: u8) -> (&[u8], bool) {
     match memchr2(line_end, b'\\', text) {
@@ -235,7 +235,7 @@ pub(super) fn entries(text: &mut [u8], hash: impl Fn(&[u8]) -> u32) -> Result<Ve
             if entries.len() == MAX_MOUNTS {
                 return Err(too_large(format_args!("{} mounts", MAX_MOUNTS)));
             }
-            entries.push(line.entry().map_err(|fault| malformed(line_number, fault))?);
+            entries.push(line.entry().map_err(|problem| malformed(line_number, problem))?);
             if let Some(entry) = entries.last_mut() {
                 if has_escapes {
                     entry.unescape(text);
@@ -248,14 +248,14 @@ pub(super) fn entries(text: &mut [u8], hash: impl Fn(&[u8]) -> u32) -> Result<Ve
 }
 
 #[cold]
-fn malformed(line_number: usize, fault: Fault) -> Error {
-    let message = format!("line {line_number} is not a mountinfo line: {fault}");
+fn malformed(line_number: usize, problem: SyntaxError) -> Error {
+    let message = format!("line {line_number} is not a mountinfo line: {problem}");
     Error::new(ErrorKind::Malformed, "malformed-table", message)
-        .fix("give whole lines of /proc/PID/mountinfo, not /proc/mounts or what `mount` prints")
+        .fix("use whole lines of /proc/PID/mountinfo, not /proc/mounts or the output of `mount`")
 }
 
 #[cold]
 pub(super) fn too_large(limit: impl std::fmt::Display) -> Error {
-    let message = format!("a mount table may have {limit} at most");
+    let message = format!("the mount table exceeds the limit of {limit}");
     Error::new(ErrorKind::TooLarge, "table-too-large", message)
 }

@@ -10,11 +10,11 @@ use super::index::{Index, Links};
 use super::parse::{Entry, Span};
 use crate::{Device, PeerGroup};
 
-/// A snapshot of the mounts that one process sees, indexed by id, by parent and by path.
+/// A snapshot of `/proc/PID/mountinfo`, indexed by mount ID, by parent and by path.
 ///
-/// Its questions make no system calls, so they work as well on a table from a bug report. For the
-/// same reason they know nothing of symlinks: give them resolved, absolute paths. To ask about one
-/// live path without reading every mount, use [`MountStatus`](crate::MountStatus).
+/// Queries make no system calls, so they also work on a table from a bug report. For the same
+/// reason they cannot follow symlinks, so pass resolved, absolute paths. To ask about one live path
+/// without reading every mount, use [`MountStatus`](crate::MountStatus).
 ///
 /// ```
 /// let table = mountns::MountTable::parse(
@@ -23,17 +23,18 @@ use crate::{Device, PeerGroup};
 ///       22 20 8:1 /srv/task /local rw - ext4 /dev/sda1 rw",
 /// )?;
 /// // The longest prefix is /local/csi, but /local was mounted over it.
-/// let holder = table.holding("/local/csi/volume").unwrap();
-/// assert_eq!(holder.mount_point().as_os_str(), "/local");
+/// let mount = table.holding("/local/csi/volume").unwrap();
+/// assert_eq!(mount.mount_point().as_os_str(), "/local");
 /// # Ok::<(), mountns::Error>(())
 /// ```
+#[doc(alias = "mountinfo")]
 #[derive(Clone)]
 pub struct MountTable {
     pub(super) text: Vec<u8>,
     pub(super) entries: Vec<Entry>,
     pub(super) index: Index,
-    /// For each row that has been asked about as a parent, the row that cuts the way to it.
-    pub(super) cuts: OnceLock<Vec<OnceLock<u32>>>,
+    /// A cache of `Mount::hidden_by`, with one entry for each row.
+    pub(super) hidden_by: OnceLock<Vec<OnceLock<u32>>>,
     pub(super) by_group: OnceLock<Vec<(PeerGroup, u32)>>,
     pub(super) by_device: OnceLock<Vec<(Device, u32)>>,
 }
@@ -41,8 +42,8 @@ pub struct MountTable {
 impl MountTable {
     pub(super) fn indexed(text: Vec<u8>, entries: Vec<Entry>, hasher: RandomState) -> Self {
         let index = Index::new(&entries, hasher);
-        let (cuts, by_group, by_device) = Default::default();
-        Self { text, entries, index, cuts, by_group, by_device }
+        let (hidden_by, by_group, by_device) = Default::default();
+        Self { text, entries, index, hidden_by, by_group, by_device }
     }
 
     #[inline]
@@ -55,11 +56,28 @@ impl MountTable {
     }
 
     pub(super) fn attached(&self, parent: u32, mount_point: &[u8]) -> Option<Mount<'_>> {
-        self.row(self.index.by_place((&self.text, &self.entries), parent, mount_point)?)
+        self.row(self.index.by_mount_point((&self.text, &self.entries), parent, mount_point)?)
     }
 }
 
-/// One mount in a [`MountTable`]. Two are equal if they are the same row of the same table.
+/// One mount in a [`MountTable`]: a line of mountinfo.
+///
+/// Two values are equal if they are the same row of the same table.
+///
+/// ```
+/// use mountns::{MountId, MountTable, PeerGroup};
+///
+/// let table = MountTable::parse(
+///     b"20 1 8:1 / / rw - ext4 /dev/sda1 rw
+///       21 20 8:16 /db /mnt ro,nosuid shared:7 - xfs /dev/sdb rw",
+/// )?;
+/// let mount = table.get(MountId::from(21)).unwrap();
+/// assert_eq!(mount.flags().to_string(), "ro,nosuid");
+/// assert_eq!(mount.propagation().peer_group(), Some(PeerGroup::from(7)));
+/// assert_eq!(mount.parent(), table.mounted_at("/"));
+/// assert_eq!(mount.path_in_filesystem("/mnt/log"), Some("/db/log".into()));
+/// # Ok::<(), mountns::Error>(())
+/// ```
 #[derive(Clone, Copy)]
 pub struct Mount<'t> {
     pub(super) table: &'t MountTable,
@@ -71,7 +89,7 @@ impl<'t> Mount<'t> {
         self.table
     }
 
-    /// Its row number.
+    /// Returns the row number.
     pub(crate) fn index(self) -> usize {
         self.row as usize
     }

@@ -10,64 +10,67 @@ use super::rows::{Mount, MountTable};
 use crate::{Device, MountId, PeerGroup, bytes};
 
 impl MountTable {
-    /// The table as mountinfo text that is fit for a bug report: secrets in options and passwords
-    /// in sources are masked, as [`Options`](crate::Options) masks them.
+    /// Returns the table as mountinfo text for a bug report. Secrets in options and passwords in
+    /// sources are masked, in the same way as [`Options`](crate::Options) masks them.
     pub fn to_masked_bytes(&self) -> Vec<u8> {
         let mut text = Vec::with_capacity(self.text.len());
         self.iter().for_each(|mount| mount.write_masked(&mut text));
         text
     }
 
-    /// How many mounts it lists.
+    /// Returns the number of mounts.
     pub fn len(&self) -> usize {
         self.entries.len()
     }
 
-    /// Whether it lists none, as in a chroot with nothing mounted inside.
+    /// Returns whether the table has no mounts, as in a chroot with nothing mounted inside.
     pub fn is_empty(&self) -> bool {
         self.entries.is_empty()
     }
 
-    /// The mounts in table order, covered ones included.
+    /// Returns the mounts in table order, including those that other mounts cover.
     pub fn iter(&self) -> impl ExactSizeIterator<Item = Mount<'_>> + DoubleEndedIterator + Clone {
         (0..self.len() as u32).map(|row| Mount { table: self, row })
     }
 
-    /// The mount with this id.
+    /// Returns the mount with this ID.
     pub fn get(&self, id: MountId) -> Option<Mount<'_>> {
         self.row(self.index.by_id(&self.entries, id)?)
     }
 
-    /// The mounts whose parent is not in the table: usually just `/`.
+    /// Returns the mounts whose parent is not in the table. Usually that is only `/`.
     pub fn roots(&self) -> impl Iterator<Item = Mount<'_>> {
         self.siblings_from(self.index.first_root)
     }
 
-    /// The mount that a lookup of `path` ends in: the top of a stack, and never a covered one.
+    /// Returns the mount that contains `path`, as the kernel's path lookup would find it.
     ///
-    /// `None` for a relative path, or where the table has no mount above it, as in a chroot.
+    /// That is the top mount of a stack, and never one that another mount covers. Returns `None`
+    /// for a relative path, and if no mount in the table contains the path, as can happen in a
+    /// chroot. [`MountTable`] has an example.
+    #[doc(alias = "containing")]
     pub fn holding(&self, path: impl AsRef<Path>) -> Option<Mount<'_>> {
         let path = bytes::clean(path.as_ref())?;
-        let mut holder =
+        let mut mount =
             self.index.candidates(&path, 0).rev().find_map(|at| self.attached(NONE, at))?;
-        while let Some(child) = holder.child_toward(&path) {
-            holder = child;
+        while let Some(child) = mount.child_toward(&path) {
+            mount = child;
         }
-        Some(holder)
+        Some(mount)
     }
 
-    /// The mount that holds `path`, if `path` is its mount point.
+    /// Returns the mount that contains `path`, if `path` is its mount point.
     pub fn mounted_at(&self, path: impl AsRef<Path>) -> Option<Mount<'_>> {
         let path = bytes::clean(path.as_ref())?;
         self.holding(bytes::to_path(&path)).filter(|mount| mount.point() == &*path)
     }
 
-    /// The members of a peer group that are in this table.
+    /// Returns the members of a peer group that are in this table.
     pub fn in_group(&self, group: PeerGroup) -> impl Iterator<Item = Mount<'_>> {
         self.with_key(&self.by_group, group, |entry| entry.propagation.peer_group())
     }
 
-    /// The mounts of the filesystem with this device number.
+    /// Returns the mounts of the filesystem with this device number.
     pub fn on_device(&self, device: Device) -> impl Iterator<Item = Mount<'_>> {
         self.with_key(&self.by_device, device, |entry| Some(entry.device))
     }

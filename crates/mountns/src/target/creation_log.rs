@@ -1,30 +1,27 @@
-//! Telling a caller which mount points its mounts have made.
+//! Reporting the mount points that mounts have created.
 
 use std::path::PathBuf;
-use std::sync::{Arc, Mutex, PoisonError};
+use std::sync::{Arc, Mutex};
 
 use crate::MountId;
+use crate::mutex::lock;
 
-/// A directory or a file that was made for a mount.
+/// A directory or a file that was created for a mount.
 #[derive(Debug)]
 pub struct CreatedPath {
-    /// Its path, with no symlink in it.
+    /// The path, with symlinks resolved.
     pub path: PathBuf,
-    /// The mount on which it was made.
+    /// The mount on which it was created.
     pub mount_id: MountId,
 }
 
-/// What successful mounts have made of their targets. A mount that fails removes what it made.
+/// The paths that successful mounts have created. A mount that fails removes what it created.
 #[derive(Clone, Debug, Default)]
-pub struct CreationLog(Arc<Mutex<Vec<CreatedPath>>>);
+pub struct CreationLog(pub(super) Arc<Mutex<Vec<CreatedPath>>>);
 
 impl CreationLog {
-    /// Takes the entries out, the oldest first.
+    /// Removes and returns the entries, oldest first.
     pub fn take(&self) -> Vec<CreatedPath> {
-        std::mem::take(&mut self.0.lock().unwrap_or_else(PoisonError::into_inner))
-    }
-
-    pub(super) fn extend(&self, entries: Vec<CreatedPath>) {
-        self.0.lock().unwrap_or_else(PoisonError::into_inner).extend(entries);
+        std::mem::take(&mut lock(&self.0))
     }
 }

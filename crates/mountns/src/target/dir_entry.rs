@@ -1,33 +1,33 @@
-//! A resolved target.
+//! A target that has been resolved to a name in an open directory.
 
 use std::ffi::{OsStr, OsString};
 use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
 use std::path::{Path, PathBuf};
 
 use nodekit_types::text::printable;
-use rustix::fs::{AtFlags, Mode, OFlags, StatxFlags};
+use rustix::fs::{AtFlags, OFlags, StatxFlags};
 use rustix::io::Errno;
 use rustix::mount::UnmountFlags;
 
 use super::walk::{self, DIRECTORY, MAX_SYMLINKS, Resolve, read_link};
 use super::{CreatedPaths, Target};
-use crate::{Error, ErrorKind, MountTable, Result, errno, failure, procfs, stat};
+use crate::{Error, MountTable, Result, errno, failure, fd, procfs, stat};
 
-/// A name in an open directory. Unlike a descriptor of the target itself, it keeps no mount on
-/// that name busy, and it leads to whatever is on top now.
+/// A name in an open directory. Unlike a descriptor of the target itself, it does not keep a mount
+/// on that name busy, and it always leads to the current top mount.
 pub(crate) struct DirEntry {
     pub(crate) parent: OwnedFd,
     pub(crate) name: OsString,
-    /// A path to it, if the caller trusts paths.
+    /// The whole path, unless the target is confined.
     plain: Option<PathBuf>,
 }
 
 fn open_directory(path: &Path) -> Result<OwnedFd, Errno> {
     let path = if path.as_os_str().is_empty() { Path::new(".") } else { path };
-    rustix::fs::open(path, DIRECTORY, Mode::empty())
+    fd::open(path, DIRECTORY)
 }
 
-fn open_or_make(path: &Path, created: &mut CreatedPaths) -> Result<OwnedFd> {
+fn open_or_create(path: &Path, created: &mut CreatedPaths) -> Result<OwnedFd> {
     let (mut existing, mut missing) = (path, Vec::new());
     let mut directory = loop {
         match (open_directory(existing), existing.parent()) {
@@ -39,11 +39,20 @@ fn open_or_make(path: &Path, created: &mut CreatedPaths) -> Result<OwnedFd> {
     };
     for path in missing.into_iter().rev() {
         if let Some(name) = path.file_name() {
-            created.make(directory.as_fd(), name, true)?;
+            created.create(&directory, name, true)?;
         }
         directory = open_directory(path).map_err(Error::os)?;
     }
     Ok(directory)
+}
+
+fn parent_missing(target: &Target) -> Error {
+    let path = target.display_path();
+    let parent = path.parent().unwrap_or(&path);
+    Error::os(Errno::NOENT)
+        .because("parent-missing", format!("the directory {} does not exist", printable(parent)))
+        .fix("create it; in a container, check that the host's directory is mounted there")
+        .at(parent)
 }
 
 impl DirEntry {
@@ -51,44 +60,30 @@ impl DirEntry {
         Self::resolve(target, how, &mut CreatedPaths::default())
     }
 
-    pub(crate) fn resolve(
-        target: &Target,
-        how: Resolve,
-        created: &mut CreatedPaths,
-    ) -> Result<Self> {
+    pub(crate) fn resolve(target: &Target, how: Resolve, new: &mut CreatedPaths) -> Result<Self> {
         if target.path().as_os_str().is_empty() {
-            return Err(Error::new(ErrorKind::InvalidInput, "invalid-input", "the path is empty"));
+            return Err(Error::invalid_input("the path is empty"));
         }
-        let how = Resolve { follow_last: how.follow_last && target.follows_symlink(), ..how };
+        let how = Resolve { follow_last: how.follow_last && target.follow_symlink, ..how };
         let entry = match &target.root {
-            None => Self::plain(target.path(), how, created),
+            None => Self::plain(target.path(), how, new),
             Some(root) => {
                 let root = open_directory(root).map_err(|errno| Error::os(errno).at(root))?;
-                Self::beneath(root, target.path(), how, created)
+                walk::beneath(root, target.path(), how, new).map(Self::confined)
             }
         };
-        entry.map_err(|error| {
-            if !error.is(Errno::NOENT) {
-                return error;
-            }
-            let shown = target.shown();
-            let parent = shown.parent().unwrap_or(&shown);
-            let message = format!("the directory {} does not exist", printable(parent));
-            Error::new(ErrorKind::NotFound, "parent-missing", message)
-                .with_errno(Errno::NOENT)
-                .fix("make it; in a container, check that the host's directory is bound there")
-                .at(parent)
-        })
+        entry.map_err(|error| if error.is(Errno::NOENT) { parent_missing(target) } else { error })
     }
 
-    pub(crate) fn beneath(
-        root: OwnedFd,
-        path: &Path,
-        how: Resolve,
-        created: &mut CreatedPaths,
-    ) -> Result<Self> {
-        let (parent, name) = walk::beneath(root, path, how, created)?;
-        Ok(Self { parent, name, plain: None })
+    /// Finds `path` beneath the open directory `root`, without following its last component.
+    pub(crate) fn beneath(root: &OwnedFd, path: &Path) -> Result<Self> {
+        let root = root.try_clone().map_err(Error::io)?;
+        walk::beneath(root, path, Resolve::NO_FOLLOW, &mut CreatedPaths::default())
+            .map(Self::confined)
+    }
+
+    fn confined((parent, name): (OwnedFd, OsString)) -> Self {
+        Self { parent, name, plain: None }
     }
 
     fn plain(path: &Path, how: Resolve, created: &mut CreatedPaths) -> Result<Self> {
@@ -99,25 +94,22 @@ impl DirEntry {
             }
             let (directory, name) =
                 path.parent().zip(path.file_name()).unwrap_or((&path, OsStr::new(".")));
-            let parent = match how.make_parents {
-                true => open_or_make(directory, created)?,
+            let parent = match how.create_parents {
+                true => open_or_create(directory, created)?,
                 false => open_directory(directory).map_err(Error::os)?,
             };
             let link = if how.follow_last { read_link(parent.as_fd(), name)? } else { None };
             let Some(link) = link else {
-                // Joined again, it has no final slash, which would make the kernel follow a link.
-                return Ok(Self {
-                    parent,
-                    name: name.to_owned(),
-                    plain: Some(directory.join(name)),
-                });
+                // Joining drops a trailing slash, which would make the kernel follow a link.
+                let plain = Some(directory.join(name));
+                return Ok(Self { parent, name: name.to_owned(), plain });
             };
             path = directory.join(link);
         }
         Err(Error::os(Errno::LOOP))
     }
 
-    /// Whether it is the root of the process, or the one that a target is confined to.
+    /// Whether this is the process's root directory, or the root that the target is confined to.
     pub(crate) fn is_root(&self) -> bool {
         self.name == "."
     }
@@ -127,25 +119,25 @@ impl DirEntry {
     }
 
     pub(crate) fn open(&self) -> Result<OwnedFd, Errno> {
-        let flags = OFlags::PATH | OFlags::NOFOLLOW | OFlags::CLOEXEC;
-        rustix::fs::openat(&self.parent, &self.name, flags, Mode::empty())
+        fd::open_at(&self.parent, &self.name, OFlags::PATH | OFlags::NOFOLLOW)
     }
 
-    /// Its path as the mount table spells it.
+    /// Returns the absolute path, as the mount table would show it.
     pub(crate) fn absolute(&self) -> Result<PathBuf> {
-        let parent = procfs::path_of(self.parent.as_fd())?;
+        let parent = procfs::path_of(&self.parent)?;
         Ok(if self.is_root() { parent } else { parent.join(&self.name) })
     }
 
-    /// As [`absolute`](Self::absolute), if that path leads here in `table`. It does not if this is
-    /// in another namespace, as a path through `/proc/PID/root` is, or under a covered mount.
+    /// Like [`absolute`](Self::absolute), but fails unless that path leads to this entry in
+    /// `table`. It does not if the entry is under a covered mount, or in another namespace, as a
+    /// path through `/proc/PID/root` is.
     pub(crate) fn listed_path(&self, table: &MountTable) -> Result<PathBuf> {
-        let (path, id) = (self.absolute()?, procfs::mount_of(self.parent.as_fd())?);
+        let (path, id) = (self.absolute()?, procfs::mount_id_of(&self.parent)?);
         let parent = if self.is_root() { &path } else { path.parent().unwrap_or(&path) };
         let expected = match table.holding(parent) {
-            Some(holder) => holder.id(),
-            // The mount that holds a chroot is not listed.
-            None => procfs::mount_of(open_directory("/".as_ref()).map_err(Error::os)?.as_fd())?,
+            Some(mount) => mount.id(),
+            // The table does not list the mount that contains a chroot.
+            None => procfs::mount_id_of(open_directory("/".as_ref()).map_err(Error::os)?)?,
         };
         if id == expected { Ok(path) } else { Err(failure::foreign(&path)) }
     }
@@ -165,12 +157,12 @@ impl DirEntry {
         }
     }
 
-    /// Whether opening it, which gave `opened`, crossed into another mount.
+    /// Whether `opened`, the result of opening this entry, is on another mount than its parent.
     pub(crate) fn is_crossed_by(&self, opened: BorrowedFd<'_>) -> Result<bool> {
         if self.is_root() {
             return self.is_listed();
         }
-        Ok(procfs::mount_of(opened)? != procfs::mount_of(self.parent.as_fd())?)
+        Ok(procfs::mount_id_of(opened)? != procfs::mount_id_of(&self.parent)?)
     }
 
     fn is_listed(&self) -> Result<bool> {
@@ -185,7 +177,7 @@ impl DirEntry {
         let flags = flags | UnmountFlags::NOFOLLOW;
         match &self.plain {
             Some(path) => rustix::mount::unmount(path, flags),
-            None => procfs::with_paths([self.parent.as_fd()], |[parent]| {
+            None => procfs::with_path(&self.parent, |parent| {
                 rustix::mount::unmount(parent.join(&self.name), flags)
             }),
         }

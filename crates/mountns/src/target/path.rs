@@ -5,41 +5,50 @@ use std::path::{Path, PathBuf};
 use super::creation_log::CreationLog;
 use crate::{Namespace, Result};
 
-/// A mount point: a plain path, one confined beneath a root, or one inside a container.
+/// A mount point: a plain path, a path confined beneath a root directory, or a path inside a
+/// container.
 ///
-/// Any path converts to a plain target, whose symlinks are followed as `mount` follows them. Where
-/// someone else can write to a directory on the way, use [`beneath`](Self::beneath).
+/// Any path converts to a plain target, whose symlinks are followed as `mount` follows them. If
+/// someone else can write to a directory on the path, use [`beneath`](Self::beneath).
+///
+/// ```no_run
+/// use mountns::{Bind, Target};
+///
+/// // Even if /etc is a symlink in the image, the mount stays inside the rootfs.
+/// let target = Target::beneath("/run/bundle/rootfs", "/etc/resolv.conf");
+/// Bind::new("/etc/resolv.conf").create_target(true).mount(target)?;
+/// # Ok::<(), mountns::Error>(())
+/// ```
 #[derive(Clone, Debug)]
 pub struct Target {
     path: PathBuf,
     pub(super) root: Option<PathBuf>,
     namespace: Option<Namespace>,
-    follow_symlink: bool,
+    pub(crate) follow_symlink: bool,
     pub(super) log: Option<CreationLog>,
 }
 
 impl Target {
-    fn plain_path(path: PathBuf) -> Self {
-        Self { path, root: None, namespace: None, follow_symlink: true, log: None }
-    }
-
-    /// `path` as a process whose root is `root` would see it.
+    /// Resolves `path` as a process whose root directory is `root` would.
     ///
-    /// No symlink and no `..` leads outside `root`, even one that is swapped in during the call.
+    /// No symlink and no `..` can lead outside `root`, even if it is swapped in during the call.
     /// `root` itself is trusted.
+    #[doc(alias("RESOLVE_IN_ROOT", "SecureJoin"))]
     pub fn beneath(root: impl Into<PathBuf>, path: impl Into<PathBuf>) -> Self {
-        Self { root: Some(root.into()), ..Self::plain_path(path.into()) }
+        Self { root: Some(root.into()), ..Self::from(path.into()) }
     }
 
-    /// `path` inside another mount namespace, confined beneath the root of its process.
+    /// Resolves `path` inside another mount namespace, confined beneath its process's root
+    /// directory.
     ///
-    /// The source of a mount is still looked up on the caller's side. Mounting there takes the
-    /// descriptor API, and the privilege of [`Namespace::run`].
+    /// The source of a mount is still resolved in the caller's namespace. Mounting on this target
+    /// requires the new mount API, and the same privileges as [`Namespace::run`]. [`Namespace`] has
+    /// an example.
     pub fn inside(namespace: &Namespace, path: impl Into<PathBuf>) -> Self {
         Self { namespace: Some(namespace.clone()), ..Self::beneath("/", path) }
     }
 
-    /// Whether a symlink in the last component is followed, as it is unless this is set to `false`.
+    /// Sets whether a symlink in the last component is followed. The default is `true`.
     ///
     /// A link that is not followed is not a mount point, and mounting on it is refused.
     ///
@@ -52,30 +61,26 @@ impl Target {
     #[must_use]
     pub fn follow_symlink(mut self, follow_symlink: bool) -> Self {
         if !follow_symlink {
-            // A final slash or dot would make the kernel follow it.
+            // A trailing slash or dot would make the kernel follow the link.
             self.path = self.path.components().collect();
         }
         Self { follow_symlink, ..self }
     }
 
-    pub(crate) fn follows_symlink(&self) -> bool {
-        self.follow_symlink
-    }
-
-    /// The path, as it was given.
+    /// Returns the path, as it was given.
     pub fn path(&self) -> &Path {
         &self.path
     }
 
-    /// The path for messages: with the root in front.
-    pub(crate) fn shown(&self) -> PathBuf {
+    /// Returns the path for messages, with the root directory in front.
+    pub(crate) fn display_path(&self) -> PathBuf {
         match &self.root {
             Some(root) => root.join(self.path.strip_prefix("/").unwrap_or(&self.path)),
             None => self.path.clone(),
         }
     }
 
-    /// The path, if the kernel may resolve it by itself.
+    /// Returns the path if the target is not confined, so that the kernel may resolve it.
     pub(crate) fn plain(&self) -> Option<&Path> {
         self.root.is_none().then_some(&self.path)
     }
@@ -95,7 +100,8 @@ impl Target {
 
 impl<P: AsRef<Path>> From<P> for Target {
     fn from(path: P) -> Self {
-        Self::plain_path(path.as_ref().to_owned())
+        let path = path.as_ref().to_owned();
+        Self { path, root: None, namespace: None, follow_symlink: true, log: None }
     }
 }
 
@@ -106,7 +112,7 @@ impl From<&Target> for Target {
 }
 
 impl CreationLog {
-    /// The same target, with what is made for it written down here.
+    /// Returns a target that records in this log the paths that are created for it.
     pub fn track(&self, target: Target) -> Target {
         Target { log: Some(self.clone()), ..target }
     }

@@ -1,43 +1,43 @@
 //! Resolving a path beneath a root.
 //!
 //! Each step opens one name without following it, and `..` goes back to a descriptor that is
-//! already held, so the kernel never follows a link for us. openat2 is not used: it cannot make
+//! already held, so the kernel never follows a link for us. openat2 is not used: it cannot create
 //! missing directories, or say which directory a final symlink leads into.
 
 use std::ffi::{OsStr, OsString};
 use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
-use std::os::unix::ffi::OsStringExt;
 use std::path::{Component, Path, PathBuf};
 
-use rustix::fs::{Mode, OFlags};
+use rustix::fs::OFlags;
 use rustix::io::Errno;
 
 use super::CreatedPaths;
-use crate::{Error, MountTable, Result, bytes, errno, procfs};
+use crate::{Error, MountTable, Result, bytes, errno, fd, procfs};
 
-/// The kernel's own limit.
+/// The kernel's limit on the symlinks in one lookup.
 pub(super) const MAX_SYMLINKS: usize = 40;
 
-pub(super) const DIRECTORY: OFlags = OFlags::PATH.union(OFlags::DIRECTORY).union(OFlags::CLOEXEC);
+pub(super) const DIRECTORY: OFlags = OFlags::PATH.union(OFlags::DIRECTORY);
 
+/// How a path is resolved.
 #[derive(Clone, Copy)]
 pub(crate) struct Resolve {
     pub(crate) follow_last: bool,
-    pub(crate) make_parents: bool,
+    pub(crate) create_parents: bool,
 }
 
 impl Resolve {
-    pub(crate) const FOLLOW: Self = Self { follow_last: true, make_parents: false };
-    /// This never touches the filesystem that is mounted on the last name.
-    pub(crate) const NO_FOLLOW: Self = Self { follow_last: false, make_parents: false };
+    pub(crate) const FOLLOW: Self = Self { follow_last: true, create_parents: false };
+    /// This never accesses the filesystem that is mounted on the last component.
+    pub(crate) const NO_FOLLOW: Self = Self { follow_last: false, create_parents: false };
 }
 
-/// Where the symlink `name` in `parent` leads. `None` if it is something else, or nothing.
+/// Reads the symlink `name` in `parent`. Returns `None` if it is missing or is not a symlink.
 pub(super) fn read_link(parent: BorrowedFd<'_>, name: &OsStr) -> Result<Option<PathBuf>> {
-    match rustix::fs::readlinkat(parent, name, Vec::new()) {
-        Ok(link) => Ok(Some(OsString::from_vec(link.into_bytes()).into())),
+    match fd::read_link_at(parent, name) {
+        Ok(link) => Ok(Some(link)),
         Err(Errno::INVAL | Errno::NOENT) => Ok(None),
-        // A dead NFS mount answers every question with its error.
+        // A dead NFS mount returns its error for every call.
         Err(errno) if errno::is_broken(errno) => {
             let path = procfs::path_of(parent)?.join(name);
             MountTable::current()?.mounted_at(path).map(|_| None).ok_or(Error::os(errno))
@@ -46,13 +46,13 @@ pub(super) fn read_link(parent: BorrowedFd<'_>, name: &OsStr) -> Result<Option<P
     }
 }
 
-/// The names in `path`, last first.
+/// Returns the components of `path` in reverse order.
 fn names(path: &Path) -> impl Iterator<Item = OsString> {
     let named = |part: &Component<'_>| matches!(part, Component::Normal(_) | Component::ParentDir);
     path.components().rev().filter(named).map(|part| part.as_os_str().to_owned())
 }
 
-/// Gives the directory that holds the last name, and that name: `.` for the root itself.
+/// Returns the last component of `path` and its parent directory. For the root the name is `.`.
 pub(super) fn beneath(
     root: OwnedFd,
     path: &Path,
@@ -63,13 +63,13 @@ pub(super) fn beneath(
         return Err(Error::os(Errno::NAMETOOLONG));
     }
     let (mut here, mut above) = (root, Vec::<(OwnedFd, OsString)>::new());
-    let (mut ahead, mut links) = (Vec::from_iter(names(path)), 0);
-    while let Some(name) = ahead.pop() {
+    let (mut remaining, mut links) = (Vec::from_iter(names(path)), 0);
+    while let Some(name) = remaining.pop() {
         if name == ".." {
             here = above.pop().map_or(here, |(parent, _)| parent);
             continue;
         }
-        if ahead.is_empty() && !how.follow_last {
+        if remaining.is_empty() && !how.follow_last {
             return Ok((here, name));
         }
         if let Some(link) = read_link(here.as_fd(), &name)? {
@@ -80,16 +80,16 @@ pub(super) fn beneath(
             if link.is_absolute() {
                 here = above.drain(..).next().map_or(here, |(root, _)| root);
             }
-            ahead.extend(names(&link));
+            remaining.extend(names(&link));
             continue;
         }
-        if ahead.is_empty() {
+        if remaining.is_empty() {
             return Ok((here, name));
         }
-        let open = || rustix::fs::openat(&here, &name, DIRECTORY | OFlags::NOFOLLOW, Mode::empty());
+        let open = || fd::open_at(&here, &name, DIRECTORY | OFlags::NOFOLLOW);
         let next = match open() {
-            Err(Errno::NOENT) if how.make_parents => {
-                created.make(here.as_fd(), &name, true)?;
+            Err(Errno::NOENT) if how.create_parents => {
+                created.create(&here, &name, true)?;
                 open()
             }
             opened => opened,

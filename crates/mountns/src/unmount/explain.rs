@@ -1,13 +1,13 @@
-//! Why an unmount was refused.
+//! Explaining why an unmount failed.
 
 use nodekit_types::text::printable;
 use rustix::io::Errno;
 
 use crate::target::DirEntry;
-use crate::{Error, ErrorKind, Hold, Holder, Holders, MountTable, Result, failure, wait};
+use crate::{Error, ErrorKind, HolderKind, Holders, MountTable, failure, wait};
 
 pub(super) fn unmount_error(entry: &DirEntry, errno: Errno, forced: bool) -> Error {
-    // Without the table, nothing more can be said that is sure to be true.
+    // Without the table, any more specific explanation would be a guess.
     let Ok(table) = MountTable::current() else { return failure::of_mount(errno) };
     let mount = match entry.listed_path(&table) {
         Ok(path) => table.mounted_at(path),
@@ -16,64 +16,62 @@ pub(super) fn unmount_error(entry: &DirEntry, errno: Errno, forced: bool) -> Err
         }
         Err(_) => return failure::of_mount(errno),
     };
-    let explained = match (errno, mount) {
-        (Errno::INVAL, None) => failure::changed(),
+    match (errno, mount) {
+        (Errno::INVAL, None) => failure::target_changed().with_errno(errno),
         (Errno::INVAL, Some(_)) => {
-            let message =
-                "the mount came from a more privileged namespace, and is locked to its parent";
+            let message = "the mount is locked, because it came from a more privileged namespace";
             Error::new(ErrorKind::Locked, "mount-locked", message)
-                .fix("unmount it in the namespace that made it")
+                .with_errno(errno)
+                .fix("unmount it in the namespace that created it")
         }
         (Errno::PERM, _) if forced && crate::sys::may_mount() => {
-            let message = "a forced unmount takes CAP_SYS_ADMIN over the filesystem";
-            Error::new(ErrorKind::PermissionDenied, "privilege-missing", message)
+            let message = "a forced unmount requires CAP_SYS_ADMIN over the filesystem";
+            Error::os(errno).because("privilege-missing", message)
         }
         (Errno::BUSY, Some(mount)) => match mount.children().next() {
             Some(child) => {
                 let (first, count) = (printable(child.mount_point()), mount.subtree().count() - 1);
-                let message = format!("{count} mount(s) lie inside it, such as {first}");
-                Error::new(ErrorKind::Busy, "has-submounts", message).fix(
-                    "unmount those first, or the whole tree: Unmount::recursive, or --recursive",
-                )
+                Error::os(errno)
+                    .because(
+                        "has-submounts",
+                        format!("it has {count} submount(s), such as {first}"),
+                    )
+                    .fix("unmount those first, or unmount the whole tree (`--recursive`)")
             }
-            None => in_use(Holders::of_listed(mount, wait::in_millis(2000)), forced),
+            None => in_use(Holders::of_table_row(mount, wait::in_millis(2000)).ok(), forced),
         },
-        _ => return failure::of_mount(errno),
-    };
-    explained.with_errno(errno)
+        _ => failure::of_mount(errno),
+    }
 }
 
-fn in_use(holders: Result<Holders>, forced: bool) -> Error {
-    let busy = |message| Error::new(ErrorKind::Busy, "mount-busy", message);
-    let is_our_directory = |holder: &Holder| {
-        holder.hold() == Hold::WorkingDirectory && holder.process().pid() == std::process::id()
-    };
+fn in_use(holders: Option<Holders>, forced: bool) -> Error {
+    let busy = |message| Error::os(Errno::BUSY).because("mount-busy", message);
+    let caller = (std::process::id(), HolderKind::WorkingDirectory);
     let message = match holders {
-        Ok(holders) if holders.iter().any(is_our_directory) => {
-            return busy(format!("it is in use, and your working directory is in it: {holders}"))
-                .fix(
-                    "change to a directory outside the mount, as `cd /` does, stop any other \
-                     users, and unmount it by its full path",
-                );
+        Some(holders) if holders.iter().any(|it| (it.process().pid(), it.hold()) == caller) => {
+            let fix = "change to a directory outside the mount, as `cd /` does, stop any other \
+                       users, and unmount it by its full path";
+            let message = format!("it is in use, and your working directory is in it: {holders}");
+            return busy(message).fix(fix);
         }
-        Ok(holders) => format!("it is in use: {holders}"),
-        Err(_) => "it is in use".to_owned(),
+        Some(holders) => format!("it is in use: {holders}"),
+        None => "it is in use".to_owned(),
     };
     busy(message).fix(if forced {
-        "stop its users and unmount it again, since force does not remove a mount that is in use; \
-         a lazy unmount hides the mount and leaves the device in use"
+        "stop its users and unmount it again, because a forced unmount does not remove a mount \
+         that is in use; a lazy unmount hides the mount, but leaves the device in use"
     } else {
-        "stop its users; if they are stuck on a server that is gone for good, force the unmount; \
-         a lazy one hides the mount and leaves the device in use"
+        "stop its users; if they are stuck on a server that will not come back, force the unmount; \
+         a lazy unmount hides the mount, but leaves the device in use"
     })
 }
 
-/// Adds to the fix of `error` what mends a filesystem whose requests were aborted.
+/// Extends the fix in `error` with how to recover a filesystem whose requests were aborted.
 pub(super) fn after_abort(error: Error) -> Error {
     let Some(fix) = error.finding().and_then(|finding| finding.fix()) else { return error };
     let fix = format!(
         "{fix}. An aborted FUSE filesystem stays broken at each of its mounts: unmount those, \
-         start its server again, and bind it anew"
+         start its server again, and create the bind mounts again"
     );
     error.fix(fix)
 }

@@ -4,22 +4,24 @@ use std::collections::BTreeMap;
 
 use nodekit_types::text::printable;
 
-use super::rejoin::Model;
+use super::restore::PropagationBackup;
 use crate::{Error, ErrorKind, Mount, Result, bytes, threads};
 
-/// What an unmount has done so far.
+/// What an unmount has changed so far.
 #[derive(Default)]
 pub(super) struct Log {
     pub(super) removed: usize,
-    /// Changes other than unmounts, in words. They matter only while their tree is still mounted.
+    /// A sentence for each change other than an unmount. These matter only while the tree is
+    /// mounted.
     pub(super) changed: Vec<String>,
-    /// The abort of each filesystem, in words. It outlasts the tree, since other mounts share it.
+    /// A sentence for each aborted filesystem. These still matter after the tree is unmounted,
+    /// because other mounts share the filesystem.
     pub(super) aborted: BTreeMap<Option<(u32, u32)>, String>,
     /// Whether the tree that is being unmounted has been made private.
     pub(super) is_private: bool,
-    /// What can take that back.
-    pub(super) model: Option<Model>,
-    /// The copies that could not be removed, in words.
+    /// The means to restore its propagation.
+    pub(super) backup: Option<PropagationBackup>,
+    /// A description of each propagated copy that could not be unmounted.
     pub(super) copies_left: Vec<String>,
 }
 
@@ -28,41 +30,43 @@ impl Log {
         self.removed > 0 || self.is_private || !self.changed.is_empty()
     }
 
-    /// Notes that a forced unmount has reached `mount`, or a mount that could not be looked up.
-    pub(super) fn forced(&mut self, mount: Option<Mount<'_>>) {
+    /// Records a forced unmount of `mount`. `None` is a mount that could not be looked up.
+    pub(super) fn record_abort(&mut self, mount: Option<Mount<'_>>) {
         if mount.is_some_and(|mount| !threads::has_server(bytes::of(mount.fs_type()))) {
             return;
         }
         let device = mount.map(|mount| (mount.device().major(), mount.device().minor()));
         self.aborted.entry(device).or_insert_with(|| match mount {
             Some(mount) => format!(
-                "the aborting of the requests of the filesystem at {}, for all of its users",
+                "The requests of the filesystem at {} were aborted, for all of its users",
                 printable(mount.mount_point())
             ),
-            None => "the aborting of the filesystem's requests, if it has a server".to_owned(),
+            None => "The filesystem's requests were aborted, if it has a server".to_owned(),
         });
     }
 
-    /// Takes back the change of propagation, if it can, for a tree that stays mounted.
+    /// Tries to restore the propagation of a tree that stays mounted.
     pub(super) fn restore_propagation(&mut self, top: Mount<'_>) {
-        if self.model.take().is_some_and(|model| model.restore(top)) {
+        if self.backup.take().is_some_and(|backup| backup.restore(top)) {
             self.is_private = false;
         }
     }
 
-    /// Forgets the changes to a tree that has gone.
+    /// Forgets the changes to a tree that has been unmounted.
     pub(super) fn tree_is_gone(&mut self) {
         self.changed.clear();
-        (self.is_private, self.model) = (false, None);
+        (self.is_private, self.backup) = (false, None);
     }
 
-    /// Adds to an error what stays changed.
-    pub(super) fn explain(self, result: Result<()>) -> Result<usize> {
+    /// Returns the number of unmounts, or an error that lists the changes that remain.
+    pub(super) fn finish(self, result: Result<()>) -> Result<usize> {
         let mut error = match result {
             Ok(()) if self.copies_left.is_empty() => return Ok(self.removed),
             Ok(()) => {
-                let message =
-                    format!("it is unmounted here, but {} stays", self.copies_left.join(", and "));
+                let message = format!(
+                    "it is unmounted here, but not at {}",
+                    self.copies_left.join(", nor at ")
+                );
                 Error::new(ErrorKind::Busy, "copy-left", message)
                     .fix("unmount that copy in its own namespace, or stop that container")
             }
@@ -71,10 +75,9 @@ impl Log {
         if !self.aborted.is_empty() {
             error = super::explain::after_abort(error).leaving_all(self.aborted.into_values());
         }
-        let unmounts = (self.removed > 0)
-            .then(|| format!("the unmounting of {} other mount(s)", self.removed));
-        let private =
-            self.is_private.then(|| "the change of the tree's propagation to private".to_owned());
+        let unmounts =
+            (self.removed > 0).then(|| format!("{} other mount(s) were unmounted", self.removed));
+        let private = self.is_private.then(|| "The tree's propagation is now private".to_owned());
         Err(error.leaving_all(unmounts).leaving_all(self.changed).leaving_all(private))
     }
 }

@@ -4,7 +4,7 @@ mod builder;
 mod explain;
 mod log;
 mod peers;
-mod rejoin;
+mod restore;
 mod steps;
 mod tree;
 
@@ -22,21 +22,39 @@ use crate::worker::{self, Queue, QueueKey, RunOptions};
 use crate::{Error, ErrorKind, MountTable, Outcome, Result, Target};
 
 impl Unmount {
-    /// Unmounts on the calling thread. That lasts as long as the filesystem takes to write back.
+    /// Unmounts `target`, on the calling thread.
     ///
-    /// If the mount is in use, the error names the submounts or the processes that hold it.
+    /// This blocks until the filesystem has written back its data. [`Unmount`] has an example.
+    ///
+    /// # Errors
+    ///
+    /// - [`ErrorKind::Busy`] if the mount is in use, or if a propagated copy cannot be unmounted.
+    ///   The message names the submounts or the processes that use it.
+    /// - [`ErrorKind::NotEmpty`] if the target is to be removed and contains data.
+    /// - [`ErrorKind::Locked`] if a more privileged namespace has locked the mount.
+    /// - [`ErrorKind::InvalidInput`] if the target is the root directory, or is in another
+    ///   namespace.
+    /// - [`ErrorKind::PermissionDenied`] without `CAP_SYS_ADMIN`.
     pub fn ensure(&self, target: impl Into<Target>) -> Result<Outcome> {
         let target = target.into();
-        target.enter(|| self.run(&target)).map_err(|error| error.doing("unmount", &target.shown()))
+        target
+            .enter(|| self.run(&target))
+            .map_err(|error| error.doing("unmount", &target.display_path()))
     }
 
-    /// As [`ensure`](Self::ensure), for a mount whose server may hang. It runs on a thread of its
-    /// own, and past the deadline gives [`ErrorKind::StillRunning`]. A repeat waits for that thread
-    /// and starts no other, unless it is lazy or forced.
+    /// Like [`ensure`](Self::ensure), with a deadline, for a mount whose server may hang.
+    ///
+    /// It runs on a separate thread. A retry waits for that thread and starts no other, unless the
+    /// retry is lazy or forced.
+    ///
+    /// # Errors
+    ///
+    /// Fails as [`ensure`](Self::ensure) does, with [`ErrorKind::StillRunning`] if the deadline
+    /// passes during the call, and with [`ErrorKind::TimedOut`] if it has passed before.
     pub fn ensure_within(&self, target: impl Into<Target>, deadline: Instant) -> Result<Outcome> {
         let (unmount, target) = (self.clone(), target.into());
         let queue = if self.lazy || self.force { Queue::ForcedUnmount } else { Queue::Change };
-        let (key, shown) = (QueueKey::new(queue, &target), target.shown());
+        let (key, shown) = (QueueKey::new(queue, &target), target.display_path());
         worker::run(key, deadline, RunOptions::default(), move || unmount.ensure(target))
             .map_err(|error| error.doing("unmount", &shown))
     }
@@ -45,7 +63,7 @@ impl Unmount {
         let find = |how| match DirEntry::find(target, how) {
             Err(error) if error.is_absent() => Ok(None),
             Ok(entry) if entry.is_root() => {
-                let message = "that is the root directory";
+                let message = "the root directory cannot be unmounted";
                 Err(Error::new(ErrorKind::InvalidInput, "target-is-root", message))
             }
             found => found.map(Some),
@@ -54,31 +72,31 @@ impl Unmount {
         let mut log = Log::default();
         let mut outcome = Outcome::Unchanged;
         let mut work = || {
-            self.clear(&entry, &mut log)?;
+            self.unmount_entry(&entry, &mut log)?;
             if log.removed == 0
-                && target.follows_symlink()
+                && target.follow_symlink
                 && entry.is_symlink()?
                 && let Some(linked) = find(Resolve::FOLLOW)?
             {
-                self.clear(&linked, &mut log)?;
+                self.unmount_entry(&linked, &mut log)?;
             }
             if self.remove_target {
-                outcome = remove(&entry, target)?;
+                outcome = remove(&entry)?;
             }
             Ok(())
         };
         let result = work();
-        Ok(Outcome::changed_if(log.explain(result)? > 0) | outcome)
+        Ok(Outcome::changed_if(log.finish(result)? > 0) | outcome)
     }
 
-    fn clear(&self, entry: &DirEntry, log: &mut Log) -> Result<()> {
+    fn unmount_entry(&self, entry: &DirEntry, log: &mut Log) -> Result<()> {
         if self.lazy || self.recursive {
-            return self.clear_by_table(entry, log);
+            return self.unmount_with_table(entry, log);
         }
-        // The table only tells what force aborts, so the unmount goes ahead without one.
+        // The table is only used to report what was aborted, so the unmount works without it.
         let table = self.force.then(MountTable::current).and_then(Result::ok);
         let mut top = table.as_ref().and_then(|it| it.mounted_at(entry.listed_path(it).ok()?));
-        while self.pop(entry, top, log)? {
+        while self.unmount_top(entry, top, log)? {
             log.removed += 1;
             top = top.and_then(|top| top.parent().filter(|lower| lower.point() == top.point()));
             if self.top_only || !entry.is_mount_point()? {
@@ -89,21 +107,16 @@ impl Unmount {
     }
 }
 
-fn is_symlink(target: &Target) -> Error {
-    let message = "the target is a symbolic link, and only an empty directory or file is removed";
-    Error::new(ErrorKind::NotEmpty, "target-not-empty", message)
-        .fix("remove the link yourself")
-        .at(target.shown())
-}
-
-fn remove(entry: &DirEntry, target: &Target) -> Result<Outcome> {
+fn remove(entry: &DirEntry) -> Result<Outcome> {
     let unlink = |flags| rustix::fs::unlinkat(&entry.parent, &entry.name, flags);
+    let not_empty = |message| Error::new(ErrorKind::NotEmpty, "target-not-empty", message);
     let is_empty_file = |stat: FileStat| stat.file_type == FileType::RegularFile && stat.size == 0;
     let removed = match unlink(AtFlags::REMOVEDIR) {
         Err(Errno::NOTDIR) => match entry.open().and_then(FileStat::of) {
             Ok(stat) if is_empty_file(stat) => unlink(AtFlags::empty()),
             Ok(stat) if stat.file_type == FileType::Symlink => {
-                return Err(is_symlink(target));
+                let message = "the target is a symbolic link, not an empty directory or file";
+                return Err(not_empty(message).fix("remove the link yourself"));
             }
             other => other.and(Err(Errno::NOTEMPTY)),
         },
@@ -114,10 +127,9 @@ fn remove(entry: &DirEntry, target: &Target) -> Result<Outcome> {
         Err(Errno::NOENT) => Ok(Outcome::Unchanged),
         Err(Errno::NOTEMPTY | Errno::EXIST) => {
             let message = "nothing is mounted there now, but the target is not an empty directory \
-                           or file: something wrote to the disk beneath the mount";
-            Err(Error::new(ErrorKind::NotEmpty, "target-not-empty", message)
-                .with_errno(Errno::NOTEMPTY)
-                .fix("move that data to where it belongs, then call again"))
+                           or file, so something wrote to the disk beneath the mount";
+            let fix = "move that data to where it belongs, then try again";
+            Err(not_empty(message).with_errno(Errno::NOTEMPTY).fix(fix))
         }
         Err(errno) => Err(Error::os(errno)),
     }

@@ -5,7 +5,7 @@ use rustix::mount::UnmountFlags;
 
 use super::log::Log;
 use super::{Unmount, explain};
-use crate::target::{CreatedPaths, DirEntry, Resolve};
+use crate::target::DirEntry;
 use crate::{Error, ErrorKind, Mount, Result, bytes, threads, wait};
 
 #[derive(Clone, Copy)]
@@ -15,8 +15,8 @@ pub(super) enum Step<'t> {
     Unmount(Mount<'t>),
 }
 
-/// The steps for `top` and the mounts below it, in an order in which a path leads to each when its
-/// turn comes: children before parents, and a mount before the siblings that it covers.
+/// Orders the steps for `top` and its submounts so that a path leads to each mount when its turn
+/// comes: children before parents, and a mount before the siblings that it covers.
 pub(super) fn steps(top: Mount<'_>) -> Vec<Step<'_>> {
     let (mut order, mut pending) = (Vec::new(), vec![Step::Unmount(top)]);
     while let Some(step) = pending.pop() {
@@ -35,16 +35,15 @@ pub(super) fn steps(top: Mount<'_>) -> Vec<Step<'_>> {
     order
 }
 
-/// The mount point `point`, reached from `entry`, whose path is `path`.
+/// Finds the mount point `point`, starting from `entry`, whose path is `path`.
 pub(super) fn entry_below(entry: &DirEntry, path: &[u8], point: &[u8]) -> Result<DirEntry> {
     let name = bytes::join(bytes::of(&entry.name), bytes::below(point, path).unwrap_or_default());
-    let parent = entry.parent.try_clone().map_err(Error::io)?;
-    DirEntry::beneath(parent, &name, Resolve::NO_FOLLOW, &mut CreatedPaths::default())
+    DirEntry::beneath(&entry.parent, &name)
 }
 
 impl Unmount {
-    /// Unmounts the top mount, and says whether there was one. `top` is that mount, if it is known.
-    pub(super) fn pop(
+    /// Unmounts the top mount, and returns whether there was one. `top` is that mount, if known.
+    pub(super) fn unmount_top(
         &self,
         entry: &DirEntry,
         top: Option<Mount<'_>>,
@@ -53,19 +52,19 @@ impl Unmount {
         let mut flags = UnmountFlags::empty();
         flags.set(UnmountFlags::DETACH, self.lazy);
         flags.set(UnmountFlags::FORCE, self.force);
-        // A lookup, or a child between fork and exec, holds a mount for a moment. Those whose
-        // requests were just aborted need longer to let go.
-        let patience = wait::in_millis(if self.force { 1000 } else { 50 });
+        // A lookup, or a child between fork and exec, holds a mount for a moment. Processes
+        // whose requests were just aborted need longer to release it.
+        let deadline = wait::in_millis(if self.force { 1000 } else { 50 });
         let mut attempt = || {
             let result = entry.unmount(flags);
             if self.force && matches!(result, Ok(()) | Err(Errno::BUSY)) {
-                log.forced(top);
+                log.record_abort(top);
             }
             Some(result).filter(|result| *result != Err(Errno::BUSY))
         };
         let mut races = 0;
         loop {
-            match wait::until(patience, &mut attempt).unwrap_or(Err(Errno::BUSY)) {
+            match wait::until(deadline, &mut attempt).unwrap_or(Err(Errno::BUSY)) {
                 Ok(()) => return Ok(true),
                 Err(Errno::NOENT | Errno::INVAL | Errno::PERM) if !entry.is_mount_point()? => {
                     return Ok(false);
@@ -77,8 +76,8 @@ impl Unmount {
         }
     }
 
-    /// Unmounts all that is below `top`, which is on `entry`.
-    pub(super) fn clear_below(
+    /// Unmounts the submounts of `top`, which is mounted on `entry`.
+    pub(super) fn unmount_below(
         &self,
         entry: &DirEntry,
         top: Mount<'_>,
@@ -86,10 +85,10 @@ impl Unmount {
     ) -> Result<()> {
         let mut steps = steps(top);
         steps.pop();
-        self.take_steps(entry, top, &steps, log)
+        self.run_steps(entry, top, &steps, log)
     }
 
-    pub(super) fn take_steps(
+    pub(super) fn run_steps(
         &self,
         entry: &DirEntry,
         top: Mount<'_>,
@@ -100,20 +99,21 @@ impl Unmount {
         let mut unreachable = Vec::new();
         for step in steps {
             let (Step::Abort(mount) | Step::Unmount(mount)) = *step;
-            let taken =
+            let result =
                 entry_below(entry, top.point(), mount.point()).and_then(|entry| match step {
                     Step::Abort(_) => self.abort(&entry, mount, log),
                     Step::Unmount(_) => {
                         let lazy = self.lazy
                             || unreachable.iter().any(|it: &Mount<'_>| it.parent() == Some(mount));
-                        let was_there = self.clone().lazy(lazy).pop(&entry, Some(mount), log)?;
+                        let was_there =
+                            self.clone().lazy(lazy).unmount_top(&entry, Some(mount), log)?;
                         log.removed += usize::from(was_there);
                         Ok(())
                     }
                 });
-            match taken {
+            match result {
                 Ok(()) => {}
-                // Propagation from an earlier step took it, and the directories above it.
+                // Propagation from an earlier step removed it, and the directories above it.
                 Err(error) if error.is(Errno::NOENT) => {}
                 Err(error) if self.force && mount != top && is_disconnected(&error) => {
                     unreachable.push(mount);
@@ -134,7 +134,7 @@ impl Unmount {
             Err(Errno::BUSY) => {}
             Err(errno) => return Err(explain::unmount_error(entry, errno, true)),
         }
-        log.forced(Some(mount));
+        log.record_abort(Some(mount));
         Ok(())
     }
 }

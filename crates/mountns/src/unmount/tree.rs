@@ -12,8 +12,8 @@ use crate::target::DirEntry;
 use crate::{Mount, MountTable, Result, bytes};
 
 impl Unmount {
-    pub(super) fn clear_by_table(&self, entry: &DirEntry, log: &mut Log) -> Result<()> {
-        // Each round takes the mounts that a path leads to, and uncovers those of the next.
+    pub(super) fn unmount_with_table(&self, entry: &DirEntry, log: &mut Log) -> Result<()> {
+        // Each round unmounts the visible mounts, which uncovers those of the next round.
         loop {
             let (table, others, before) =
                 (MountTable::current()?, OtherTables::default(), log.removed);
@@ -21,11 +21,11 @@ impl Unmount {
                 Err(_) if !self.recursive && !entry.is_mount_point()? => return Ok(()),
                 path => path?,
             };
-            for top in self.uppermost(&table, &path) {
+            for top in self.visible_top_mounts(&table, &path) {
                 match entry_below(entry, bytes::of(&path), top.point()) {
-                    // Propagation from an earlier step took it, and the directories above it.
+                    // Propagation from an earlier step removed it, and the directories above it.
                     Err(error) if error.is_absent() => {}
-                    found => self.clear_tree(&found?, top, &others, log)?,
+                    found => self.unmount_tree(&found?, top, &others, log)?,
                 }
             }
             if log.removed == before || self.top_only {
@@ -34,12 +34,12 @@ impl Unmount {
         }
     }
 
-    fn uppermost<'t>(&self, table: &'t MountTable, path: &Path) -> Vec<Mount<'t>> {
+    fn visible_top_mounts<'t>(&self, table: &'t MountTable, path: &Path) -> Vec<Mount<'t>> {
         let children: Vec<_> = match table.holding(path) {
-            Some(holder) if holder.mount_point() == path => return vec![holder],
+            Some(mount) if mount.mount_point() == path => return vec![mount],
             _ if !self.recursive => return Vec::new(),
-            Some(holder) => holder.children().collect(),
-            // The mount that holds a chroot is not listed.
+            Some(mount) => mount.children().collect(),
+            // The table does not list the mount that contains a chroot.
             None => table.roots().collect(),
         };
         let is_below = |child: &Mount<'_>| bytes::below(child.point(), bytes::of(path)).is_some();
@@ -49,8 +49,8 @@ impl Unmount {
         tops.filter(|mount| mount.covered_by().is_none()).collect()
     }
 
-    /// Unmounts `top`, which is on `entry`, and all that is below it.
-    fn clear_tree<'t>(
+    /// Unmounts `top`, which is mounted on `entry`, and its submounts.
+    fn unmount_tree<'t>(
         &self,
         entry: &DirEntry,
         top: Mount<'t>,
@@ -61,21 +61,21 @@ impl Unmount {
             isolation.apply(entry, self, log)?;
         }
         let steps = if self.lazy { vec![Step::Unmount(top)] } else { steps(top) };
-        self.take_steps(entry, top, &steps, log).inspect_err(|_| log.restore_propagation(top))?;
+        self.run_steps(entry, top, &steps, log).inspect_err(|_| log.restore_propagation(top))?;
         log.tree_is_gone();
         // A round for each layer of a stack would take quadratic time. If no layer has submounts
-        // there are no peers to spare, however many layers propagation takes with each.
+        // there are no peers to protect, however many layers each unmount removes by propagation.
         let lower = |mount: &Mount<'t>| mount.parent().filter(|lower| lower.point() == top.point());
         let stack: Vec<_> = std::iter::successors(lower(&top), lower).collect();
         if !self.top_only && stack.iter().all(|layer| layer.children().count() == 1) {
             let steps: Vec<_> = stack.into_iter().map(Step::Unmount).collect();
-            self.take_steps(entry, top, &steps, log)?;
+            self.run_steps(entry, top, &steps, log)?;
         }
         Ok(())
     }
 }
 
-/// A mount that another is about to be put beneath. The tables are read beforehand.
+/// A mount that is about to be replaced. The tables are read before the new one is attached.
 pub(crate) struct Replaced(Option<Isolation>);
 
 impl Replaced {
@@ -87,17 +87,17 @@ impl Replaced {
         }
     }
 
-    /// Unmounts it lazily.
+    /// Unmounts the old mount lazily.
     pub(crate) fn detach(self, entry: &DirEntry) -> Result<()> {
         let (unmount, mut log) = (Unmount::new().lazy(true), Log::default());
         let mut isolate =
             || self.0.as_ref().map_or(Ok(()), |it| it.apply(entry, &unmount, &mut log));
-        // The new mount cannot be taken back from beneath, so a passing error gets another chance.
+        // The new mount cannot be removed from beneath the old one, so retry after an error.
         let isolated = isolate().or_else(|_| isolate());
         let detach = || crate::errno::retry_transient(|| entry.unmount(UnmountFlags::DETACH));
         let detached = isolated.and_then(|()| {
             detach().map_err(|errno| super::explain::unmount_error(entry, errno, false))
         });
-        log.explain(detached).map(drop)
+        log.finish(detached).map(drop)
     }
 }

@@ -171,7 +171,11 @@ fn a_repeat_changes_nothing_and_a_difference_conflicts(api: Api) {
         }
         let conflict =
             |bind: Bind| refused(bind.ensure("target"), ErrorKind::Conflict, "target-conflict");
-        assert!(conflict(bind("b", api).read_only(true)).to_string().contains("holds /a of tmpfs"));
+        assert!(
+            conflict(bind("b", api).read_only(true))
+                .to_string()
+                .contains("a mount of /a from tmpfs")
+        );
         assert!(conflict(bind("a", api)).to_string().contains("as ro,relatime, not rw,relatime"));
         conflict(publish.clone().flags(FlagChange::new().set(Flags::NO_EXEC)));
     });

@@ -54,7 +54,7 @@ fn path_in(change: &str) -> &str {
     change.split(' ').nth(1).unwrap()
 }
 
-/// Whether `entry` of `not_undone` owns up to `change`.
+/// Whether `entry` of `not_undone` mentions `change`.
 fn explains(entry: &str, change: &str) -> bool {
     let (path, says) = (path_in(change), |words: &str| entry.contains(words));
     if let Some(start) = path.find(".mountns-") {
@@ -62,12 +62,13 @@ fn explains(entry: &str, change: &str) -> bool {
     }
     match change.split(' ').next().unwrap() {
         "+file" => {
-            says(&format!("{} (", path.rsplit('/').next().unwrap())) || says("the new mount")
+            says(&format!("{} is still there", path.rsplit('/').next().unwrap()))
+                || says("The new mount")
         }
-        "+mount" => says("the new mount"),
-        "-mount" => says("unmounting") || says("the copy at") || says("the new mount"),
+        "+mount" => says("The new mount"),
+        "-mount" => says("were unmounted") || says("The copy at") || says("The new mount"),
         "-propagation" | "+propagation" => {
-            ["propagation", "unmounting", "the copy at", "the new mount"].into_iter().any(says)
+            ["propagation", "were unmounted", "The copy at", "The new mount"].into_iter().any(says)
         }
         _ => false,
     }
@@ -97,7 +98,7 @@ fn check_failure(trial: &Trial, error: &Error, changes: &[String], intended: &[S
     assert!(error.not_undone().is_empty() || !changes.is_empty(), "nothing was left: {error}");
 }
 
-/// Sweeps `call` in a world that `script` adds to [`NODE`]. Undisturbed, it must change the mounts
+/// Sweeps `call` in the mounts that `script` adds to [`NODE`]. Undisturbed, it must change the mounts
 /// at `points` in both namespaces, and no others.
 fn sweep(script: &str, points: &[&str], call: impl Fn() -> Result<Outcome> + Sync) {
     sweep_in(script, |world, changes| check_points(world, changes, points), |_| call());

@@ -56,7 +56,7 @@ fn a_failure_lists_propagation_that_cannot_be_restored() {
     let _open = File::open("w/dst/sub/data").unwrap();
     deny_new_calls(libc::ENOSYS);
     let error = refused(tree().ensure("w/dst"), ErrorKind::Busy, "mount-busy");
-    assert_eq!(error.not_undone(), ["the change of the tree's propagation to private"]);
+    assert_eq!(error.not_undone(), ["The tree's propagation is now private"]);
 }
 
 fn the_copies_go_too() {

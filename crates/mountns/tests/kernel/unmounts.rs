@@ -121,7 +121,7 @@ fn busy_names_the_process_and_lazy_goes_ahead(_: Api) {
     assert!(error.not_undone().is_empty());
     tmpfs("volume");
     let partly = refused(Unmount::new().ensure("volume"), ErrorKind::Busy, "mount-busy");
-    assert_eq!(partly.not_undone(), ["the unmounting of 1 other mount(s)"]);
+    assert_eq!(partly.not_undone(), ["1 other mount(s) were unmounted"]);
     assert_eq!(mounts(), ["volume"]);
     assert_eq!(Unmount::new().lazy(true).ensure("volume").unwrap(), Outcome::Changed);
     assert!(mounts().is_empty());
@@ -139,7 +139,7 @@ fn the_root_is_never_unmounted() {
 }
 
 fn aborts(error: &mountns::Error) -> usize {
-    error.not_undone().iter().filter(|entry| entry.contains("aborting")).count()
+    error.not_undone().iter().filter(|entry| entry.contains("were aborted")).count()
 }
 
 fn a_busy_forced_unmount_lists_the_abort() {

@@ -40,9 +40,14 @@ fn check_listed(error: &Error, changes: &[String]) {
             Some(named.rsplit("/rootfs/").next()?.to_owned())
         };
         let is_named = |entry: &String| match change.starts_with("+file") {
-            true => ["the new directory ", "the new mount point ", "the new "]
-                .iter()
-                .any(|what| names(entry, what).is_some_and(|named| inside.ends_with(&named))),
+            true => [
+                "the new directory ",
+                "the new mount point ",
+                "The new directory ",
+                "The new file ",
+            ]
+            .iter()
+            .any(|what| names(entry, what).is_some_and(|named| inside.ends_with(&named))),
             // A mount is listed without its submounts, and by its destination if need be.
             false => ["the mount at ", "the remount of "].iter().any(|what| {
                 names(entry, what).is_some_and(|named| {
