@@ -116,7 +116,8 @@ fn busy_names_the_process_and_lazy_goes_ahead(_: Api) {
     let mut user = other
         .run(|| Command::new("cat").current_dir(&volume).stdin(Stdio::piped()).spawn().unwrap());
     let error = refused(Unmount::new().ensure("volume"), ErrorKind::Busy, "mount-busy");
-    let expected = format!("cat (pid {}) works in {}", user.id(), volume.display());
+    let expected =
+        format!("cat (pid {}) has its working directory at {}", user.id(), volume.display());
     assert!(error.to_string().contains(&expected), "{error}");
     assert!(error.not_undone().is_empty());
     tmpfs("volume");

@@ -68,8 +68,8 @@ fn a_pasted_table_reads_the_same(#[case] text: String) {
 }
 
 #[rstest]
-#[case("/dev/sda1 / ext4 rw 0 0", "mount id")]
-#[case("99999999999 1 0:1 / / rw - t t rw", "mount id")]
+#[case("/dev/sda1 / ext4 rw 0 0", "mount ID")]
+#[case("99999999999 1 0:1 / / rw - t t rw", "mount ID")]
 #[case("1 -1 0:1 / / rw - t t rw", "parent")]
 #[case("1 1 01 / / rw - t t rw", "major:minor")]
 #[case("1 1 0:1 / mnt rw - t t rw", "absolute")]
@@ -77,7 +77,7 @@ fn a_pasted_table_reads_the_same(#[case] text: String) {
 #[case("1 1 0:1 / / rw shared:x - t t rw", "peer group")]
 #[case("1 1 0:1 / / rw shared:1 cifs //s rw,password=hunter2", "` - `")]
 #[case("1 1 0:1 / / rw shared:1", "` - `")]
-#[case("1 1 0:1 / / rw - t", "too soon")]
+#[case("1 1 0:1 / / rw - t", "too few fields")]
 fn a_malformed_line_is_named_and_not_quoted(#[case] line: &str, #[case] cause: &str) {
     let error = MountTable::parse(format!("{CLEAN}\n{line}\n").as_bytes()).unwrap_err();
     let text = error.to_string();
