@@ -1,6 +1,6 @@
 //! The mount that never arrives, on the real kernel: `cargo run --example missing_mount`.
 //!
-//! It builds a host and a CSI plugin's container in namespaces of its own, three times over. Each
+//! It builds a host and a CSI plugin's container in namespaces of its own, three times. Each
 //! time it predicts from their mount tables whether the host will see the plugin's volume, then
 //! mounts one and looks. It needs no root, and changes nothing outside those namespaces.
 
@@ -20,10 +20,10 @@ const VOLUME: &str = "per-alloc/aa738bdf/nginx/rw-file-system-multi-node-multi-w
 
 /// How a task driver might set up the plugin's container.
 struct Driver {
-    story: &'static str,
+    description: &'static str,
     /// The runtime's `rootfsPropagation`.
     root: Propagation,
-    /// In the order of mounting: the host's directory, the container's, and the propagation word.
+    /// In mount order: the host's directory, the container's directory and the propagation type.
     binds: [(&'static str, &'static str, Propagation); 2],
 }
 
@@ -32,17 +32,17 @@ const LOCAL: (&str, &str, Propagation) = (LOCAL_ON_HOST, "/local", Propagation::
 
 const DRIVERS: [Driver; 3] = [
     Driver {
-        story: "The driver binds /local/csi, then /local",
+        description: "The driver binds /local/csi, then /local",
         root: Propagation::Slave,
         binds: [(CSI.0, CSI.1, Propagation::Slave), LOCAL],
     },
     Driver {
-        story: "It binds them in the right order, with rshared on /local/csi",
+        description: "It binds them in the right order, with rshared on /local/csi",
         root: Propagation::Slave,
         binds: [LOCAL, CSI],
     },
     Driver {
-        story: "It also sets rootfsPropagation to shared",
+        description: "It also sets rootfsPropagation to shared",
         root: Propagation::Shared,
         binds: [LOCAL, CSI],
     },
@@ -59,7 +59,7 @@ fn soon() -> Instant {
 }
 
 /// Leaves the machine's mount namespace, by way of a user namespace if that is not allowed.
-fn leave_the_machine() -> Result<()> {
+fn enter_private_namespace() -> Result<()> {
     if unshare(UnshareFlags::NEWNS).is_err() {
         let (uid, gid) = (rustix::process::geteuid(), rustix::process::getegid());
         unshare(UnshareFlags::NEWUSER | UnshareFlags::NEWNS)?;
@@ -71,15 +71,15 @@ fn leave_the_machine() -> Result<()> {
     Ok(())
 }
 
-/// Copies the namespace `from`, lets `furnish` prepare a directory in it, and makes that its root.
+/// Copies the namespace `from`, runs `prepare_root` in the copy, and makes `root` its root directory.
 fn namespace(
     from: &Namespace,
     root: &Path,
-    furnish: impl Fn() -> Result<()> + Sync,
+    prepare_root: impl Fn() -> Result<()> + Sync,
 ) -> Result<Namespace> {
     from.run(|| {
         unshare(UnshareFlags::NEWNS)?;
-        furnish()?;
+        prepare_root()?;
         rustix::process::chroot(root)?;
         Ok(Namespace::current()?)
     })?
@@ -90,7 +90,7 @@ fn build_host() -> Result<Namespace> {
     let host =
         namespace(&Namespace::current()?, &root, || Ok(Filesystem::tmpfs().mount(&root, soon())?))?;
     host.run(|| -> Result<()> {
-        // Nomad makes the target's parent, and the plugin makes the target.
+        // Nomad creates the target's parent, and the plugin creates the target.
         fs::create_dir_all(Path::new(CSI_ON_HOST).join(VOLUME).with_file_name(""))?;
         [LOCAL_ON_HOST, "/tmp"].into_iter().try_for_each(fs::create_dir_all)?;
         Filesystem::tmpfs().create_target(true).ensure("/rootfs", soon())?;
@@ -111,7 +111,7 @@ fn build_plugin(host: &Namespace, driver: &Driver) -> Result<Namespace> {
     })
 }
 
-/// Tells one driver's story, and says whether the kernel did what was predicted.
+/// Runs one driver's setup, and returns whether the kernel did what was predicted.
 fn show(driver: &Driver) -> Result<bool> {
     let host = build_host()?;
     let plugin = build_plugin(&host, driver)?;
@@ -143,9 +143,10 @@ fn show(driver: &Driver) -> Result<bool> {
 }
 
 fn main() -> ExitCode {
-    if let Err(error) = leave_the_machine() {
+    if let Err(error) = enter_private_namespace() {
         eprintln!(
-            "This user may not make a mount namespace here, and user namespaces are forbidden: {error}\n\
+            "This user may not create a mount namespace, and \
+             user namespaces are forbidden: {error}\n\
              To go on, do one of these:\n  \
              run it as root:      sudo {}\n  \
              on Ubuntu:           sudo sysctl kernel.apparmor_restrict_unprivileged_userns=0\n  \
@@ -157,7 +158,7 @@ fn main() -> ExitCode {
     }
     println!("A CSI plugin mounts a volume at {}/{VOLUME}.\nWill the host see it?", CSI.1);
     for (number, driver) in (1..).zip(&DRIVERS) {
-        println!("\n{number}. {}.", driver.story);
+        println!("\n{number}. {}.", driver.description);
         match show(driver) {
             Ok(true) => continue,
             Ok(false) => {

@@ -2,7 +2,7 @@
 
 use std::path::Path;
 
-use nodekit_types::text::{printable, shell_word};
+use nodekit_types::text::printable;
 use rustix::io::Errno;
 
 use crate::sys::{self, Call};
@@ -53,13 +53,6 @@ pub(crate) fn no_privilege() -> Error {
     Error::os(Errno::PERM).because("privilege-missing", message).fix(
         "run as root, in a privileged container, or under `unshare --user --map-root-user --mount`",
     )
-}
-
-/// `difference` completes a sentence that starts with "the target".
-pub(crate) fn conflict(target: &Path, difference: &str) -> Error {
-    Error::new(ErrorKind::Conflict, "target-conflict", format!("the target {difference}"))
-        .fix(format!("use another target, or run `nodekit unmount {}` first", shell_word(target)))
-        .at(target)
 }
 
 fn mount_max() -> Option<usize> {

@@ -1,15 +1,15 @@
 //! Mount tables, propagation-aware bind mounts and mount namespaces on Linux.
 //!
-//! | To | Use |
+//! | Task | API |
 //! | --- | --- |
-//! | read a table, live or from a bug report | [`MountTable`], [`Watcher`] |
+//! | read a mount table, live or from a bug report | [`MountTable`], [`Watcher`] |
 //! | ask about one path | [`is_mount_point`], [`MountStatus`], [`Health`], [`Holders`] |
-//! | learn where a mount will show up, or why not | [`MountTable::reach`], [`Predictor`] |
+//! | predict where a mount will propagate, or why it will not | [`MountTable::reach`], [`Predictor`] |
 //! | mount | [`Bind`], [`Filesystem`] |
 //! | change and remove mounts | [`Remount`], [`ensure_shared`], [`Unmount`] |
 //! | work in a rootfs or a running container | [`Target`], [`Namespace`] |
 //!
-//! A CSI plugin's publish, which first makes sure that the host will see it:
+//! A CSI plugin publishes a volume, after checking that the mount will propagate to the host:
 //!
 //! ```no_run
 //! use mountns::{Bind, MountTable, Verdict};
@@ -24,9 +24,13 @@
 //! ```
 //!
 //! Every call is synchronous and safe in a threaded program, and acts on the mount namespace of the
-//! calling thread. Nothing is unmounted on drop, and nothing is ever deleted recursively. The
-//! `serde` feature makes the results serialisable.
+//! calling thread. Nothing is unmounted on drop, and nothing is ever deleted recursively.
+//!
+//! # Features
+//!
+//! - `serde`: implements `Serialize` for mounts, predictions, health and findings.
 #![cfg(target_os = "linux")]
+#![cfg_attr(docsrs, feature(doc_cfg))]
 
 mod api;
 mod attach;

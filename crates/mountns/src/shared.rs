@@ -1,4 +1,4 @@
-//! Helpers for the other nodekit crates, which depend on this exact version. They are no part of
+//! Helpers for the other nodekit crates, which depend on this exact version. They are not part of
 //! the public API.
 
 use std::time::{Duration, Instant};
@@ -30,7 +30,7 @@ pub fn without_operations(options: &Options) -> Options {
     options.without(|option| matches!(MountOption::parse(option), Bind(_) | Propagation(_)))
 }
 
-/// Forgets the holders that `is_wanted` turns down.
+/// Keeps only the holders for which `is_wanted` returns true.
 pub fn retain_holders(holders: &mut Holders, is_wanted: impl FnMut(&Holder) -> bool) {
     holders.found.retain(is_wanted);
 }
@@ -41,7 +41,7 @@ pub fn secret_flags(options: &Options) -> Vec<String> {
     secret.map(|(item, _)| String::from_utf8_lossy(item.name()).into_owned()).collect()
 }
 
-/// Waits for the end of a call on `target` that gave `StillRunning`.
+/// Waits until a call on `target` that failed with `StillRunning` has finished.
 pub fn wait_for_earlier_call(target: &Target) {
     let key = QueueKey::new(Queue::Change, target);
     while QueueGuard::wait(key.clone(), Instant::now() + Duration::from_secs(3600)).is_none() {}

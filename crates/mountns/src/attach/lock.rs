@@ -12,7 +12,7 @@ use crate::errno::{is_broken, is_transient, retry_transient};
 use crate::stat::FileStat;
 use crate::target::{CreatedPaths, DirEntry, Resolve};
 use crate::worker::{QueueGuard, QueueKey};
-use crate::{Error, ErrorKind, Result, Target, failure, fd, procfs, wait};
+use crate::{Error, ErrorKind, Result, failure, fd, procfs, wait};
 
 pub(super) const STILL_MOUNTED: &str = "The new mount is still attached";
 
@@ -84,9 +84,9 @@ fn examine(entry: &DirEntry, fd: BorrowedFd<'_>) -> Result<(Option<FileStat>, bo
 }
 
 impl LockedTarget {
-    pub(super) fn open(target: &Target, request: &Request, new: &mut CreatedPaths) -> Result<Self> {
+    pub(super) fn open(request: &Request, is_dir: bool, new: &mut CreatedPaths) -> Result<Self> {
         let how = Resolve { follow_last: true, create_parents: request.create_parents };
-        let entry = DirEntry::resolve(target, how, new)?;
+        let entry = DirEntry::resolve(&request.target, how, new)?;
         // Each replacement changes the top mount, so callers that replace it lock the parent.
         let mut on_parent = None;
         if request.mode == Mode::Replace {
@@ -94,7 +94,7 @@ impl LockedTarget {
         }
         let fd = match entry.open() {
             Err(Errno::NOENT) if request.create_target || request.create_parents => {
-                new.create(&entry.parent, &entry.name, request.is_dir)?;
+                new.create(&entry.parent, &entry.name, is_dir)?;
                 entry.open().map_err(|errno| match errno {
                     Errno::NOENT => failure::target_changed(),
                     _ => Error::os(errno),
@@ -107,10 +107,10 @@ impl LockedTarget {
         }?;
         let (stat, is_mount_point) = examine(&entry, fd.as_fd())?;
         if stat.is_some_and(|stat| stat.file_type == FileType::Symlink) {
-            return Err(match target.follow_symlink {
+            return Err(match request.target.follow_symlink {
                 // The link has appeared since the path was resolved.
                 true => failure::target_changed(),
-                false => failure::symlink(&target.display_path()),
+                false => failure::symlink(&request.target.display_path()),
             });
         }
         let mut on_itself = None;

@@ -1,8 +1,9 @@
-//! How a mount is to be attached.
+//! Where and how a mount is to be attached.
 
 use std::time::Instant;
 
-use crate::Api;
+use super::scratch::Leftovers;
+use crate::{Api, Target};
 
 /// What to do if the target is already a mount point.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -15,13 +16,15 @@ pub(crate) enum Mode {
     Replace,
 }
 
+/// One call that attaches a mount.
 pub(crate) struct Request {
+    pub(crate) target: Target,
     pub(crate) mode: Mode,
     pub(crate) create_target: bool,
     /// It implies `create_target`.
     pub(crate) create_parents: bool,
-    pub(crate) is_dir: bool,
     pub(crate) api: Api,
-    /// How long to wait for another caller's lock.
+    /// When to stop waiting for another caller's lock, or for a mount helper.
     pub(crate) deadline: Instant,
+    pub(crate) left: Leftovers,
 }

@@ -6,6 +6,7 @@ use foldhash::HashMap;
 use nodekit_types::text::printable;
 
 use super::source::OpenBind;
+use crate::attach::mounted_as;
 use crate::predict::bound_with;
 use crate::stat::FileStat;
 use crate::status::table_row_of;
@@ -37,25 +38,20 @@ fn is_result_of(actual: PropagationState, wanted: Propagation, source: Propagati
 
 impl OpenBind<'_> {
     /// Describes how the existing mount differs. The text follows "the target" in a message.
-    pub(super) fn difference(&self, found: &ExistingBind) -> Result<Option<String>> {
+    pub(super) fn compare(&self, found: &ExistingBind) -> Result<Option<String>> {
         let (bind, actual) = (self.bind, &found.status);
         if !found.stat.is_some_and(|stat| stat.is_same_file(&self.stat)) {
             let (root, fs_type) = (printable(actual.root()), printable(actual.fs_type()));
             let stale =
                 if actual.is_deleted() { ", a source that has since been replaced" } else { "" };
-            return Ok(Some(format!(
-                "already has a mount of {root} from {fs_type} {}{stale}",
-                actual.device()
-            )));
+            let device = actual.device();
+            return Ok(Some(format!("has a mount of {root} from {fs_type} {device}{stale}")));
         }
         let source = MountStatus::of_fd(&self.fd, Api::Auto)?;
         let mut wanted = source.attributes.after(bind.flags.then(bind.flags_of_all_mounts()));
         wanted.id_mapped |= bind.id_map.is_some();
         if actual.attributes != wanted {
-            return Ok(Some(format!(
-                "has this source mounted as {}, not {wanted}",
-                actual.attributes
-            )));
+            return Ok(Some(mounted_as(actual.attributes, wanted)));
         }
         // No system call compares two ID mappings, so compare the owner that each gives the source.
         if bind.id_map.is_some()
@@ -71,10 +67,7 @@ impl OpenBind<'_> {
         let differs =
             |to: &Propagation| !is_result_of(actual.propagation(), *to, source.propagation());
         if let Some(wanted) = bind.propagation.filter(differs) {
-            return Ok(Some(format!(
-                "has this source mounted as {}, not {wanted}",
-                actual.propagation()
-            )));
+            return Ok(Some(mounted_as(actual.propagation(), wanted)));
         }
         match found.table.as_ref().and_then(|table| table.get(actual.id())) {
             Some(top) => self.submount_difference(top),

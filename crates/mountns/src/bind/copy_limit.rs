@@ -8,7 +8,7 @@ use crate::{Error, ErrorKind, Mount, MountTable, Predictor, Result, bytes, procf
 impl OpenBind<'_> {
     pub(super) fn check_copy_limit(&self, locked: &LockedTarget) -> Result<()> {
         let Some((table, source_id, source)) = &self.shared_source else { return Ok(()) };
-        let inside = self.target.namespace().map(|_| MountTable::current()).transpose()?;
+        let inside = self.request.target.namespace().map(|_| MountTable::current()).transpose()?;
         let (target_table, target) = (inside.as_ref().unwrap_or(table), locked.entry.absolute()?);
         let parent = target_table.get(procfs::mount_id_of(&locked.fd)?);
         // The kernel refuses a mount that is in neither table, and a chroot's mount is not listed.

@@ -14,11 +14,9 @@ use nodekit_types::text::printable;
 pub use self::builder::Bind;
 use self::compare::ExistingBind;
 use self::source::OpenBind;
-use crate::attach::{self, Leftovers, LockedTarget, Mode, Mountable, PreparedMount, Request};
+use crate::attach::{Leftovers, LockedTarget, Mode, Mountable, PreparedMount, Request};
 use crate::worker::{self, Queue, QueueKey, RunOptions};
-use crate::{
-    Api, Error, MountStatus, MountTable, Outcome, Propagation, Result, Target, failure, wait,
-};
+use crate::{Api, Error, MountStatus, MountTable, Outcome, Propagation, Result, Target, wait};
 
 impl Bind {
     /// Creates the bind mount at `target`, unless it is there already.
@@ -35,7 +33,7 @@ impl Bind {
     /// - [`Busy`](crate::ErrorKind::Busy) if another caller holds the lock for too long.
     /// - Any error of [`mount`](Self::mount).
     pub fn ensure(&self, target: impl Into<Target>) -> Result<Outcome> {
-        self.run(&target.into(), Mode::Ensure, wait::in_millis(10_000))
+        self.run(target.into(), Mode::Ensure, wait::in_millis(10_000))
     }
 
     /// Like [`ensure`](Self::ensure), with a deadline, for paths on which a server may hang. It
@@ -49,7 +47,7 @@ impl Bind {
     pub fn ensure_within(&self, target: impl Into<Target>, deadline: Instant) -> Result<Outcome> {
         let (bind, target) = (self.clone(), target.into());
         let (key, shown) = (QueueKey::new(Queue::Change, &target), target.display_path());
-        let work = move || bind.run(&target, Mode::Ensure, deadline);
+        let work = move || bind.run(target, Mode::Ensure, deadline);
         worker::run(key, deadline, RunOptions::default(), work)
             .map_err(|error| self.name_operation(error, &shown))
     }
@@ -70,7 +68,7 @@ impl Bind {
     /// - [`Unsupported`](crate::ErrorKind::Unsupported) if the kernel lacks a feature that the
     ///   request needs.
     pub fn mount(&self, target: impl Into<Target>) -> Result<()> {
-        self.run(&target.into(), Mode::Stack, Instant::now()).map(drop)
+        self.run(target.into(), Mode::Stack, Instant::now()).map(drop)
     }
 
     /// Replaces the top mount at `target`, if there is one, without ever exposing the directory
@@ -92,24 +90,14 @@ impl Bind {
     /// [`Locked`](crate::ErrorKind::Locked) if the kernel allows no mount beneath that one.
     #[doc(alias = "MOVE_MOUNT_BENEATH")]
     pub fn replace(&self, target: impl Into<Target>) -> Result<()> {
-        self.run(&target.into(), Mode::Replace, wait::in_millis(10_000)).map(drop)
+        self.run(target.into(), Mode::Replace, wait::in_millis(10_000)).map(drop)
     }
 
-    fn run(&self, target: &Target, mode: Mode, deadline: Instant) -> Result<Outcome> {
-        let attempt = || {
-            let opened = OpenBind::new(self, target)?;
-            let Self { create_target, create_parents, api, .. } = *self;
-            let request = Request {
-                mode,
-                create_target,
-                create_parents,
-                is_dir: opened.stat.is_dir(),
-                api,
-                deadline,
-            };
-            attach::attach(&opened, target, &request)
-        };
-        attempt().map_err(|error| self.name_operation(error, &target.display_path()))
+    fn run(&self, target: Target, mode: Mode, deadline: Instant) -> Result<Outcome> {
+        let (&Self { create_target, create_parents, api, .. }, left) = (self, Leftovers::default());
+        let request = Request { target, mode, create_target, create_parents, api, deadline, left };
+        let attached = OpenBind::new(self, &request).and_then(|bind| request.attach(&bind));
+        attached.map_err(|error| self.name_operation(error, &request.target.display_path()))
     }
 
     fn name_operation(&self, error: Error, target: &Path) -> Error {
@@ -121,14 +109,13 @@ impl Bind {
 impl Mountable for OpenBind<'_> {
     type Existing = ExistingBind;
 
-    fn prepare(
-        &self,
-        api: Api,
-        _: Option<&LockedTarget>,
-        left: &Leftovers,
-    ) -> Result<PreparedMount> {
+    fn is_dir(&self) -> bool {
+        self.stat.is_dir()
+    }
+
+    fn prepare(&self, api: Api, _: Option<&LockedTarget>) -> Result<PreparedMount> {
         match api {
-            Api::Classic => self.prepare_on_scratch(left).map(PreparedMount::Scratch),
+            Api::Classic => self.prepare_on_scratch().map(PreparedMount::Scratch),
             _ => self.detached().map(PreparedMount::Detached),
         }
     }
@@ -139,11 +126,8 @@ impl Mountable for OpenBind<'_> {
         Ok(ExistingBind { stat: locked.stat, status, table })
     }
 
-    fn compare(&self, found: ExistingBind) -> Result<()> {
-        match self.difference(&found)? {
-            Some(difference) => Err(failure::conflict(&self.target.display_path(), &difference)),
-            None => Ok(()),
-        }
+    fn difference(&self, found: &ExistingBind) -> Result<Option<String>> {
+        self.compare(found)
     }
 
     fn before_attaching(&self, locked: &LockedTarget) -> Result<()> {

@@ -6,7 +6,7 @@ use rustix::io::Errno;
 use rustix::mount::{mount_bind, mount_bind_recursive};
 
 use super::source::OpenBind;
-use crate::attach::{Leftovers, ScratchMount};
+use crate::attach::ScratchMount;
 use crate::detached::clone_tree;
 use crate::setattr::{apply, explain_setattr, set_flags, set_propagation};
 use crate::sys::Setattr;
@@ -34,14 +34,14 @@ impl OpenBind<'_> {
         Ok(tree)
     }
 
-    pub(super) fn prepare_on_scratch(&self, leftovers: &Leftovers) -> Result<ScratchMount> {
+    pub(super) fn prepare_on_scratch(&self) -> Result<ScratchMount> {
         let bind = self.bind;
         if bind.id_map.is_some() {
             return Err(failure::unsupported(
                 "ID mapping requires mount_setattr (Linux 5.12) and a filesystem that supports it",
             ));
         }
-        let scratch = ScratchMount::new(self.stat.is_dir(), leftovers)?;
+        let scratch = ScratchMount::new(self.stat.is_dir(), &self.request.left)?;
         procfs::with_path(&self.fd, |source| match bind.recursive {
             true => mount_bind_recursive(source, &scratch.path),
             false => mount_bind(source, &scratch.path),

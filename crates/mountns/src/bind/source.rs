@@ -7,13 +7,14 @@ use rustix::fs::OFlags;
 use rustix::io::Errno;
 
 use super::Bind;
+use crate::attach::Request;
 use crate::stat::FileStat;
-use crate::{Error, MountId, MountTable, Propagation, Result, Target, fd, procfs};
+use crate::{Error, MountId, MountTable, Propagation, Result, fd, procfs};
 
 /// A bind mount whose source has been opened.
 pub(super) struct OpenBind<'a> {
     pub(super) bind: &'a Bind,
-    pub(super) target: &'a Target,
+    pub(super) request: &'a Request,
     pub(super) fd: OwnedFd,
     pub(super) stat: FileStat,
     /// For a shared bind: the source's mount table, mount ID and resolved path.
@@ -21,7 +22,7 @@ pub(super) struct OpenBind<'a> {
 }
 
 impl<'a> OpenBind<'a> {
-    pub(super) fn new(bind: &'a Bind, target: &'a Target) -> Result<Self> {
+    pub(super) fn new(bind: &'a Bind, request: &'a Request) -> Result<Self> {
         // Only a request for a directory triggers an automount.
         let opened = match fd::open(&bind.source, OFlags::PATH | OFlags::DIRECTORY) {
             Err(Errno::NOTDIR) => fd::open(&bind.source, OFlags::PATH),
@@ -35,7 +36,7 @@ impl<'a> OpenBind<'a> {
             let (id, path) = (procfs::mount_id_of(&fd)?, procfs::path_of(&fd)?);
             shared_source = Some((MountTable::current()?, id, path));
         }
-        Ok(Self { bind, target, fd, stat, shared_source })
+        Ok(Self { bind, request, fd, stat, shared_source })
     }
 }
 

@@ -8,7 +8,7 @@ use nodekit_types::text::printable;
 use rustix::io::Errno;
 
 use super::Filesystem;
-use crate::attach::LockedTarget;
+use crate::attach::{LockedTarget, mounted_as};
 use crate::{
     Api, Device, Error, ErrorKind, Flags, MountStatus, Options, Result, bytes, errno, mask,
 };
@@ -88,21 +88,16 @@ fn is_family(wanted: &[u8], actual: &[u8]) -> bool {
 
 impl Filesystem {
     /// Describes how the existing mount differs. The text follows "the target" in a message.
-    pub(super) fn difference(
-        &self,
-        found: &ExistingMount,
-        by_helper: bool,
-    ) -> Result<Option<String>> {
+    pub(super) fn compare(&self, found: &ExistingMount, by_helper: bool) -> Result<Option<String>> {
         let (actual, device) = (&found.status, Self::block_device(self.source.as_bytes())?);
         let (wanted_type, actual_type) = (self.fs_type.as_bytes(), actual.fs_type().as_bytes());
         let same_type =
             wanted_type == actual_type || (by_helper && is_family(wanted_type, actual_type));
         if !same_type || !self.is_source_of(found, device)? {
             let source = mask::url_password(&found.source);
-            let (fs_type, source) =
-                (printable(actual.fs_type()), printable(bytes::to_path(&source)));
-            let root = printable(actual.root());
-            return Ok(Some(format!("already has a mount of {root} from {fs_type} {source}")));
+            let source = printable(bytes::to_path(&source));
+            let (root, fs_type) = (printable(actual.root()), printable(actual.fs_type()));
+            return Ok(Some(format!("has a mount of {root} from {fs_type} {source}")));
         }
         // A helper adds its own flags, such as nosuid, but never ro.
         let mut wanted = self.attributes();
@@ -112,7 +107,7 @@ impl Filesystem {
             wanted.flags = (wanted.flags - Flags::READ_ONLY) | read_only;
         }
         if actual.attributes != wanted {
-            return Ok(Some(format!("has it mounted as {}, not {wanted}", actual.attributes)));
+            return Ok(Some(mounted_as(actual.attributes, wanted)));
         }
         if (actual.is_fs_read_only() || found.options.contains("emergency_ro"))
             && !wanted.flags.contains(Flags::READ_ONLY)
@@ -159,9 +154,7 @@ impl Filesystem {
         wanted.extend(layers(&self.options));
         wanted.extend(self.layers.upper_and_work.iter().map(|(upper, _)| upper.clone()));
         // A layer that was given as a descriptor is listed by its resolved path.
-        for (wanted, actual) in
-            wanted.iter().zip(actual).filter(|(wanted, actual)| wanted != actual)
-        {
+        for (wanted, actual) in wanted.iter().zip(actual).filter(|pair| pair.0 != pair.1) {
             match wanted.canonicalize().map_err(Error::io) {
                 Ok(resolved) if resolved == *actual => {}
                 Err(error) if !error.is_absent() => return Err(error.at(wanted)),

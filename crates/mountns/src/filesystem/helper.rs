@@ -7,7 +7,7 @@ use std::time::Instant;
 use nodekit_types::text::printable;
 
 use super::{Filesystem, Helper};
-use crate::attach::{Leftovers, LockedTarget, PreparedMount, ScratchMount};
+use crate::attach::{LockedTarget, PreparedMount, Request, ScratchMount};
 use crate::subprocess::{Program, Termination, find_program};
 use crate::{Api, Error, ErrorKind, MountStatus, Options, Result};
 
@@ -44,16 +44,15 @@ impl MountHelper {
         &self,
         filesystem: &Filesystem,
         locked: Option<&LockedTarget>,
-        leftovers: &Leftovers,
-        deadline: Instant,
+        request: &Request,
     ) -> Result<PreparedMount> {
         let Some(locked) = locked else {
-            let scratch = ScratchMount::new(true, leftovers)?;
-            self.run(filesystem, &scratch.path, deadline)?;
+            let scratch = ScratchMount::new(true, &request.left)?;
+            self.run(filesystem, &scratch.path, request.deadline)?;
             self.check_mounted(MountStatus::of_fd(scratch.open()?, Api::Auto)?.is_mount_point())?;
             return Ok(PreparedMount::Scratch(scratch));
         };
-        let ran = self.run(filesystem, &locked.entry.absolute()?, deadline);
+        let ran = self.run(filesystem, &locked.entry.absolute()?, request.deadline);
         match ran.and_then(|()| self.check_mounted(locked.entry.is_mount_point()?)) {
             Ok(()) => Ok(PreparedMount::InPlace),
             Err(error) if matches!(locked.entry.is_mount_point(), Ok(false)) => Err(error),

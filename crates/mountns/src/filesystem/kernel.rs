@@ -89,15 +89,13 @@ impl Filesystem {
             })?;
         }
         self.set_layers(&context).map_err(|errno| match errno {
-            Errno::INVAL | Errno::NOTSUP if !supports_lowerdir_plus() => {
-                lowerdir_plus_unsupported()
-            }
-            Errno::NAMETOOLONG => lowerdir_plus_unsupported(),
+            Errno::INVAL | Errno::NOTSUP if !has_lowerdir_plus() => no_lowerdir_plus(),
+            Errno::NAMETOOLONG => no_lowerdir_plus(),
             _ => config_error(errno),
         })?;
         mount::fsconfig_create(&context).map_err(|errno| match errno {
-            Errno::INVAL if !self.layers.lower.is_empty() && !supports_lowerdir_plus() => {
-                lowerdir_plus_unsupported()
+            Errno::INVAL if !self.layers.lower.is_empty() && !has_lowerdir_plus() => {
+                no_lowerdir_plus()
             }
             _ => config_error(errno),
         })?;
@@ -251,12 +249,12 @@ impl Filesystem {
     }
 }
 
-fn lowerdir_plus_unsupported() -> Error {
+fn no_lowerdir_plus() -> Error {
     failure::unsupported("this kernel's overlayfs does not accept these layers one by one")
 }
 
 /// Whether overlayfs knows `lowerdir+`. If it does, it looks the layer up immediately.
-fn supports_lowerdir_plus() -> bool {
+fn has_lowerdir_plus() -> bool {
     mount::fsopen("overlay", FsOpenFlags::FSOPEN_CLOEXEC).and_then(|context| {
         mount::fsconfig_set_string(context, "lowerdir+", "/proc/self/none/such")
     }) == Err(Errno::NOENT)

@@ -13,11 +13,9 @@ use nodekit_types::text::printable;
 pub use self::builder::{Filesystem, Helper};
 use self::compare::ExistingMount;
 use self::helper::MountHelper;
-use crate::attach::{self, Leftovers, LockedTarget, Mode, Mountable, PreparedMount, Request};
+use crate::attach::{Leftovers, LockedTarget, Mode, Mountable, PreparedMount, Request};
 use crate::worker::{self, Queue, QueueKey, RunOptions};
-use crate::{
-    Api, Error, Outcome, Propagation, Remount, Result, Target, failure, threads, vocabulary,
-};
+use crate::{Api, Error, Outcome, Propagation, Remount, Result, Target, threads, vocabulary};
 
 impl Filesystem {
     /// Mounts the filesystem at `target`, unless it is mounted there already.
@@ -74,24 +72,14 @@ impl Filesystem {
 
     fn run_on_worker(&self, target: Target, mode: Mode, deadline: Instant) -> Result<Outcome> {
         self.check()?;
-        let (key, helper) =
-            (QueueKey::new(Queue::Change, &target), self.helper.find(&self.fs_type)?);
+        let key = QueueKey::new(Queue::Change, &target);
+        let (&Self { create_target, create_parents, api, .. }, left) = (self, Leftovers::default());
+        let request = Request { target, mode, create_target, create_parents, api, deadline, left };
+        let job = Job { fs: self.clone(), helper: self.helper.find(&self.fs_type)?, request };
         // The time to kill the helper and undo what it did.
-        let grace = Duration::from_secs(if helper.is_some() { 5 } else { 0 });
-        let job = Job { filesystem: self.clone(), target, helper, deadline };
+        let grace = Duration::from_secs(if job.helper.is_some() { 5 } else { 0 });
         let options = RunOptions { grace, needs_thread: job.needs_server() };
-        let Self { create_target, create_parents, api, .. } = *self;
-        let request = Request { mode, create_target, create_parents, is_dir: true, api, deadline };
-        worker::run(key, deadline, options, move || {
-            match (attach::attach(&job, &job.target, &request)?, job.propagation_after_attaching())
-            {
-                // An interrupted call may have attached the mount without setting its propagation.
-                (Outcome::Unchanged, Some(to)) => {
-                    Remount::new().propagation(to).api(api).ensure(job.target)
-                }
-                (outcome, _) => Ok(outcome),
-            }
-        })
+        worker::run(key, deadline, options, move || job.run())
     }
 
     fn check(&self) -> Result<()> {
@@ -116,43 +104,53 @@ impl Filesystem {
 
 /// One call that mounts a filesystem.
 struct Job {
-    filesystem: Filesystem,
-    target: Target,
+    fs: Filesystem,
     helper: Option<MountHelper>,
-    deadline: Instant,
+    request: Request,
+}
+
+impl Job {
+    fn run(self) -> Result<Outcome> {
+        match (self.request.attach(&self)?, self.propagation_after_attaching()) {
+            // An interrupted call may have attached the mount without setting its propagation.
+            (Outcome::Unchanged, Some(to)) => {
+                Remount::new().propagation(to).api(self.fs.api).ensure(self.request.target)
+            }
+            (outcome, _) => Ok(outcome),
+        }
+    }
 }
 
 impl Mountable for Job {
     type Existing = ExistingMount;
 
-    fn prepare(
-        &self,
-        api: Api,
-        locked: Option<&LockedTarget>,
-        left: &Leftovers,
-    ) -> Result<PreparedMount> {
+    fn is_dir(&self) -> bool {
+        true
+    }
+
+    fn prepare(&self, api: Api, locked: Option<&LockedTarget>) -> Result<PreparedMount> {
         match &self.helper {
-            Some(helper) => helper.prepare(&self.filesystem, locked, left, self.deadline),
-            None => self.filesystem.prepare(api, left),
+            Some(helper) => helper.prepare(&self.fs, locked, &self.request),
+            None => self.fs.prepare(api, &self.request.left),
         }
     }
 
     fn needs_server(&self) -> bool {
-        self.helper.is_some() || threads::has_server(self.filesystem.fs_type.as_bytes())
+        self.helper.is_some() || threads::has_server(self.fs.fs_type.as_bytes())
     }
 
     fn propagation_after_attaching(&self) -> Option<Propagation> {
-        self.filesystem.options.propagation()
+        self.fs.options.propagation()
     }
 
     fn inspect(&self, locked: &LockedTarget) -> Result<ExistingMount> {
         ExistingMount::at(locked)
     }
 
-    fn compare(&self, found: ExistingMount) -> Result<()> {
-        match self.filesystem.difference(&found, self.helper.is_some())? {
-            Some(difference) => Err(failure::conflict(&self.target.display_path(), &difference)),
-            None => found.check_alive(),
+    fn difference(&self, found: &ExistingMount) -> Result<Option<String>> {
+        match self.fs.compare(found, self.helper.is_some())? {
+            None => found.check_alive().map(|()| None),
+            difference => Ok(difference),
         }
     }
 }

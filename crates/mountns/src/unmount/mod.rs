@@ -2,7 +2,7 @@
 
 mod builder;
 mod explain;
-mod log;
+mod job;
 mod peers;
 mod restore;
 mod steps;
@@ -14,12 +14,12 @@ use rustix::fs::{AtFlags, FileType};
 use rustix::io::Errno;
 
 pub use self::builder::Unmount;
-use self::log::Log;
+use self::job::Job;
 pub(crate) use self::tree::Replaced;
 use crate::stat::FileStat;
 use crate::target::{DirEntry, Resolve};
 use crate::worker::{self, Queue, QueueKey, RunOptions};
-use crate::{Error, ErrorKind, MountTable, Outcome, Result, Target};
+use crate::{Error, ErrorKind, Outcome, Result, Target};
 
 impl Unmount {
     /// Unmounts `target`, on the calling thread.
@@ -69,16 +69,16 @@ impl Unmount {
             found => found.map(Some),
         };
         let Some(entry) = find(Resolve::NO_FOLLOW)? else { return Ok(Outcome::Unchanged) };
-        let mut log = Log::default();
+        let mut job = Job::new(self);
         let mut outcome = Outcome::Unchanged;
         let mut work = || {
-            self.unmount_entry(&entry, &mut log)?;
-            if log.removed == 0
+            job.unmount(&entry)?;
+            if job.removed == 0
                 && target.follow_symlink
                 && entry.is_symlink()?
                 && let Some(linked) = find(Resolve::FOLLOW)?
             {
-                self.unmount_entry(&linked, &mut log)?;
+                job.unmount(&linked)?;
             }
             if self.remove_target {
                 outcome = remove(&entry)?;
@@ -86,24 +86,7 @@ impl Unmount {
             Ok(())
         };
         let result = work();
-        Ok(Outcome::changed_if(log.finish(result)? > 0) | outcome)
-    }
-
-    fn unmount_entry(&self, entry: &DirEntry, log: &mut Log) -> Result<()> {
-        if self.lazy || self.recursive {
-            return self.unmount_with_table(entry, log);
-        }
-        // The table is only used to report what was aborted, so the unmount works without it.
-        let table = self.force.then(MountTable::current).and_then(Result::ok);
-        let mut top = table.as_ref().and_then(|it| it.mounted_at(entry.listed_path(it).ok()?));
-        while self.unmount_top(entry, top, log)? {
-            log.removed += 1;
-            top = top.and_then(|top| top.parent().filter(|lower| lower.point() == top.point()));
-            if self.top_only || !entry.is_mount_point()? {
-                break;
-            }
-        }
-        Ok(())
+        Ok(Outcome::changed_if(job.finish(result)? > 0) | outcome)
     }
 }
 

@@ -10,8 +10,7 @@ use std::path::{Path, PathBuf};
 use foldhash::HashSet;
 use nodekit_types::text::printable;
 
-use super::Unmount;
-use super::log::Log;
+use super::job::Job;
 use super::restore::PropagationBackup;
 use crate::namespace::other_mount_tables;
 use crate::target::{DirEntry, Resolve};
@@ -37,7 +36,7 @@ impl OtherTables {
 /// A propagated copy of the tree, which must be unmounted with it.
 struct PropagatedCopy {
     /// A process in its namespace, unless that is ours.
-    member: Option<ProcessInfo>,
+    process: Option<ProcessInfo>,
     id: MountId,
     mount_point: PathBuf,
 }
@@ -55,15 +54,16 @@ pub(super) struct Isolation {
 impl Isolation {
     /// Returns `None` if the tree at `top` can be unmounted as it is.
     pub(super) fn plan(top: Mount<'_>, others: &OtherTables) -> Result<Option<Self>> {
-        let parents = top.subtree().filter(|mount| mount.children().next().is_some());
+        let has_children = |mount: &Mount<'_>| mount.children().next().is_some();
+        let parents = top.subtree().filter(has_children);
         let groups: HashSet<_> = parents.filter_map(|it| it.propagation().peer_group()).collect();
         if groups.is_empty() {
             return Ok(None);
         }
         let others = others.get()?;
-        let member_of = |mount: Mount<'_>| {
+        let process_of = |mount: Mount<'_>| {
             let found = others.iter().find(|(_, table)| std::ptr::eq(table, mount.table()));
-            found.map(|(member, _)| member)
+            found.map(|(process, _)| process)
         };
         let predictor = Predictor::new(others.iter().map(|(_, table)| table).chain([top.table()]));
         let trees = predictor.with_copies(top);
@@ -73,11 +73,11 @@ impl Isolation {
 
         // A container that was given the tree is meant to lose its submounts with it. Another tree
         // in this namespace, or a peer on the host, may be the source.
-        let may_be_source = |mount: &Mount<'_>| match member_of(*mount) {
+        let may_be_source = |mount: &Mount<'_>| match process_of(*mount) {
             None => true,
-            Some(member) => {
+            Some(process) => {
                 let group = mount.parent().and_then(|parent| parent.propagation().peer_group());
-                member.pid() == 1 && group.is_some_and(|group| groups.contains(&group))
+                process.pid() == 1 && group.is_some_and(|group| groups.contains(&group))
             }
         };
         // If no copy and no receiver is visible, any peer must be a source in an unseen namespace.
@@ -91,31 +91,28 @@ impl Isolation {
         let is_to_be_removed = |tree: &Mount<'_>| {
             removed.contains(tree) || contents(*tree).all(|mount| ours.contains(&mount))
         };
-        let copies = trees.into_iter().filter(|tree| *tree != top && is_to_be_removed(tree));
-        let copies =
-            copies.filter(|tree| tree.children().next().is_some()).map(|tree| PropagatedCopy {
-                member: member_of(tree).cloned(),
-                id: tree.id(),
-                mount_point: tree.mount_point().to_owned(),
-            });
+        let trees = trees.into_iter().filter(|tree| *tree != top && is_to_be_removed(tree));
+        let copies = trees.filter(has_children).map(|tree| PropagatedCopy {
+            process: process_of(tree).cloned(),
+            id: tree.id(),
+            mount_point: tree.mount_point().to_owned(),
+        });
         Ok(Some(Self { copies: copies.collect() }))
     }
 
-    /// Unmounts the copies' submounts and makes the tree at `entry` private. `log` records this.
-    pub(super) fn apply(&self, entry: &DirEntry, unmount: &Unmount, log: &mut Log) -> Result<()> {
+    /// Unmounts the copies' submounts and makes the tree at `entry` private. `job` records this.
+    pub(super) fn apply(&self, entry: &DirEntry, job: &mut Job) -> Result<()> {
         const PERMANENT: [ErrorKind; 3] =
             [ErrorKind::PermissionDenied, ErrorKind::Locked, ErrorKind::Conflict];
         for copy in &self.copies {
-            let mut inside = Log::default();
-            let result = copy.unmount_submounts(unmount, &mut inside);
+            let mut inside = Job::new(&job.options);
+            let result = copy.unmount_submounts(&mut inside);
             if inside.has_changes() {
-                add_once(
-                    &mut log.changed,
-                    format!("The copy at {copy} was partly unmounted or made private"),
-                );
+                let change = format!("The copy at {copy} was partly unmounted or made private");
+                add_once(&mut job.changed, change);
             }
             for (device, abort) in inside.aborted {
-                log.aborted.entry(device).or_insert(abort);
+                job.aborted.entry(device).or_insert(abort);
             }
             match result {
                 Ok(()) => {}
@@ -123,12 +120,12 @@ impl Isolation {
                 Err(error) if error.kind() == ErrorKind::NotFound => {}
                 // Trying again would not help, and the tree itself can still be unmounted.
                 Err(error) if PERMANENT.contains(&error.kind()) => {
-                    add_once(&mut log.copies_left, format!("{copy} ({error})"));
+                    add_once(&mut job.copies_left, format!("{copy} ({error})"));
                 }
                 Err(error) => return Err(error),
             }
         }
-        make_private(entry, log)
+        make_private(entry, job)
     }
 }
 
@@ -138,27 +135,27 @@ fn add_once(list: &mut Vec<String>, entry: String) {
     }
 }
 
-fn make_private(entry: &DirEntry, log: &mut Log) -> Result<()> {
+fn make_private(entry: &DirEntry, job: &mut Job) -> Result<()> {
     let fd = entry.open().map_err(Error::os)?;
     let backup = PropagationBackup::of(&fd);
     setattr::set_propagation(&fd, Propagation::Private, true, Api::Auto)?;
-    (log.is_private, log.backup) = (true, backup);
+    (job.is_private, job.backup) = (true, backup);
     Ok(())
 }
 
 impl PropagatedCopy {
-    fn unmount_submounts(&self, unmount: &Unmount, log: &mut Log) -> Result<()> {
-        let Some(member) = &self.member else {
-            return self.unmount_in_this_namespace(unmount, log);
+    fn unmount_submounts(&self, job: &mut Job) -> Result<()> {
+        let Some(process) = &self.process else {
+            return self.unmount_in_this_namespace(job);
         };
-        let namespace = Namespace::of_process(member.pid())?;
-        if namespace.id() != member.namespace() {
-            return Err(procfs::no_process(member.pid()));
+        let namespace = Namespace::of_process(process.pid())?;
+        if namespace.id() != process.namespace() {
+            return Err(procfs::no_process(process.pid()));
         }
-        namespace.run(|| self.unmount_in_this_namespace(unmount, log))?
+        namespace.run(|| self.unmount_in_this_namespace(job))?
     }
 
-    fn unmount_in_this_namespace(&self, unmount: &Unmount, log: &mut Log) -> Result<()> {
+    fn unmount_in_this_namespace(&self, job: &mut Job) -> Result<()> {
         let (table, path) = (MountTable::current()?, &self.mount_point);
         let Some(top) = table.get(self.id).filter(|top| top.mount_point() == path) else {
             return Ok(());
@@ -168,16 +165,16 @@ impl PropagatedCopy {
             return Err(Error::new(ErrorKind::Conflict, "mount-covered", message));
         }
         let entry = DirEntry::find(&Target::beneath("/", path), Resolve::NO_FOLLOW)?;
-        make_private(&entry, log)?;
-        unmount.unmount_below(&entry, top, log).inspect_err(|_| log.restore_propagation(top))
+        make_private(&entry, job)?;
+        job.unmount_below(&entry, top).inspect_err(|_| job.restore_propagation(top))
     }
 }
 
 impl std::fmt::Display for PropagatedCopy {
     fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
         write!(f, "{}", printable(&self.mount_point))?;
-        match &self.member {
-            Some(member) => write!(f, " in the namespace of {member}"),
+        match &self.process {
+            Some(process) => write!(f, " in the namespace of {process}"),
             None => Ok(()),
         }
     }

@@ -3,8 +3,8 @@
 use rustix::io::Errno;
 use rustix::mount::UnmountFlags;
 
-use super::log::Log;
-use super::{Unmount, explain};
+use super::explain;
+use super::job::Job;
 use crate::target::DirEntry;
 use crate::{Error, ErrorKind, Mount, Result, bytes, threads, wait};
 
@@ -41,82 +41,73 @@ pub(super) fn entry_below(entry: &DirEntry, path: &[u8], point: &[u8]) -> Result
     DirEntry::beneath(&entry.parent, &name)
 }
 
-impl Unmount {
+impl Job {
     /// Unmounts the top mount, and returns whether there was one. `top` is that mount, if known.
     pub(super) fn unmount_top(
-        &self,
+        &mut self,
         entry: &DirEntry,
         top: Option<Mount<'_>>,
-        log: &mut Log,
+        lazy: bool,
     ) -> Result<bool> {
+        let force = self.options.force;
         let mut flags = UnmountFlags::empty();
-        flags.set(UnmountFlags::DETACH, self.lazy);
-        flags.set(UnmountFlags::FORCE, self.force);
+        flags.set(UnmountFlags::DETACH, lazy);
+        flags.set(UnmountFlags::FORCE, force);
         // A lookup, or a child between fork and exec, holds a mount for a moment. Processes
         // whose requests were just aborted need longer to release it.
-        let deadline = wait::in_millis(if self.force { 1000 } else { 50 });
+        let deadline = wait::in_millis(if force { 1000 } else { 50 });
         let mut attempt = || {
             let result = entry.unmount(flags);
-            if self.force && matches!(result, Ok(()) | Err(Errno::BUSY)) {
-                log.record_abort(top);
+            if force && matches!(result, Ok(()) | Err(Errno::BUSY)) {
+                self.record_abort(top);
             }
             Some(result).filter(|result| *result != Err(Errno::BUSY))
         };
         let mut races = 0;
         loop {
             match wait::until(deadline, &mut attempt).unwrap_or(Err(Errno::BUSY)) {
-                Ok(()) => return Ok(true),
+                Ok(()) => break,
                 Err(Errno::NOENT | Errno::INVAL | Errno::PERM) if !entry.is_mount_point()? => {
                     return Ok(false);
                 }
                 // Either it is locked, or someone has mounted there since.
                 Err(Errno::NOENT | Errno::INVAL) if races < 100 => races += 1,
-                Err(errno) => return Err(explain::unmount_error(entry, errno, self.force)),
+                Err(errno) => return Err(explain::unmount_error(entry, errno, force)),
             }
         }
+        self.removed += 1;
+        Ok(true)
     }
 
     /// Unmounts the submounts of `top`, which is mounted on `entry`.
-    pub(super) fn unmount_below(
-        &self,
-        entry: &DirEntry,
-        top: Mount<'_>,
-        log: &mut Log,
-    ) -> Result<()> {
+    pub(super) fn unmount_below(&mut self, entry: &DirEntry, top: Mount<'_>) -> Result<()> {
         let mut steps = steps(top);
         steps.pop();
-        self.run_steps(entry, top, &steps, log)
+        self.run_steps(entry, top, &steps)
     }
 
     pub(super) fn run_steps(
-        &self,
+        &mut self,
         entry: &DirEntry,
         top: Mount<'_>,
         steps: &[Step<'_>],
-        log: &mut Log,
     ) -> Result<()> {
-        // The mounts inside a dead filesystem, to which no path leads any more.
-        let mut unreachable = Vec::new();
+        // The parents of the mounts inside a dead filesystem, to which no path leads any more.
+        let mut to_detach = Vec::new();
         for step in steps {
             let (Step::Abort(mount) | Step::Unmount(mount)) = *step;
-            let result =
-                entry_below(entry, top.point(), mount.point()).and_then(|entry| match step {
-                    Step::Abort(_) => self.abort(&entry, mount, log),
-                    Step::Unmount(_) => {
-                        let lazy = self.lazy
-                            || unreachable.iter().any(|it: &Mount<'_>| it.parent() == Some(mount));
-                        let was_there =
-                            self.clone().lazy(lazy).unmount_top(&entry, Some(mount), log)?;
-                        log.removed += usize::from(was_there);
-                        Ok(())
-                    }
-                });
+            let lazy = self.options.lazy || to_detach.contains(&mount);
+            let found = entry_below(entry, top.point(), mount.point());
+            let result = found.and_then(|entry| match step {
+                Step::Abort(_) => self.abort(&entry, mount),
+                Step::Unmount(_) => self.unmount_top(&entry, Some(mount), lazy).map(drop),
+            });
             match result {
                 Ok(()) => {}
                 // Propagation from an earlier step removed it, and the directories above it.
                 Err(error) if error.is(Errno::NOENT) => {}
-                Err(error) if self.force && mount != top && is_disconnected(&error) => {
-                    unreachable.push(mount);
+                Err(error) if self.options.force && mount != top && is_disconnected(&error) => {
+                    to_detach.extend(mount.parent());
                 }
                 Err(error) => return Err(error.at(mount.mount_point())),
             }
@@ -124,17 +115,17 @@ impl Unmount {
         Ok(())
     }
 
-    fn abort(&self, entry: &DirEntry, mount: Mount<'_>, log: &mut Log) -> Result<()> {
-        if !self.force {
+    fn abort(&mut self, entry: &DirEntry, mount: Mount<'_>) -> Result<()> {
+        if !self.options.force {
             return Ok(());
         }
         // The kernel aborts the requests first, and only then finds that the mount has submounts.
         match entry.unmount(UnmountFlags::FORCE) {
-            Ok(()) => log.removed += 1,
+            Ok(()) => self.removed += 1,
             Err(Errno::BUSY) => {}
             Err(errno) => return Err(explain::unmount_error(entry, errno, true)),
         }
-        log.record_abort(Some(mount));
+        self.record_abort(Some(mount));
         Ok(())
     }
 }

@@ -1,15 +1,17 @@
-//! What an unmount has changed so far, for its error to list.
+//! The state of one unmount call. An error lists the changes that are recorded here.
 
 use std::collections::BTreeMap;
 
 use nodekit_types::text::printable;
 
+use super::Unmount;
 use super::restore::PropagationBackup;
 use crate::{Error, ErrorKind, Mount, Result, bytes, threads};
 
-/// What an unmount has changed so far.
+/// An unmount in progress, with what it has changed so far.
 #[derive(Default)]
-pub(super) struct Log {
+pub(super) struct Job {
+    pub(super) options: Unmount,
     pub(super) removed: usize,
     /// A sentence for each change other than an unmount. These matter only while the tree is
     /// mounted.
@@ -25,7 +27,11 @@ pub(super) struct Log {
     pub(super) copies_left: Vec<String>,
 }
 
-impl Log {
+impl Job {
+    pub(super) fn new(options: &Unmount) -> Self {
+        Self { options: options.clone(), ..Self::default() }
+    }
+
     pub(super) fn has_changes(&self) -> bool {
         self.removed > 0 || self.is_private || !self.changed.is_empty()
     }
@@ -63,10 +69,8 @@ impl Log {
         let mut error = match result {
             Ok(()) if self.copies_left.is_empty() => return Ok(self.removed),
             Ok(()) => {
-                let message = format!(
-                    "it is unmounted here, but not at {}",
-                    self.copies_left.join(", nor at ")
-                );
+                let copies = self.copies_left.join(", nor at ");
+                let message = format!("it is unmounted here, but not at {copies}");
                 Error::new(ErrorKind::Busy, "copy-left", message)
                     .fix("unmount that copy in its own namespace, or stop that container")
             }
