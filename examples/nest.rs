@@ -6,18 +6,18 @@ use std::error::Error;
 use std::process::{Command, ExitCode};
 use std::time::{Duration, Instant};
 
-use cgroupv2::{Bytes, Controller, Hierarchy, Limits, Nest, PageSize};
+use cgroupv2::{Bytes, Controller, Hierarchy, Limits, NestOptions, PageSize};
 
 fn run() -> Result<bool, Box<dyn Error>> {
-    let mut words = std::env::args_os().skip(1);
-    let mut command = Command::new(words.next().ok_or("usage: nest COMMAND [ARGUMENT]...")?);
-    command.args(words);
+    let mut arguments = std::env::args_os().skip(1);
+    let mut command = Command::new(arguments.next().ok_or("usage: nest COMMAND [ARGUMENT]...")?);
+    command.args(arguments);
     let soon = || Instant::now() + Duration::from_secs(10);
 
-    // The container's processes, this one among them, move to /init. Then the root is free to
-    // give its controllers to its children.
+    // Move the container's processes, including this one, to /init. The root cgroup can then
+    // enable controllers for its children.
     let root = Hierarchy::discover()?.root()?;
-    root.nest(&Nest::new("init"), soon())?;
+    root.nest(&NestOptions::new("init"), soon())?;
 
     let job = root.child(format!("job-{}", std::process::id()))?;
     let controllers = job.controllers()?;
@@ -41,7 +41,7 @@ fn run() -> Result<bool, Box<dyn Error>> {
         Ok(status.success())
     };
     let result = work();
-    // Whatever the command left running goes too.
+    // Kill any process that the command left running, even if the work failed.
     job.kill(soon())?;
     job.remove_tree()?;
     result

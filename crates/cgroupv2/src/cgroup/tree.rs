@@ -1,30 +1,30 @@
-//! Parents and children: opening, making and removing cgroups.
+//! Opening a cgroup, its ancestors and its descendants.
 
 use std::ffi::{OsStr, OsString};
-use std::os::fd::{AsFd, BorrowedFd};
+use std::fs;
+use std::os::fd::{AsFd, OwnedFd};
 use std::os::unix::ffi::OsStrExt;
-use std::path::{Component, Path};
+use std::path::{Component, Path, PathBuf};
 
-use nodekit_types::Outcome;
-use nodekit_types::text::printable;
-use rustix::fs::{AtFlags, FileType, Mode};
+use rustix::fs::{FileType, Mode};
 use rustix::io::Errno;
 
-use super::{Cgroup, DIRECTORY, each_entry};
-use crate::error::quoted;
-use crate::explain::{self, Attempt};
-use crate::{Controllers, Error, ErrorKind, Result};
+use super::failure::Attempt;
+use crate::sys::errno_of;
+use crate::sys::fs::{DIRECTORY, list, magic_link, path_of, split_at_path_max};
+use crate::text::quoted;
+use crate::{Cgroup, Error, ErrorKind, Result, Rule};
 
-/// The longest name that this crate gives a cgroup. The kernel lets others give longer ones.
+/// The longest name that this crate gives a cgroup. The kernel allows longer ones.
 const NAME_MAX: usize = 255;
 
-/// Checks that `name` is one name in a directory.
-pub(crate) fn child_name(name: &OsStr) -> Result<&OsStr> {
+/// Checks that `name` is a single name in a directory, and returns it.
+pub(crate) fn check_name(name: &OsStr) -> Result<&OsStr> {
     let why = match name.as_bytes() {
         b"" => "it is empty",
-        b"." | b".." => "it would lead out of the cgroup",
-        bytes if bytes.contains(&b'/') => "it holds a slash",
-        bytes if bytes.contains(&b'\n') || bytes.contains(&0) => "it holds a newline or a NUL",
+        b"." | b".." => "it does not name a file or a child",
+        bytes if bytes.contains(&b'/') => "it contains a slash",
+        bytes if bytes.contains(&b'\n') || bytes.contains(&0) => "it contains a newline or a NUL",
         bytes if bytes.len() > NAME_MAX => "it is longer than 255 bytes",
         _ => return Ok(name),
     };
@@ -32,182 +32,170 @@ pub(crate) fn child_name(name: &OsStr) -> Result<&OsStr> {
     Err(Error::invalid(format!("{name} cannot be a name in a cgroup: {why}")))
 }
 
-/// The names in a path below a cgroup. A leading slash stands for that cgroup.
-fn names(path: &Path) -> Result<Vec<&OsStr>> {
+/// Splits a path below a cgroup into checked names. A leading slash stands for that cgroup.
+pub(crate) fn check_names(path: &Path) -> Result<Vec<&OsStr>> {
     let named = path.components().filter(|c| !matches!(c, Component::RootDir | Component::CurDir));
-    named.map(|component| child_name(component.as_os_str())).collect()
+    named.map(|component| check_name(component.as_os_str())).collect()
 }
 
 impl Cgroup {
-    pub(crate) fn open_one(&self, name: &OsStr) -> Result<Self> {
-        match self.open_at(name, DIRECTORY) {
-            Ok(fd) => Ok(Self::trusted(fd, self.path().join(name)).api(self.api)),
-            Err(errno) => Err(self.failure(Attempt::Open(name), errno)),
-        }
-    }
-
-    /// Opens the child `name`, and makes it first if it is not there.
+    /// Opens the cgroup at a path in the filesystem, such as `/sys/fs/cgroup/system.slice`.
     ///
-    /// It has the controllers that this cgroup [enables](Self::enable).
-    pub fn child(&self, name: impl AsRef<OsStr>) -> Result<Self> {
-        Ok(self.ensure_child(child_name(name.as_ref())?)?.0)
+    /// The path may be longer than `PATH_MAX`, as the path of a deeply nested cgroup is.
+    ///
+    /// # Errors
+    ///
+    /// `NotFound` if the path does not exist, `InvalidInput` if it is not a directory, and
+    /// `Unsupported` if it is not on a cgroup2 filesystem.
+    ///
+    /// ```
+    /// let error = cgroupv2::Cgroup::open("/proc").unwrap_err();
+    /// assert_eq!(error.rule(), Some(cgroupv2::Rule::NoCgroup2));
+    /// ```
+    pub fn open(path: impl AsRef<Path>) -> Result<Self> {
+        let fail = |errno| Error::os("open the cgroup", path.as_ref(), errno);
+        let (head, rest) = split_at_path_max(path.as_ref());
+        let head = fs::canonicalize(head).map_err(|error| fail(errno_of(&error)))?;
+        let fd = rustix::fs::open(&head, DIRECTORY, Mode::empty()).map_err(fail)?;
+        Self::new_checked(fd, head)?.open_below(&rest)
     }
 
-    /// Makes the child `name`. It is a `Conflict` if it is there already.
-    pub fn create_child(&self, name: impl AsRef<OsStr>) -> Result<Self> {
-        let name = child_name(name.as_ref())?;
-        self.mkdir(name).map_err(|errno| self.failure(Attempt::Create(name), errno))?;
-        self.open_made(name)
+    /// Opens the cgroup that `directory` refers to, which may be an `O_PATH` descriptor.
+    ///
+    /// # Errors
+    ///
+    /// `InvalidInput` if it is not a directory, `Unsupported` if it is not on a cgroup2 filesystem,
+    /// and `NotFound` if `/proc` is not mounted.
+    ///
+    /// ```no_run
+    /// let job = cgroupv2::Cgroup::from_fd(std::fs::File::open("/sys/fs/cgroup/job")?)?;
+    /// # Ok::<(), std::io::Error>(())
+    /// ```
+    pub fn from_fd(directory: impl AsFd) -> Result<Self> {
+        let fail = |errno| Error::os("open the cgroup", &magic_link(directory.as_fd()), errno);
+        let fd = rustix::fs::openat(&directory, ".", DIRECTORY, Mode::empty()).map_err(fail)?;
+        Self::new_checked(fd, path_of(directory.as_fd()).map_err(fail)?)
     }
 
-    fn mkdir(&self, name: &OsStr) -> Result<(), Errno> {
-        rustix::fs::mkdirat(self, name, Mode::from_raw_mode(0o755))
+    fn new_checked(fd: OwnedFd, path: PathBuf) -> Result<Self> {
+        let cgroup = Self::new_unchecked(fd, path);
+        let fail = |errno| cgroup.os_error("open the cgroup", errno);
+        let why = match i128::from(rustix::fs::fstatfs(&cgroup).map_err(fail)?.f_type) {
+            magic if magic == libc::CGROUP2_SUPER_MAGIC.into() => return Ok(cgroup),
+            magic if magic == libc::CGROUP_SUPER_MAGIC.into() => "it is in a cgroup v1 hierarchy",
+            _ => "it is not on a cgroup2 filesystem",
+        };
+        let fix = "use a directory below the mount that `findmnt -t cgroup2` shows";
+        Err(cgroup.refusal("open the cgroup", cgroup.cause(Rule::NoCgroup2, why, fix)))
     }
 
-    fn open_made(&self, name: &OsStr) -> Result<Self> {
-        self.open_one(name).map_err(|error| {
-            match rustix::fs::unlinkat(self, name, AtFlags::REMOVEDIR) {
-                Ok(()) | Err(Errno::NOENT) => error,
-                Err(_) => {
-                    error.leaving([format!("{} was made", printable(&self.path().join(name)))])
-                }
-            }
-        })
-    }
-
-    pub(crate) fn ensure_child(&self, name: &OsStr) -> Result<(Self, Outcome)> {
-        match self.mkdir(name) {
-            Ok(()) => Ok((self.open_made(name)?, Outcome::Changed)),
-            Err(Errno::EXIST) => Ok((self.open_one(name)?, Outcome::Unchanged)),
-            Err(errno) => Err(self.failure(Attempt::Create(name), errno)),
+    /// Opens a child without checking its name.
+    pub(crate) fn open_child(&self, name: &OsStr) -> Result<Self> {
+        match self.open_at(name, DIRECTORY) {
+            Ok(fd) => Ok(Self::new_unchecked(fd, self.path().join(name)).api(self.api)),
+            Err(errno) => Err(self.lookup_failure(Attempt::Open(name), errno)),
         }
     }
 
-    /// Opens a cgroup that exists below this one, such as `a/b`. A `..` is refused.
+    /// Opens an existing cgroup below this one, such as `a/b`.
+    ///
+    /// # Errors
+    ///
+    /// `NotFound` if there is no such cgroup, and `Conflict` if a component is an interface file.
+    /// `InvalidInput` if a component is `..`, has a newline or a NUL, or is longer than 255 bytes.
+    ///
+    /// ```no_run
+    /// let root = cgroupv2::Hierarchy::discover()?.root()?;
+    /// let sshd = root.open_descendant("system.slice/sshd.service")?;
+    /// # Ok::<(), cgroupv2::Error>(())
+    /// ```
     pub fn open_descendant(&self, path: impl AsRef<Path>) -> Result<Self> {
-        names(path.as_ref())?.into_iter().try_fold(self.clone(), |here, name| here.open_one(name))
+        let names = check_names(path.as_ref())?;
+        names.into_iter().try_fold(self.clone(), |here, name| here.open_child(name))
     }
 
-    /// As [`open_descendant`](Self::open_descendant), but a name may be longer than `NAME_MAX`.
+    /// Like [`open_descendant`](Self::open_descendant), but a name may be longer than `NAME_MAX`.
     pub(crate) fn open_below(&self, path: &Path) -> Result<Self> {
         path.iter().try_fold(self.clone(), |here, name| match name.len() {
             ..=NAME_MAX => here.open_descendant(name),
-            _ => here.open_one(name),
+            _ => here.open_child(name),
         })
     }
 
-    /// Opens the cgroup at `path` below this one, making what is missing, and enables
-    /// `controllers` in each cgroup on the way down, so that the last one has their files.
+    /// Opens the parent cgroup. Returns `None` if this cgroup is the root of its cgroup2 mount.
     ///
-    /// On failure the cgroups that it made are removed. Controllers that it enabled in other
-    /// cgroups stay on, because others may by then rely on them, and the error lists those.
+    /// # Errors
     ///
-    /// ```no_run
-    /// # use cgroupv2::{Controller, Hierarchy};
-    /// let root = Hierarchy::discover()?.root()?;
-    /// let task = root.descendant("jobs/web/task-1", [Controller::Cpu, Controller::Memory])?;
-    /// # Ok::<(), cgroupv2::Error>(())
-    /// ```
-    pub fn descendant(
-        &self,
-        path: impl AsRef<Path>,
-        controllers: impl Into<Controllers>,
-    ) -> Result<Self> {
-        let (names, controllers) = (names(path.as_ref())?, controllers.into());
-        let mut here = self.clone();
-        // For each level from the first that was made down to `here`, whether it was made.
-        let (mut made, mut enabled) = (Vec::new(), Vec::new());
-        let result = names.into_iter().try_for_each(|name| {
-            if here.enable(&controllers)?.is_changed() && made.last() != Some(&true) {
-                enabled.push(format!("{} enables {controllers}", printable(here.path())));
-            }
-            let (child, outcome) = here.ensure_child(name)?;
-            if outcome.is_changed() || !made.is_empty() {
-                made.push(outcome.is_changed());
-            }
-            here = child;
-            Ok::<_, Error>(())
-        });
-        match result {
-            Ok(()) => Ok(here),
-            Err(error) => Err(error.leaving(here.remove_upwards(made)).leaving(enabled)),
-        }
-    }
-
-    /// Removes this cgroup and its ancestors, one for each `true` at the end of `made`, and says
-    /// which of those that were made stay. It holds two descriptors however many there are.
-    fn remove_upwards(self, mut made: Vec<bool>) -> Vec<String> {
-        let mut path = self.path().to_owned();
-        let mut lineage = self.lineage();
-        drop(self);
-        while made.last() == Some(&true)
-            && matches!(lineage.next(), Some(Ok(cgroup)) if cgroup.rmdir().is_ok())
-        {
-            made.pop();
-            path.pop();
-        }
-        let stuck = path.ancestors().zip(made.iter().rev()).filter(|(_, is_made)| **is_made);
-        stuck.map(|(path, _)| format!("{} was made", printable(path))).collect()
-    }
-
-    /// The parent, or `None` at the top of the cgroup2 mount.
+    /// `PermissionDenied` if the caller may not read the parent's directory.
     pub fn parent(&self) -> Result<Option<Self>> {
         let Some(path) = self.path().parent() else { return Ok(None) };
         match self.open_at("..", DIRECTORY) {
-            Ok(fd) => Ok(Some(Self::trusted(fd, path.to_owned()).api(self.api))),
+            Ok(fd) => Ok(Some(Self::new_unchecked(fd, path.to_owned()).api(self.api))),
             Err(Errno::XDEV) => Ok(None),
             Err(errno) => Err(Error::os("open the cgroup", path, errno)),
         }
     }
 
-    /// This cgroup, and then each ancestor up to the top of the mount. An error is the last item.
-    pub(crate) fn lineage(&self) -> impl Iterator<Item = Result<Self>> + use<> {
+    /// Yields this cgroup, and then each ancestor up to the root of the mount. An error ends it.
+    pub(crate) fn ancestors(&self) -> impl Iterator<Item = Result<Self>> + use<> {
         std::iter::successors(Some(Ok(self.clone())), |here: &Result<Self>| {
             here.as_ref().ok()?.parent().transpose()
         })
     }
 
-    /// As [`lineage`](Self::lineage), but it ends before an ancestor that the caller may not open.
-    pub(crate) fn visible_lineage(&self) -> impl Iterator<Item = Result<Self>> + use<> {
-        self.lineage().filter(|above| !matches!(above, Err(error) if error.is(Errno::ACCESS)))
+    /// Like [`ancestors`](Self::ancestors), but ends before one that the caller may not open.
+    pub(crate) fn visible_ancestors(&self) -> impl Iterator<Item = Result<Self>> + use<> {
+        self.ancestors().filter(|above| !matches!(above, Err(error) if error.is(Errno::ACCESS)))
     }
 
-    /// The names of the children, sorted.
+    /// Returns the nearest of the [visible ancestors](Self::visible_ancestors) that passes `test`.
+    pub(crate) fn find_ancestor(
+        &self,
+        test: impl Fn(&Self) -> Result<bool>,
+    ) -> Result<Option<Self>> {
+        for above in self.visible_ancestors() {
+            let above = above?;
+            if test(&above)? {
+                return Ok(Some(above));
+            }
+        }
+        Ok(None)
+    }
+
+    /// Returns the names of the child cgroups, sorted.
+    ///
+    /// # Errors
+    ///
+    /// Only the [common errors](Self#common-errors), such as `NotFound` for a removed cgroup.
     pub fn child_names(&self) -> Result<Vec<OsString>> {
-        let mut names = Vec::new();
-        each_entry(self, |name, file_type, _| {
-            names.extend((file_type == FileType::Directory).then(|| name.to_owned()));
-        })
-        .map_err(|errno| self.failure(Attempt::List, errno))?;
+        let fail = |errno| self.lookup_failure(Attempt::List, errno);
+        let mut names =
+            list(self, |entry| entry.file_type() == FileType::Directory).map_err(fail)?;
         if names.is_empty() && !self.try_exists()? {
-            return Err(self.failure(Attempt::List, Errno::NOENT));
+            return Err(fail(Errno::NOENT));
         }
         names.sort_unstable();
         Ok(names)
     }
 
-    /// Each child that can be listed and opened. One that is left out may exist all the same.
-    pub(crate) fn open_children(&self) -> impl Iterator<Item = Self> {
-        let names = self.child_names().unwrap_or_default();
-        names.into_iter().filter_map(|name| self.open_one(&name).ok())
+    /// Returns `result`, or the default value if the call failed and the cgroup has been removed.
+    pub(crate) fn unless_removed<T: Default, E>(&self, result: Result<T, E>) -> Result<T, E> {
+        if result.is_err() && !self.exists() { Ok(T::default()) } else { result }
     }
 
-    /// Calls `visit` on each cgroup of the tree, children before their parent. It holds two
-    /// descriptors however deep the tree is, and passes over cgroups that vanish.
+    /// Calls `visit` on each cgroup of the subtree, children before their parent. It holds two
+    /// descriptors however deep the subtree is, and skips cgroups that are removed meanwhile.
     pub(crate) fn walk(&self, mut visit: impl FnMut(&Self) -> Result<()>) -> Result<()> {
-        let unless_gone =
-            |error: Error, cgroup: &Self| if cgroup.exists() { Err(error) } else { Ok(()) };
         let children = |cgroup: &Self| {
-            if rustix::fs::fstat(cgroup).is_ok_and(|stat| stat.st_nlink == 2) {
-                return Ok(Vec::new());
-            }
-            cgroup.child_names().or_else(|error| unless_gone(error, cgroup).map(|()| Vec::new()))
+            let is_leaf = rustix::fs::fstat(cgroup).is_ok_and(|stat| stat.st_nlink == 2);
+            if is_leaf { Ok(Vec::new()) } else { cgroup.unless_removed(cgroup.child_names()) }
         };
         let mut here = self.clone();
+        // For each level from `self` down to `here`, the children that have not been entered yet.
         let mut pending = vec![children(self)?];
         while let Some(names) = pending.last_mut() {
             if let Some(name) = names.pop() {
-                match here.open_one(&name) {
+                match here.open_child(&name) {
                     Ok(child) => {
                         pending.push(children(&child)?);
                         here = child;
@@ -217,57 +205,12 @@ impl Cgroup {
                 }
                 continue;
             }
-            visit(&here).or_else(|error| unless_gone(error, &here))?;
+            here.unless_removed(visit(&here))?;
             pending.pop();
-            here = match pending.len() {
-                0 | 1 => self.clone(),
-                _ => here.parent()?.ok_or_else(|| here.failure(Attempt::List, Errno::XDEV))?,
-            };
+            let covered = || here.lookup_failure(Attempt::List, Errno::XDEV);
+            here =
+                if pending.len() > 1 { here.parent()?.ok_or_else(covered)? } else { self.clone() };
         }
         Ok(())
-    }
-
-    fn rmdir(&self) -> Result<Outcome, Errno> {
-        let name = Path::new(self.path().file_name().ok_or(Errno::BUSY)?);
-        // The name may by now be that of a new cgroup.
-        let unlink_at = |directory: BorrowedFd<'_>, name: &Path| {
-            let named = rustix::fs::statat(directory, name, AtFlags::SYMLINK_NOFOLLOW)?;
-            if named.st_ino != rustix::fs::fstat(self)?.st_ino {
-                return Err(Errno::BUSY);
-            }
-            rustix::fs::unlinkat(directory, name, AtFlags::REMOVEDIR)
-        };
-        let unlink = || match unlink_at(self.as_fd(), &Path::new("..").join(name)) {
-            // A workload can choose a name that fills a whole path.
-            Err(Errno::NAMETOOLONG) => unlink_at(self.open_at("..", DIRECTORY)?.as_fd(), name),
-            result => result,
-        };
-        match unlink() {
-            Ok(()) => Ok(Outcome::Changed),
-            Err(_) if !self.exists() => Ok(Outcome::Unchanged),
-            Err(errno) => Err(errno),
-        }
-    }
-
-    /// Removes the cgroup, which must have no process and no child. Unchanged if it is gone.
-    pub fn remove(&self) -> Result<Outcome> {
-        self.rmdir().map_err(|errno| self.failure(Attempt::Remove, errno))
-    }
-
-    /// Removes the cgroup and all below it. Unchanged if it is gone.
-    ///
-    /// If there is a process anywhere in the tree, nothing is removed: [`kill`](Self::kill) first.
-    pub fn remove_tree(&self) -> Result<Outcome> {
-        let refused = |cause| Error::refused("remove", self.path(), cause);
-        match self.rmdir() {
-            Ok(outcome) => return Ok(outcome),
-            Err(_) if self.is_true_root() => return Err(refused(explain::true_root(self))),
-            Err(Errno::BUSY) if self.parent()?.is_some() && !self.is_populated()? => {}
-            Err(errno) => return Err(self.failure(Attempt::Remove, errno)),
-        }
-        let mut removed = 0;
-        let result = self.walk(|cgroup| cgroup.remove().map(|_| removed += 1));
-        let left = (removed > 0).then(|| format!("{removed} cgroups of the tree were removed"));
-        result.map(|()| Outcome::Changed).map_err(|error| error.leaving(left))
     }
 }

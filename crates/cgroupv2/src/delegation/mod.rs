@@ -1,12 +1,5 @@
-//! Getting a subtree to manage, and giving one away.
+//! Getting a subtree to manage, and delegating one to a user.
 
-mod check;
-mod hand_over;
-mod nest;
-mod owner;
-#[cfg(feature = "systemd")]
-pub mod systemd;
-
-pub use check::check;
-pub use nest::Nest;
-pub(crate) use owner::systemd_owned;
+pub(crate) mod check;
+mod delegate;
+pub(crate) mod nest;

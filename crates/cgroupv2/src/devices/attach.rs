@@ -1,16 +1,15 @@
-//! Putting a device program in force, in place of the previous one.
+//! Attaching a device program to a cgroup, in place of the previous one.
 
-use std::io;
 use std::os::fd::{AsFd, OwnedFd};
 
 use rustix::io::Errno;
 
-use super::DeviceRules;
 use super::compile::compile;
-use crate::error::Cause;
-use crate::{Cgroup, Error, ErrorKind, Result, Rule, sys};
+use crate::cgroup::failure::removed;
+use crate::sys::bpf;
+use crate::{Cgroup, DeviceRules, Error, ErrorKind, Result, Rule};
 
-/// Marks the programs of this crate. Those of systemd or a runtime are never touched.
+/// The name of this crate's programs. Programs of systemd or of a runtime are never touched.
 const NAME: [u8; 16] = *b"cgroupv2_device\0";
 
 /// A loaded program.
@@ -20,56 +19,51 @@ pub(crate) struct Program {
     tag: [u8; 8],
 }
 
-/// What [`Program::attach`] has changed, kept so that it can be put back.
+/// What [`Program::attach`] has changed, kept so that it can be undone.
 #[derive(Debug, Default)]
 pub(crate) struct Replaced {
-    is_attached: bool,
+    pub(crate) is_attached: bool,
     detached: Vec<Program>,
 }
 
-impl Replaced {
-    pub(crate) fn is_changed(&self) -> bool {
-        self.is_attached
-    }
-}
-
 fn failure(cgroup: &Cgroup, errno: Errno) -> Error {
-    let error = Error::os("set the device rules of", cgroup.path(), errno);
+    let error = cgroup.os_error("set the device rules of", errno);
     let (kind, why, fix) = match errno {
         Errno::PERM | Errno::ACCESS => (
             ErrorKind::PermissionDenied,
-            "a device program needs CAP_SYS_ADMIN outside any user namespace, a seccomp filter \
+            "a device program requires CAP_SYS_ADMIN outside any user namespace, a seccomp filter \
              that allows bpf(2), and no exclusive program on this cgroup or above it",
             "run with that privilege (before Linux 5.11, raise RLIMIT_MEMLOCK too), \
              or leave the device rules to the runtime",
         ),
         Errno::NOSYS | Errno::INVAL => (
             ErrorKind::Unsupported,
-            "this kernel has no device programs",
+            "this kernel does not support device programs",
             "use Linux 4.15 or later, built with CONFIG_CGROUP_BPF",
         ),
         Errno::TOOBIG => (
             ErrorKind::TooLarge,
-            "a cgroup takes 64 device programs, and before Linux 5.2 each takes about 350 rules",
+            "a cgroup can have 64 device programs, with about 350 rules each before Linux 5.2",
             "detach the programs that others left there, or use fewer rules",
         ),
-        _ if !cgroup.exists() => return error.because(crate::explain::removed(cgroup)),
+        _ if !cgroup.exists() => return error.because(removed(cgroup)),
         _ => return error,
     };
-    error.because(Cause::new(Rule::DeviceProgram, why, fix).at(cgroup.path())).of_kind(kind)
+    error.because(cgroup.cause(Rule::DeviceProgram, why, fix)).of_kind(kind)
 }
 
-/// This crate's programs on `cgroup`: one, unless two writers raced to attach the first.
+/// Returns this crate's programs on `cgroup`. There is one at most, unless two writers raced to
+/// attach the first.
 fn attached(cgroup: &Cgroup) -> Result<Vec<Program>, Errno> {
     let mut programs = Vec::new();
-    for id in sys::device_program_ids(cgroup.as_fd())? {
-        let fd = match sys::open_program(id) {
+    for id in bpf::device_program_ids(cgroup.as_fd())? {
+        let fd = match bpf::open_program(id) {
             Ok(fd) => fd,
-            // It is gone, or a security module hides another's program.
+            // It has been unloaded, or it is someone else's and a security module hides it.
             Err(Errno::NOENT | Errno::ACCESS) => continue,
             Err(errno) => return Err(errno),
         };
-        let info = sys::program_info(fd.as_fd())?;
+        let info = bpf::program_info(fd.as_fd())?;
         programs.extend((info.name == NAME).then_some(Program { fd, tag: info.tag }));
     }
     Ok(programs)
@@ -77,14 +71,14 @@ fn attached(cgroup: &Cgroup) -> Result<Vec<Program>, Errno> {
 
 impl Program {
     pub(crate) fn load(rules: &DeviceRules, cgroup: &Cgroup) -> Result<Self> {
-        let loaded = sys::load_device_program(&compile(rules), NAME);
-        let program =
-            loaded.and_then(|fd| Ok(Self { tag: sys::program_info(fd.as_fd())?.tag, fd }));
-        program.map_err(|errno| failure(cgroup, errno))
+        let fail = |errno| failure(cgroup, errno);
+        let fd = bpf::load_device_program(&compile(rules), NAME).map_err(fail)?;
+        let tag = bpf::program_info(fd.as_fd()).map_err(fail)?.tag;
+        Ok(Self { fd, tag })
     }
 
-    /// Makes this the one program of this crate on `cgroup`. Each change goes into `replaced`, also
-    /// if a later step fails.
+    /// Makes this the only program of this crate on `cgroup`. It records each change in `replaced`,
+    /// even if a later step fails.
     pub(crate) fn attach(&self, cgroup: &Cgroup, replaced: &mut Replaced) -> Result<()> {
         let fail = |errno| failure(cgroup, errno);
         let stale = loop {
@@ -92,7 +86,7 @@ impl Program {
             if matches!(&old[..], [only] if only.tag == self.tag) {
                 return Ok(());
             }
-            match self.put_in_force(cgroup, old.last()) {
+            match self.attach_or_replace(cgroup, old.last()) {
                 Ok(true) => replaced.detached.extend(old.pop()),
                 Ok(false) => {}
                 // Another writer replaced it first.
@@ -109,11 +103,11 @@ impl Program {
         Ok(())
     }
 
-    /// Attaches the program, and answers whether it took the place of `previous` in the same step.
-    /// If it did not, both are in force, which allows just what both allow.
-    fn put_in_force(&self, cgroup: &Cgroup, previous: Option<&Self>) -> Result<bool, Errno> {
+    /// Attaches the program. Returns whether it replaced `previous` atomically. If it did not, both
+    /// are attached, and an access must be allowed by both.
+    fn attach_or_replace(&self, cgroup: &Cgroup, previous: Option<&Self>) -> Result<bool, Errno> {
         let attach =
-            |replaced| sys::attach_device_program(cgroup.as_fd(), self.fd.as_fd(), replaced);
+            |replaced| bpf::attach_device_program(cgroup.as_fd(), self.fd.as_fd(), replaced);
         if let Some(previous) = previous.filter(|_| !cgroup.is_classic()) {
             match attach(Some(previous.fd.as_fd())) {
                 Err(Errno::INVAL) => {}
@@ -124,21 +118,22 @@ impl Program {
     }
 
     fn detach(&self, cgroup: &Cgroup) -> Result<(), Errno> {
-        match sys::detach_device_program(cgroup.as_fd(), self.fd.as_fd()) {
+        match bpf::detach_device_program(cgroup.as_fd(), self.fd.as_fd()) {
             Err(Errno::NOENT) => Ok(()),
             result => result,
         }
     }
 
-    /// Takes back [`attach`](Self::attach), or says what stays.
+    /// Undoes [`attach`](Self::attach). If that fails, it describes what remains.
     pub(crate) fn undo(&self, cgroup: &Cgroup, replaced: &Replaced) -> Option<String> {
-        let put_back = || {
+        let restore = || {
             let mut is_detached = false;
             for previous in &replaced.detached {
-                is_detached |= previous.put_in_force(cgroup, (!is_detached).then_some(self))?;
+                is_detached |=
+                    previous.attach_or_replace(cgroup, (!is_detached).then_some(self))?;
             }
             if is_detached { Ok(()) } else { self.detach(cgroup) }
         };
-        put_back().err().map(|errno| format!("the new device rules ({})", io::Error::from(errno)))
+        restore().err().map(|errno| format!("the new device rules still apply ({errno})"))
     }
 }

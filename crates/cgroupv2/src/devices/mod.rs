@@ -1,8 +1,5 @@
-//! Which device nodes a cgroup's processes may use.
+//! The device controller: which device nodes a cgroup's processes may use.
 
-mod attach;
+pub(crate) mod attach;
 mod compile;
-mod rules;
-
-pub(crate) use attach::{Program, Replaced};
-pub use rules::{DeviceAccess, DeviceKind, DeviceRule, DeviceRules};
+pub(crate) mod rules;

@@ -3,24 +3,24 @@
 use std::fmt;
 use std::str::FromStr;
 
-use crate::error::quoted;
-use crate::value::number;
-use crate::{Device, Error, ErrorKind, Result};
+use crate::text::{number, quoted};
+use crate::{Device, Error, Result};
 
-/// The two kinds of device node.
+/// The type of a device node. See [`DeviceRules`] for an example.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub enum DeviceKind {
-    /// `b`.
+    /// A block device, written `b`.
     Block,
-    /// `c`.
+    /// A character device, written `c`.
     Char,
 }
 
 bitflags::bitflags! {
-    /// What may be done with a device node, written as letters of `rwm`.
+    /// The access to a device node, written as letters of `rwm`. See [`DeviceRules`] for an
+    /// example.
     #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
     pub struct DeviceAccess: u8 {
-        /// `m`: make it with `mknod(2)`.
+        /// `m`: create it with `mknod(2)`.
         const MKNOD = 1;
         /// `r`: open it for reading.
         const READ = 2;
@@ -39,7 +39,7 @@ impl fmt::Display for DeviceAccess {
     }
 }
 
-/// Reads letters of `rwm`, in any order. No letter is no access.
+/// Parses letters of `rwm`, in any order. An empty string means no access.
 impl FromStr for DeviceAccess {
     type Err = Error;
 
@@ -52,9 +52,17 @@ impl FromStr for DeviceAccess {
     }
 }
 
-/// Allows or denies some access to some devices. What is not narrowed matches every device.
+/// A rule that allows or denies access to devices. It matches every device until a setter narrows
+/// it.
 ///
-/// It is written as in `allow c 1:3 rw` or `deny a *:* rwm`.
+/// ```
+/// use cgroupv2::{DeviceAccess, DeviceKind, DeviceRule};
+///
+/// let null = DeviceRule::allow(DeviceAccess::READ).kind(DeviceKind::Char).major(1).minor(3);
+/// assert_eq!(null, "allow c 1:3 r".parse()?);
+/// assert_eq!(DeviceRule::deny(DeviceAccess::all()).to_string(), "deny a *:* rwm");
+/// # Ok::<(), cgroupv2::Error>(())
+/// ```
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub struct DeviceRule {
     pub(super) allow: bool,
@@ -65,29 +73,29 @@ pub struct DeviceRule {
 }
 
 impl DeviceRule {
-    /// Allows `access`.
+    /// Creates a rule that allows `access`.
     pub fn allow(access: DeviceAccess) -> Self {
         Self { allow: true, access, kind: None, major: None, minor: None }
     }
 
-    /// Denies `access`.
+    /// Creates a rule that denies `access`.
     pub fn deny(access: DeviceAccess) -> Self {
         Self { allow: false, ..Self::allow(access) }
     }
 
-    /// Only for this kind of node.
+    /// Matches only this type of device node.
     #[must_use]
     pub fn kind(self, kind: DeviceKind) -> Self {
         Self { kind: Some(kind), ..self }
     }
 
-    /// Only for this major number.
+    /// Matches only this major number.
     #[must_use]
     pub fn major(self, major: u32) -> Self {
         Self { major: Some(major), ..self }
     }
 
-    /// Only for this minor number.
+    /// Matches only this minor number.
     #[must_use]
     pub fn minor(self, minor: u32) -> Self {
         Self { minor: Some(minor), ..self }
@@ -151,7 +159,7 @@ impl FromStr for DeviceRule {
 }
 
 /// A list of device rules. For each of read, write and mknod, the last rule that matches decides,
-/// and what no rule matches is denied.
+/// and an access that no rule matches is denied.
 ///
 /// ```
 /// use cgroupv2::{Device, DeviceAccess, DeviceKind, DeviceRule, DeviceRules};
@@ -161,21 +169,22 @@ impl FromStr for DeviceRule {
 /// assert!(rules.allows(DeviceKind::Char, Device::new(195, 0), DeviceAccess::WRITE));
 /// assert!(!rules.allows(DeviceKind::Block, Device::new(8, 0), DeviceAccess::READ));
 /// ```
+#[doc(alias("devices.allow", "devices.deny", "BPF_CGROUP_DEVICE"))]
 #[derive(Clone, Debug, Default, PartialEq, Eq, Hash)]
 #[cfg_attr(feature = "serde", derive(serde::Serialize))]
 pub struct DeviceRules(Vec<DeviceRule>);
 
 impl DeviceRules {
-    /// The longest list that can be applied.
+    /// The largest number of rules that can be applied.
     pub const MAX_RULES: usize = 1000;
 
-    /// No rule, which denies everything.
+    /// Creates an empty list, which denies everything.
     pub fn new() -> Self {
         Self::default()
     }
 
-    /// Allows what the OCI runtime spec promises every container: `null`, `zero`, `full`, `random`,
-    /// `urandom`, `tty`, `ptmx` and pseudo-terminals.
+    /// Creates a list that allows the default devices of the OCI runtime spec: `null`, `zero`,
+    /// `full`, `random`, `urandom`, `tty`, `ptmx` and pseudo-terminals.
     pub fn standard() -> Self {
         let char = DeviceRule::allow(DeviceAccess::all()).kind(DeviceKind::Char);
         let nodes = [(1, 3), (1, 5), (1, 7), (1, 8), (1, 9), (5, 0), (5, 2)];
@@ -190,34 +199,26 @@ impl DeviceRules {
         self
     }
 
-    /// The rules, in order.
+    /// Returns the rules, in order.
     pub fn rules(&self) -> &[DeviceRule] {
         &self.0
     }
 
-    /// Whether these rules allow all of `access`. The rules of ancestors must allow it too.
+    /// Returns whether these rules allow all of `access`. In the kernel, the rules of the cgroup's
+    /// ancestors must allow it too.
     pub fn allows(&self, kind: DeviceKind, device: Device, access: DeviceAccess) -> bool {
-        let mut open = access;
+        let mut pending = access;
         for rule in self.0.iter().rev().filter(|rule| rule.matches(kind, device)) {
             if rule.allow {
-                open -= rule.access;
-                if open.is_empty() {
+                pending -= rule.access;
+                if pending.is_empty() {
                     return true;
                 }
-            } else if open.intersects(rule.access) {
+            } else if pending.intersects(rule.access) {
                 return false;
             }
         }
         false
-    }
-
-    pub(crate) fn check_length(&self) -> Result<()> {
-        if self.0.len() <= Self::MAX_RULES {
-            return Ok(());
-        }
-        let (count, most) = (self.0.len(), Self::MAX_RULES);
-        let message = format!("{count} device rules are more than the {most} that can be applied");
-        Err(Error::new(ErrorKind::TooLarge, message))
     }
 }
 

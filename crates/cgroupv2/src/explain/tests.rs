@@ -3,9 +3,9 @@
 use rstest::rstest;
 use rustix::io::Errno;
 
-use super::Attempt::{self, *};
-use super::controllers::Kernel;
-use crate::cgroup::fake;
+use super::controllers::KernelControllers;
+use crate::cgroup::failure::Attempt::{self, *};
+use crate::cgroup::tests::fake;
 use crate::{ErrorKind, Rule};
 
 #[rstest]
@@ -69,30 +69,29 @@ fn an_absent_controller_has_one_of_three_reasons(#[case] name: &str, #[case] rul
     let own = "3:name=systemd:/\n2:cpu,cpuacct:/a:b\n1:blkio:/\n0::/\n";
     let cgroups = "#subsys_name\thierarchy\tnum_cgroups\tenabled\nmemory\t0\t9\t0\npids\t0\t9\t1\n";
     let stat = "nr_descendants 0\nnr_subsys_memory 1\nnr_subsys_pids 0\n";
-    assert_eq!(Kernel::parse(own, cgroups, stat).rule_for(name), rule);
+    assert_eq!(KernelControllers::parse(own, cgroups, stat).rule_for(name), rule);
 }
 
 #[test]
-fn every_code_is_its_own() {
+fn every_code_is_unique() {
     let codes: std::collections::HashSet<_> = Rule::ALL.iter().map(|rule| rule.code()).collect();
     assert_eq!(codes.len(), Rule::ALL.len());
 }
 
 #[test]
 fn a_tasks_policy_is_found_whatever_its_name() {
-    use super::members::{FLAGS, POLICY, field_of};
-    let stat =
-        b"3089 (a) 1 b) R 3084 2966 6736 0 -1 4194560 151 0 0 0 0 0 0 0 -6 0 1 0 390523 3133440 \
-        390 18446744073709551615 94811588911104 94811588930985 140731149486640 0 0 0 0 0 0 0 0 \
+    use super::processes::{FLAGS, POLICY, field_of};
+    let stat = "3089 (a) 1 b) R 3084 2966 6736 0 -1 4194560 151 0 0 0 0 0 0 0 -6 0 1 0 \
+        390523 3133440 390 18446744073709551615 94811588911104 94811588930985 140731149486640 0 0 0 0 0 0 0 0 \
         0 17 1 5 1 0";
     assert_eq!([FLAGS, POLICY].map(|field| field_of(stat, field)), [Some(4194560), Some(1)]);
 }
 
 #[test]
-fn a_limit_on_the_namespace_root_is_told_from_others() {
+fn a_limit_on_the_namespace_root_is_distinguished_from_others() {
     let (directory, below) = fake(&[]);
     assert_eq!(below.failure(Write("pids.max", "1"), Errno::PERM).rule(), None);
     let fd = std::fs::File::open(directory.path()).unwrap().into();
-    let top = crate::Cgroup::trusted(fd, "/".into());
+    let top = crate::Cgroup::new_unchecked(fd, "/".into());
     assert_eq!(top.failure(Write("pids.max", "1"), Errno::PERM).rule(), Some(Rule::NamespaceRoot));
 }

@@ -1,4 +1,4 @@
-//! Planning for a live cgroup, and carrying a plan out.
+//! Planning for a live cgroup, and applying a plan.
 
 use std::collections::hash_map::{Entry, HashMap};
 use std::os::fd::OwnedFd;
@@ -9,36 +9,49 @@ use rustix::io::Errno;
 
 use super::planner::{self, Current};
 use super::undo::Undo;
-use super::{Kernel, Limits, Plan, Write};
-use crate::cgroup::write_line;
-use crate::delegation::systemd_owned;
-use crate::devices::{Program, Replaced};
-use crate::error::{Cause, quoted};
-use crate::explain::Attempt;
-use crate::stats::page_sizes;
-use crate::{Cgroup, Error, IdSet, Limit, Result, Rule};
+use crate::cgroup::failure::Attempt;
+use crate::devices::attach::{Program, Replaced};
+use crate::stats::sampler::page_sizes;
+use crate::sys::fs::write_line;
+use crate::text::quoted;
+use crate::{Cgroup, FileWrite, IdSet, KernelFeatures, Limit, Limits, Plan, Result, Rule};
 
 impl Cgroup {
-    /// Which optional files this cgroup has. Enable its controllers first: where one is off, its
-    /// files are taken to be as [`Kernel::new`] has them.
-    pub fn kernel(&self) -> Result<Kernel> {
-        let sizes = page_sizes(self).map_err(|errno| self.failure(Attempt::List, errno))?;
+    /// Returns the optional interface files that this cgroup has.
+    ///
+    /// Enable its controllers first. For a disabled controller, the result has the defaults of
+    /// [`KernelFeatures::new`].
+    ///
+    /// # Errors
+    ///
+    /// Only the [common errors](Self#common-errors), such as `PermissionDenied`.
+    pub fn kernel(&self) -> Result<KernelFeatures> {
         let mut hugetlb_rsvd = true;
-        for size in sizes {
+        for size in page_sizes(self)? {
             hugetlb_rsvd &= self.has(&format!("hugetlb.{size}.rsvd.max"))?;
         }
-        Ok(Kernel::new()
+        Ok(KernelFeatures::new()
             .swap(self.has("memory.swap.max")? || !self.has("memory.max")?)
             .bfq(self.has("io.bfq.weight")?)
             .hugetlb_rsvd(hugetlb_rsvd))
     }
 
-    /// The CPUs that its processes may run on: `cpuset.cpus.effective`.
+    /// Returns the CPUs that the cgroup's processes may run on.
+    ///
+    /// # Errors
+    ///
+    /// `Unsupported` if the cgroup does not have the cpuset controller.
+    #[doc(alias = "cpuset.cpus.effective")]
     pub fn effective_cpus(&self) -> Result<IdSet> {
         self.read("cpuset.cpus.effective")?.parse()
     }
 
-    /// The memory nodes that its processes may use: `cpuset.mems.effective`.
+    /// Returns the memory nodes that the cgroup's processes may use.
+    ///
+    /// # Errors
+    ///
+    /// `Unsupported` if the cgroup does not have the cpuset controller.
+    #[doc(alias = "cpuset.mems.effective")]
     pub fn effective_mems(&self) -> Result<IdSet> {
         self.read("cpuset.mems.effective")?.parse()
     }
@@ -69,9 +82,15 @@ impl Cgroup {
         Ok(current)
     }
 
-    /// The writes that would take this cgroup from where it is to `limits`. It changes nothing.
+    /// Returns the writes that would set `limits` on this cgroup. It changes nothing.
     ///
-    /// Its [report](Plan::report) warns if systemd manages the cgroup, and so may reset them.
+    /// The plan's [report](Plan::report) warns if systemd manages the cgroup, and so may reset the
+    /// limits.
+    ///
+    /// # Errors
+    ///
+    /// `Unsupported` if the cgroup lacks a required controller or file. `Conflict` if
+    /// [`Limits::refuse_below_usage`] refuses `memory.max`. Also the errors of [`Limits::plan`].
     ///
     /// ```no_run
     /// # use cgroupv2::{Bytes, Cgroup, Limits};
@@ -84,16 +103,14 @@ impl Cgroup {
     pub fn plan(&self, limits: &Limits) -> Result<Plan> {
         let mut kernel = self.kernel()?;
         if !self.controllers()?.has("io") {
-            // What is missing then is the controller, which the search for the file will say.
+            // Then the controller is what is missing, and the check for the file will say so.
             kernel = kernel.bfq(true);
         }
         let mut plan = planner::plan(limits, &kernel, &self.current(limits)?)?;
         match self.try_systemd_owns() {
-            Ok(Verdict::Yes) => plan.report.push(systemd_owned(self).warning()),
+            Ok(Verdict::Yes) => plan.report.push(self.systemd_owned_cause().warning()),
             Ok(_) => {}
-            Err(error) => {
-                plan.report.push_unchecked(format!("whether systemd manages it: {error}"))
-            }
+            Err(why) => plan.report.push_unchecked(format!("whether systemd manages it: {why}")),
         }
         for write in plan.writes() {
             if !self.has(write.file())? {
@@ -104,19 +121,62 @@ impl Cgroup {
     }
 
     /// [Plans](Self::plan) and [applies](Plan::apply) `limits`.
+    ///
+    /// # Errors
+    ///
+    /// The errors of those two calls.
+    ///
+    /// ```no_run
+    /// use cgroupv2::{Bytes, Cgroup, Limits};
+    ///
+    /// Cgroup::open("/sys/fs/cgroup/job")?.apply(&Limits::new().memory_max(Bytes::mib(256)))?;
+    /// # Ok::<(), cgroupv2::Error>(())
+    /// ```
+    #[doc(alias = "Set")]
     pub fn apply(&self, limits: &Limits) -> Result<Outcome> {
         self.plan(limits)?.apply(self)
     }
 }
 
-impl Write {
+impl FileWrite {
     fn attempt(&self) -> Attempt<'_> {
         Attempt::Write(self.file(), self.value())
     }
-}
 
-/// Each file of a plan, open for writing, so that undoing needs no free descriptor.
-type Files<'a> = HashMap<&'a str, OwnedFd>;
+    /// Returns the text of the file, or `None` if it is write-only.
+    fn read_file(&self, cgroup: &Cgroup) -> Result<Option<String>> {
+        match cgroup.try_read(self.file()) {
+            Ok(text) => Ok(Some(text)),
+            Err(Errno::ACCESS | Errno::INVAL) => Ok(None),
+            Err(errno) => Err(cgroup.failure(Attempt::Read(self.file()), errno)),
+        }
+    }
+
+    /// Writes the value to the open file. If that may have changed it, it adds a step to `done`.
+    fn perform<'a>(
+        &'a self,
+        cgroup: &Cgroup,
+        fd: &OwnedFd,
+        done: &mut Vec<Done<'a>>,
+    ) -> Result<()> {
+        let before = self.read_file(cgroup)?;
+        let undo = Undo::prepare(self, before.as_deref(), cgroup)?;
+        write_line(fd, self.value()).map_err(|errno| cgroup.failure(self.attempt(), errno))?;
+        let after = self.read_file(cgroup);
+        if !matches!(&after, Ok(after) if after.is_some() && *after == before) {
+            done.push(Done::Write(undo));
+        }
+        match after? {
+            Some(state) if self.file() == "cpuset.cpus.partition" && state.contains("invalid") => {
+                let why = format!("the kernel marked the partition {}", quoted(&state));
+                let fix =
+                    "give it CPUs that no sibling has, under a parent that is a partition root";
+                Err(cgroup.refusal(self.attempt(), cgroup.cause(Rule::InvalidPartition, why, fix)))
+            }
+            _ => Ok(()),
+        }
+    }
+}
 
 /// A step that changed something.
 enum Done<'a> {
@@ -125,16 +185,24 @@ enum Done<'a> {
 }
 
 impl Plan {
-    /// Makes the writes, in order, and attaches the device rules. Unchanged if every file reads
-    /// afterwards as it did before, and the rules are the same.
+    /// Performs the writes in order, and attaches the device rules. Returns `Unchanged` if every
+    /// file and the device rules are the same afterwards. See [`Cgroup::plan`] for an example.
     ///
-    /// Before the first write it opens every file and loads the device program. If a step fails,
-    /// those before it are undone, and [`Error::not_undone`] lists any that could not be.
+    /// It opens every file and loads the device program before the first write.
     ///
-    /// Many kernels refuse to empty `cpuset.cpus` or `cpuset.mems` while the cgroup has processes.
-    /// Such a file is undone with the list that was in effect before, and the error says so.
+    /// # Errors
+    ///
+    /// `InvalidInput` if the kernel refuses a value. `Unsupported` if a file or its controller is
+    /// missing. `Conflict` if a limit on huge pages is below the usage, or a cpuset would be empty
+    /// or an invalid partition. `PermissionDenied` for device rules without `CAP_SYS_ADMIN`.
+    ///
+    /// The earlier steps are then undone, and [`Error::not_undone`](crate::Error::not_undone) lists
+    /// any that could not be. Many kernels refuse to empty `cpuset.cpus` or `cpuset.mems` while the
+    /// cgroup has processes. Such a file is set to its previous effective list instead, and the
+    /// error says so.
     pub fn apply(&self, cgroup: &Cgroup) -> Result<Outcome> {
-        let mut files = Files::new();
+        // The files stay open, so that undoing a write needs no free descriptor.
+        let mut files = HashMap::new();
         for write in self.writes() {
             if let Entry::Vacant(slot) = files.entry(write.file()) {
                 let opened = cgroup.open_at(write.file(), OFlags::WRONLY);
@@ -143,7 +211,18 @@ impl Plan {
         }
         let program = self.devices().map(|rules| Program::load(rules, cgroup)).transpose()?;
         let mut done = Vec::new();
-        let error = match self.run(cgroup, &files, program.as_ref(), &mut done) {
+        let (harmless, killing) = self.split_at_devices();
+        let mut run = || {
+            harmless.iter().try_for_each(|w| w.perform(cgroup, &files[w.file()], &mut done))?;
+            if let Some(program) = &program {
+                let mut replaced = Replaced::default();
+                let attached = program.attach(cgroup, &mut replaced);
+                done.extend(replaced.is_attached.then_some(Done::Devices(program, replaced)));
+                attached?;
+            }
+            killing.iter().try_for_each(|w| w.perform(cgroup, &files[w.file()], &mut done))
+        };
+        let error = match run() {
             Ok(()) => return Ok(Outcome::changed_if(!done.is_empty())),
             Err(error) if !cgroup.exists() => return Err(error),
             Err(error) => error,
@@ -157,57 +236,6 @@ impl Plan {
             Done::Devices(program, replaced) => Vec::from_iter(program.undo(cgroup, replaced)),
         })))
     }
-
-    fn run<'a>(
-        &'a self,
-        cgroup: &Cgroup,
-        files: &Files<'_>,
-        program: Option<&'a Program>,
-        done: &mut Vec<Done<'a>>,
-    ) -> Result<()> {
-        let (harmless, killing) = self.halves();
-        harmless.iter().try_for_each(|write| make(write, cgroup, &files[write.file()], done))?;
-        if let Some(program) = program {
-            let mut replaced = Replaced::default();
-            let attached = program.attach(cgroup, &mut replaced);
-            done.extend(replaced.is_changed().then_some(Done::Devices(program, replaced)));
-            attached?;
-        }
-        killing.iter().try_for_each(|write| make(write, cgroup, &files[write.file()], done))
-    }
-}
-
-/// The text of the file that `write` goes to, or `None` if that file can only be written.
-fn text_of(write: &Write, cgroup: &Cgroup) -> Result<Option<String>> {
-    match cgroup.try_read(write.file()) {
-        Ok(text) => Ok(Some(text)),
-        Err(Errno::ACCESS | Errno::INVAL) => Ok(None),
-        Err(errno) => Err(cgroup.failure(Attempt::Read(write.file()), errno)),
-    }
-}
-
-fn make<'a>(
-    write: &'a Write,
-    cgroup: &Cgroup,
-    file: &OwnedFd,
-    done: &mut Vec<Done<'a>>,
-) -> Result<()> {
-    let before = text_of(write, cgroup)?;
-    let undo = Undo::prepare(write, before.as_deref(), cgroup)?;
-    write_line(file, write.value()).map_err(|errno| cgroup.failure(write.attempt(), errno))?;
-    let after = text_of(write, cgroup);
-    if !matches!(&after, Ok(after) if after.is_some() && *after == before) {
-        done.push(Done::Write(undo));
-    }
-    match after? {
-        Some(state) if write.file() == "cpuset.cpus.partition" && state.contains("invalid") => {
-            let why = format!("the kernel marked it {}", quoted(&state));
-            let fix = "give it CPUs that no sibling has, under a parent that is a partition root";
-            let cause = Cause::new(Rule::InvalidPartition, why, fix).at(cgroup.path());
-            Err(Error::refused(write.attempt(), cgroup.path(), cause))
-        }
-        _ => Ok(()),
-    }
 }
 
 #[cfg(test)]
@@ -218,7 +246,7 @@ mod tests {
 
     use super::*;
     use crate::Bytes;
-    use crate::cgroup::fake;
+    use crate::cgroup::tests::fake;
 
     #[test]
     fn a_plan_starts_from_the_cgroups_own_files() {

@@ -1,11 +1,7 @@
-//! Limits: what is wanted, the plan that brings it about, and carrying that out.
+//! Resource limits: the builder, the planner that turns it into writes, and applying those writes.
 
 mod apply;
-mod plan;
+pub(crate) mod builder;
+pub(crate) mod plan;
 mod planner;
 mod undo;
-mod wanted;
-
-pub(crate) use plan::controller_of;
-pub use plan::{Kernel, Plan, Write};
-pub use wanted::{IoRate, Limits, Partition};

@@ -1,22 +1,24 @@
-//! From limits to writes, as a pure function: spell, check, fit to the kernel, and order.
+//! Turning limits into writes, without a system call: format the values, check them, adapt them to
+//! the kernel and the cgroup, and order them.
 
 use std::ops::RangeInclusive;
 
 use nodekit_types::{Finding, Report, Severity};
 
-use super::{Kernel, Limits, Plan, Write};
-use crate::error::{Cause, quoted};
-use crate::value::number;
-use crate::{Error, ErrorKind, Limit, Result, Rule};
+use crate::error::Cause;
+use crate::text::{number, quoted};
+use crate::{
+    DeviceRules, Error, ErrorKind, FileWrite, KernelFeatures, Limit, Limits, Plan, Result, Rule,
+};
 
-/// The kernel takes a page in one write.
+/// The kernel accepts one page in a write, including the newline.
 const MAX_WRITE: usize = 4095;
-/// The kernel's bound on a quota, in microseconds.
+/// The largest quota that the kernel accepts, in microseconds.
 const MAX_QUOTA: u64 = (1 << 44) - 1;
 /// `PID_MAX_LIMIT`.
 const MAX_PIDS: u64 = 4 << 20;
 
-/// The values of a cgroup that bear on a plan. The default is a new cgroup.
+/// The current values of a cgroup that affect a plan. The default describes a new cgroup.
 #[derive(Clone, Debug)]
 pub(super) struct Current {
     pub(super) quota: Limit<u64>,
@@ -35,18 +37,36 @@ impl Default for Current {
     }
 }
 
-pub(super) fn plan(limits: &Limits, kernel: &Kernel, current: &Current) -> Result<Plan> {
-    let mut writes = typed(limits, kernel, current)?;
+impl Limits {
+    /// Returns the writes that set these limits on a new cgroup of `kernel`. It makes no system
+    /// call. See [`Plan`] for an example.
+    ///
+    /// # Errors
+    ///
+    /// `InvalidInput` if a value is out of range, or a [`raw`](Self::raw) file is not a limit.
+    /// `Unsupported` if `kernel` lacks a required file. `TooLarge` if a write is longer than 4095
+    /// bytes, or there are more than [`DeviceRules::MAX_RULES`] device rules.
+    pub fn plan(&self, kernel: &KernelFeatures) -> Result<Plan> {
+        plan(self, kernel, &Current::default())
+    }
+}
+
+pub(super) fn plan(limits: &Limits, kernel: &KernelFeatures, current: &Current) -> Result<Plan> {
+    let mut writes = typed_writes(limits, kernel, current)?;
     writes.retain(|write| is_keyed(&write.file) || !limits.raw.contains_key(&write.file));
     for (file, value) in &limits.raw {
-        writes.extend(raw(file, value)?);
+        writes.extend(raw_writes(file, value)?);
     }
     writes.iter().try_for_each(check)?;
-    limits.devices.iter().try_for_each(|rules| rules.check_length())?;
+    let count = limits.devices.as_ref().map_or(0, |devices| devices.rules().len());
+    if count > DeviceRules::MAX_RULES {
+        let why = format!("{count} device rules exceed the limit of {}", DeviceRules::MAX_RULES);
+        return Err(Error::new(ErrorKind::TooLarge, why));
+    }
 
     let mut plan = Plan { writes, devices: limits.devices.clone(), report: Report::new() };
-    fit_to_kernel(&mut plan, kernel)?;
-    fit_to_cgroup(&mut plan, current)?;
+    adapt_to_kernel(&mut plan, kernel)?;
+    adapt_to_cgroup(&mut plan, current)?;
     if limits.refuse_below_usage {
         check_usage(&plan, current)?;
     }
@@ -55,81 +75,84 @@ pub(super) fn plan(limits: &Limits, kernel: &Kernel, current: &Current) -> Resul
     Ok(plan)
 }
 
-/// Whether `file` has a line for each device or resource, so that writes add up.
+/// Returns whether `file` has a line for each device or resource, so that a write changes only one.
 pub(super) fn is_keyed(file: &str) -> bool {
-    matches!(
-        file,
-        "io.max" | "io.weight" | "io.bfq.weight" | "io.latency" | "rdma.max" | "misc.max"
-    ) || file.starts_with("dmem.")
+    let keyed = ["io.max", "io.weight", "io.bfq.weight", "io.latency", "rdma.max", "misc.max"];
+    keyed.contains(&file) || file.starts_with("dmem.")
 }
 
-fn typed(limits: &Limits, kernel: &Kernel, current: &Current) -> Result<Vec<Write>> {
-    let mut writes: Vec<_> =
-        limits.single.iter().map(|(file, value)| Write::new(*file, value)).collect();
+fn typed_writes(
+    limits: &Limits,
+    kernel: &KernelFeatures,
+    current: &Current,
+) -> Result<Vec<FileWrite>> {
+    let mut writes = Vec::new();
+    let mut add = |file: &str, value: String| writes.push(FileWrite::new(file, value));
+    limits.single.iter().for_each(|(file, value)| add(file, value.clone()));
     if limits.cpu_quota.is_some() || limits.cpu_period.is_some() {
         let quota = limits.cpu_quota.map(|quota| quota.map(|time| time.as_micros()));
         let quota = quota.unwrap_or(current.quota.map(u128::from));
         let period = limits.cpu_period.map_or(current.period.into(), |time| time.as_micros());
-        writes.push(Write::new("cpu.max", format!("{quota} {period}")));
+        add("cpu.max", format!("{quota} {period}"));
     }
     for ((file, disk), weight) in &limits.io_weights {
         let value = disk.map_or_else(|| weight.to_string(), |disk| format!("{disk} {weight}"));
-        writes.push(Write::new(*file, value));
+        add(file, value);
     }
     for ((disk, rate), limit) in &limits.io_max {
-        writes.push(Write::new("io.max", format!("{disk} {}={limit}", rate.key())));
+        add("io.max", format!("{disk} {}={limit}", rate.key()));
     }
     for (size, limit) in &limits.hugetlb {
-        writes.push(Write::new(format!("hugetlb.{size}.max"), limit.to_string()));
+        add(&format!("hugetlb.{size}.max"), limit.to_string());
         if kernel.has_hugetlb_rsvd() {
-            writes.push(Write::new(format!("hugetlb.{size}.rsvd.max"), limit.to_string()));
+            add(&format!("hugetlb.{size}.rsvd.max"), limit.to_string());
         }
     }
     for (device, keys) in &limits.rdma {
         // The kernel holds these as an `int`, whose largest value means no limit.
-        let capped = |most: Limit<u32>| most.map(|most| most.min(i32::MAX.unsigned_abs()));
+        let capped = |limit: Limit<u32>| limit.map(|count| count.min(i32::MAX.unsigned_abs()));
         let pairs: String = keys.iter().map(|(key, n)| format!(" {key}={}", capped(*n))).collect();
-        writes.push(Write::new("rdma.max", format!("{}{pairs}", word("rdma.max", device)?)));
+        check_key("rdma.max", device)?;
+        add("rdma.max", format!("{device}{pairs}"));
     }
     for (resource, limit) in &limits.misc {
-        writes.push(Write::new("misc.max", format!("{} {limit}", word("misc.max", resource)?)));
+        check_key("misc.max", resource)?;
+        add("misc.max", format!("{resource} {limit}"));
     }
     Ok(writes)
 }
 
-/// A name that cannot be taken for more than a name.
-fn word<'a>(file: &str, name: &'a str) -> Result<&'a str> {
+/// Checks that the name of a device or resource cannot be parsed as anything more than a name.
+fn check_key(file: &str, name: &str) -> Result<()> {
     if !name.is_empty() && name.bytes().all(|byte| byte.is_ascii_graphic()) {
-        return Ok(name);
+        return Ok(());
     }
-    Err(bad_value(file, name, "a name here is one word of ASCII"))
+    Err(bad_value(file, name, "the name must be one word of ASCII"))
 }
 
-fn raw(file: &str, value: &str) -> Result<Vec<Write>> {
+fn raw_writes(file: &str, value: &str) -> Result<Vec<FileWrite>> {
     let refuse = |why| Err(Error::invalid(format!("cannot set {}: {why}", quoted(file))));
     let plain = file.bytes().all(|byte| byte.is_ascii_alphanumeric() || b"._-".contains(&byte));
-    let parts = file.split_once('.').filter(|(head, tail)| !head.is_empty() && !tail.is_empty());
-    if !plain || parts.is_none() || file.len() > 255 {
-        return refuse("a raw key is the plain name of an interface file, such as memory.high");
+    let (prefix, name) = file.split_once('.').unwrap_or_default();
+    if !plain || prefix.is_empty() || name.is_empty() || file.len() > 255 {
+        return refuse("it must be the plain name of an interface file, such as memory.high");
     }
-    let acts = match parts {
-        Some(("cgroup", name)) => {
-            matches!(name, "procs" | "threads" | "kill" | "freeze" | "type" | "subtree_control")
-        }
-        Some((_, name)) => matches!(name, "reclaim" | "pressure"),
-        None => false,
+    let actions: &[_] = match prefix {
+        "cgroup" => &["procs", "threads", "kill", "freeze", "type", "subtree_control"],
+        _ => &["reclaim", "pressure"],
     };
-    if acts {
+    if actions.contains(&name) {
         return refuse("writing to that file is an action, not a limit");
     }
     let lines = value.lines().map(str::trim).filter(|line| !line.is_empty());
-    let mut writes: Vec<_> = lines.map(|line| Write::new(file, line.replace('\t', " "))).collect();
+    let mut writes: Vec<_> =
+        lines.map(|line| FileWrite::new(file, line.replace('\t', " "))).collect();
     if writes.is_empty() {
-        // To most files an empty line means zero, which nobody means by it.
+        // Most files would read an empty line as zero, which is never what the caller intends.
         if !file.starts_with("cpuset.") {
             return refuse("its value is empty");
         }
-        writes.push(Write::new(file, ""));
+        writes.push(FileWrite::new(file, ""));
     }
     Ok(writes)
 }
@@ -139,31 +162,29 @@ fn cannot_set(file: &str, value: &str, cause: Cause) -> Error {
 }
 
 fn bad_value(file: &str, value: &str, why: impl Into<String>) -> Error {
-    cannot_set(file, value, Cause::new(Rule::BadValue, why, "choose such a value"))
+    cannot_set(file, value, Cause::new(Rule::BadValue, why, "choose a valid value"))
 }
 
-/// Refuses what every kernel refuses. Spellings that it does not know are left to the kernel.
-fn check(write: &Write) -> Result<()> {
-    let Write { file, value } = write;
+/// Refuses values that every kernel refuses. A value in an unknown format is left to the kernel.
+fn check(write: &FileWrite) -> Result<()> {
+    let FileWrite { file, value } = write;
     if value.len() > MAX_WRITE {
-        let why = format!("one write holds {MAX_WRITE} bytes at most");
+        let why = format!("one write can have at most {MAX_WRITE} bytes");
         return Err(bad_value(file, value, why).of_kind(ErrorKind::TooLarge));
     }
     if !value.bytes().all(|byte| byte == b' ' || byte.is_ascii_graphic()) {
-        return Err(bad_value(file, value, "a value is printable ASCII"));
+        return Err(bad_value(file, value, "the value must be printable ASCII"));
     }
     let within = |word: Option<&str>, range: RangeInclusive<u64>, what: &str| {
         let digits = word.filter(|word| word.bytes().all(|byte| byte.is_ascii_digit()));
-        match digits.map(|digits| number(digits.as_bytes())) {
-            Some(n) if n.is_none_or(|n| !range.contains(&n)) => {
-                let why = match range.end() {
-                    &u64::MAX => format!("{what} is at least {}", range.start()),
-                    end => format!("{what} is from {} to {end}", range.start()),
-                };
-                Err(bad_value(file, value, why))
-            }
-            _ => Ok(()),
+        if digits.is_none_or(|d| number(d.as_bytes()).is_some_and(|n| range.contains(&n))) {
+            return Ok(());
         }
+        let why = match range.into_inner() {
+            (start, u64::MAX) => format!("{what} must be at least {start}"),
+            (start, end) => format!("{what} must be from {start} to {end}"),
+        };
+        Err(bad_value(file, value, why))
     };
     let mut words = value.split_whitespace();
     match file.as_str() {
@@ -183,12 +204,19 @@ fn check(write: &Write) -> Result<()> {
     }
 }
 
-/// The value that `file` ends with.
+/// Returns the last value that the plan writes to `file`.
 fn last<'a>(plan: &'a Plan, file: &str) -> Option<&'a str> {
-    plan.writes.iter().rfind(|write| write.file == file).map(Write::value)
+    plan.writes.iter().rfind(|write| write.file == file).map(FileWrite::value)
 }
 
-fn fit_to_kernel(plan: &mut Plan, kernel: &Kernel) -> Result<()> {
+/// Drops the writes to `file`, and reports why.
+fn omit(plan: &mut Plan, file: &str, why: &str) {
+    let message = format!("{file} is not set to {}: {why}", last(plan, file).unwrap_or_default());
+    plan.report.push(Finding::new(Severity::Info, "limit-omitted", message));
+    plan.writes.retain(|write| write.file != file);
+}
+
+fn adapt_to_kernel(plan: &mut Plan, kernel: &KernelFeatures) -> Result<()> {
     if let Some(value) = last(plan, "io.bfq.weight").filter(|_| !kernel.has_bfq()) {
         let fix = "load the bfq module, or set io.weight";
         let cause = Cause::new(Rule::FileMissing, "this kernel has no BFQ scheduler", fix);
@@ -197,32 +225,26 @@ fn fit_to_kernel(plan: &mut Plan, kernel: &Kernel) -> Result<()> {
     if let Some(value) = last(plan, "memory.swap.max").filter(|_| !kernel.has_swap()) {
         let why = "this kernel does not account for swap";
         if value != "0" && value != "max" {
-            let fix = "drop the swap limit, or boot a kernel with swap accounting (swapaccount=1)";
+            let fix = "remove the swap limit, or boot with swap accounting (swapaccount=1)";
             let cause = Cause::new(Rule::FileMissing, why, fix);
             return Err(cannot_set("memory.swap.max", value, cause));
         }
-        let message = format!("memory.swap.max is not set to {value}: {why}");
-        plan.report.push(Finding::new(Severity::Info, "limit-omitted", message));
-        plan.writes.retain(|write| write.file != "memory.swap.max");
+        omit(plan, "memory.swap.max", why);
     }
     if last(plan, "pids.max") == Some("0") {
         let message = "pids.max is 0, so no process in the cgroup can fork or start a thread";
         let finding = Finding::new(Severity::Warning, "limit-pids-zero", message);
-        plan.report.push(finding.with_fix("if no limit was meant, use max"));
+        plan.report.push(finding.with_fix("if no limit was intended, use max"));
     }
     Ok(())
 }
 
-fn fit_to_cgroup(plan: &mut Plan, current: &Current) -> Result<()> {
+fn adapt_to_cgroup(plan: &mut Plan, current: &Current) -> Result<()> {
     if let Some(weight) = last(plan, "cpu.weight").filter(|_| current.idle) {
         let why = "the cgroup is idle, and an idle cgroup has no weight";
         match last(plan, "cpu.idle") {
             Some("0") => {}
-            Some(_) => {
-                let message = format!("cpu.weight is not set to {weight}: {why}");
-                plan.report.push(Finding::new(Severity::Info, "limit-omitted", message));
-                plan.writes.retain(|write| write.file != "cpu.weight");
-            }
+            Some(_) => omit(plan, "cpu.weight", why),
             None => {
                 let cause = Cause::new(Rule::BadValue, why, "set cpu.idle to 0 as well");
                 return Err(cannot_set("cpu.weight", weight, cause));
@@ -232,18 +254,16 @@ fn fit_to_cgroup(plan: &mut Plan, current: &Current) -> Result<()> {
     for (file, list) in &current.inherited {
         for write in plan.writes.iter_mut().filter(|w| w.file == *file && w.value.is_empty()) {
             write.value.clone_from(list);
-            let message = format!(
-                "{file} cannot be emptied while the cgroup has processes, \
-                 so it is set to the parent's list, {list}"
-            );
+            let why = "it cannot be emptied while the cgroup has processes";
+            let message = format!("{file} is set to the parent's list, {list}, because {why}");
             plan.report.push(Finding::new(Severity::Info, "limit-parent-cpuset", message));
         }
     }
     Ok(())
 }
 
-/// A size as the kernel reads it, with an optional binary suffix.
-fn size(value: &str) -> Option<u64> {
+/// Parses a size as the kernel does, with an optional binary suffix.
+fn parse_size(value: &str) -> Option<u64> {
     let suffix = value.bytes().next_back()?.to_ascii_lowercase();
     match b"kmgtpe".iter().position(|unit| *unit == suffix) {
         Some(at) => number(&value.as_bytes()[..value.len() - 1])?.checked_mul(1024 << (10 * at)),
@@ -253,7 +273,7 @@ fn size(value: &str) -> Option<u64> {
 
 fn check_usage(plan: &Plan, current: &Current) -> Result<()> {
     match last(plan, "memory.max").zip(current.memory) {
-        Some((value, used)) if size(value).is_some_and(|limit| limit <= used) => {
+        Some((value, used)) if parse_size(value).is_some_and(|limit| limit <= used) => {
             let why = format!("{used} bytes are in use");
             let cause = Cause::new(Rule::BelowUsage, why, "choose a higher limit, or free memory");
             Err(cannot_set("memory.max", value, cause))
@@ -262,7 +282,7 @@ fn check_usage(plan: &Plan, current: &Current) -> Result<()> {
     }
 }
 
-/// The burst may at no moment exceed the quota. Answers whether it can be written first.
+/// Checks that the burst never exceeds the quota. Returns whether the burst can be written first.
 fn check_burst(plan: &Plan, current: &Current) -> Result<bool> {
     let first = |file| Limit::parse(last(plan, file)?.split(' ').next()?.as_bytes());
     let burst = first("cpu.max.burst").unwrap_or(current.burst.into());
@@ -276,13 +296,14 @@ fn check_burst(plan: &Plan, current: &Current) -> Result<bool> {
     Ok(burst <= current.quota)
 }
 
-fn rank(write: &Write, burst_first: bool) -> u8 {
+/// Returns the position of `write` in the order of a plan.
+fn rank(write: &FileWrite, burst_first: bool) -> u8 {
     match (write.file.as_str(), write.value.as_str()) {
-        // Each of these lifts a state in which the kernel refuses or spoils other writes.
+        // Each of these ends a state in which the kernel refuses or invalidates other writes.
         ("cpu.idle", "0") | ("cpuset.cpus.partition", "member") => 0,
         ("cpu.max.burst", _) if burst_first => 0,
         ("cpu.idle" | "cpuset.cpus.partition" | "cpu.max.burst", _) => 2,
-        // Swap must be there before a lower limit pushes memory into it.
+        // Swap must be allowed before a lower limit pushes memory into it.
         ("memory.swap.max", _) => 3,
         ("memory.high", _) => 4,
         ("memory.max", _) if write.can_kill() => 6,
@@ -305,7 +326,7 @@ mod tests {
     }
 
     fn shown(limits: Limits, current: Current) -> String {
-        match plan(&limits, &Kernel::new(), &current) {
+        match plan(&limits, &KernelFeatures::new(), &current) {
             Ok(plan) => plan.to_string().trim_end().replace('\n', "; "),
             Err(error) => error.rule().unwrap().code().to_owned(),
         }

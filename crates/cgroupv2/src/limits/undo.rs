@@ -1,16 +1,15 @@
-//! The write that takes another back.
+//! Undoing a write to an interface file.
 
-use std::io;
+use std::fmt::Display;
 
 use rustix::io::Errno;
 
-use super::Write;
 use super::planner::is_keyed;
-use crate::{Cgroup, Result};
+use crate::{Cgroup, FileWrite, Result};
 
-/// All that it takes to undo one write. It is gathered before that write is made.
+/// The values that are needed to undo one write. They are read before that write.
 pub(super) struct Undo<'a> {
-    write: &'a Write,
+    write: &'a FileWrite,
     inverse: Option<String>,
     /// For a cpuset file that was empty, the list that was in effect.
     effective: Option<String>,
@@ -20,7 +19,11 @@ pub(super) struct Undo<'a> {
 
 impl<'a> Undo<'a> {
     /// `before` is the file's text, unless the file can only be written.
-    pub(super) fn prepare(write: &'a Write, before: Option<&str>, cgroup: &Cgroup) -> Result<Self> {
+    pub(super) fn prepare(
+        write: &'a FileWrite,
+        before: Option<&str>,
+        cgroup: &Cgroup,
+    ) -> Result<Self> {
         let inverse = before.and_then(|before| inverse(write, before));
         let mut undo = Self { write, inverse, effective: None, weight: None };
         match (write.file(), before) {
@@ -33,40 +36,40 @@ impl<'a> Undo<'a> {
         Ok(undo)
     }
 
-    /// Takes the write back through `write_to`, which takes a file's name and a value. It answers
-    /// with what stays changed.
+    /// Undoes the write by calling `write_to` with a file's name and a value. Returns the changes
+    /// that remain.
     pub(super) fn run(&self, write_to: impl Fn(&str, &str) -> Result<(), Errno>) -> Vec<String> {
-        let (write, file) = (self.write, self.write.file());
-        let failed = |stays: String, errno| format!("{stays} ({})", io::Error::from(errno));
+        let (file, value) = (self.write.file(), self.write.value());
+        let still_set = |why: &dyn Display| format!("{file} is still {value} ({why})");
         let Some(inverse) = &self.inverse else {
-            return vec![format!("{write} (its old value is not known)")];
+            return vec![still_set(&"its old value is not known")];
         };
         let mut left = Vec::new();
         match (write_to(file, inverse), &self.effective) {
             (Ok(()), _) => {}
-            (Err(Errno::NOSPC), Some(list)) => left.push(match write_to(file, list) {
-                Ok(()) => format!(
-                    "{file} is {list}, the list that was in effect before, since it cannot be \
-                     emptied while the cgroup has processes"
-                ),
-                Err(errno) => failed(write.to_string(), errno),
-            }),
-            (Err(errno), _) => left.push(failed(write.to_string(), errno)),
+            (Err(Errno::NOSPC), Some(list)) => {
+                let why = "since it cannot be emptied while the cgroup has processes";
+                left.push(match write_to(file, list) {
+                    Ok(()) => format!("{file} is {list}, the previous effective list, {why}"),
+                    Err(errno) => still_set(&errno),
+                });
+            }
+            (Err(errno), _) => left.push(still_set(&errno)),
         }
         if let Some(weight) = &self.weight
             && let Err(errno) = write_to("cpu.weight", weight)
         {
-            left.push(failed(format!("cpu.weight is no longer {weight}"), errno));
+            left.push(format!("cpu.weight is no longer {weight} ({errno})"));
         }
         left
     }
 }
 
-/// The value that restores what `write` changes, given the file's text `before` it.
-fn inverse(write: &Write, before: &str) -> Option<String> {
+/// Returns the value that restores what `write` changes, given the file's text `before` it.
+fn inverse(write: &FileWrite, before: &str) -> Option<String> {
     let file = write.file();
     if file == "cpuset.cpus.partition" {
-        // It may go on with "invalid (reason)".
+        // The text may continue with "invalid (reason)".
         return before.split(' ').next().map(str::to_owned);
     }
     if !is_keyed(file) && !before.contains('\n') {
@@ -94,10 +97,10 @@ mod tests {
     use rstest::rstest;
 
     use super::*;
-    use crate::cgroup::fake;
+    use crate::cgroup::tests::fake;
 
-    /// The writes that were taken and what stays, where the kernel refuses one value with `ENOSPC`.
-    fn undone(write: Write, before: Option<&str>, refused: &str) -> (String, Vec<String>) {
+    /// Returns the accepted writes and the remaining changes, if one value gets `ENOSPC`.
+    fn undone(write: FileWrite, before: Option<&str>, refused: &str) -> (String, Vec<String>) {
         let (_directory, cgroup) = fake(&[
             ("cpuset.cpus.effective", "0-7\n"),
             ("cpuset.mems.effective", "0-1\n"),
@@ -121,23 +124,26 @@ mod tests {
         #[case] file: &str,
         #[case] list: &str,
     ) {
-        let (taken, left) = undone(Write::new(file, "1"), Some(""), "");
+        let (taken, left) = undone(FileWrite::new(file, "1"), Some(""), "");
         assert_eq!((taken, left.len()), (format!("{file}={list}"), 1));
         assert!(left[0].starts_with(&format!("{file} is {list}, ")), "{left:?}");
-        assert_eq!(undone(Write::new(file, "1"), Some(""), "none"), (format!("{file}="), vec![]));
+        assert_eq!(
+            undone(FileWrite::new(file, "1"), Some(""), "none"),
+            (format!("{file}="), vec![])
+        );
     }
 
     #[test]
     fn the_weight_comes_back_after_idleness_ends() {
-        let (taken, left) = undone(Write::new("cpu.idle", "1"), Some("0"), "none");
+        let (taken, left) = undone(FileWrite::new("cpu.idle", "1"), Some("0"), "none");
         assert_eq!((taken.as_str(), left), ("cpu.idle=0 cpu.weight=7", vec![]));
     }
 
     #[test]
     fn what_cannot_be_undone_is_listed() {
-        let left = |before| undone(Write::new("a.max", "1"), before, "2").1.concat();
-        assert_eq!(left(None), "a.max: 1 (its old value is not known)");
-        assert!(left(Some("2")).starts_with("a.max: 1 (No space"));
+        let left = |before| undone(FileWrite::new("a.max", "1"), before, "2").1.concat();
+        assert_eq!(left(None), "a.max is still 1 (its old value is not known)");
+        assert!(left(Some("2")).starts_with("a.max is still 1 (No space"));
     }
 
     #[rstest]
@@ -163,6 +169,6 @@ mod tests {
         #[case] before: &str,
         #[case] expected: Option<&str>,
     ) {
-        assert_eq!(inverse(&Write::new(file, value), before).as_deref(), expected);
+        assert_eq!(inverse(&FileWrite::new(file, value), before).as_deref(), expected);
     }
 }

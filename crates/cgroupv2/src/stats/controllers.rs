@@ -2,10 +2,9 @@
 
 use std::time::Duration;
 
-use super::Counters;
-use crate::{Bytes, Device, Limit, PageSize};
+use crate::{Bytes, Counters, Device, Limit, PageSize};
 
-/// Accessors that give a field as it is.
+/// Defines accessors that return a field.
 macro_rules! fields {
     ($($(#[$doc:meta])* $name:ident: $type:ty;)*) => {$(
         $(#[$doc])*
@@ -15,40 +14,25 @@ macro_rules! fields {
     )*};
 }
 
-/// Accessors that look a key up in a field of counters.
+/// Defines accessors that look up a key in a field of counters, and convert its number.
 macro_rules! keys {
-    ($($(#[$doc:meta])* $name:ident: $type:ty = $field:ident[$key:literal];)*) => {$(
-        #[doc = concat!("`", $key, "`:")]
+    ($($(#[$doc:meta])* $name:ident: $type:ty = $new:ident($field:ident[$key:literal]);)*) => {$(
+        #[doc = concat!("Returns `", $key, "`,")]
         $(#[$doc])*
         pub fn $name(&self) -> Option<$type> {
-            self.$field.get($key).map(FromCounter::from_counter)
+            self.$field.get($key).map(<$type>::$new)
         }
     )*};
 }
 
-trait FromCounter {
-    fn from_counter(value: u64) -> Self;
-}
-
-impl FromCounter for u64 {
-    fn from_counter(value: u64) -> Self {
-        value
-    }
-}
-
-impl FromCounter for Bytes {
-    fn from_counter(value: u64) -> Self {
-        Self::new(value)
-    }
-}
-
-impl FromCounter for Duration {
-    fn from_counter(microseconds: u64) -> Self {
-        Self::from_micros(microseconds)
-    }
-}
-
-/// `cpu.stat`, `cpu.max` and `cpu.weight`.
+/// The contents of `cpu.stat`, `cpu.max` and `cpu.weight`.
+///
+/// ```
+/// let stats = cgroupv2::Stats::parse([("cpu.stat", &b"usage_usec 2000000\n"[..])])?;
+/// assert_eq!(stats.cpu().unwrap().usage(), Some(std::time::Duration::from_secs(2)));
+/// # Ok::<(), cgroupv2::Error>(())
+/// ```
+#[doc(alias = "cpu.stat")]
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct CpuStats {
     pub(super) stat: Counters,
@@ -59,50 +43,53 @@ pub struct CpuStats {
 
 impl CpuStats {
     keys! {
-        /// all CPU time.
-        usage: Duration = stat["usage_usec"];
-        /// time in user mode.
-        user: Duration = stat["user_usec"];
-        /// time in the kernel.
-        system: Duration = stat["system_usec"];
-        /// periods in which the cgroup ran under a quota.
-        periods: u64 = stat["nr_periods"];
-        /// periods in which it used its quota up.
-        throttled_periods: u64 = stat["nr_throttled"];
-        /// time for which it was held back.
-        throttled: Duration = stat["throttled_usec"];
-        /// periods in which it ran past its quota on saved time.
-        bursts: u64 = stat["nr_bursts"];
-        /// the saved time that it used.
-        burst: Duration = stat["burst_usec"];
+        /// the total CPU time.
+        usage: Duration = from_micros(stat["usage_usec"]);
+        /// the CPU time in user mode.
+        user: Duration = from_micros(stat["user_usec"]);
+        /// the CPU time in kernel mode.
+        system: Duration = from_micros(stat["system_usec"]);
+        /// the number of periods in which the cgroup ran under a quota.
+        periods: u64 = from(stat["nr_periods"]);
+        /// the number of periods in which the cgroup used up its quota.
+        throttled_periods: u64 = from(stat["nr_throttled"]);
+        /// the time for which the cgroup was throttled.
+        throttled: Duration = from_micros(stat["throttled_usec"]);
+        /// the number of periods in which the cgroup exceeded its quota with a burst.
+        bursts: u64 = from(stat["nr_bursts"]);
+        /// the CPU time that was used in bursts.
+        burst: Duration = from_micros(stat["burst_usec"]);
     }
 
     fields! {
-        /// `cpu.weight`.
+        /// Returns `cpu.weight`.
         weight: u16;
     }
 
-    /// The quota in `cpu.max`.
+    /// Returns the quota in `cpu.max`.
     pub fn quota(&self) -> Option<Limit<Duration>> {
         self.max.map(|(quota, _)| quota.map(Duration::from_micros))
     }
 
-    /// The period in `cpu.max`.
+    /// Returns the period in `cpu.max`.
     pub fn period(&self) -> Option<Duration> {
         self.max.map(|(_, period)| Duration::from_micros(period))
     }
 
-    /// All of `cpu.stat`.
+    /// Returns every key of `cpu.stat`.
     pub fn stat(&self) -> Option<&Counters> {
         self.stat.non_empty()
     }
-
-    pub(super) fn is_present(&self) -> bool {
-        *self != Self::default()
-    }
 }
 
-/// The `memory.*` files.
+/// The contents of the `memory.*` files.
+///
+/// ```
+/// let stats = cgroupv2::Stats::parse([("memory.events", &b"oom_kill 3\n"[..])])?;
+/// assert_eq!(stats.memory().unwrap().oom_kills(), Some(3));
+/// # Ok::<(), cgroupv2::Error>(())
+/// ```
+#[doc(alias("memory.current", "memory.stat", "memory.peak", "memory.events"))]
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 #[cfg_attr(feature = "serde", derive(serde::Serialize))]
 pub struct MemoryStats {
@@ -122,74 +109,78 @@ pub struct MemoryStats {
 
 impl MemoryStats {
     fields! {
-        /// `memory.current`, which includes the page cache.
+        /// Returns `memory.current`, which includes the page cache.
         current: Bytes;
-        /// `memory.peak`. Linux 5.19.
+        /// Returns `memory.peak`. Requires Linux 5.19.
         peak: Bytes;
-        /// `memory.min`.
+        /// Returns `memory.min`.
         min: Limit<Bytes>;
-        /// `memory.low`.
+        /// Returns `memory.low`.
         low: Limit<Bytes>;
-        /// `memory.high`.
+        /// Returns `memory.high`.
         high: Limit<Bytes>;
-        /// `memory.max`. The true root has none.
+        /// Returns `memory.max`. The host's root cgroup does not have it.
         max: Limit<Bytes>;
-        /// `memory.swap.current`.
+        /// Returns `memory.swap.current`.
         swap_current: Bytes;
-        /// `memory.swap.peak`. Linux 6.5.
+        /// Returns `memory.swap.peak`. Requires Linux 6.5.
         swap_peak: Bytes;
-        /// `memory.swap.max`.
+        /// Returns `memory.swap.max`.
         swap_max: Limit<Bytes>;
     }
 
     keys! {
-        /// anonymous memory.
-        anon: Bytes = stat["anon"];
-        /// the page cache, with tmpfs.
-        file: Bytes = stat["file"];
-        /// the page cache that is first in line to be reclaimed.
-        inactive_file: Bytes = stat["inactive_file"];
-        /// the kernel's own memory. Linux 5.18.
-        kernel: Bytes = stat["kernel"];
-        /// page faults.
-        page_faults: u64 = stat["pgfault"];
-        /// page faults that had to wait for I/O.
-        major_page_faults: u64 = stat["pgmajfault"];
-        /// processes of the tree that were killed for lack of memory, whichever limit was hit.
-        oom_kills: u64 = events["oom_kill"];
+        /// the anonymous memory.
+        anon: Bytes = new(stat["anon"]);
+        /// the page cache, including tmpfs.
+        file: Bytes = new(stat["file"]);
+        /// the page cache that is reclaimed first.
+        inactive_file: Bytes = new(stat["inactive_file"]);
+        /// the kernel memory. Requires Linux 5.18.
+        kernel: Bytes = new(stat["kernel"]);
+        /// the number of page faults.
+        page_faults: u64 = from(stat["pgfault"]);
+        /// the number of page faults that waited for I/O.
+        major_page_faults: u64 = from(stat["pgmajfault"]);
+        /// the number of processes in the subtree that any OOM killer has killed.
+        oom_kills: u64 = from(events["oom_kill"]);
     }
 
-    /// All of `memory.stat`, which mixes bytes and counts.
+    /// Returns every key of `memory.stat`, which mixes bytes and counts.
     pub fn stat(&self) -> Option<&Counters> {
         self.stat.non_empty()
     }
 
-    /// All of `memory.events`, which covers the tree.
+    /// Returns every key of `memory.events`, which counts the whole subtree.
     pub fn events(&self) -> Option<&Counters> {
         self.events.non_empty()
     }
 
-    /// All of `memory.events.local`, which covers this cgroup alone.
+    /// Returns every key of `memory.events.local`, which counts only this cgroup.
     pub fn events_local(&self) -> Option<&Counters> {
         self.events_local.non_empty()
     }
-
-    pub(super) fn is_present(&self) -> bool {
-        *self != Self::default()
-    }
 }
 
-/// `io.stat`.
+/// The contents of `io.stat`.
+///
+/// ```
+/// let stats = cgroupv2::Stats::parse([("io.stat", &b"8:0 rbytes=4096 rios=1\n"[..])])?;
+/// let disk = &stats.io().unwrap().devices()[0];
+/// assert_eq!((disk.device().major(), disk.reads()), (8, Some(1)));
+/// # Ok::<(), cgroupv2::Error>(())
+/// ```
+#[doc(alias("io.stat", "BlkioStats"))]
 #[derive(Clone, Debug, Default)]
 pub struct IoStats {
     pub(super) is_present: bool,
-    /// Those from `len` on are kept to be reused.
+    /// The entries from `len` on are left from an earlier sample, and are kept for reuse.
     pub(super) devices: Vec<IoDeviceStats>,
     pub(super) len: usize,
 }
 
 impl IoStats {
-    /// Each disk that the cgroup has touched, by ascending number.
+    /// Returns each disk that the cgroup has used, in ascending order of device number.
     pub fn devices(&self) -> &[IoDeviceStats] {
         &self.devices[..self.len]
     }
@@ -203,7 +194,7 @@ impl PartialEq for IoStats {
 
 impl Eq for IoStats {}
 
-/// One disk in `io.stat`. An idle disk may have no counters.
+/// One disk's line in `io.stat`. An idle disk may have no counters. See [`IoStats`] for an example.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct IoDeviceStats {
     pub(super) device: Device,
@@ -211,33 +202,40 @@ pub struct IoDeviceStats {
 }
 
 impl IoDeviceStats {
-    /// The disk.
+    /// Returns the disk's device number.
     pub fn device(&self) -> Device {
         self.device
     }
 
     keys! {
-        /// bytes read.
-        read_bytes: Bytes = stat["rbytes"];
-        /// bytes written.
-        written_bytes: Bytes = stat["wbytes"];
-        /// bytes discarded.
-        discarded_bytes: Bytes = stat["dbytes"];
-        /// reads.
-        reads: u64 = stat["rios"];
-        /// writes.
-        writes: u64 = stat["wios"];
-        /// discards.
-        discards: u64 = stat["dios"];
+        /// the bytes read.
+        read_bytes: Bytes = new(stat["rbytes"]);
+        /// the bytes written.
+        written_bytes: Bytes = new(stat["wbytes"]);
+        /// the bytes discarded.
+        discarded_bytes: Bytes = new(stat["dbytes"]);
+        /// the number of reads.
+        reads: u64 = from(stat["rios"]);
+        /// the number of writes.
+        writes: u64 = from(stat["wios"]);
+        /// the number of discards.
+        discards: u64 = from(stat["dios"]);
     }
 
-    /// All of its counters.
+    /// Returns every key of the disk's line.
     pub fn stat(&self) -> Option<&Counters> {
         self.stat.non_empty()
     }
 }
 
-/// The `pids.*` files.
+/// The contents of the `pids.*` files.
+///
+/// ```
+/// let stats = cgroupv2::Stats::parse([("pids.current", &b"12\n"[..])])?;
+/// assert_eq!(stats.pids().unwrap().current(), Some(12));
+/// # Ok::<(), cgroupv2::Error>(())
+/// ```
+#[doc(alias = "pids.current")]
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 #[cfg_attr(feature = "serde", derive(serde::Serialize))]
 pub struct PidsStats {
@@ -249,30 +247,32 @@ pub struct PidsStats {
 
 impl PidsStats {
     fields! {
-        /// `pids.current`: the tasks in the tree, zombies included.
+        /// Returns `pids.current`, the number of tasks in the subtree, including zombies.
         current: u64;
-        /// `pids.peak`. Linux 6.1.
+        /// Returns `pids.peak`. Requires Linux 6.1.
         peak: u64;
-        /// `pids.max`.
+        /// Returns `pids.max`.
         max: Limit<u64>;
     }
 
     keys! {
-        /// forks that the limit refused.
-        refused: u64 = events["max"];
+        /// the number of forks that failed because of the limit.
+        refused: u64 = from(events["max"]);
     }
 
-    /// All of `pids.events`.
+    /// Returns every key of `pids.events`.
     pub fn events(&self) -> Option<&Counters> {
         self.events.non_empty()
     }
-
-    pub(super) fn is_present(&self) -> bool {
-        *self != Self::default()
-    }
 }
 
-/// The `hugetlb.*` files of one page size.
+/// The contents of the `hugetlb.*` files for one page size.
+///
+/// ```
+/// let stats = cgroupv2::Stats::parse([("hugetlb.2MB.current", &b"0\n"[..])])?;
+/// assert_eq!(stats.hugetlb().next().unwrap().size(), cgroupv2::PageSize::MIB_2);
+/// # Ok::<(), cgroupv2::Error>(())
+/// ```
 #[derive(Clone, Debug, PartialEq, Eq)]
 #[cfg_attr(feature = "serde", derive(serde::Serialize))]
 pub struct HugetlbStats {
@@ -296,28 +296,28 @@ impl HugetlbStats {
         Self { size, files, current: None, max: None, rsvd_current: None, rsvd_max: None, events }
     }
 
-    /// The page size.
+    /// Returns the page size.
     pub fn size(&self) -> PageSize {
         self.size
     }
 
     fields! {
-        /// The pages that have been touched.
+        /// Returns `hugetlb.SIZE.current`, the huge pages that have been faulted in.
         current: Bytes;
-        /// The limit on those.
+        /// Returns `hugetlb.SIZE.max`.
         max: Limit<Bytes>;
-        /// The pages that are reserved. Linux 5.7.
+        /// Returns `hugetlb.SIZE.rsvd.current`, the reserved huge pages. Requires Linux 5.7.
         rsvd_current: Bytes;
-        /// The limit on those. Linux 5.7.
+        /// Returns `hugetlb.SIZE.rsvd.max`. Requires Linux 5.7.
         rsvd_max: Limit<Bytes>;
     }
 
     keys! {
-        /// allocations that the limit refused.
-        refused: u64 = events["max"];
+        /// the number of allocations that failed because of the limit.
+        refused: u64 = from(events["max"]);
     }
 
-    /// All of `hugetlb.SIZE.events`.
+    /// Returns every key of `hugetlb.SIZE.events`.
     pub fn events(&self) -> Option<&Counters> {
         self.events.non_empty()
     }

@@ -1,27 +1,34 @@
-//! Named numbers.
+//! The keys and numbers of flat keyed files.
 
 use std::collections::HashSet;
 use std::fmt;
 
-use super::text::{first_word, lines};
-use crate::value::number;
+use crate::text::number;
 
-/// The keys and numbers of a file such as `memory.stat`, in the file's order, known or not.
+/// The keys and numbers of a file such as `memory.stat`, in the file's order. It includes keys that
+/// this crate does not know.
+///
+/// ```
+/// let stats = cgroupv2::Stats::parse([("memory.stat", &b"anon 4096\nzswapped 0\n"[..])])?;
+/// let counters = stats.memory().unwrap().stat().unwrap();
+/// assert_eq!((counters.get("zswapped"), counters.iter().len()), (Some(0), 2));
+/// # Ok::<(), cgroupv2::Error>(())
+/// ```
 #[derive(Clone, Default)]
 pub struct Counters {
-    /// Those from `len` on are left from an earlier sample, so that their keys can be reused.
-    /// No key is there twice.
+    /// The entries from `len` on are left from an earlier sample, so that their keys can be reused.
+    /// No key occurs twice.
     entries: Vec<(String, u64)>,
     len: usize,
 }
 
 impl Counters {
-    /// The number under the kernel's name for it.
+    /// Returns the number for `key`, which is spelt as in the file.
     pub fn get(&self, key: &str) -> Option<u64> {
         self.iter().find_map(|(name, value)| (name == key).then_some(value))
     }
 
-    /// Each key with its number.
+    /// Returns each key with its number.
     pub fn iter(&self) -> impl ExactSizeIterator<Item = (&str, u64)> {
         self.entries[..self.len].iter().map(|(key, value)| (key.as_str(), *value))
     }
@@ -30,13 +37,8 @@ impl Counters {
         (self.len > 0).then_some(self)
     }
 
-    /// Reads `key value` lines.
-    pub(super) fn fill_from_lines(&mut self, text: &[u8], skip: &mut dyn FnMut(&[u8])) {
-        self.fill(lines(text).map(|line| (line, first_word(line))), skip);
-    }
-
-    /// Takes each item's whole text with its key and value. While the keys are those of the last
-    /// time, it does not allocate.
+    /// Replaces the contents. Each item has its whole text, for `skip`, and its key and value. It
+    /// does not allocate if the keys are the same as in the previous call.
     pub(super) fn fill<'a>(
         &mut self,
         items: impl Iterator<Item = (&'a [u8], (&'a [u8], &'a [u8]))>,

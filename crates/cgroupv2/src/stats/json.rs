@@ -4,9 +4,9 @@ use std::collections::BTreeMap;
 
 use serde::ser::{Serialize, SerializeMap, Serializer};
 
-use super::{Counters, CpuStats, IoDeviceStats, IoStats, Pressure, Resource, Stall, Stats};
+use crate::{Counters, CpuStats, IoDeviceStats, IoStats, PressureResource, Stall, Stats};
 
-/// A map of what the function's iterator gives.
+/// Serialises as a map of the pairs that the function's iterator yields.
 struct Map<F>(F);
 
 impl<K: Serialize, V: Serialize, I: Iterator<Item = (K, V)>, F: Fn() -> I> Serialize for Map<F> {
@@ -17,41 +17,33 @@ impl<K: Serialize, V: Serialize, I: Iterator<Item = (K, V)>, F: Fn() -> I> Seria
 
 impl Serialize for Stats {
     fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
-        fn entry<M: SerializeMap>(
-            map: &mut M,
-            key: &str,
-            value: Option<impl Serialize>,
-        ) -> Result<(), M::Error> {
-            value.map_or(Ok(()), |value| map.serialize_entry(key, &value))
-        }
         let hugetlb = || self.hugetlb().map(|stats| (stats.size(), stats));
-        let pressure = || {
-            let name = |resource: Resource| resource.file().trim_end_matches(".pressure");
-            Resource::ALL.into_iter().filter_map(move |r| Some((name(r), self.pressure(r)?)))
-        };
+        let named =
+            |of: PressureResource| Some((of.file().strip_suffix(".pressure")?, self.pressure(of)?));
+        let pressure = || PressureResource::ALL.into_iter().filter_map(named);
         let mut skipped: BTreeMap<&str, Vec<&str>> = BTreeMap::new();
         self.skipped().for_each(|(file, text)| skipped.entry(file).or_default().push(text));
 
         let mut map = serializer.serialize_map(None)?;
-        entry(&mut map, "cpu", self.cpu())?;
-        entry(&mut map, "memory", self.memory())?;
-        entry(&mut map, "io", self.io())?;
-        entry(&mut map, "pids", self.pids())?;
-        entry(&mut map, "hugetlb", hugetlb().next().map(|_| Map(hugetlb)))?;
-        entry(&mut map, "pressure", pressure().next().map(|_| Map(pressure)))?;
-        entry(&mut map, "skipped", Some(skipped).filter(|skipped| !skipped.is_empty()))?;
+        self.cpu().map_or(Ok(()), |cpu| map.serialize_entry("cpu", cpu))?;
+        self.memory().map_or(Ok(()), |memory| map.serialize_entry("memory", memory))?;
+        self.io().map_or(Ok(()), |io| map.serialize_entry("io", io))?;
+        self.pids().map_or(Ok(()), |pids| map.serialize_entry("pids", pids))?;
+        hugetlb().next().map_or(Ok(()), |_| map.serialize_entry("hugetlb", &Map(hugetlb)))?;
+        pressure().next().map_or(Ok(()), |_| map.serialize_entry("pressure", &Map(pressure)))?;
+        skipped.keys().next().map_or(Ok(()), |_| map.serialize_entry("skipped", &skipped))?;
         map.end()
     }
 }
 
-/// A map, or none if there is no key.
+/// Serialises as a map, or as none if there is no key.
 impl Serialize for Counters {
     fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
         self.non_empty().map(|counters| Map(|| counters.iter())).serialize(serializer)
     }
 }
 
-/// The keys of `cpu.stat`, with `quota_usec`, `period_usec` and `weight`.
+/// Serialises as the keys of `cpu.stat`, with `quota_usec`, `period_usec` and `weight`.
 impl Serialize for CpuStats {
     fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
         let mut map = serializer.serialize_map(None)?;
@@ -68,7 +60,7 @@ impl Serialize for CpuStats {
     }
 }
 
-/// A map from `MAJOR:MINOR` to that disk's counters.
+/// Serialises as a map from `MAJOR:MINOR` to that disk's counters.
 impl Serialize for IoStats {
     fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
         serializer.collect_map(self.devices().iter().map(|stats| (stats.device(), stats)))
@@ -78,12 +70,6 @@ impl Serialize for IoStats {
 impl Serialize for IoDeviceStats {
     fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
         serializer.collect_map(self.stat.iter())
-    }
-}
-
-impl Serialize for Pressure {
-    fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
-        serializer.collect_map([("some", self.some()), ("full", self.full())])
     }
 }
 

@@ -2,24 +2,24 @@
 
 use std::time::Duration;
 
-use super::text::{first_word, lines, words};
-use crate::value::{number, split_once};
+use crate::text::{first_word, lines, number, split_once, words};
 
-/// Something that tasks can be stalled for.
+/// A resource that tasks can be stalled on. See [`Pressure`] for an example.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 #[non_exhaustive]
-pub enum Resource {
-    /// `cpu.pressure`.
+pub enum PressureResource {
+    /// The CPU, in `cpu.pressure`.
     Cpu,
-    /// `memory.pressure`.
+    /// Memory, in `memory.pressure`.
     Memory,
-    /// `io.pressure`.
+    /// Block I/O, in `io.pressure`.
     Io,
-    /// `irq.pressure`, which has only [`Pressure::full`]. Linux 6.1, with IRQ time accounting.
+    /// Interrupts, in `irq.pressure`, which has only [`Pressure::full`]. Requires Linux 6.1 with
+    /// IRQ time accounting.
     Irq,
 }
 
-impl Resource {
+impl PressureResource {
     pub(super) const ALL: [Self; 4] = [Self::Cpu, Self::Memory, Self::Io, Self::Irq];
 
     pub(crate) fn file(self) -> &'static str {
@@ -32,42 +32,50 @@ impl Resource {
     }
 }
 
-/// One `*.pressure` file.
+/// The pressure stall information (PSI) in one `*.pressure` file.
+///
+/// ```
+/// use cgroupv2::{PressureResource, Stats};
+///
+/// let text = b"some avg10=1.50 avg60=0.30 avg300=0.00 total=52000\n";
+/// let stats = Stats::parse([("io.pressure", &text[..])])?;
+/// let stall = stats.pressure(PressureResource::Io).unwrap().some().unwrap();
+/// assert_eq!(stall.avg10(), Some(1.5));
+/// # Ok::<(), cgroupv2::Error>(())
+/// ```
+#[doc(alias("PSI", "PSIStats", "cpu.pressure", "memory.pressure", "io.pressure"))]
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+#[cfg_attr(feature = "serde", derive(serde::Serialize))]
 pub struct Pressure {
     some: Option<Stall>,
     full: Option<Stall>,
 }
 
 impl Pressure {
-    /// The time in which at least one task was stalled.
+    /// Returns the `some` line: the time in which at least one task was stalled.
     pub fn some(&self) -> Option<&Stall> {
         self.some.as_ref()
     }
 
-    /// The time in which every task that wanted to run was stalled.
+    /// Returns the `full` line: the time in which all non-idle tasks were stalled at once.
     pub fn full(&self) -> Option<&Stall> {
         self.full.as_ref()
     }
 
     pub(crate) fn parse(text: &[u8], skip: &mut dyn FnMut(&[u8])) -> Option<Self> {
-        let mut pressure = Self::default();
+        let (mut some, mut full) = (None, None);
         for line in lines(text) {
             match first_word(line) {
-                (b"some", rest) if pressure.some.is_none() => {
-                    pressure.some = Some(Stall::parse(rest, skip))
-                }
-                (b"full", rest) if pressure.full.is_none() => {
-                    pressure.full = Some(Stall::parse(rest, skip))
-                }
+                (b"some", rest) if some.is_none() => some = Some(Stall::parse(rest, skip)),
+                (b"full", rest) if full.is_none() => full = Some(Stall::parse(rest, skip)),
                 _ => skip(line),
             }
         }
-        (pressure.some.is_some() || pressure.full.is_some()).then_some(pressure)
+        some.or(full).map(|_| Self { some, full })
     }
 }
 
-/// One line of a `*.pressure` file.
+/// One line of a `*.pressure` file. See [`Pressure`] for an example.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub struct Stall {
     /// In hundredths of a percent.
@@ -76,22 +84,22 @@ pub struct Stall {
 }
 
 impl Stall {
-    /// The stalled share of the last 10 seconds, in percent.
+    /// Returns the percentage of the last 10 seconds in which tasks were stalled.
     pub fn avg10(&self) -> Option<f64> {
         self.average(0)
     }
 
-    /// The stalled share of the last minute, in percent.
+    /// Returns the percentage of the last minute in which tasks were stalled.
     pub fn avg60(&self) -> Option<f64> {
         self.average(1)
     }
 
-    /// The stalled share of the last five minutes, in percent.
+    /// Returns the percentage of the last five minutes in which tasks were stalled.
     pub fn avg300(&self) -> Option<f64> {
         self.average(2)
     }
 
-    /// All stalled time since the cgroup was made.
+    /// Returns the total stall time since the cgroup was created.
     pub fn total(&self) -> Option<Duration> {
         self.total.map(Duration::from_micros)
     }
@@ -101,19 +109,13 @@ impl Stall {
     }
 
     fn parse(text: &[u8], skip: &mut dyn FnMut(&[u8])) -> Self {
-        fn set<T>(field: &mut Option<T>, value: Option<T>) -> bool {
-            field.is_none() && {
-                *field = value;
-                field.is_some()
-            }
-        }
         let mut stall = Self::default();
         for word in words(text) {
             let understood = match split_once(word, b'=') {
-                Some((b"avg10", value)) => set(&mut stall.averages[0], hundredths(value)),
-                Some((b"avg60", value)) => set(&mut stall.averages[1], hundredths(value)),
-                Some((b"avg300", value)) => set(&mut stall.averages[2], hundredths(value)),
-                Some((b"total", value)) => set(&mut stall.total, number(value)),
+                Some((b"avg10", value)) => set_once(&mut stall.averages[0], hundredths(value)),
+                Some((b"avg60", value)) => set_once(&mut stall.averages[1], hundredths(value)),
+                Some((b"avg300", value)) => set_once(&mut stall.averages[2], hundredths(value)),
+                Some((b"total", value)) => set_once(&mut stall.total, number(value)),
                 _ => false,
             };
             if !understood {
@@ -124,6 +126,12 @@ impl Stall {
     }
 }
 
+/// Stores `value`, unless the field is set already. Returns whether it stored a value.
+fn set_once<T>(field: &mut Option<T>, value: Option<T>) -> bool {
+    field.is_none() && value.map(|value| field.insert(value)).is_some()
+}
+
+/// Parses a percentage such as `1.50` into hundredths of a percent.
 fn hundredths(word: &[u8]) -> Option<u32> {
     let (whole, fraction) = split_once(word, b'.').unwrap_or((word, b"0"));
     let fraction = match fraction.len() {

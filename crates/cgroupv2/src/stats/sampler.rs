@@ -1,34 +1,45 @@
-//! Reading live cgroups, once or again and again.
+//! Reading live cgroups, once or repeatedly.
 
 use std::collections::{BTreeSet, HashMap};
 use std::os::fd::OwnedFd;
+use std::path::Path;
 
 use rustix::buffer::spare_capacity;
-use rustix::fs::{FileType, OFlags};
+use rustix::fs::OFlags;
 use rustix::io::{Errno, retry_on_intr};
 
-use super::copy::too_large;
-use super::fill::{Files, sizes_in};
-use super::text::words;
-use super::{Sources, Stats};
-use crate::cgroup::each_entry;
-use crate::explain::Attempt;
-use crate::{Cgroup, PageSize, Result};
+use super::parse::sizes_in;
+use crate::cgroup::failure::Attempt;
+use crate::sys::fs::list_files;
+use crate::text::words;
+use crate::{Cgroup, Error, ErrorKind, PageSize, Result, Sources, Stats};
 
-/// The huge page sizes that `cgroup` has files for.
-pub(crate) fn page_sizes(cgroup: &Cgroup) -> Result<BTreeSet<PageSize>, Errno> {
-    let mut names = Vec::new();
-    each_entry(cgroup, |name, file_type, _| {
-        // A workload can give a child cgroup any name.
-        if file_type != FileType::Directory {
-            names.push(name.to_string_lossy().into_owned());
-        }
-    })?;
-    Ok(sizes_in(names.iter().map(String::as_str)))
+/// Returns the huge page sizes that `cgroup` has files for. Child cgroups are ignored, because a
+/// workload can give one any name.
+pub(crate) fn page_sizes(cgroup: &Cgroup) -> Result<BTreeSet<PageSize>> {
+    let names = list_files(cgroup).map_err(|errno| cgroup.failure(Attempt::List, errno))?;
+    Ok(sizes_in(names.iter().filter_map(|name| name.to_str())))
+}
+
+pub(super) fn too_large(path: &Path) -> Error {
+    let why = format!("it is larger than the limit of {} MiB", Stats::MAX_BYTES >> 20);
+    Error::cannot(ErrorKind::TooLarge, "read", path).reason(why)
 }
 
 impl Cgroup {
-    /// All its statistics. For many cgroups or many times, use a [`Sampler`]. Needs no privilege.
+    /// Reads all of the cgroup's statistics. Requires no privilege. To read many cgroups, or one
+    /// cgroup repeatedly, use a [`Sampler`].
+    ///
+    /// # Errors
+    ///
+    /// The same as [`Sampler::sample`].
+    ///
+    /// ```no_run
+    /// let stats = cgroupv2::Cgroup::open("/sys/fs/cgroup/job")?.stats()?;
+    /// println!("{:?}", stats.memory().and_then(|memory| memory.current()));
+    /// # Ok::<(), cgroupv2::Error>(())
+    /// ```
+    #[doc(alias = "GetStats")]
     pub fn stats(&self) -> Result<Stats> {
         let mut sampler = Sampler::new(Sources::all());
         sampler.sample(self)?;
@@ -36,10 +47,10 @@ impl Cgroup {
     }
 }
 
-/// Reads the statistics of many cgroups, again and again.
+/// Reads the statistics of many cgroups repeatedly.
 ///
-/// It parses into one [`Stats`] that it reuses, and does not allocate while the files keep their
-/// keys. Within its budget it keeps files open, and then a file costs one system call.
+/// It reuses one [`Stats`], and does not allocate as long as the files have the same keys. It can
+/// also [keep files open](Self::descriptors), and then each file costs one system call.
 ///
 /// ```no_run
 /// use cgroupv2::{Sampler, Sources};
@@ -64,66 +75,76 @@ pub struct Sampler {
 }
 
 impl Sampler {
-    /// A sampler of these files that keeps none open.
+    /// Creates a sampler that reads these files, and keeps none of them open.
     pub fn new(sources: Sources) -> Self {
         let text = Vec::with_capacity(8192);
         Self { sources, budget: 0, open: 0, kept: HashMap::new(), text, stats: Stats::default() }
     }
 
-    /// Keeps up to `budget` files open: the first that it reads. Each pins a few KiB of kernel
-    /// memory. Those of a cgroup are closed when a sample finds it removed, or by
-    /// [`forget`](Self::forget).
+    /// Keeps the first `budget` files that it reads open. Each uses a few KiB of kernel memory. A
+    /// cgroup's files are closed when a sample of it fails, or by [`forget`](Self::forget).
     #[must_use]
     pub fn descriptors(self, budget: usize) -> Self {
         Self { budget, open: 0, kept: HashMap::new(), ..self }
     }
 
-    /// Closes the files that are kept for `cgroup`.
+    /// Closes the files that are kept open for `cgroup`.
     pub fn forget(&mut self, cgroup: &Cgroup) {
         let files = cgroup.id().ok().and_then(|id| self.kept.remove(&id));
         self.open -= files.iter().flatten().flatten().count();
     }
 
-    /// Reads `cgroup` now. If it has been removed, the kind is `NotFound`.
+    /// Reads the statistics of `cgroup`.
+    ///
+    /// # Errors
+    ///
+    /// `NotFound` if the cgroup has been removed, `TooLarge` if a file is larger than
+    /// [`Stats::MAX_BYTES`], and the other [common errors](Cgroup#common-errors). A missing file is
+    /// not an error.
     pub fn sample(&mut self, cgroup: &Cgroup) -> Result<&Stats> {
-        match self.fill(cgroup) {
-            Ok(()) => Ok(&self.stats),
-            Err(error) => {
-                self.forget(cgroup);
-                Err(error)
-            }
-        }
+        self.fill(cgroup).inspect_err(|_| self.forget(cgroup))?;
+        Ok(&self.stats)
     }
 
     fn fill(&mut self, cgroup: &Cgroup) -> Result<()> {
-        // The sizes are the machine's, so the first cgroup that has any tells them all.
+        // Every cgroup with the hugetlb controller has the same sizes, so they are listed once.
         if self.sources.contains(Sources::HUGETLB) && self.stats.hugetlb.is_empty() {
             const FILE: &str = "cgroup.controllers";
             let fail = |errno| cgroup.failure(Attempt::Read(FILE), errno);
             let controllers = cgroup.open_at(FILE, OFlags::RDONLY).map_err(fail)?;
             read_record(&controllers, &mut self.text).map_err(fail)?;
             if words(&self.text).any(|name| name == b"hugetlb") {
-                let sizes =
-                    page_sizes(cgroup).map_err(|errno| cgroup.failure(Attempt::List, errno))?;
-                self.stats.set_page_sizes(sizes);
+                self.stats.set_page_sizes(page_sizes(cgroup)?);
             }
         }
-        let kept = match self.budget {
+        let mut kept = match self.budget {
             0 => None,
             budget if self.open < budget => Some(self.kept.entry(cgroup.id()?).or_default()),
             _ => self.kept.get_mut(&cgroup.id()?),
         };
-        let (budget, open, text) = (self.budget, &mut self.open, &mut self.text);
-        let mut files = Live { cgroup, kept, next: 0, budget, open, text, any_missing: false };
-        self.stats.fill(self.sources, &mut files)?;
-        if files.any_missing && !cgroup.try_exists()? {
+        let (mut index, mut any_missing) = (0, false);
+        self.stats.fill(self.sources, &mut self.text, &mut |name, text| {
+            let mut file = kept.as_mut().and_then(|kept| kept.get_mut(index)?.take());
+            self.open -= usize::from(file.is_some());
+            file = read_file(cgroup, name, file, text)?;
+            let exists = file.is_some();
+            if let Some(kept) = kept.as_mut().filter(|_| exists && self.open < self.budget) {
+                kept.resize_with(kept.len().max(index + 1), || None);
+                kept[index] = file;
+                self.open += 1;
+            }
+            index += 1;
+            any_missing |= !exists;
+            Ok(exists)
+        })?;
+        if any_missing && !cgroup.try_exists()? {
             return Err(cgroup.failure(Attempt::Read("the statistics"), Errno::NOENT));
         }
         Ok(())
     }
 }
 
-/// Reads a file that the kernel makes as one record, and so hands over whole if there is room.
+/// Reads a file that the kernel generates as one record, and so returns in one read if it fits.
 fn read_record(fd: &OwnedFd, text: &mut Vec<u8>) -> Result<(), Errno> {
     loop {
         text.clear();
@@ -136,52 +157,23 @@ fn read_record(fd: &OwnedFd, text: &mut Vec<u8>) -> Result<(), Errno> {
     }
 }
 
-struct Live<'a> {
-    cgroup: &'a Cgroup,
-    kept: Option<&'a mut Vec<Option<OwnedFd>>>,
-    next: usize,
-    budget: usize,
-    open: &'a mut usize,
-    text: &'a mut Vec<u8>,
-    any_missing: bool,
-}
-
-impl Live<'_> {
-    fn read_next(&mut self, name: &str) -> Result<(), Errno> {
-        let index = self.next;
-        self.next += 1;
-        if let Some(slot) = self.kept.as_mut().and_then(|kept| kept.get_mut(index))
-            && let Some(fd) = slot
-        {
-            if read_record(fd, self.text).is_ok() {
-                return Ok(());
-            }
-            // Its controller went away. It may have come back, with new files.
-            *slot = None;
-            *self.open -= 1;
-        }
-        let fd = self.cgroup.open_at(name, OFlags::RDONLY)?;
-        read_record(&fd, self.text)?;
-        if let Some(kept) = self.kept.as_mut().filter(|_| *self.open < self.budget) {
-            kept.resize_with(kept.len().max(index + 1), || None);
-            kept[index] = Some(fd);
-            *self.open += 1;
-        }
-        Ok(())
+/// Reads the file `name`, through `kept` if that still works. Returns the open file, or `None` if
+/// the cgroup does not have it.
+fn read_file(
+    cgroup: &Cgroup,
+    name: &str,
+    kept: Option<OwnedFd>,
+    text: &mut Vec<u8>,
+) -> Result<Option<OwnedFd>> {
+    // A kept file fails once its controller is disabled, even if it is enabled again.
+    if let Some(fd) = kept.filter(|fd| read_record(fd, text).is_ok()) {
+        return Ok(Some(fd));
     }
-}
-
-impl Files for Live<'_> {
-    fn read(&mut self, name: &str) -> Result<Option<&mut [u8]>> {
-        match self.read_next(name) {
-            Ok(()) => Ok(Some(self.text)),
-            // Not there, gone since it was opened, PSI turned off, or a child of that name.
-            Err(Errno::NOENT | Errno::NODEV | Errno::OPNOTSUPP | Errno::ISDIR) => {
-                self.any_missing = true;
-                Ok(None)
-            }
-            Err(Errno::FBIG) => Err(too_large(&self.cgroup.path().join(name))),
-            Err(errno) => Err(self.cgroup.failure(Attempt::Read(name), errno)),
-        }
+    match cgroup.open_at(name, OFlags::RDONLY).and_then(|fd| read_record(&fd, text).map(|()| fd)) {
+        Ok(fd) => Ok(Some(fd)),
+        // It is missing, it was removed after the open, PSI is disabled, or it is a child cgroup.
+        Err(Errno::NOENT | Errno::NODEV | Errno::OPNOTSUPP | Errno::ISDIR) => Ok(None),
+        Err(Errno::FBIG) => Err(too_large(&cgroup.path().join(name))),
+        Err(errno) => Err(cgroup.failure(Attempt::Read(name), errno)),
     }
 }

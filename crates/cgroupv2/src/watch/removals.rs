@@ -1,27 +1,26 @@
-//! Learning that a watched cgroup was removed.
+//! Detecting that a watched cgroup was removed.
 //!
-//! Its own files do not say so, and the kernel drops their last notification if it was being held
-//! back. The parent directory does say so.
+//! Its own files do not report that, and the kernel drops their last notification if it was being
+//! delayed. An inotify watch on the parent directory does report it.
 
 use std::collections::HashMap;
 use std::ffi::{OsStr, OsString};
 use std::mem::MaybeUninit;
-use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
+use std::os::fd::{AsFd, OwnedFd};
 use std::os::unix::ffi::OsStrExt;
 
 use rustix::fs::inotify::{self, CreateFlags, ReadFlags, WatchFlags};
 use rustix::io::Errno;
 
-use super::WatchId;
-use crate::Cgroup;
-use crate::cgroup::link_to;
+use crate::sys::fs::magic_link;
+use crate::{Cgroup, WatchId};
 
 /// The inotify watch of a cgroup's parent, and the cgroup's name.
 pub(super) type Key = (i32, OsString);
 
 #[derive(Debug)]
 pub(super) struct Removals {
-    inotify: OwnedFd,
+    pub(super) inotify: OwnedFd,
     parents: HashMap<i32, HashMap<OsString, Vec<WatchId>>>,
 }
 
@@ -32,7 +31,7 @@ impl Removals {
     }
 
     pub(super) fn add(&mut self, parent: &Cgroup, name: &OsStr, id: WatchId) -> Result<Key, Errno> {
-        let path = link_to(parent.as_fd());
+        let path = magic_link(parent.as_fd());
         let watch = inotify::add_watch(&self.inotify, path, WatchFlags::DELETE)?;
         self.parents.entry(watch).or_default().entry(name.to_owned()).or_default().push(id);
         Ok((watch, name.to_owned()))
@@ -53,8 +52,8 @@ impl Removals {
         }
     }
 
-    /// Adds the watches whose cgroups may have been removed to `ids`, also if a later read fails.
-    pub(super) fn read_suspects(&self, ids: &mut Vec<WatchId>) -> Result<(), Errno> {
+    /// Adds the watches whose cgroups may have been removed to `ids`, even if a later read fails.
+    pub(super) fn read_removed(&self, ids: &mut Vec<WatchId>) -> Result<(), Errno> {
         let mut buffer = [MaybeUninit::uninit(); 4096];
         let mut reader = inotify::Reader::new(&self.inotify, &mut buffer);
         loop {
@@ -72,11 +71,5 @@ impl Removals {
                 Err(errno) => return Err(errno),
             }
         }
-    }
-}
-
-impl AsFd for Removals {
-    fn as_fd(&self) -> BorrowedFd<'_> {
-        self.inotify.as_fd()
     }
 }

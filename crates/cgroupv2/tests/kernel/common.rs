@@ -102,7 +102,7 @@ pub fn background(cgroup: &Cgroup, script: &str) {
     drop(cgroup.spawn(shell(script)).unwrap());
 }
 
-/// A write with none of the crate's care.
+/// Writes to the file directly, without this crate.
 pub fn plain_write(cgroup: &Cgroup, file: &str, text: &str) -> Result<(), i32> {
     fs::write(cgroup.path().join(file), text).map_err(|error| error.raw_os_error().unwrap())
 }

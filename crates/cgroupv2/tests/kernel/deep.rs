@@ -22,8 +22,8 @@ pub fn tests() -> Vec<Test> {
         a_failed_deep_chain_is_removed,
         a_long_path_opens,
         the_longest_name_is_killed_and_removed,
-        a_cut_path_is_not_taken_for_an_ancestor,
-        a_caller_with_a_cut_path_finds_itself,
+        a_truncated_path_is_not_mistaken_for_an_ancestor,
+        a_caller_with_a_truncated_path_finds_itself,
     ])
 }
 
@@ -138,7 +138,7 @@ fn assert_found(found: cgroupv2::Result<Cgroup>, cgroup: &Cgroup, pid: u32) {
     }
 }
 
-fn a_cut_path_is_not_taken_for_an_ancestor() {
+fn a_truncated_path_is_not_mistaken_for_an_ancestor() {
     let (top, hierarchy) = (Top::new(), Hierarchy::discover().unwrap());
     let shown = top.longest_shown();
     let mut longer_name = shown.path().file_name().unwrap().to_owned();
@@ -153,7 +153,7 @@ fn a_cut_path_is_not_taken_for_an_ancestor() {
     assert_eq!(hierarchy.open(path.join("a")).unwrap().path(), shown.path().join("a"));
 }
 
-fn a_caller_with_a_cut_path_finds_itself() {
+fn a_caller_with_a_truncated_path_finds_itself() {
     let container = root().child("container").unwrap();
     let top = Top(container.child("top").unwrap());
     let own = top.longest_shown().child("own").unwrap();

@@ -1,4 +1,4 @@
-//! Handing a subtree to a user.
+//! Delegating a subtree to a user.
 
 use std::collections::BTreeSet;
 use std::fs;
@@ -13,9 +13,9 @@ use crate::common::*;
 
 pub fn tests() -> Vec<Test> {
     contained(testkit::tests![
-        just_the_kernels_list_changes_hands,
+        only_the_delegatable_files_change_owner,
         a_user_manages_the_subtree_and_cannot_leave: [HUGETLB, HUGE_2MB],
-        a_failed_hand_over_is_taken_back,
+        a_failed_delegation_is_undone,
     ])
 }
 
@@ -25,7 +25,7 @@ fn owned_by_nobody(cgroup: &Cgroup) -> BTreeSet<String> {
     owned.map(|entry| entry.file_name().into_string().unwrap()).collect()
 }
 
-fn just_the_kernels_list_changes_hands() {
+fn only_the_delegatable_files_change_owner() {
     let given = nested().child("given").unwrap();
     let below = given.child("below").unwrap();
     assert_eq!(given.delegate(NOBODY, NOBODY).unwrap(), Outcome::Changed);
@@ -76,7 +76,7 @@ fn a_user_manages_the_subtree_and_cannot_leave() {
     assert_eq!(Hierarchy::discover().unwrap().current().unwrap().path(), given.path().join("main"));
 }
 
-fn a_failed_hand_over_is_taken_back() {
+fn a_failed_delegation_is_undone() {
     let given = root().child("given").unwrap();
     let below = given.child("below").unwrap();
     sh("mount --bind /dev/null /sys/fs/cgroup/given/cgroup.subtree_control");

@@ -19,7 +19,7 @@ pub fn tests() -> Vec<Test> {
         the_kernel_agrees_with_random_rules,
         the_longest_list_loads,
         others_programs_stay,
-        a_full_cgroup_is_told,
+        too_many_programs_are_reported,
     ]);
     tests.extend(each_way(
         module_path!(),
@@ -172,7 +172,7 @@ fn others_programs_stay() {
     assert!(!opens("/dev/null"));
 }
 
-fn a_full_cgroup_is_told() {
+fn too_many_programs_are_reported() {
     let job = joined();
     (0..64).for_each(|_| sys::attach_foreign_program(&job, true, false));
     let error =

@@ -76,7 +76,7 @@ impl Snapshot {
 
 /// Asserts that `error` is the injected one, and blames no rule for it.
 #[track_caller]
-fn assert_is_true(error: &Error, trial: &Trial) {
+fn assert_is_injected(error: &Error, trial: &Trial) {
     assert!(trial.was_disturbed(), "{error}");
     assert_eq!(error.errno(), trial.errno(), "{error}");
     // The kernel refuses a move with ENOSPC for this one reason.
@@ -84,7 +84,7 @@ fn assert_is_true(error: &Error, trial: &Trial) {
     assert!(error.rule().is_none() || is_a_move, "{error}");
 }
 
-/// Makes the call, and asserts that it stays inside `scope` and owns up to what it leaves behind.
+/// Makes the call, and asserts that it stays inside `scope` and lists what it leaves behind.
 /// Gives the result, and the paths that changed.
 #[track_caller]
 fn disturb<T: Send>(
@@ -97,7 +97,7 @@ fn disturb<T: Send>(
     let changes = before.changes();
     assert!(changes.iter().all(|path| path.starts_with(scope)), "{changes:?}");
     if let Err(error) = &result {
-        assert_is_true(error, trial);
+        assert_is_injected(error, trial);
         assert!(changes.is_empty() || !error.not_undone().is_empty(), "{error}: {changes:?}");
     }
     (result, changes)
@@ -161,7 +161,7 @@ fn create(root: Cgroup) {
             Ok(task) => assert_is_made(task),
             Err(error) => {
                 for path in ["a", "a/b", "a/b/task"].map(|path| job.path().join(path)) {
-                    let is_listed = lists(&error, &format!("{} was made", path.display()));
+                    let is_listed = lists(&error, &format!("{} was created", path.display()));
                     assert_eq!(is_listed, path.exists(), "{error}");
                     assert!(!is_listed || trial.fault_lasted(), "{error}");
                 }

@@ -5,13 +5,13 @@ mod controllers;
 mod deep;
 mod delegate;
 mod devices;
+mod embedding;
 mod events;
 mod faults;
-mod guest;
-mod life;
+mod hierarchy;
 mod limits;
 mod nest;
-mod place;
+mod processes;
 mod refusals;
 mod stats;
 mod sys;
@@ -26,11 +26,11 @@ fn main() {
         devices::tests(),
         events::tests(),
         faults::tests(),
-        guest::tests(),
-        life::tests(),
+        embedding::tests(),
+        processes::tests(),
         limits::tests(),
         nest::tests(),
-        place::tests(),
+        hierarchy::tests(),
         refusals::tests(),
         stats::tests(),
         #[cfg(feature = "systemd")]

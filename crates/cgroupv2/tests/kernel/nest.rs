@@ -18,13 +18,13 @@ pub fn tests() -> Vec<Test> {
         the_current_cgroup_is_nested_once: [HUGETLB],
         it_outruns_processes_that_fork_and_join: [HUGETLB],
         several_can_nest_at_once: [HUGETLB],
-        giving_up_counts_the_invisible: [HUGETLB, Need::PidNamespace],
-        giving_up_names_those_that_are_left: [HUGETLB],
+        a_timeout_counts_processes_in_other_pid_namespaces: [HUGETLB, Need::PidNamespace],
+        a_timeout_names_the_remaining_processes: [HUGETLB],
         a_frozen_leaf_is_refused,
         a_missing_controller_changes_nothing: [HUGETLB],
         with_no_controller_it_still_empties,
         a_threaded_child_is_not_an_accident,
-        it_keeps_off_what_systemd_owns: [HUGETLB],
+        a_cgroup_that_systemd_manages_is_refused: [HUGETLB],
         a_chain_gets_its_controllers_top_down: [HUGETLB],
         a_failed_chain_is_removed: [HUGETLB],
     ])
@@ -105,7 +105,7 @@ fn several_can_nest_at_once() {
     assert_eq!(root.open_descendant("init").unwrap().processes().unwrap().len(), 21);
 }
 
-fn giving_up_counts_the_invisible() {
+fn a_timeout_counts_processes_in_other_pid_namespaces() {
     // The process that made this PID namespace is in the root too.
     let root = root();
     let predicted = cgroupv2::check([]);
@@ -120,7 +120,7 @@ fn giving_up_counts_the_invisible() {
     assert!(root.enabled().unwrap().is_empty());
 }
 
-fn giving_up_names_those_that_are_left() {
+fn a_timeout_names_the_remaining_processes() {
     let root = nested();
     let pids: Vec<_> = (0..50).map(|_| occupy(&root.child("init").unwrap())).collect();
     let (busy, first) = (root.child("busy").unwrap(), *pids.iter().min().unwrap());
@@ -175,7 +175,7 @@ fn a_threaded_child_is_not_an_accident() {
     assert_eq!(root.child_names().unwrap(), ["workers"]);
 }
 
-fn it_keeps_off_what_systemd_owns() {
+fn a_cgroup_that_systemd_manages_is_refused() {
     let root = root();
     let mark = |path, name| {
         let unit = root.descendant(path, []).unwrap();

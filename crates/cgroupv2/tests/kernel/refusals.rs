@@ -11,14 +11,14 @@ pub fn tests() -> Vec<Test> {
         a_controller_comes_from_the_parent: [HUGETLB],
         an_absent_controller_gets_its_true_reason,
         a_controller_in_use_names_the_child: [HUGETLB],
-        an_inner_node_takes_no_process: [HUGETLB],
+        an_inner_node_accepts_no_process: [HUGETLB],
         a_threaded_subtree_has_its_own_rules: [HUGETLB],
         not_every_cgroup_can_be_threaded: [HUGETLB],
         a_missing_process_is_named,
         the_limit_on_the_tree_is_found,
         names_clash_with_files: [HUGETLB, HUGE_2MB],
-        removal_names_what_is_in_the_way,
-        a_read_only_mount_is_told,
+        removal_names_what_prevents_it,
+        a_read_only_mount_is_reported,
     ])
 }
 
@@ -61,7 +61,7 @@ fn a_controller_in_use_names_the_child() {
     root.disable(Controller::Hugetlb).unwrap();
 }
 
-fn an_inner_node_takes_no_process() {
+fn an_inner_node_accepts_no_process() {
     let root = nested();
     let error = refused(root.add_process(me()), Rule::InnerNode, EBUSY);
     says(&error, "the cgroup of its first process");
@@ -140,7 +140,7 @@ fn names_clash_with_files() {
     assert_eq!(error.finding().unwrap().paths().next(), Some(clash.path()));
 }
 
-fn removal_names_what_is_in_the_way() {
+fn removal_names_what_prevents_it() {
     let top = root().child("top").unwrap();
     let [empty, busy] = ["empty", "busy"].map(|name| top.child(name).unwrap());
     says(&refused(top.remove(), Rule::NotEmpty, EBUSY), "such as busy");
@@ -153,7 +153,7 @@ fn removal_names_what_is_in_the_way() {
     assert_eq!(root().remove_tree().unwrap_err().rule(), Some(Rule::NotEmpty));
 }
 
-fn a_read_only_mount_is_told() {
+fn a_read_only_mount_is_reported() {
     sh("mount -o remount,bind,ro /sys/fs/cgroup");
     let error = refused(root().nest(&Nest::new("init"), soon()), Rule::ReadOnly, EROFS);
     assert_eq!(cgroupv2::check([]).find("cgroup-read-only"), error.finding());

@@ -23,7 +23,7 @@ pub fn tests() -> Vec<Test> {
     contained(testkit::tests![
         a_scope_comes_over_the_bus: [INSTALLED, Need::Program("dbus-daemon")],
         a_scope_needs_no_thread: [INSTALLED, Need::Program("dbus-daemon")],
-        no_manager_or_a_silent_one_is_told,
+        a_missing_or_silent_manager_is_reported,
     ])
 }
 
@@ -106,7 +106,7 @@ fn a_scope_needs_no_thread() {
     assert_eq!(testkit::open_descriptors(), descriptors);
 }
 
-fn no_manager_or_a_silent_one_is_told() {
+fn a_missing_or_silent_manager_is_reported() {
     sys::set_environment(&[("XDG_RUNTIME_DIR", "/run")]);
     let scope = Scope::new(Manager::User, "a");
     let error = scope.start(soon()).unwrap_err();

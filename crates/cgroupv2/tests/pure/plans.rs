@@ -14,7 +14,7 @@ fn micros(count: u64) -> Duration {
 }
 
 #[test]
-fn every_setter_is_spelt_and_ordered() {
+fn every_setter_is_formatted_and_ordered() {
     let limits = Limits::new()
         .memory_max(Bytes::gib(1))
         .memory_high(Bytes::mib(900))

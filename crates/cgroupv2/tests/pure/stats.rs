@@ -93,7 +93,7 @@ fn counters_on_a_shared_line_belong_to_the_last_disk() {
 }
 
 #[test]
-fn an_odd_line_costs_only_itself() {
+fn only_the_malformed_line_is_skipped() {
     let stats = parse(&[
         (
             "cpu.stat",
@@ -139,7 +139,7 @@ fn a_saved_file_reads_as_the_clean_one(#[case] save: fn(&str) -> String) {
 }
 
 #[test]
-fn a_directory_is_read_with_care() {
+fn a_copied_directory_is_not_trusted() {
     let directory = tempfile::tempdir().unwrap();
     let path = |name| directory.path().join(name);
     let kind = || Stats::from_directory(directory.path()).unwrap_err().kind();

@@ -83,3 +83,14 @@ proptest! {
         prop_assert!(errors.iter().flatten().all(|error| !error.to_string().contains(char::is_control)));
     }
 }
+
+#[test]
+fn an_error_without_an_errno_has_no_source_and_converts_by_its_kind() {
+    fn is_unwind_safe(_: &(impl std::panic::UnwindSafe + std::panic::RefUnwindSafe)) {}
+    let error = "2mb".parse::<PageSize>().unwrap_err();
+    is_unwind_safe(&error);
+    assert!(std::error::Error::source(&error).is_none());
+    let converted = std::io::Error::from(error);
+    assert_eq!(converted.kind(), std::io::ErrorKind::InvalidInput);
+    assert!(converted.downcast::<cgroupv2::Error>().is_ok());
+}
