@@ -6,9 +6,12 @@ use std::collections::BTreeMap;
 use std::io::{self, Write};
 use std::path::PathBuf;
 
+use anyhow::Result;
 use nodekit_types::text::printable;
 use ocispec_helpers::cgroupv2::Kernel;
-use ocispec_helpers::{Changes, Finding, Fix, MountPropagation, Resources, SharesFormula};
+use ocispec_helpers::{
+    Changes, Check, Document, Finding, Fix, MountPropagation, Resources, SharesFormula,
+};
 
 use self::inputs::{InputArgs, read_config};
 use crate::output::{Output, Status};
@@ -78,25 +81,22 @@ pub struct ResourcesArgs {
 }
 
 impl Command {
-    pub fn run(self, out: &mut Output) -> anyhow::Result<Status> {
+    pub fn run(self, out: &mut Output) -> Result<Status> {
         match self {
-            Self::Check(inputs) => {
-                let (config, environment) = inputs.load()?;
-                Ok(out.report(&environment.check().run(&config)?, "No faults found."))
-            }
-            Self::Fix(args) => fix(args, out),
+            Self::Check(inputs) => inputs
+                .load(|config, check| Ok(out.report(&check.run(&config)?, "No faults found."))),
+            Self::Fix(args) => args.inputs.load(|config, check| fix(&args, config, check, out)),
             Self::Resources(args) => resources(&args, out),
         }
     }
 }
 
-fn fix(args: FixArgs, out: &mut Output) -> anyhow::Result<Status> {
-    let (mut config, environment) = args.inputs.load()?;
-    let mut fix = Fix::new().check(environment.check()).writable_cgroup(args.writable_cgroup);
+fn fix(args: &FixArgs, mut config: Document, check: Check<'_>, out: &mut Output) -> Result<Status> {
+    let mut fix = Fix::new().check(check).writable_cgroup(args.writable_cgroup);
     for (destinations, propagation) in [
-        (args.bidirectional, MountPropagation::Bidirectional),
-        (args.host_to_container, MountPropagation::HostToContainer),
-        (args.private, MountPropagation::None),
+        (&args.bidirectional, MountPropagation::Bidirectional),
+        (&args.host_to_container, MountPropagation::HostToContainer),
+        (&args.private, MountPropagation::None),
     ] {
         for destination in destinations {
             fix = fix.flow(destination, propagation);
@@ -132,7 +132,7 @@ struct ResourcesJson<'a> {
     findings: &'a [Finding],
 }
 
-fn resources(args: &ResourcesArgs, out: &mut Output) -> anyhow::Result<Status> {
+fn resources(args: &ResourcesArgs, out: &mut Output) -> Result<Status> {
     let (config, _) = read_config(&args.config)?;
     let formula = match args.shares_formula {
         Formula::Quadratic => SharesFormula::Quadratic,

@@ -51,7 +51,7 @@ fn the_busy_cgroup_is_named_and_nested_every_time() {
 
         let stop = AtomicBool::new(false);
         let output = thread::scope(|scope| {
-            // As `docker exec` does, until the root no longer takes processes.
+            // As `docker exec` does, until the root no longer accepts processes.
             scope.spawn(|| {
                 while !stop.load(Relaxed) && container.add_process(visitor.id()).is_ok() {
                     thread::sleep(Duration::from_micros(200));
@@ -161,9 +161,9 @@ fn stats_of_a_copy() {
 }
 
 fn bad_input_is_refused() {
-    let refusal = |arguments: &[&str], words: &str| {
+    let refusal = |arguments: &[&str], expected: &str| {
         let run = nodekit(["cgroup"].iter().chain(arguments)).exits(2);
-        assert!(run.stderr.contains(words) && run.stdout.is_empty(), "{run:?}");
+        assert!(run.stderr.contains(expected) && run.stdout.is_empty(), "{run:?}");
     };
     refusal(&["check", "--require", "blkio"], "calls it io");
     refusal(&["stats", "absent"], "No such file");

@@ -100,16 +100,16 @@ impl Layout {
     /// Starts a plugin as a runtime would: rootfsPropagation, then each bind with its options.
     fn plugin(self, root: &str, binds: [((&str, &str), &str); 2]) -> Namespace {
         let mut script = format!("cd {}; mount --make-{root} .", scratch().display());
-        for ((source, destination), words) in
+        for ((source, destination), options) in
             binds.into_iter().chain([((self.socket, "csi"), "private")])
         {
             script += &format!(
                 "; mkdir -p rootfs/{destination}; mount --bind {source} rootfs/{destination}"
             );
             script.extend(
-                words
+                options
                     .split_whitespace()
-                    .map(|word| format!("; mount --make-{word} rootfs/{destination}")),
+                    .map(|option| format!("; mount --make-{option} rootfs/{destination}")),
             );
         }
         let plugin = Namespace::copy();
@@ -150,8 +150,8 @@ fn the_finding(code: &str) -> Value {
 }
 
 #[track_caller]
-fn assert_says(finding: &Value, field: &str, words: &str) {
-    assert!(finding[field].as_str().unwrap().contains(words), "{words}: {finding:#}");
+fn assert_says(finding: &Value, field: &str, expected: &str) {
+    assert!(finding[field].as_str().unwrap().contains(expected), "{expected}: {finding:#}");
 }
 
 /// Runs the commands that follow the first line of a fix.

@@ -233,8 +233,8 @@ fn dead_and_hung_mounts_are_told_and_removed() {
 fn the_command_exits_when_its_time_is_up() {
     sh("mkdir source");
     let _deaf = DeafFuse::mount("deaf");
-    for words in ["bind source deaf/a", "bind deaf/b source", "unmount deaf/c/d --json"] {
-        let run = nodekit(words.split(' ').chain(["--timeout", "1"])).exits(2);
+    for arguments in ["bind source deaf/a", "bind deaf/b source", "unmount deaf/c/d --json"] {
+        let run = nodekit(arguments.split(' ').chain(["--timeout", "1"])).exits(2);
         assert!(run.stdout.is_empty() && run.stderr.contains("may yet take effect"), "{run:?}");
     }
     assert!(changed(&["unmount", "--force", "deaf"]));
@@ -257,8 +257,8 @@ fn the_work_ends_with_the_command() {
 fn sigchld_may_be_ignored_and_stderr_closed() {
     sh("mkdir source");
     for set_up in ["trap '' CHLD", "exec 2>&-", "exec <&- 2>&-"] {
-        let run = |words: &str| {
-            let script = format!("{set_up}; exec \"$0\" {words}");
+        let run = |arguments: &str| {
+            let script = format!("{set_up}; exec \"$0\" {arguments}");
             let output = Command::new("bash").args(["-c", &script, NODEKIT]).output().unwrap();
             (output.status.code().unwrap(), String::from_utf8(output.stdout).unwrap())
         };

@@ -5,7 +5,6 @@ use std::io::ErrorKind;
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, bail};
-use mountns::MountTable;
 use nodekit_types::text::printable;
 use ocispec_helpers::{CgroupDriver, Check, Config, Document, Features, Runtime};
 
@@ -30,13 +29,6 @@ pub struct InputArgs {
     /// A file with the output of `runc features` or `crun features`
     #[arg(long, value_name = "FILE")]
     features: Option<PathBuf>,
-}
-
-/// A check's settings, and the data that it borrows.
-pub struct Environment {
-    check: Check<'static>,
-    table: Option<MountTable>,
-    features: Option<Features>,
 }
 
 /// Returns the config, and its bundle directory if it was read from a regular file.
@@ -70,7 +62,11 @@ fn may_have_files(path: &Path) -> bool {
 }
 
 impl InputArgs {
-    pub fn load(&self) -> anyhow::Result<(Document, Environment)> {
+    /// Reads the inputs, and runs `command` with the config and a check that borrows the rest.
+    pub fn load<T>(
+        &self,
+        command: impl FnOnce(Document, Check<'_>) -> anyhow::Result<T>,
+    ) -> anyhow::Result<T> {
         let (config, bundle) = read_config(&self.config)?;
         if let Some(rootfs) = &self.rootfs
             && !metadata(rootfs).context("--rootfs")?.is_dir()
@@ -82,6 +78,8 @@ impl InputArgs {
         let has_rootfs =
             self.rootfs.is_some() || bundle_rootfs.as_deref().is_some_and(Path::is_dir);
         let table = self.host.as_ref().map(TableSource::read).transpose()?;
+        let read_features = |path| input::parse(path, Features::MAX_BYTES, Features::parse);
+        let features = self.features.as_deref().map(read_features).transpose()?;
         // A saved table may come from another machine. A bundle with a rootfs belongs to this one.
         let host_root = match self.host {
             Some(TableSource::Process(pid)) => Some(PathBuf::from(format!("/proc/{pid}/root/"))),
@@ -106,21 +104,12 @@ impl InputArgs {
         if let Some(driver) = self.cgroup_driver {
             check = check.cgroup_driver(driver);
         }
-        let read_features = |path| input::parse(path, Features::MAX_BYTES, Features::parse);
-        let features = self.features.as_deref().map(read_features).transpose()?;
-        Ok((config, Environment { check, table, features }))
-    }
-}
-
-impl Environment {
-    pub fn check(&self) -> Check<'_> {
-        let mut check = self.check.clone();
-        if let Some(table) = &self.table {
+        if let Some(table) = &table {
             check = check.host(table);
         }
-        if let Some(features) = &self.features {
+        if let Some(features) = &features {
             check = check.features(features);
         }
-        check
+        command(config, check)
     }
 }
