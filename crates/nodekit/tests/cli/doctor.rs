@@ -185,12 +185,17 @@ fn each_way_not_to_reach_the_host(layout: Layout) {
         ("shared", [(volumes, ""), (above, "")], "mount-covered", " before "),
         ("shared", [(above, "private"), (volumes, "private")], "mount-private", "rshared"),
         ("slave", [(above, ""), (volumes, "")], "mount-slave", "rshared"),
-        ("slave", [(above, ""), (volumes, "shared")], "mount-slave", "rootfsPropagation shared"),
+        (
+            "slave",
+            [(above, ""), (volumes, "shared")],
+            "mount-slave",
+            "rootfsPropagation set to shared",
+        ),
         (
             "private",
             [(above, ""), (volumes, "shared")],
             "other-peer-group",
-            "rootfsPropagation shared",
+            "rootfsPropagation set to shared",
         ),
     ];
     for (root, binds, code, fix) in cases {
