@@ -42,7 +42,7 @@ pub struct Holder {
 }
 
 impl Holder {
-    /// Returns the process. For [`HolderKind::Mount`], it is one of the processes in that namespace.
+    /// Returns the process. For [`HolderKind::Mount`], it is any process in that namespace.
     pub fn process(&self) -> &ProcessInfo {
         &self.process
     }
@@ -243,8 +243,8 @@ impl fmt::Display for Holders {
         let mut parts: Vec<_> = self.found.iter().take(SHOWN).map(ToString::to_string).collect();
         match self.found.len() {
             0 => parts.push(
-                "no process was found, but a loop device, swap, an NFS export or a stuck system call \
-                 can also keep it busy"
+                "no process was found, but a loop device, swap, an NFS export or a stuck system \
+                 call can also keep it busy"
                     .to_owned(),
             ),
             count if count > SHOWN => parts.push(format!("and {} more", count - SHOWN)),

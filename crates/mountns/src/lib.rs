@@ -4,7 +4,7 @@
 //! | --- | --- |
 //! | read a mount table, live or from a bug report | [`MountTable`], [`Watcher`] |
 //! | ask about one path | [`is_mount_point`], [`MountStatus`], [`Health`], [`Holders`] |
-//! | predict where a mount will propagate, or why it will not | [`MountTable::reach`], [`Predictor`] |
+//! | predict where a mount will propagate | [`MountTable::reach`], [`Predictor`] |
 //! | mount | [`Bind`], [`Filesystem`] |
 //! | change and remove mounts | [`Remount`], [`ensure_shared`], [`Unmount`] |
 //! | work in a rootfs or a running container | [`Target`], [`Namespace`] |

@@ -107,10 +107,10 @@ pub(crate) fn with_path<T>(
     file: impl AsFd,
     call: impl FnOnce(&Path) -> Result<T, Errno>,
 ) -> Result<T, Errno> {
-    let name = format!("thread-self/fd/{}", file.as_fd().as_raw_fd());
-    let Some(proc) = pinned() else { return call(format!("/proc/{name}").as_ref()) };
+    let path = format!("/proc/thread-self/fd/{}", file.as_fd().as_raw_fd());
+    let Some(proc) = pinned() else { return call(path.as_ref()) };
     let before = fd::open(".", OFlags::PATH)?;
     rustix::process::fchdir(proc)?;
-    let result = call(name.as_ref());
+    let result = call(path.trim_start_matches("/proc/").as_ref());
     rustix::process::fchdir(before).and(result)
 }

@@ -18,13 +18,13 @@ pub use crate::vocabulary::{Flag, MountOption, PropagationOption};
 use crate::worker::{Queue, QueueGuard, QueueKey};
 use crate::{Holder, Holders, Options, Target};
 
-/// The options that are left once the mount's own flags, the propagation types, the names of
-/// operations and the options that only mount(8) reads have been taken out.
+/// Returns the options for the filesystem itself. It leaves out the per-mount flags, the
+/// propagation types, `bind`, `rbind` and the options that only mount(8) reads.
 pub fn filesystem_options(options: &Options) -> Options {
     without_operations(options).for_filesystem()
 }
 
-/// The options less `bind`, `rbind` and the propagation types.
+/// Returns the options without `bind`, `rbind` and the propagation types.
 pub fn without_operations(options: &Options) -> Options {
     use MountOption::{Bind, Propagation};
     options.without(|option| matches!(MountOption::parse(option), Bind(_) | Propagation(_)))
@@ -35,7 +35,7 @@ pub fn retain_holders(holders: &mut Holders, is_wanted: impl FnMut(&Holder) -> b
     holders.found.retain(is_wanted);
 }
 
-/// The options without a value that may be a password, or the rest of one.
+/// Returns the options that have no value and may be a password, or part of one.
 pub fn secret_flags(options: &Options) -> Vec<String> {
     let secret = options.masked_items().filter(|(_, shown)| shown == crate::mask::MASK);
     secret.map(|(item, _)| String::from_utf8_lossy(item.name()).into_owned()).collect()

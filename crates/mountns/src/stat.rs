@@ -2,12 +2,15 @@
 
 use std::os::fd::AsFd;
 
+use linux_raw_sys::general::STATX_MNT_ID_UNIQUE;
 use rustix::fs::{AtFlags, FileType, Statx, StatxAttributes, StatxFlags as Field};
 use rustix::io::Errno;
 
 use crate::Device;
 
 pub(crate) const CACHED: AtFlags = AtFlags::STATX_DONT_SYNC.union(AtFlags::NO_AUTOMOUNT);
+
+pub(crate) const UNIQUE_ID: Field = Field::from_bits_retain(STATX_MNT_ID_UNIQUE);
 
 #[derive(Clone, Copy, Debug)]
 pub(crate) struct FileStat {
@@ -25,6 +28,11 @@ pub(crate) struct FileStat {
 pub(crate) fn is_mount_root(stat: &Statx) -> Option<bool> {
     let known = stat.stx_attributes_mask.contains(StatxAttributes::MOUNT_ROOT);
     known.then(|| stat.stx_attributes.contains(StatxAttributes::MOUNT_ROOT))
+}
+
+/// Returns the mount ID that statmount accepts, if the kernel reported it (Linux 6.8).
+pub(crate) fn unique_mount_id(stat: &Statx) -> Option<u64> {
+    (stat.stx_mask & UNIQUE_ID.bits() != 0).then_some(stat.stx_mnt_id)
 }
 
 impl FileStat {

@@ -6,9 +6,10 @@ use std::os::unix::ffi::OsStringExt;
 use std::path::{Path, PathBuf};
 
 use linux_raw_sys::general as raw;
-use rustix::fs::{AtFlags, CWD, Statx, StatxFlags};
+use rustix::fs::{AtFlags, CWD, Statx};
 
 use crate::flags::Attributes;
+use crate::stat::UNIQUE_ID;
 use crate::sys::Statmount;
 use crate::table::DELETED;
 use crate::target::{DirEntry, Resolve};
@@ -17,7 +18,6 @@ use crate::{
     PropagationState, Result, Target, bytes, failure, procfs, stat,
 };
 
-const UNIQUE_ID: StatxFlags = StatxFlags::from_bits_retain(raw::STATX_MNT_ID_UNIQUE);
 /// A kernel that has statmount's list of supported fields also has subtypes, sources and options.
 const FIELD_LIST: u32 = raw::STATMOUNT_SUPPORTED_MASK;
 
@@ -131,7 +131,9 @@ impl MountStatus {
         let fd = fd.as_fd();
         api.choose(|api| {
             if api == Api::Descriptor {
-                let status = stat_for_id(fd).as_ref().and_then(Self::by_statmount);
+                let stat =
+                    rustix::fs::statx(fd, c"", stat::CACHED | AtFlags::EMPTY_PATH, UNIQUE_ID);
+                let status = stat.ok().as_ref().and_then(Self::by_statmount);
                 return status.ok_or_else(|| {
                     failure::unsupported("statmount is not available for this mount")
                 });
@@ -161,8 +163,7 @@ impl MountStatus {
     }
 
     fn by_statmount(stat: &Statx) -> Option<Self> {
-        let id = (stat.stx_mask & UNIQUE_ID.bits() != 0).then_some(stat.stx_mnt_id)?;
-        Self::by_unique_id(id, stat::is_mount_root(stat)?)
+        Self::by_unique_id(stat::unique_mount_id(stat)?, stat::is_mount_root(stat)?)
     }
 
     pub(crate) fn by_unique_id(id: u64, is_mount_point: bool) -> Option<Self> {
@@ -326,10 +327,6 @@ fn stat_plain_path(target: &Target) -> Option<Statx> {
     let mut flags = stat::CACHED;
     flags.set(AtFlags::SYMLINK_NOFOLLOW, !target.follow_symlink);
     rustix::fs::statx(CWD, target.plain()?, flags, UNIQUE_ID).ok()
-}
-
-fn stat_for_id(fd: BorrowedFd<'_>) -> Option<Statx> {
-    rustix::fs::statx(fd, c"", stat::CACHED | AtFlags::EMPTY_PATH, UNIQUE_ID).ok()
 }
 
 fn knows_subtypes(id: u64) -> bool {

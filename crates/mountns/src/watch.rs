@@ -43,7 +43,8 @@ impl MountTable {
     ///
     /// let root = "20 1 8:1 / / rw - ext4 /dev/sda1 rw\n";
     /// let before = MountTable::parse(root.as_bytes())?;
-    /// let after = MountTable::parse(format!("{root}21 20 0:9 / /tmp rw - tmpfs x rw").as_bytes())?;
+    /// let both = format!("{root}21 20 0:9 / /tmp rw - tmpfs tmpfs rw");
+    /// let after = MountTable::parse(both.as_bytes())?;
     /// assert_eq!(before.changes(&after), [Change::Came(after.mounted_at("/tmp").unwrap())]);
     /// # Ok::<(), mountns::Error>(())
     /// ```

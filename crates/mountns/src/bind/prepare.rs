@@ -84,9 +84,9 @@ fn explain_id_map(error: Error) -> Error {
         return failure::unsupported(message).with_errno(Errno::INVAL);
     }
     if error.is(Errno::PERM) && error.finding().is_none() {
-        let message = "ID mapping requires CAP_SYS_ADMIN over the filesystem and the user namespace, \
-                       a user namespace other than the initial one, and a source that is not \
-                       ID-mapped already";
+        let message = "ID mapping requires CAP_SYS_ADMIN over the filesystem and the user \
+                       namespace, a user namespace other than the initial one, and a source that \
+                       is not ID-mapped already";
         return error.because("id-map-refused", message);
     }
     error

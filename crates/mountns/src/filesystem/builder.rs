@@ -19,7 +19,8 @@ use crate::{Api, FlagChange, Flags, Options, bytes, mask};
 /// ```
 /// use mountns::{Filesystem, Helper};
 ///
-/// let share = Filesystem::new("nfs", "server:/export").helper(Helper::Program("/opt/mount.nfs".into()));
+/// let helper = Helper::Program("/opt/bin/mount.nfs".into());
+/// let share = Filesystem::new("nfs", "server:/export").helper(helper);
 /// ```
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 #[non_exhaustive]
@@ -55,7 +56,8 @@ pub(super) struct Layers {
 /// use mountns::Filesystem;
 ///
 /// let deadline = Instant::now() + Duration::from_secs(60);
-/// Filesystem::new("ext4", "/dev/vdb").options("noatime,discard".parse()?).ensure("/mnt/db", deadline)?;
+/// let disk = Filesystem::new("ext4", "/dev/vdb").options("noatime,discard".parse()?);
+/// disk.ensure("/mnt/db", deadline)?;
 /// Filesystem::new("nfs", "server:/export").read_only(true).ensure("/mnt/share", deadline)?;
 /// # Ok::<(), mountns::Error>(())
 /// ```

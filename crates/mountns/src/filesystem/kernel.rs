@@ -175,7 +175,7 @@ impl Filesystem {
         Ok(scratch)
     }
 
-    /// Returns the error for the option at `index`. Its position identifies it even if it is masked.
+    /// Returns the error for the option at `index`. The position identifies a masked option.
     fn rejected(&self, index: usize, errno: Errno, kernel_log: &[u8]) -> Error {
         let mut shown = self.options.masked_items().filter(|(item, _)| !item.raw.is_empty());
         let shown = shown.nth(index).map(|(_, shown)| shown).unwrap_or_default();

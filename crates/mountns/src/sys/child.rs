@@ -17,7 +17,7 @@ use rustix::process::{Pid, Signal, WaitOptions};
 
 use super::errno::{checked, from_nix};
 
-/// Four numbers that a child can write and its parent can read. Each starts as zero.
+/// Five numbers that a child can write and its parent can read. Each starts as zero.
 #[derive(Debug)]
 pub(super) struct SharedMemory(NonNull<[AtomicU64; 5]>);
 
@@ -134,7 +134,7 @@ impl Child {
             // SAFETY: this child uses no descriptor of its parent's.
             body(unsafe { close_from(0) });
         };
-        // SAFETY: the child has a copy of the address space, and the caller guarantees that `body` is safe.
+        // SAFETY: the child has a copy of the address space, and `body` is async-signal-safe.
         let pid = unsafe { clone(flags | libc::CLONE_FILES, &Stack::new(), &mut -1, &body) }?;
         Ok(Self { pid })
     }

@@ -4,12 +4,13 @@ use std::ffi::CStr;
 use std::os::fd::AsFd;
 use std::sync::atomic::{AtomicU64, Ordering};
 
-use rustix::fs::{AtFlags, FileType, Mode, OFlags, StatxAttributes, StatxFlags};
+use rustix::fs::{AtFlags, FileType, Mode, OFlags, StatxFlags};
 use rustix::io::Errno;
 use rustix::mount::OpenTreeFlags;
 use rustix::process::WaitOptions;
 
 use super::child::{Child, SharedMemory};
+use crate::stat::{UNIQUE_ID, is_mount_root, unique_mount_id};
 use crate::{Device, errno};
 
 /// What a probe found.
@@ -34,7 +35,7 @@ const ANSWERS: [ProbeResult; 5] = [
 ];
 const FIRST_ANSWER: usize = 4096;
 
-/// The places in the shared memory.
+/// Indexes into the shared memory.
 const DEVICE: usize = 0;
 const ANSWER: usize = 1;
 const MOUNT_ID: usize = 2;
@@ -68,8 +69,7 @@ fn examine(path: &CStr, hung: &[u64], shared: &[AtomicU64]) -> Result<ProbeResul
     let mut is_root = None;
     let cached = AtFlags::EMPTY_PATH | AtFlags::STATX_DONT_SYNC;
     if let Ok(stat) = rustix::fs::statx(&fd, c"", cached, StatxFlags::empty()) {
-        let known = stat.stx_attributes_mask.contains(StatxAttributes::MOUNT_ROOT);
-        is_root = known.then(|| stat.stx_attributes.contains(StatxAttributes::MOUNT_ROOT));
+        is_root = is_mount_root(&stat);
         let number = rustix::fs::makedev(stat.stx_dev_major, stat.stx_dev_minor);
         shared[DEVICE].store(number, Ordering::Release);
         shared[MOUNT_ID].store(stat.stx_mnt_id, Ordering::Release);
@@ -79,13 +79,10 @@ fn examine(path: &CStr, hung: &[u64], shared: &[AtomicU64]) -> Result<ProbeResul
             _ => {}
         }
     }
-    let unique_id = StatxFlags::from_bits_retain(linux_raw_sys::general::STATX_MNT_ID_UNIQUE);
-    if let Ok(stat) = rustix::fs::statx(&fd, c"", cached, unique_id)
-        && stat.stx_mask & unique_id.bits() != 0
-    {
-        shared[UNIQUE_MOUNT_ID].store(stat.stx_mnt_id, Ordering::Release);
+    if let Ok(stat) = rustix::fs::statx(&fd, c"", cached, UNIQUE_ID) {
+        shared[UNIQUE_MOUNT_ID].store(unique_mount_id(&stat).unwrap_or(0), Ordering::Release);
     }
-    // Stuck on a detached copy, the probe does not keep the mount itself busy.
+    // A probe that is stuck on a detached copy does not keep the mount itself busy.
     let copy = OpenTreeFlags::OPEN_TREE_CLONE | OpenTreeFlags::AT_EMPTY_PATH;
     if let Ok(copy) = rustix::mount::open_tree(fd.as_fd(), c"", copy) {
         fd = copy;
@@ -100,8 +97,8 @@ fn examine(path: &CStr, hung: &[u64], shared: &[AtomicU64]) -> Result<ProbeResul
     Ok(ProbeResult::Answered(is_root))
 }
 
-/// A process that asks a filesystem a question. A thread would not do: one that waits for a FUSE
-/// server cannot be killed, and keeps its whole process from exiting.
+/// A process that calls statfs and stat on a filesystem. It cannot be a thread, because a thread
+/// that waits for a FUSE server cannot be killed, and keeps its whole process from exiting.
 #[derive(Debug)]
 pub(crate) struct Probe {
     child: Child,
@@ -109,11 +106,11 @@ pub(crate) struct Probe {
 }
 
 impl Probe {
-    /// `hung` lists the device numbers of filesystems that are not to be asked.
+    /// `hung` lists the device numbers of filesystems that must not be queried.
     pub(crate) fn start(path: &CStr, hung: &[u64]) -> Result<Self, Errno> {
         let shared = SharedMemory::new()?;
-        let body = |is_alone: Result<(), Errno>| {
-            let answer = match is_alone.and_then(|()| examine(path, hung, &shared[..])) {
+        let body = |closed_fds: Result<(), Errno>| {
+            let answer = match closed_fds.and_then(|()| examine(path, hung, &shared[..])) {
                 Ok(found) => FIRST_ANSWER + ANSWERS.iter().take_while(|it| **it != found).count(),
                 Err(errno) => errno.raw_os_error() as usize,
             };
@@ -142,7 +139,7 @@ impl Probe {
         Some(self.shared[index].load(Ordering::Acquire)).filter(|number| *number != 0)
     }
 
-    /// The answer, once. It does not wait.
+    /// Returns the result if the child has exited. Do not call it again after that.
     pub(crate) fn result(&self) -> Option<ProbeResult> {
         if !self.child.reap(WaitOptions::NOHANG) {
             return None;
@@ -154,7 +151,7 @@ impl Probe {
         })
     }
 
-    /// It must not have given its answer.
+    /// Kills the child. Do not call it once `result` has returned a result.
     pub(crate) fn kill(&self) {
         self.child.kill();
     }

@@ -116,7 +116,7 @@ impl MountTable {
     fn without_unmounted(self) -> Self {
         let last_row: HashMap<_, _> = self.iter().map(|it| (it.id(), it.index())).collect();
         let mut is_unmounted = vec![false; self.len()];
-        // A child's `parent` is the first row with that id, which may not be its true parent.
+        // A child's `parent` is the first row with that ID, which may not be its true parent.
         let mut pending: Vec<_> =
             self.iter().filter(|it| last_row[&it.id()] != it.index()).collect();
         while let Some(mount) = pending.pop() {

@@ -1,7 +1,7 @@
 //! Preventing an unmount from propagating to the source of a recursive bind mount.
 //!
-//! A plain `mount --rbind` leaves the new tree a peer of its source, so unmounting a submount of one
-//! unmounts it in the other. Such a tree is made private first. That also separates it from its
+//! A plain `mount --rbind` leaves the new tree a peer of its source, so unmounting a submount of
+//! one unmounts it in the other. Such a tree is made private first. That also separates it from its
 //! propagated copies, so their submounts are then unmounted one namespace at a time.
 
 use std::cell::OnceCell;
@@ -35,7 +35,7 @@ impl OtherTables {
 
 /// A propagated copy of the tree, which must be unmounted with it.
 struct PropagatedCopy {
-    /// A process in its namespace, unless that is ours.
+    /// A process in the copy's namespace. It is `None` for the caller's namespace.
     process: Option<ProcessInfo>,
     id: MountId,
     mount_point: PathBuf,
