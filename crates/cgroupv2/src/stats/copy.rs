@@ -101,7 +101,7 @@ impl Stats {
         if let Some((file, _)) = stats.skipped.first() {
             return refuse(ErrorKind::Malformed, &format!("{file} is not in the kernel's format"));
         }
-        let why = "its cgroup v2 files are missing or empty (tar stores them as empty; \
+        let why = "it has no file of cgroup v2 with any content (tar stores them as empty; \
                    copy with cp -r first)";
         refuse(ErrorKind::NotFound, why)
     }
