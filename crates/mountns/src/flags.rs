@@ -192,7 +192,7 @@ impl FlagChange {
     }
 
     /// The comma-separated mount options that ask for this change.
-    pub(crate) fn words(self) -> String {
+    pub(crate) fn to_options(self) -> String {
         let named = (self.set | self.clear).each();
         let mut options: Vec<_> =
             named.map(|(bit, flag)| flag.option(self.set.contains(bit))).collect();

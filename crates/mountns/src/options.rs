@@ -7,7 +7,8 @@ use std::str::FromStr;
 
 use nodekit_types::text::printable;
 
-use crate::{Error, ErrorKind, FlagChange, Propagation, Result, bytes, mask, vocabulary};
+use crate::vocabulary::{self, PropagationOption};
+use crate::{Error, ErrorKind, FlagChange, Propagation, Result, bytes, mask};
 
 /// One mount option.
 #[derive(Clone)]
@@ -203,7 +204,7 @@ impl Options {
         self
     }
 
-    /// Treats every value as a secret, whatever its name. The CSI spec requires this for `mount_flags`.
+    /// Treats every value as a secret, whatever its name, as CSI requires for `mount_flags`.
     ///
     /// An option without a value is then a secret too if it could be a password or the rest of one.
     /// That is the case if it is not a well-known option, and either follows a value or contains
@@ -270,7 +271,7 @@ impl Options {
 
     /// The propagation type that it names last.
     pub(crate) fn propagation(&self) -> Option<Propagation> {
-        self.items().rev().find_map(|item| Propagation::from_option(&item.raw))
+        Some(self.items().rev().find_map(|item| PropagationOption::parse(&item.raw))?.kind)
     }
 
     /// The name of an option whose value has a comma inside quotes that the kernel does not read.

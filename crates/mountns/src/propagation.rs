@@ -30,17 +30,6 @@ pub enum Propagation {
 }
 
 impl Propagation {
-    /// Returns the type that a mount option such as `rshared` names.
-    pub(crate) fn from_option(option: &[u8]) -> Option<Self> {
-        match option.strip_prefix(b"r").unwrap_or(option) {
-            b"private" => Some(Self::Private),
-            b"slave" => Some(Self::Slave),
-            b"shared" => Some(Self::Shared),
-            b"unbindable" => Some(Self::Unbindable),
-            _ => None,
-        }
-    }
-
     pub(crate) fn mount_flags(self) -> MountPropagationFlags {
         match self {
             Self::Private => MountPropagationFlags::PRIVATE,

@@ -15,7 +15,7 @@ use crate::table::DELETED;
 use crate::target::{DirEntry, Resolve};
 use crate::{
     Api, Atime, Device, Error, ErrorKind, Flags, Mount, MountId, MountTable, Options,
-    PropagationState, Result, Target, bytes, failure, procfs, stat,
+    PropagationState, Result, Target, bytes, failure, procfs, stat, vocabulary,
 };
 
 /// A kernel that has statmount's list of supported fields also has subtypes, sources and options.
@@ -290,8 +290,7 @@ impl MountStatus {
     pub fn fs_options(&self) -> Result<Options> {
         let in_table: FromTable = |mount| mount.raw_fs_options();
         let text = self.read_field(raw::STATMOUNT_MNT_OPTS, |it| it.mnt_opts, in_table)?;
-        let common = ["ro", "rw", "sync", "dirsync", "mand", "lazytime"].map(str::as_bytes);
-        Ok(Options::from_kernel(&text).without(|option| common.contains(&option)))
+        Ok(Options::from_kernel(&text).without(vocabulary::is_listed_for_every_filesystem))
     }
 
     fn read_field(

@@ -99,8 +99,15 @@ pub struct PropagationOption {
 impl PropagationOption {
     /// Reads one of the eight propagation options.
     pub fn parse(option: impl AsRef<[u8]>) -> Option<Self> {
-        let option = option.as_ref();
-        Some(Self { kind: Propagation::from_option(option)?, recursive: option.starts_with(b"r") })
+        let without_r = option.as_ref().strip_prefix(b"r");
+        let kind = match without_r.unwrap_or(option.as_ref()) {
+            b"private" => Propagation::Private,
+            b"slave" => Propagation::Slave,
+            b"shared" => Propagation::Shared,
+            b"unbindable" => Propagation::Unbindable,
+            _ => return None,
+        };
+        Some(Self { kind, recursive: without_r.is_some() })
     }
 
     /// The option that lets mounts propagate in this direction and no further.
@@ -179,6 +186,18 @@ pub(crate) fn is_for_mount_alone(option: &[u8]) -> bool {
         MountOption::Propagation(_) | MountOption::Defaults | MountOption::Fstab => true,
         _ => false,
     }
+}
+
+/// Whether the option asks for an operation other than mounting a new filesystem.
+pub(crate) fn is_operation(name: &[u8]) -> bool {
+    use MountOption::{Bind, Move, Remount};
+    matches!(MountOption::parse(name), Bind(_) | Move | Remount)
+}
+
+/// Whether mountinfo lists the option for any type of filesystem, before the filesystem's own.
+pub(crate) fn is_listed_for_every_filesystem(option: &[u8]) -> bool {
+    let MountOption::Flag(flag, set) = MountOption::parse(option) else { return false };
+    flag == Flag::ReadOnly || (set && flag.is_superblock())
 }
 
 /// Whether ignoring the option with this name would show other files or owners than were asked for.

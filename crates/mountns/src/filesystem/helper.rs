@@ -75,7 +75,7 @@ impl MountHelper {
             let how = "would read the source as a flag, because it starts with a dash";
             return Err(self.failed(ErrorKind::InvalidInput, "invalid-input", how));
         }
-        let flags = Options::parse(filesystem.requested_flags().words())?;
+        let flags = Options::parse(filesystem.requested_flags().to_options())?;
         let options = filesystem.options.for_filesystem().then(flags);
         if let Some(name) = options.quoted_comma() {
             let how = format!("would split the value of {} at its comma", printable(name));

@@ -14,21 +14,14 @@ use super::Filesystem;
 use crate::attach::{Leftovers, PreparedMount, ScratchMount};
 use crate::options::Item;
 use crate::sys::{self, Call};
+use crate::vocabulary::{self, MountOption};
 use crate::{
     Api, Device, Error, ErrorKind, Flags, HolderKind, Holders, Result, bytes, errno, failure, fd,
-    setattr, vocabulary, wait,
+    setattr, wait,
 };
 
 /// The longest key or value that fsconfig accepts.
 const LONGEST_VALUE: usize = 255;
-
-/// The options that every filesystem has, each with its opposite and its bit for mount(2).
-const SUPERBLOCK_FLAGS: [(&str, &str, MountFlags); 4] = [
-    ("sync", "async", MountFlags::SYNCHRONOUS),
-    ("dirsync", "", MountFlags::DIRSYNC),
-    ("lazytime", "nolazytime", MountFlags::LAZYTIME),
-    ("mand", "nomand", MountFlags::PERMIT_MANDATORY_FILE_LOCKING),
-];
 
 fn is_for_the_kernel(item: &&Item) -> bool {
     !vocabulary::is_for_mount_alone(&item.raw)
@@ -132,11 +125,9 @@ impl Filesystem {
         }
         let (mut data, mut bits) = (Vec::<Vec<u8>>::new(), MountFlags::empty());
         for item in self.options.items().filter(is_for_the_kernel) {
-            let is = |option: &str| item.raw == option.as_bytes();
-            if let Some((on, _, bit)) =
-                SUPERBLOCK_FLAGS.iter().find(|(on, off, _)| is(on) || is(off))
-            {
-                bits.set(*bit, is(on));
+            // The only flags among these options are those of the superblock, such as `sync`.
+            if let MountOption::Flag(flag, set) = MountOption::parse(&item.raw) {
+                bits.set(flag.bit(), set);
                 continue;
             }
             data.push(match item.value.as_ref().filter(|_| item.has_idle_quotes()) {

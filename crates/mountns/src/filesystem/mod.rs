@@ -84,17 +84,21 @@ impl Filesystem {
 
     fn check(&self) -> Result<()> {
         let is_plain = |c: char| c.is_ascii_alphanumeric() || "._-+".contains(c);
-        const OPERATIONS: [&str; 4] = ["bind", "rbind", "move", "remount"];
+        let find = |is_refused: fn(&[u8]) -> bool| {
+            self.options
+                .iter()
+                .map(|it| it.0)
+                .find(|name| is_refused(name.as_bytes()))
+                .map(printable)
+        };
         let message = if self.fs_type.is_empty() || !self.fs_type.chars().all(is_plain) {
             "the filesystem type is not a valid name".to_owned()
         } else if self.source.as_bytes().contains(&0) {
             "the source contains a NUL byte".to_owned()
-        } else if let Some(name) = OPERATIONS.iter().find(|name| self.options.contains(name)) {
+        } else if let Some(name) = find(vocabulary::is_operation) {
             format!("the option `{name}` cannot be used when mounting a new filesystem")
-        } else if let Some((name, _)) =
-            self.options.iter().find(|(name, _)| vocabulary::changes_what_is_shown(name.as_bytes()))
-        {
-            format!("only mount(8) can apply the option {}", printable(name))
+        } else if let Some(name) = find(vocabulary::changes_what_is_shown) {
+            format!("only mount(8) can apply the option {name}")
         } else {
             return Ok(());
         };
