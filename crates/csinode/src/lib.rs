@@ -21,8 +21,10 @@
 //!
 //! impl Driver for Nfs {
 //!     fn attach(&self, request: &Request, _: Instant) -> Result<Source> {
-//!         let missing = || Error::new(ErrorKind::InvalidInput, "the volume's context has no export");
-//!         Ok(Source::Share(Share::new("nfs", request.attribute("export").ok_or_else(missing)?)))
+//!         match request.attribute("export") {
+//!             Some(export) => Ok(Source::Share(Share::new("nfs", export))),
+//!             None => Err(Error::new(ErrorKind::InvalidInput, "the volume has no export")),
+//!         }
 //!     }
 //! }
 //!

@@ -7,7 +7,6 @@
 
 use std::fs::File;
 use std::os::unix::fs::FileExt;
-use std::time::Instant;
 
 use nodekit_types::text::{printable, shell_word};
 
@@ -31,9 +30,9 @@ fn marker(offset: u64) -> [u8; SECTOR] {
 }
 
 impl LockedDisk<'_> {
-    pub(crate) fn contents(&self, deadline: Instant) -> Result<Contents> {
+    pub(crate) fn contents(&self) -> Result<Contents> {
         self.drop_cache()?;
-        match self.signature(deadline)? {
+        match self.signature()? {
             Some(Contents::Filesystem(_))
                 if self.is_xfs_in_progress()? && self.has_markers()? =>
             {
@@ -51,11 +50,11 @@ impl LockedDisk<'_> {
             (false, false) => return Ok(Contents::Unknown),
         };
         // blkid also finds nothing if it cannot read. The blocks have now been read, so ask again.
-        Ok(self.signature(deadline)?.unwrap_or(contents))
+        Ok(self.signature()?.unwrap_or(contents))
     }
 
-    pub(super) fn fs_type(&self, deadline: Instant) -> Result<FsType> {
-        match self.contents(deadline)? {
+    pub(super) fn fs_type(&self) -> Result<FsType> {
+        match self.contents()? {
             Contents::Filesystem(name) => name.parse(),
             other => Err(self.refuse(&other, None)),
         }
@@ -68,9 +67,9 @@ impl LockedDisk<'_> {
             .map_err(|errno| Error::io("drop the cache of", &self.path, errno))
     }
 
-    fn signature(&self, deadline: Instant) -> Result<Option<Contents>> {
+    fn signature(&self) -> Result<Option<Contents>> {
         let blkid = Tool::new("blkid", "util-linux")?.args(["-p", "-o", "export"]);
-        let finished = blkid.args([&self.path]).run(&self.file, deadline)?;
+        let finished = blkid.args([&self.path]).run(&self.file, self.deadline)?;
         let value = |key: &str| {
             let mut lines = finished.output.lines();
             lines.find_map(|line| Some(line.strip_prefix(key)?.strip_prefix('=')?.to_owned()))
@@ -149,18 +148,13 @@ impl LockedDisk<'_> {
     }
 
     /// Formats a device whose `contents` are blank or unfinished.
-    pub(crate) fn format(
-        &self,
-        fs_type: FsType,
-        contents: &Contents,
-        deadline: Instant,
-    ) -> Result<()> {
+    pub(crate) fn format(&self, fs_type: FsType, contents: &Contents) -> Result<()> {
         let mkfs = fs_type.mkfs(*contents == Contents::Unfinished)?;
         let mkfs = mkfs.args(&self.disk.format_args).args([&self.path]);
         let markers: Vec<_> = self.marker_offsets().map(|at| (at, marker(at))).collect();
         let format = || {
             self.write_sectors(&markers)?;
-            mkfs.run(&self.file, deadline)?.success()?;
+            mkfs.run(&self.file, self.deadline)?.success()?;
             self.file.sync_all().map_err(|error| Error::io("write to", &self.path, error))?;
             self.erase_markers()
         };

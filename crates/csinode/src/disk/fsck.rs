@@ -1,7 +1,5 @@
 //! Checking a filesystem that is not mounted.
 
-use std::time::Instant;
-
 use mountns::shared::is_transient;
 use nodekit_types::Outcome;
 use nodekit_types::text::shell_word;
@@ -23,12 +21,7 @@ const IO_ERRORS: [&str; 5] = [
 
 impl LockedDisk<'_> {
     /// Runs the filesystem's checker, and returns `Changed` if that repaired it.
-    pub(crate) fn fsck(
-        &self,
-        fs_type: FsType,
-        extra_arg: Option<&str>,
-        deadline: Instant,
-    ) -> Result<Outcome> {
+    pub(crate) fn fsck(&self, fs_type: FsType, extra_arg: Option<&str>) -> Result<Outcome> {
         let (name, args, manual_command): (_, &[&str], _) = match fs_type {
             FsType::Ext3 | FsType::Ext4 => ("e2fsck", &["-p"], "e2fsck"),
             FsType::Xfs => ("xfs_repair", &["-n"], "xfs_repair"),
@@ -36,10 +29,10 @@ impl LockedDisk<'_> {
         };
         let program = fs_type.tool(name)?.args(args).args(extra_arg).args([&self.path]);
         if fs_type.is_ext() && self.needs_recovery(fs_type)? {
-            self.replay_journal(fs_type, deadline)?;
+            self.replay_journal(fs_type)?;
         }
-        let finished = program.run(&self.file, deadline)?;
-        self.require_no_io_error(fs_type, &finished, deadline)?;
+        let finished = program.run(&self.file, self.deadline)?;
+        self.require_no_io_error(fs_type, &finished)?;
         let is_damaged = match (fs_type.is_ext(), finished.code()) {
             (_, Some(0)) => return Ok(Outcome::Unchanged),
             (true, Some(1..=3)) => return Ok(Outcome::Changed),
@@ -61,7 +54,7 @@ impl LockedDisk<'_> {
     ///
     /// e2fsck empties the journal even if the writes of its replay failed, which loses the data
     /// that was only in the journal. The kernel keeps the journal in that case.
-    fn replay_journal(&self, fs_type: FsType, deadline: Instant) -> Result<()> {
+    fn replay_journal(&self, fs_type: FsType) -> Result<()> {
         let replayed = sys::with_own_descriptors(|| {
             let context = fsopen(fs_type.as_str(), FsOpenFlags::FSOPEN_CLOEXEC)?;
             fsconfig_set_string(&context, "source", &self.path)?;
@@ -76,17 +69,12 @@ impl LockedDisk<'_> {
                 return Err(Error::io("replay the journal of", &self.path, errno));
             }
             // If the filesystem is damaged or the caller may not mount, e2fsck has to do it.
-            _ => return self.require_unclaimed(deadline),
+            _ => return self.require_unclaimed(),
         };
         Err(self.io_failed(format!("its journal could not be replayed, and was kept: {cause}")))
     }
 
-    fn require_no_io_error(
-        &self,
-        fs_type: FsType,
-        finished: &Finished,
-        deadline: Instant,
-    ) -> Result<()> {
+    fn require_no_io_error(&self, fs_type: FsType, finished: &Finished) -> Result<()> {
         // The other checkers also print "Input/output error" for a block with a wrong checksum.
         let reports_io_error =
             fs_type.is_ext() && IO_ERRORS.iter().any(|it| finished.output.contains(it));
@@ -103,7 +91,7 @@ impl LockedDisk<'_> {
         // e2fsck may have marked the filesystem as clean although its repairs were lost.
         let tune = fs_type.tool("tune2fs").and_then(|tune| {
             let tune = tune.args(["-E", "force_fsck"]).args([&self.path]);
-            tune.run(&self.file, wait::at_most(10, deadline))?.success()
+            tune.run(&self.file, wait::at_most(10, self.deadline))?.success()
         });
         Err(match tune {
             Ok(()) => error.leaving("The repair is incomplete, and the next check starts it again"),

@@ -21,16 +21,18 @@ impl Disk {
             let fix = "attach the volume again";
             return Err(Error::precondition("device-missing", &path, "has no medium", fix));
         }
-        Ok(LockedDisk { disk: self, path, file, size })
+        Ok(LockedDisk { disk: self, path, file, size, deadline })
     }
 }
 
 /// A device with our `flock` on it, so no tool from another call is working on it.
 pub(crate) struct LockedDisk<'a> {
-    pub(super) disk: &'a Disk,
+    pub(crate) disk: &'a Disk,
     pub(crate) path: PathBuf,
     pub(super) file: File,
     pub(super) size: u64,
+    /// The deadline of the call that took the lock, which also limits the tools.
+    pub(super) deadline: Instant,
 }
 
 impl LockedDisk<'_> {
@@ -45,25 +47,25 @@ impl LockedDisk<'_> {
 
     /// Fails if the device is open exclusively. It waits up to two seconds, because the kernel
     /// releases an unmounted device in the background.
-    pub(crate) fn require_unclaimed(&self, deadline: Instant) -> Result<()> {
-        match wait::until_true(wait::at_most(2, deadline), || Ok(!self.is_claimed()?))? {
+    pub(crate) fn require_unclaimed(&self) -> Result<()> {
+        match wait::until_true(wait::at_most(2, self.deadline), || Ok(!self.is_claimed()?))? {
             true => Ok(()),
-            false => Err(users::in_use(&self.path, OwnFiles::Ignored, deadline)),
+            false => Err(users::in_use(&self.path, OwnFiles::Ignored, self.deadline)),
         }
     }
 
     /// Fails if the device is open exclusively, or is in use as a block volume.
-    pub(crate) fn require_unused(&self, deadline: Instant) -> Result<()> {
+    pub(crate) fn require_unused(&self) -> Result<()> {
         if let Some(path) = Source::device(&self.path).mount_points()?.first() {
             let problem = "is using the device, as a block volume or read-only";
             return Err(Error::device_busy(path, problem, "unpublish and unstage that path first"));
         }
-        self.require_unused_elsewhere(deadline)
+        self.require_unused_elsewhere()
     }
 
     /// As [`require_unused`](Self::require_unused), for a device with no mount in this namespace.
-    pub(crate) fn require_unused_elsewhere(&self, deadline: Instant) -> Result<()> {
-        self.require_unclaimed(deadline)?;
+    pub(crate) fn require_unused_elsewhere(&self) -> Result<()> {
+        self.require_unclaimed()?;
         users::require_device_unbound_elsewhere(&self.path)
     }
 

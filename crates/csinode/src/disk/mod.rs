@@ -40,7 +40,7 @@ impl Disk {
     /// `blkid` is missing or fails. An unreadable device is never reported as blank.
     #[doc(alias("blkid", "GetDiskFormat"))]
     pub fn contents(&self, deadline: Instant) -> Result<Contents> {
-        self.lock(deadline)?.contents(deadline)
+        self.lock(deadline)?.contents()
     }
 
     /// Formats the device if it is blank, or if an earlier format was interrupted. See [`Disk`] for
@@ -54,7 +54,7 @@ impl Disk {
     #[doc(alias = "mkfs")]
     pub fn ensure_formatted(&self, deadline: Instant) -> Result<Outcome> {
         let locked = self.lock(deadline)?;
-        match locked.contents(deadline)? {
+        match locked.contents()? {
             Contents::Filesystem(name) if name == self.fs_type.as_str() => {
                 if !locked.is_claimed()? && !locked.is_read_only()? {
                     locked.erase_markers()?;
@@ -62,8 +62,8 @@ impl Disk {
                 Ok(Outcome::Unchanged)
             }
             contents @ (Contents::Blank | Contents::Unfinished) => {
-                locked.require_unused(deadline)?;
-                locked.format(self.fs_type, &contents, deadline).map(|()| Outcome::Changed)
+                locked.require_unused()?;
+                locked.format(self.fs_type, &contents).map(|()| Outcome::Changed)
             }
             other => Err(locked.refuse(&other, Some(self.fs_type.as_str()))),
         }
@@ -88,8 +88,8 @@ impl Disk {
     #[doc(alias("e2fsck", "xfs_repair"))]
     pub fn fsck(&self, deadline: Instant) -> Result<Outcome> {
         let locked = self.lock(deadline)?;
-        locked.require_unused(deadline)?;
-        locked.fsck(locked.fs_type(deadline)?, None, deadline)
+        locked.require_unused()?;
+        locked.fsck(locked.fs_type()?, None)
     }
 
     /// Grows the filesystem to fill the device.
@@ -114,9 +114,9 @@ impl Disk {
         let locked = self.lock(deadline)?;
         let mount_point = users::writable_mount(self.path())?;
         if mount_point.is_none() {
-            locked.require_unused(deadline)?;
+            locked.require_unused()?;
         }
-        locked.grow(locked.fs_type(deadline)?, mount_point.as_deref(), deadline)
+        locked.grow(locked.fs_type()?, mount_point.as_deref())
     }
 
     /// Checks that no other namespace uses the device, and detaches its read-only view.
@@ -125,7 +125,7 @@ impl Disk {
         let locked = if is_device_gone(device)? { None } else { Some(self.lock(deadline)) };
         let offline = [Errno::NXIO, Errno::NODEV, Errno::NOMEDIUM];
         match locked {
-            Some(Ok(locked)) => locked.require_unused_elsewhere(deadline)?,
+            Some(Ok(locked)) => locked.require_unused_elsewhere()?,
             // An offline device cannot be opened, and must still be detached.
             Some(Err(error)) if !offline.iter().any(|errno| error.is(*errno)) => return Err(error),
             _ => users::require_device_unbound_elsewhere(self.path())?,

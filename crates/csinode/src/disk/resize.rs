@@ -1,7 +1,6 @@
 //! Growing a filesystem to fill its device.
 
 use std::path::Path;
-use std::time::Instant;
 
 use rustix::thread::CapabilitySet;
 
@@ -10,18 +9,13 @@ use crate::{Error, ErrorKind, FsType, Result};
 
 impl LockedDisk<'_> {
     /// Grows the filesystem to fill the device. `mount_point` is a writable mount of it, if any.
-    pub(crate) fn grow(
-        &self,
-        fs_type: FsType,
-        mount_point: Option<&Path>,
-        deadline: Instant,
-    ) -> Result<()> {
+    pub(crate) fn grow(&self, fs_type: FsType, mount_point: Option<&Path>) -> Result<()> {
         let program = match (fs_type, mount_point) {
             (FsType::Ext3 | FsType::Ext4, Some(path)) => {
                 fs_type.tool("resize2fs")?.args([&self.path]).needing_mount(path)
             }
             (FsType::Ext3 | FsType::Ext4, None) => {
-                self.fsck(fs_type, Some("-f"), deadline)?;
+                self.fsck(fs_type, Some("-f"))?;
                 fs_type.tool("resize2fs")?.args([&self.path]).never_killed()
             }
             (FsType::Xfs, Some(path)) => fs_type.tool("xfs_growfs")?.args(["-d"]).args([path]),
@@ -38,7 +32,7 @@ impl LockedDisk<'_> {
                 return Err(Error::new(ErrorKind::Precondition, message));
             }
         };
-        let finished = program.run(&self.file, deadline)?;
+        let finished = program.run(&self.file, self.deadline)?;
         if finished.output.contains("Permission denied")
             && let Ok(capabilities) = rustix::thread::capabilities(None)
             && !capabilities.effective.contains(CapabilitySet::SYS_RESOURCE)

@@ -162,6 +162,6 @@ impl Machine for Linux {
             return Err(Error::precondition("volume-read-only", path, problem, fix));
         };
         let fs_type = status.fs_type().to_string_lossy().parse()?;
-        disk.lock(deadline)?.grow(fs_type, Some(&writable), deadline)
+        disk.lock(deadline)?.grow(fs_type, Some(&writable))
     }
 }

@@ -11,6 +11,8 @@ use crate::{Driver, Error, ErrorKind, Location, Result};
 /// What the driver knows of a volume.
 pub(super) struct Volume<'a> {
     pub(super) id: &'a str,
+    /// The deadline of the call that looked the volume up.
+    pub(super) deadline: Instant,
     pub(super) location: Location,
     /// The driver's error, if the volume does not exist or is on a broken filesystem.
     pub(super) missing: Option<Error>,
@@ -39,11 +41,11 @@ impl<D: Driver> Node<D> {
             error.is_broken() && error.path().is_some_and(|path| self.machine.is_unreachable(path))
         };
         match self.driver.locate(id, deadline) {
-            Ok(location) => Ok(Volume { id, location, missing: None }),
+            Ok(location) => Ok(Volume { id, deadline, location, missing: None }),
             Err(error)
                 if error.kind() == ErrorKind::NotFound || is_on_broken_filesystem(&error) =>
             {
-                Ok(Volume { id, location: Location::Detached, missing: Some(error) })
+                Ok(Volume { id, deadline, location: Location::Detached, missing: Some(error) })
             }
             Err(error) => Err(error),
         }
@@ -57,12 +59,7 @@ impl<D: Driver> Node<D> {
         }
     }
 
-    pub(super) fn owner(
-        &self,
-        path: &Path,
-        volume: &Volume<'_>,
-        deadline: Instant,
-    ) -> Result<Owner> {
+    pub(super) fn owner(&self, path: &Path, volume: &Volume<'_>) -> Result<Owner> {
         let lookup_error = match self.is_volume(path, &volume.location) {
             Ok(true) => return Ok(Owner::ThisVolume),
             Ok(false) => None,
@@ -83,7 +80,7 @@ impl<D: Driver> Node<D> {
         if !may_be_ours {
             return Ok(Owner::OtherVolume);
         }
-        match self.machine.condition(path, deadline)? {
+        match self.machine.condition(path, volume.deadline)? {
             Condition::Broken(why) => Ok(Owner::Broken(why)),
             _ if is_orphan => Ok(Owner::Orphan),
             Condition::Hung => Condition::Hung.require_healthy(path).map(|()| Owner::OtherVolume),

@@ -60,7 +60,7 @@ impl<D: Driver> Node<D> {
                 Some((_, top)) if top.is_block != request.is_block() => {
                     return Err(other_access_type(ErrorKind::Conflict, &staging, &request));
                 }
-                Some((path, _)) => node.broken_mount(&request, &path, deadline)?,
+                Some((path, _)) => node.broken_mount(&job, &path)?,
                 None => None,
             };
             let device = staging.join(STAGED_DEVICE);
@@ -106,7 +106,7 @@ impl<D: Driver> Node<D> {
                 Some(top) if top.is_block != request.is_block() => {
                     return Err(other_access_type(ErrorKind::Conflict, &target, &request));
                 }
-                Some(_) => node.broken_mount(&request, &target, deadline)?,
+                Some(_) => node.broken_mount(&job, &target)?,
                 None => None,
             };
             let job = MountJob { replaces: broken.is_some(), ..job };
@@ -132,17 +132,12 @@ impl<D: Driver> Node<D> {
 
     /// If `path` has a broken mount of this volume, returns the finding that reports its
     /// replacement.
-    fn broken_mount(
-        &self,
-        request: &Request,
-        path: &Path,
-        deadline: Instant,
-    ) -> Result<Option<Finding>> {
-        match self.machine.condition(path, deadline)? {
+    fn broken_mount(&self, job: &MountJob<'_>, path: &Path) -> Result<Option<Finding>> {
+        match self.machine.condition(path, job.deadline)? {
             Condition::Hung => Condition::Hung.require_healthy(path).map(|()| None),
             Condition::Broken(why) => {
-                let volume = self.volume(request.volume_id(), deadline)?;
-                if matches!(self.owner(path, &volume, deadline)?, Owner::OtherVolume) {
+                let volume = self.volume(job.request.volume_id(), job.deadline)?;
+                if matches!(self.owner(path, &volume)?, Owner::OtherVolume) {
                     let problem = "has a broken mount of another volume";
                     let fix = "unpublish or unstage that volume first";
                     return Err(Error::conflict("other-volume", path, problem, fix));

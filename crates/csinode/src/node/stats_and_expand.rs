@@ -123,7 +123,7 @@ impl<D: Driver> Node<D> {
             Err(_) => None,
         };
         let Some((path, _)) = mounted else { return Err(volume.missing.unwrap_or_else(not_there)) };
-        let condition = match self.owner(&path, &volume, deadline)? {
+        let condition = match self.owner(&path, &volume)? {
             Owner::ThisVolume => self.machine.condition(&path, deadline)?,
             Owner::Broken(why) => Condition::Broken(why),
             Owner::Orphan => Condition::Broken(ORPHANED.to_owned()),

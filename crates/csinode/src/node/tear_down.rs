@@ -25,7 +25,6 @@ pub(super) fn removed_broken(path: &Path, why: &str) -> Finding {
 struct TearDown<'a, D> {
     node: &'a Node<D>,
     volume: Volume<'a>,
-    deadline: Instant,
     done: Success,
     changes: Vec<String>,
     /// The device that was mounted, in case the driver cannot say where the volume is.
@@ -147,7 +146,7 @@ impl<D: Driver> Node<D> {
     ) -> Result<Success> {
         let (volume, done) = (self.volume(id, deadline)?, Success::new(Outcome::Unchanged));
         let (changes, device, orphans) = Default::default();
-        let mut work = TearDown { node: self, volume, deadline, done, changes, device, orphans };
+        let mut work = TearDown { node: self, volume, done, changes, device, orphans };
         match steps(&mut work) {
             Ok(()) => Ok(work.done),
             Err(error) => Err(work.changes.into_iter().fold(error, Error::leaving)),
@@ -196,7 +195,7 @@ impl<D: Driver> TearDown<'_, D> {
         while let Some(top) = machine.top_mount(path)? {
             let first = *first_inode.get_or_insert(top.inode);
             let is_unknown = self.volume.location == Location::Unknown;
-            let owner = match self.node.owner(path, &self.volume, self.deadline)? {
+            let owner = match self.node.owner(path, &self.volume)? {
                 // The top mount is assumed to be the volume, so a mount of something else is not.
                 Owner::ThisVolume if is_unknown && top.inode != first => {
                     self.why_broken(path)?.map_or(Owner::OtherVolume, Owner::Broken)
@@ -223,7 +222,7 @@ impl<D: Driver> TearDown<'_, D> {
     }
 
     fn why_broken(&self, path: &Path) -> Result<Option<String>> {
-        Ok(match self.node.machine.condition(path, self.deadline)? {
+        Ok(match self.node.machine.condition(path, self.volume.deadline)? {
             Condition::Broken(why) => Some(why),
             _ => None,
         })
@@ -313,13 +312,13 @@ impl<D: Driver> TearDown<'_, D> {
         match (source, &self.volume.location) {
             // For these, `release` checks the other namespaces.
             (Source::Device(_), _) | (_, Location::Attached(_)) => Ok(()),
-            _ => self.node.machine.prepare_detach(source, self.deadline),
+            _ => self.node.machine.prepare_detach(source, self.volume.deadline),
         }
     }
 
     /// Detaches the volume, and the loop devices of its lost files, unless they are still mounted.
     fn release(&mut self) -> Result<()> {
-        let Self { node, deadline, .. } = *self;
+        let (node, deadline) = (self.node, self.volume.deadline);
         if let Some(error) = &self.volume.missing
             && !self.volume.does_not_exist()
         {

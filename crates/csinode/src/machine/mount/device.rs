@@ -22,7 +22,6 @@ const CLUSTER_FILESYSTEMS: [&str; 2] = ["gfs2", "ocfs2"];
 /// The state of mounting one locked device.
 struct Mounting<'a> {
     job: &'a MountJob<'a>,
-    disk: &'a Disk,
     locked: &'a LockedDisk<'a>,
 }
 
@@ -32,12 +31,12 @@ pub(super) fn mount(job: &MountJob<'_>, disk: &Disk) -> Result<Success> {
         old.detach_when_unused()?;
     }
     // A new mount would share the superblock of a broken one, so unmount that first.
-    after_unmounting(job, |job| Mounting { job, disk, locked }.run())
+    after_unmounting(job, |job| Mounting { job, locked }.run())
 }
 
 impl Mounting<'_> {
     fn run(&self) -> Result<Success> {
-        let Self { job, locked, .. } = self;
+        let Self { job, locked } = self;
         let (read_only, capability) = (job.request.is_read_only(), job.request.capability());
         let wanted = capability.fs_type().map(|name| name.trim().to_ascii_lowercase());
         if identify::top_mount(job.path)?.is_some() {
@@ -47,10 +46,10 @@ impl Mounting<'_> {
         if !read_only && locked.is_read_only()? {
             return Err(not_writable(&locked.path));
         }
-        let name = match locked.contents(job.deadline)? {
+        let name = match locked.contents()? {
             Contents::Filesystem(name) if wanted.as_ref().is_none_or(|it| *it == name) => name,
             contents @ (Contents::Blank | Contents::Unfinished) if !read_only => {
-                let fs_type = wanted.map_or(Ok(self.disk.fs_type), |name| name.parse())?;
+                let fs_type = wanted.map_or(Ok(self.locked.disk.fs_type), |name| name.parse())?;
                 return self.format_and_mount(fs_type, &contents);
             }
             other => return Err(locked.refuse(&other, wanted.as_deref())),
@@ -87,7 +86,7 @@ impl Mounting<'_> {
     /// volume uses the device.
     fn prepare_for_reader(&self, name: &str) -> Result<Options> {
         if !self.job.request.capability().access_mode().is_multi_node() {
-            self.locked.require_unused(self.job.deadline)?;
+            self.locked.require_unused()?;
             // Erase the markers now. A writer may mount later, and many kernels forbid writing to a
             // mounted device.
             if !self.locked.is_read_only()? {
@@ -113,8 +112,8 @@ impl Mounting<'_> {
 
     fn format_and_mount(&self, fs_type: FsType, contents: &Contents) -> Result<Success> {
         self.require_sole_writer(fs_type.as_str())?;
-        self.locked.require_unused(self.job.deadline)?;
-        self.locked.format(fs_type, contents, self.job.deadline)?;
+        self.locked.require_unused()?;
+        self.locked.format(fs_type, contents)?;
         let outcome = self.mount(fs_type.as_str(), Options::new());
         let outcome = outcome.map_err(|error| error.leaving("The volume has been formatted"))?;
         let formatted = self.info("formatted", &format!("was blank, and now has {fs_type}"));
@@ -123,13 +122,13 @@ impl Mounting<'_> {
 
     /// Checks a filesystem that is not mounted anywhere, mounts it writable, and grows it.
     fn first_mount(&self, name: &str) -> Result<Success> {
-        let (locked, deadline) = (self.locked, self.job.deadline);
-        locked.require_unused(deadline)?;
+        let locked = self.locked;
+        locked.require_unused()?;
         locked.erase_markers()?;
         let Ok(fs_type) = name.parse::<FsType>() else {
             return self.mount(name, Options::new()).map(Success::new);
         };
-        let is_repaired = fs_type.is_ext() && locked.fsck(fs_type, None, deadline)?.is_changed();
+        let is_repaired = fs_type.is_ext() && locked.fsck(fs_type, None)?.is_changed();
         let mounted = locked.has_room(fs_type).and_then(|has_room| {
             let outcome = self.mount(name, Options::new());
             Ok((has_room, outcome.map_err(|error| self.explain(fs_type, error))?))
@@ -155,7 +154,7 @@ impl Mounting<'_> {
         if !may_be_damage || !error.not_undone().is_empty() {
             return error;
         }
-        match self.locked.fsck(fs_type, None, self.job.deadline) {
+        match self.locked.fsck(fs_type, None) {
             Err(damage) if damage.finding().is_some_and(|it| it.code() == "filesystem-damaged") => {
                 damage.and(format_args!("The mount failed with: {error}"))
             }
@@ -166,7 +165,7 @@ impl Mounting<'_> {
     fn grow(&self, fs_type: FsType) -> Finding {
         let grow = || {
             let status = MountStatus::of(self.job.path)?;
-            self.locked.grow(fs_type, Some(status.mount_point()), self.job.deadline)
+            self.locked.grow(fs_type, Some(status.mount_point()))
         };
         match grow() {
             Ok(()) => {
@@ -183,11 +182,11 @@ impl Mounting<'_> {
     /// so is the superblock, and it must be made writable first. The readers' mounts stay read-only
     /// through their per-mount flags.
     fn join_as_writer(&self, name: &str) -> Result<Outcome> {
-        let mounts = users::filesystem_mounts(self.disk.path())?;
+        let mounts = users::filesystem_mounts(self.locked.disk.path())?;
         let Some((reader, _)) = mounts.first() else {
             // Whatever has the device open exclusively may close it before we mount.
             if self.locked.has_markers_on_disk()? {
-                self.locked.require_unclaimed(self.job.deadline)?;
+                self.locked.require_unclaimed()?;
                 self.locked.erase_markers()?;
             }
             return self.mount(name, Options::new());
@@ -217,11 +216,11 @@ impl Mounting<'_> {
     }
 
     fn options(&self) -> Result<Options> {
-        Ok(self.disk.options.clone().then(self.job.request.options()?))
+        Ok(self.locked.disk.options.clone().then(self.job.request.options()?))
     }
 
     fn mount(&self, fs_type: &str, more: Options) -> Result<Outcome> {
-        let own = self.disk.options.clone().then(more);
+        let own = self.locked.disk.options.clone().then(more);
         let attempt = |own: &Options| {
             let filesystem = Filesystem::new(fs_type, &self.locked.path).helper(Helper::Never);
             mount_filesystem(self.job, filesystem, fs_type, own)

@@ -54,7 +54,7 @@ pub(super) fn bind(job: &MountJob<'_>, disk: &Disk) -> Result<Success> {
         }
         // A workload's data must never be mistaken for an unfinished format.
         if !read_only && !job.from_staging && locked.has_markers_on_disk()? {
-            locked.require_unclaimed(job.deadline)?;
+            locked.require_unclaimed()?;
             locked.erase_markers()?;
         }
         if needs_view { bind_view(job, &locked) } else { bind_node(job, &locked.path) }
