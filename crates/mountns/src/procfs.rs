@@ -75,7 +75,7 @@ pub(crate) fn numbers_in(name: &str) -> Result<Vec<u32>> {
 }
 
 pub(crate) fn no_process(pid: u32) -> Error {
-    Error::new(ErrorKind::NotFound, "process-missing", format!("process {pid} is not running"))
+    Error::new(ErrorKind::NotFound, "process-missing", format!("no process {pid} is running"))
 }
 
 /// Explains an error from a file in `/proc/PID`.

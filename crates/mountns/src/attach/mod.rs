@@ -229,7 +229,7 @@ impl Request {
         let fix = if is_root {
             "use another target, since the root directory cannot be unmounted".to_owned()
         } else if self.target.namespace().is_some() {
-            "use another target, or first unmount it in that namespace (`--into PID`)".to_owned()
+            "use another target, or unmount it inside that namespace (`--into PID`)".to_owned()
         } else {
             format!("use another target, or run `nodekit unmount {}` first", shell_word(&path))
         };
