@@ -35,7 +35,7 @@ struct Seen {
     causes: BTreeSet<&'static str>,
 }
 
-struct World {
+struct History {
     namespaces: Vec<Namespace>,
     seed: u64,
     rng: Rng,
@@ -46,18 +46,18 @@ fn ids(table: &MountTable) -> BTreeSet<MountId> {
     table.iter().map(|mount| mount.id()).collect()
 }
 
-impl World {
+impl History {
     fn tables(&self) -> Vec<MountTable> {
         self.namespaces.iter().map(|ns| MountTable::of_process(ns.pid()).unwrap()).collect()
     }
 
     fn path(&mut self) -> PathBuf {
         let depth = [0, 1, 1, 1, 2, 2, 2, 3][self.rng.usize(..8)];
-        (0..depth).fold(at("world"), |path, _| path.join(["a", "b", "c"][self.rng.usize(..5) % 3]))
+        (0..depth).fold(at("top"), |path, _| path.join(["a", "b", "c"][self.rng.usize(..5) % 3]))
     }
 
     fn step(&mut self, table: &MountTable) -> Step {
-        let ours = table.iter().filter(|mount| mount.mount_point().starts_with(at("world")));
+        let ours = table.iter().filter(|mount| mount.mount_point().starts_with(at("top")));
         let visible: Vec<_> = ours.filter(|mount| mount.covered_by().is_none()).collect();
         let point = self.rng.choice(visible).map(|mount| mount.mount_point().to_owned());
         let types = [Type::SHARED, Type::SHARED, Type::SHARED, Type::DOWNSTREAM, Type::DOWNSTREAM];
@@ -67,7 +67,7 @@ impl World {
             (0..3, _) => Step::Bind(self.path(), self.path()),
             (3..6, _) => Step::RecursiveBind(self.path(), self.path()),
             (6..11, Some(point)) => Step::Make(point, to),
-            (11..14, Some(point)) if point != at("world") => Step::Unmount(point),
+            (11..14, Some(point)) if point != at("top") => Step::Unmount(point),
             (14..16, _) if self.namespaces.len() < 4 => Step::CopyNamespace,
             (16, _) if self.namespaces.len() > 2 => Step::EndNamespace,
             _ => Step::Mount(self.path()),
@@ -162,9 +162,9 @@ impl World {
                 })
                 .collect()
             });
-            let places = prediction.places_in(old);
+            let points = prediction.mount_points_in(old);
             assert_eq!(
-                BTreeSet::from_iter(places.map(|p| (
+                BTreeSet::from_iter(points.map(|p| (
                     p.mount().id(),
                     p.path(),
                     p.visible() == Verdict::Yes
@@ -194,7 +194,7 @@ impl World {
         }
         assert_eq!(prediction.mount_count(), made);
         seen.events += 1;
-        seen.copies += prediction.places().len() - 1;
+        seen.copies += prediction.mount_points().len() - 1;
     }
 
     fn check_unmount(
@@ -206,16 +206,16 @@ impl World {
     ) {
         assert!(prediction.uncertain().is_empty());
         for (old, new) in before.iter().zip(self.tables()) {
-            let predicted = prediction.places_in(old).map(|place| place.mount().id());
+            let predicted = prediction.mount_points_in(old).map(|point| point.mount().id());
             assert_eq!(BTreeSet::from_iter(predicted), &ids(old) - &ids(&new));
         }
         seen.events += 1;
         seen.propagated_unmounts +=
-            prediction.mount_count() - prediction.places_in(&before[here]).count();
+            prediction.mount_count() - prediction.mount_points_in(&before[here]).count();
     }
 }
 
-impl Drop for World {
+impl Drop for History {
     fn drop(&mut self) {
         if std::thread::panicking() {
             eprintln!("seed {}: {:?}\n{:#?}", self.seed, self.history, self.tables());
@@ -227,28 +227,28 @@ fn predictions_match_the_kernel() {
     let mut seen = Seen::default();
     let first_seed = count_from_env("NODEKIT_SEED", 0);
     for seed in first_seed..first_seed + count_from_env("NODEKIT_SEQUENCES", 300) {
-        let mut world = World {
+        let mut history = History {
             namespaces: vec![Namespace::copy()],
             seed,
             rng: Rng::with_seed(seed),
             history: vec![],
         };
         let first = if seed % 8 == 0 { Type::PRIVATE } else { Type::SHARED };
-        world.namespaces[0].run(|| mount::mount_change(tmpfs("world"), first)).unwrap();
+        history.namespaces[0].run(|| mount::mount_change(tmpfs("top"), first)).unwrap();
         // A chain of masters through several namespaces is too rare to leave to chance.
         for _ in 0..if seed % 4 == 1 { 2 } else { 0 } {
-            let next = world.namespaces.last().unwrap().run(Namespace::copy);
+            let next = history.namespaces.last().unwrap().run(Namespace::copy);
             for to in [Type::DOWNSTREAM, Type::SHARED] {
-                next.run(|| mount::mount_change(at("world"), to)).unwrap();
+                next.run(|| mount::mount_change(at("top"), to)).unwrap();
             }
-            world.namespaces.push(next);
+            history.namespaces.push(next);
         }
         for _ in 0..20 {
-            let tables = world.tables();
+            let tables = history.tables();
             if tables.iter().map(MountTable::len).sum::<usize>() > 600 {
                 break;
             }
-            world.advance(tables, &mut seen);
+            history.advance(tables, &mut seen);
         }
     }
     println!("{seen:?}");

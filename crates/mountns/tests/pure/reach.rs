@@ -8,8 +8,8 @@ const VOLUME: &str = "/local/csi/volume";
 /// A table on one disk, from rows of `id parent root mount-point tags`.
 fn table(rows: &[&str]) -> MountTable {
     let line = |row: &&str| {
-        let words: Vec<_> = row.split(' ').collect();
-        let [id, parent, root, point, tags @ ..] = &words[..] else { panic!("{row}") };
+        let fields: Vec<_> = row.split(' ').collect();
+        let [id, parent, root, point, tags @ ..] = &fields[..] else { panic!("{row}") };
         format!("{id} {parent} 8:1 {root} {point} rw {} - ext4 /dev/sda1 rw\n", tags.join(" "))
     };
     MountTable::parse(rows.iter().map(line).collect::<String>().as_bytes()).unwrap()
