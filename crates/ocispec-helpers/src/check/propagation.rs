@@ -121,7 +121,7 @@ impl Checker<'_> {
             more => format!(" and {more} more"),
         };
         let danger = match deleted {
-            Some(directory) => format!("its files are deleted when {directory} is"),
+            Some(directory) => format!("deleting {directory} deletes its files"),
             None => "deleting a directory above it deletes its files".to_owned(),
         };
         let message = format!(
