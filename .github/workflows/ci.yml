@@ -15,6 +15,8 @@ jobs:
     timeout-minutes: 45
     steps:
       - uses: actions/checkout@v4
+        with:
+          fetch-depth: 0
       - name: Offer every controller below the root
         run: echo '+cpu +cpuset +memory +io +pids +hugetlb' | sudo tee /sys/fs/cgroup/cgroup.subtree_control
       - name: Allow unprivileged user namespaces
