@@ -170,10 +170,10 @@ impl Machine for Simulator {
         Ok(self.source_at(path).filter(|source| matches!(source, Source::Device(_))))
     }
 
-    fn mount_points(&self, source: &Source, except: Option<&Path>) -> Result<Vec<PathBuf>> {
+    fn mount_points(&self, source: &Source, except: &[&Path]) -> Result<Vec<PathBuf>> {
         let source = self.resolve(source);
         let mut mounts = self.state().mounts.clone();
-        mounts.retain(|path, it| Some(path.as_path()) != except && is_same(&it.source, &source));
+        mounts.retain(|path, it| !except.contains(&path.as_path()) && is_same(&it.source, &source));
         Ok(mounts.into_keys().collect())
     }
 

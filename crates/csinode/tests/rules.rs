@@ -329,3 +329,18 @@ fn a_dead_mount_is_abnormal_and_is_replaced() {
         node.stats("a", "/t", soon()).unwrap().finding().is_none() && !machine.is_read_only("/t")
     );
 }
+
+#[test]
+fn a_broken_target_of_a_single_writer_is_replaced() {
+    let (machine, capability) =
+        (Simulator::new(), Capability::mount(AccessMode::SingleNodeSingleWriter));
+    let node = machine.node(Array { is_strict: true, ..Array::default() });
+    let request = Request::new("a", capability).staging_path("/s");
+    node.stage(&request, "/s", soon()).unwrap();
+    node.publish(&request, "/t", soon()).unwrap();
+    machine.kill(&device("a"));
+    node.stage(&request, "/s", soon()).unwrap();
+    assert!(node.publish(&request, "/t", soon()).unwrap().outcome().is_changed());
+    let error = node.publish(&request, "/other", soon()).unwrap_err();
+    assert_eq!(error.finding().map(Finding::code), Some("second-target"));
+}

@@ -87,9 +87,9 @@ fn containing_mount<'t>(
     })
 }
 
-/// Returns where `source` is mounted in this namespace. The mount at `except` and its propagated
+/// Returns where `source` is mounted in this namespace. The mounts at `except` and their propagated
 /// copies are left out.
-pub(crate) fn mount_points(source: &Source, except: Option<&Path>) -> Result<Vec<PathBuf>> {
+pub(crate) fn mount_points(source: &Source, except: &[&Path]) -> Result<Vec<PathBuf>> {
     let table = MountTable::current()?;
     let mut mounts = match source {
         Source::Device(disk) => mounts_of_device(&table, disk.path())?,
@@ -103,8 +103,8 @@ pub(crate) fn mount_points(source: &Source, except: Option<&Path>) -> Result<Vec
             table.iter().filter(|it| is_share(it.device(), it.source(), share)).collect()
         }
     };
-    if let Some(except) = except.map(MountStatus::of).transpose()?.and_then(|it| table.get(it.id()))
-    {
+    for path in except {
+        let Some(except) = table.get(MountStatus::of(path)?.id()) else { continue };
         let others: HashSet<_> = except.same_source().map(Mount::id).collect();
         let what = |mount: Mount<'_>| (mount.device(), mount.root().to_owned());
         mounts.retain(|mount| what(*mount) != what(except) || others.contains(&mount.id()));
@@ -183,7 +183,7 @@ pub(crate) fn require_no_mount_named_after(volume_id: &str, source: Option<&Sour
         if !listed.is_deleted
             && names::is_named_after(&listed.file, volume_id)
             && let Some(node) = listed.node()?
-            && let Some(point) = mount_points(&Source::device(node), None)?.first()
+            && let Some(point) = mount_points(&Source::device(node), &[])?.first()
         {
             return refuse(&listed.file, point);
         }
@@ -261,6 +261,6 @@ impl Source {
     /// does not exist has no mount points.
     #[doc(alias = "GetMountRefs")]
     pub fn mount_points(&self) -> Result<Vec<PathBuf>> {
-        mount_points(self, None)
+        mount_points(self, &[])
     }
 }

@@ -200,8 +200,8 @@ pub(crate) trait Machine: Send + Sync {
         Ok(None)
     }
 
-    /// Returns where `source` is mounted, except for the mount at `except` and its copies.
-    fn mount_points(&self, source: &Source, except: Option<&Path>) -> Result<Vec<PathBuf>>;
+    /// Returns where `source` is mounted, except for the mounts at `except` and their copies.
+    fn mount_points(&self, source: &Source, except: &[&Path]) -> Result<Vec<PathBuf>>;
 
     /// Mounts `source` unless it is already mounted there. Any other mount there is a conflict.
     fn mount(&self, job: &MountJob<'_>, source: &Source) -> Result<Success>;

@@ -111,7 +111,7 @@ impl Machine for Linux {
         Ok(Some(OpenDevice { _file, number, names: DeviceNames { node, file } }))
     }
 
-    fn mount_points(&self, source: &Source, except: Option<&Path>) -> Result<Vec<PathBuf>> {
+    fn mount_points(&self, source: &Source, except: &[&Path]) -> Result<Vec<PathBuf>> {
         users::mount_points(source, except)
     }
 

@@ -268,8 +268,8 @@ impl<D: Driver> Node<D> {
         let is_staging = |path: &Path| {
             csipath::parse(path).first().is_some_and(|reading| reading.role() == Role::Staging)
         };
-        let except = staged.or(job.replaces.then_some(job.path));
-        let others = self.machine.mount_points(source, except)?;
+        let except: Vec<_> = staged.into_iter().chain(job.replaces.then_some(job.path)).collect();
+        let others = self.machine.mount_points(source, &except)?;
         let Some(other) = others.iter().find(|path| !is_staging(path)) else { return Ok(()) };
         let problem = format!("already has the volume mounted, and {mode} allows only one target");
         let fix = "stop the other workload, or use an access mode that allows several";

@@ -168,7 +168,7 @@ impl<D: Driver> Node<D> {
         else {
             return Ok(Outcome::Unchanged);
         };
-        if !self.machine.mount_points(source, None)?.is_empty() {
+        if !self.machine.mount_points(source, &[])?.is_empty() {
             return Ok(Outcome::Unchanged);
         }
         self.machine.prepare_detach(source, deadline)?;
@@ -265,7 +265,7 @@ impl<D: Driver> TearDown<'_, D> {
         }
         if let Some(source) = self.volume.location.source() {
             let paths = [top.mount_point.clone(), top.mount_point.join(STAGED_DEVICE)];
-            if self.node.machine.mount_points(source, None)?.iter().any(|it| paths.contains(it)) {
+            if self.node.machine.mount_points(source, &[])?.iter().any(|it| paths.contains(it)) {
                 let problem = "has only a part of this volume mounted, or another mount covers it";
                 let fix = "unpublish, unstage or unmount the top mount there first";
                 return Err(Error::refusal(ErrorKind::Busy, "other-volume", path, problem, fix));
@@ -303,7 +303,7 @@ impl<D: Driver> TearDown<'_, D> {
     }
 
     fn require_unmounted(&self, source: &Source) -> Result<()> {
-        if let Some(path) = self.node.machine.mount_points(source, None)?.first() {
+        if let Some(path) = self.node.machine.mount_points(source, &[])?.first() {
             let message = format!("the volume is still mounted at {}", printable(path));
             let finding = Finding::new(Severity::Error, "volume-in-use", message).with_path(path);
             let finding = finding.with_fix("unpublish and unstage it first");
@@ -341,7 +341,7 @@ impl<D: Driver> TearDown<'_, D> {
         orphans.dedup();
         for orphan in orphans {
             let source = Source::device(orphan.path());
-            if orphan.is_attached()? && node.machine.mount_points(&source, None)?.is_empty() {
+            if orphan.is_attached()? && node.machine.mount_points(&source, &[])?.is_empty() {
                 node.machine.prepare_detach(&source, deadline)?;
                 orphan.detach(deadline)?;
                 self.changed(format!("{} was detached", printable(orphan.path())));
