@@ -15,7 +15,7 @@ fn main() {
             .ok_or("run `cargo test` with no --test".into())
     });
     testkit::main(testkit::tests![
-        missing_mount_tells_its_story: [built],
+        missing_mount_shows_three_states: [built],
         missing_mount_needs_no_root: [built, Need::Root, Need::UserNamespace],
         missing_mount_says_how_to_go_on: [built],
         a_cancelled_call_keeps_its_lock: [built],
@@ -30,7 +30,7 @@ fn example(name: &str) -> PathBuf {
 fn assert_three_states(output: Output) {
     let text = String::from_utf8_lossy(&output.stdout);
     assert!(output.status.success(), "{text}{}", String::from_utf8_lossy(&output.stderr));
-    let story = [
+    let expected = [
         "predicted: no: /local/csi is covered by the later mount /local",
         "No such file or directory",
         "is a slave of the receiver's /",
@@ -38,14 +38,14 @@ fn assert_three_states(output: Output) {
         "predicted: yes: it appears at /opt/nomad/client/csi/node/nfs/per-alloc/",
         "reads \"written in the plugin\"",
     ];
-    let places: Vec<_> = story
+    let offsets: Vec<_> = expected
         .iter()
         .map(|line| text.find(line).unwrap_or_else(|| panic!("{line}: {text}")))
         .collect();
-    assert!(places.is_sorted(), "{text}");
+    assert!(offsets.is_sorted(), "{text}");
 }
 
-fn missing_mount_tells_its_story() {
+fn missing_mount_shows_three_states() {
     assert_three_states(Command::new(example("missing_mount")).output().unwrap());
 }
 

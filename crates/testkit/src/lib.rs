@@ -14,6 +14,7 @@
 mod cgroup;
 mod child;
 mod faults;
+mod fixture;
 mod fuse;
 mod namespace;
 mod need;
@@ -25,10 +26,10 @@ mod seccomp;
 mod sys;
 mod syscalls;
 mod util;
-mod world;
 
 pub use fastrand::Rng;
 pub use faults::{Trial, sweep_faults, sweep_moments};
+pub use fixture::{Fixture, State};
 pub use fuse::{Bindfs, DeafFuse};
 pub use namespace::Namespace;
 pub use need::Need;
@@ -37,7 +38,6 @@ pub use sandbox::scratch;
 pub use seccomp::{deny_ioctl, deny_syscalls};
 pub use sys::{ignore_sigchld, without_standard_streams};
 pub use util::{after, count_from_env, open_descriptors, sh, tmpfs, wait_until};
-pub use world::{State, World};
 
 /// A `Vec` of [`Test`]s named after their functions, each with an optional list of [`Need`]s.
 #[macro_export]

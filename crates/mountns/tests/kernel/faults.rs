@@ -5,7 +5,7 @@ use std::fs;
 use mountns::{
     Api, Bind, Error, Filesystem, Health, Outcome, Propagation, Result, Target, Unmount,
 };
-use testkit::{Need, State, Test, Trial, World, after, open_descriptors, sh, wait_until};
+use testkit::{Fixture, Need, State, Test, Trial, after, open_descriptors, sh, wait_until};
 
 use crate::support::*;
 
@@ -101,10 +101,10 @@ fn check_failure(trial: &Trial, error: &Error, changes: &[String], intended: &[S
 /// Sweeps `call` in the mounts that `script` adds to [`NODE`]. Undisturbed, it must change the mounts
 /// at `points` in both namespaces, and no others.
 fn sweep(script: &str, points: &[&str], call: impl Fn() -> Result<Outcome> + Sync) {
-    sweep_in(script, |world, changes| check_points(world, changes, points), |_| call());
+    sweep_in(script, |fixture, changes| check_points(fixture, changes, points), |_| call());
 }
 
-fn check_points(_: &World, changes: &[String], points: &[&str]) {
+fn check_points(_: &Fixture, changes: &[String], points: &[&str]) {
     for side in [" here ", " there "] {
         let is_mount = |change: &&String| change[1..].starts_with("mount") && change.contains(side);
         let mut changed: Vec<_> = changes.iter().filter(is_mount).map(|it| path_in(it)).collect();
@@ -117,17 +117,17 @@ fn check_points(_: &World, changes: &[String], points: &[&str]) {
 /// `check_success` is given the changes that the undisturbed call makes.
 fn sweep_in(
     script: &str,
-    check_success: impl Fn(&World, &[String]),
-    call: impl Fn(&World) -> Result<Outcome> + Sync,
+    check_success: impl Fn(&Fixture, &[String]),
+    call: impl Fn(&Fixture) -> Result<Outcome> + Sync,
 ) {
     let (mut wanted, descriptors) = (None::<State>, open_descriptors());
     testkit::sweep_faults(|trial| {
-        let world = World::new(&format!("{NODE}; {script}"));
-        let before = world.state();
-        let result = trial.run(|| call(&world));
-        let now = world.state();
+        let fixture = Fixture::new(&format!("{NODE}; {script}"));
+        let before = fixture.state();
+        let result = trial.run(|| call(&fixture));
+        let now = fixture.state();
         let wanted = wanted.get_or_insert_with(|| {
-            check_success(&world, &now.since(&before));
+            check_success(&fixture, &now.since(&before));
             now.clone()
         });
         let intended = wanted.since(&before);
@@ -145,9 +145,9 @@ fn sweep_in(
             assert!(trial.fault_lasted());
             Unmount::new().top_only(true).lazy(true).ensure("w/dst").unwrap();
         }
-        call(&world).unwrap();
-        world.state().assert_is(wanted, "after a retry");
-        drop(world);
+        call(&fixture).unwrap();
+        fixture.state().assert_is(wanted, "after a retry");
+        drop(fixture);
         wait_until("every descriptor is closed", || open_descriptors() == descriptors);
     });
 }
@@ -169,18 +169,18 @@ fn bind_again(api: Api) {
 
 fn bind_a_read_only_tree_with_new_parents(api: Api) {
     let bind = Bind::new("w/src").recursive(true).read_only(true).create_parents(true).api(api);
-    let check = |world: &World, changes: &[String]| {
-        check_points(world, changes, &["w/a/b/dst", "w/a/b/dst/sub"]);
-        assert!(!world.other().run(|| is_writable("w/a/b/dst/sub")));
+    let check = |fixture: &Fixture, changes: &[String]| {
+        check_points(fixture, changes, &["w/a/b/dst", "w/a/b/dst/sub"]);
+        assert!(!fixture.other().run(|| is_writable("w/a/b/dst/sub")));
     };
     sweep_in("", check, |_| bind.ensure(Target::beneath("w", "a/b/dst")));
 }
 
 fn bind_into_a_container() {
     let bind = Bind::new("w/src").create_target(true);
-    let check = |world: &World, changes: &[String]| check_points(world, changes, &["w/dst"]);
-    sweep_in("", check, |world| {
-        let container = mountns::Namespace::of_process(world.other().pid())?;
+    let check = |fixture: &Fixture, changes: &[String]| check_points(fixture, changes, &["w/dst"]);
+    sweep_in("", check, |fixture| {
+        let container = mountns::Namespace::of_process(fixture.other().pid())?;
         bind.ensure(Target::inside(&container, at("w/dst")))
     });
 }

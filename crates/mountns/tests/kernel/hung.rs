@@ -5,7 +5,7 @@ use std::time::Instant;
 use std::{fs, thread};
 
 use mountns::{Api, Bind, ErrorKind, Filesystem, Holders, MountStatus, Outcome, Result, Unmount};
-use testkit::{Bindfs, DeafFuse, Need, Test, World, after, sweep_moments, wait_until};
+use testkit::{Bindfs, DeafFuse, Fixture, Need, Test, after, sweep_moments, wait_until};
 
 use crate::support::*;
 
@@ -25,15 +25,15 @@ pub fn tests() -> Vec<Test> {
     tests.into_iter().map(|test| needs.into_iter().fold(test, Test::needs)).collect()
 }
 
-/// A world with a server at `w/tree/fuse`, in which `inner` is a mount.
-fn node() -> (World, Bindfs) {
-    let world = World::new(
+/// A fixture with a server at `w/tree/fuse`, in which `inner` is a mount.
+fn node() -> (Fixture, Bindfs) {
+    let fixture = Fixture::new(
         "volume src; volume src/sub; volume tree; mount -n --make-rshared .
         mkdir -p share/src share/inner; echo served >share/src/data",
     );
     let server = Bindfs::uncached("w/share", "w/tree/fuse");
     Bind::new("w/src/sub").ensure("w/tree/fuse/inner").unwrap();
-    (world, server)
+    (fixture, server)
 }
 
 /// Makes every kind of call on other targets. Were one to wait for the server, it would fail.
@@ -125,9 +125,9 @@ fn under_an_unrelated_mount() {
 fn a_hung_tree_is_removed_by_force() {
     let unmount = Unmount::new().recursive(true).force(true);
     sweep_moments(|trial| {
-        let (world, server) = node();
+        let (fixture, server) = node();
         trial.run_with(server.stopper(), || unmount.ensure_within("w/tree", after(60.0))).unwrap();
-        for left in [mounts(), world.other().run(mounts)] {
+        for left in [mounts(), fixture.other().run(mounts)] {
             assert_eq!(left, ["disk", "w", "w/src", "w/src/sub"]);
         }
     });
@@ -151,7 +151,7 @@ fn a_deaf_server_delays_only_its_own_calls() {
 }
 
 fn a_hung_replacement_delays_no_sibling() {
-    let _world = World::new("volume src; volume dst");
+    let _world = Fixture::new("volume src; volume dst");
     let helper = script(
         r#"touch started; until [ -e go ]; do sleep 0.05; done; mount -n -t tmpfs "$1" "$2""#,
     );

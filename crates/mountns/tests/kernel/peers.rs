@@ -3,7 +3,7 @@
 use std::fs::File;
 
 use mountns::{ErrorKind, MountTable, Unmount};
-use testkit::{Need, Test, World, sh};
+use testkit::{Fixture, Need, Test, sh};
 
 use crate::support::*;
 
@@ -32,18 +32,18 @@ fn tree() -> Unmount {
 fn a_failure_keeps_the_propagation() {
     let private = format!("{RBIND}; mount -n --make-private .");
     for (script, busy) in [(RBIND, "/proc/{}/root"), (&private, "")] {
-        let world = World::new(script);
-        let before = world.state();
-        let busy = busy.replace("{}", &world.other().pid().to_string());
+        let fixture = Fixture::new(script);
+        let before = fixture.state();
+        let busy = busy.replace("{}", &fixture.other().pid().to_string());
         let _open = File::open(format!("{busy}{}", at("w/dst/sub/data").display())).unwrap();
         let error = refused(tree().ensure("w/dst"), ErrorKind::Busy, "mount-busy");
-        world.state().assert_is(&before, &error);
+        fixture.state().assert_is(&before, &error);
         assert!(error.not_undone().is_empty(), "{error}");
     }
 }
 
 fn a_failure_keeps_the_groups_that_have_no_other_member() {
-    let _world = World::new("volume dst; volume dst/sub");
+    let _world = Fixture::new("volume dst; volume dst/sub");
     sh("mount -n --make-rshared w/dst");
     let (before, _open) = (MountTable::current().unwrap(), File::open("w/dst/sub/data").unwrap());
     let error = refused(tree().ensure("w/dst"), ErrorKind::Busy, "mount-busy");
@@ -52,7 +52,7 @@ fn a_failure_keeps_the_groups_that_have_no_other_member() {
 }
 
 fn a_failure_lists_propagation_that_cannot_be_restored() {
-    let _world = World::new(&format!("{RBIND}; mount -n --make-private ."));
+    let _world = Fixture::new(&format!("{RBIND}; mount -n --make-private ."));
     let _open = File::open("w/dst/sub/data").unwrap();
     deny_new_calls(libc::ENOSYS);
     let error = refused(tree().ensure("w/dst"), ErrorKind::Busy, "mount-busy");
@@ -61,39 +61,40 @@ fn a_failure_lists_propagation_that_cannot_be_restored() {
 
 fn the_copies_go_too() {
     for unmount in [tree(), Unmount::new().lazy(true)] {
-        let world = World::new(RBIND);
-        world.other().run(|| sh(&format!("mount -n --make-rslave {}", at("w").display())));
+        let fixture = Fixture::new(RBIND);
+        fixture.other().run(|| sh(&format!("mount -n --make-rslave {}", at("w").display())));
         unmount.ensure("w/dst").unwrap();
-        assert_eq!([mounts(), world.other().run(mounts)], [SOURCE_ALONE; 2]);
+        assert_eq!([mounts(), fixture.other().run(mounts)], [SOURCE_ALONE; 2]);
     }
 }
 
 fn a_copy_with_a_mount_of_its_own_stays() {
-    let world = World::new(RBIND);
-    world.other().run(|| {
+    let fixture = Fixture::new(RBIND);
+    fixture.other().run(|| {
         sh(&format!("mount -n --make-rslave {}", at("w").display()));
         testkit::tmpfs("w/dst/own");
     });
     tree().ensure("w/dst").unwrap();
     assert_eq!(mounts(), SOURCE_ALONE);
-    assert!(world.other().run(mounts).contains(&"w/dst/own".to_owned()));
+    assert!(fixture.other().run(mounts).contains(&"w/dst/own".to_owned()));
 }
 
 fn a_covered_copy_is_reported() {
-    let world = World::new(RBIND);
-    world.other().run(|| {
+    let fixture = Fixture::new(RBIND);
+    fixture.other().run(|| {
         sh(&format!("mount -n --make-rslave {}", at("w").display()));
         testkit::tmpfs("w");
     });
     let error = refused(tree().ensure("w/dst"), ErrorKind::Busy, "copy-left");
-    assert!(error.to_string().contains(&format!("(pid {})", world.other().pid())), "{error}");
+    assert!(error.to_string().contains(&format!("(pid {})", fixture.other().pid())), "{error}");
     assert_eq!(mounts(), SOURCE_ALONE);
 }
 
 /// The test is the host. The container has the bind, and no longer has its source.
 fn the_hosts_submounts_stay() {
-    let world = World::new("volume src; volume src/sub; mkdir dst; mount -n --make-rshared src");
-    world.other().run(|| {
+    let fixture =
+        Fixture::new("volume src; volume src/sub; mkdir dst; mount -n --make-rshared src");
+    fixture.other().run(|| {
         let rbind = "mount -n --rbind src dst; mount -n --make-rprivate src; umount -n -R src";
         sh(&format!("cd {}; {rbind}", at("w").display()));
         assert!(tree().ensure(at("w/dst")).unwrap().is_changed());
@@ -107,7 +108,7 @@ fn a_plain_directory_takes_what_umount_takes() {
     let script = "volume src; volume src/sub; mkdir src/dir dst; volume src/dir/m
         volume src/dir/m/n; mount -n --make-rshared .; mount -n --rbind src dst";
     let left_by = |unmount: &dyn Fn()| {
-        let _world = World::new(script);
+        let _world = Fixture::new(script);
         unmount();
         mounts()
     };
@@ -123,14 +124,14 @@ fn a_plain_directory_takes_what_umount_takes() {
 }
 
 fn a_path_into_another_namespace_is_refused() {
-    let world = World::new("volume both");
-    world.other().run(|| testkit::tmpfs("w/theirs"));
-    let before = world.state();
+    let fixture = Fixture::new("volume both");
+    fixture.other().run(|| testkit::tmpfs("w/theirs"));
+    let before = fixture.state();
     for name in ["w/theirs", "w/both"] {
-        let path = format!("/proc/{}/root{}", world.other().pid(), at(name).display());
+        let path = format!("/proc/{}/root{}", fixture.other().pid(), at(name).display());
         for unmount in [Unmount::new(), tree(), Unmount::new().lazy(true)] {
             refused(unmount.ensure(&path), ErrorKind::InvalidInput, "foreign-mount");
         }
     }
-    world.state().assert_is(&before, "after the refusals");
+    fixture.state().assert_is(&before, "after the refusals");
 }

@@ -3,7 +3,7 @@
 use ocispec_helpers::mountns::{Flags, MountStatus, Unmount};
 use ocispec_helpers::{Error, ErrorKind, Mounts, Result};
 use serde_json::{Value, json};
-use testkit::{Need, State, Test, World, after, scratch};
+use testkit::{Fixture, Need, State, Test, after, scratch};
 
 use crate::common::*;
 
@@ -66,11 +66,11 @@ fn has_mounts_left(error: &Error) -> bool {
 fn apply() {
     let mut wanted = None::<State>;
     testkit::sweep_faults(|trial| {
-        let world = World::new(NODE);
-        let before = world.state();
+        let fixture = Fixture::new(NODE);
+        let before = fixture.state();
         if let Err(error) = trial.run(|| apply_all(&mounts())) {
             assert!(trial.was_disturbed(), "{error}");
-            check_listed(&error, &world.state().since(&before));
+            check_listed(&error, &fixture.state().since(&before));
             assert!(trial.fault_lasted() || !has_mounts_left(&error), "{error}");
             // Applying stacks mounts, so the caller removes those that are listed.
             for stuck in ["a", "far", "sealed"].iter().filter(|_| has_mounts_left(&error)) {
@@ -79,7 +79,7 @@ fn apply() {
             apply_all(&mounts()).unwrap();
         }
         assert!(MountStatus::of("w/rootfs/sealed").unwrap().flags().contains(Flags::READ_ONLY));
-        let now = world.state();
+        let now = fixture.state();
         now.assert_is(wanted.get_or_insert_with(|| now.clone()), "after success");
     });
 }
@@ -89,10 +89,10 @@ fn undo() {
     let mut mounts = mounts();
     mounts.push(bind("absent", "/last", "bind"));
     testkit::sweep_faults(|trial| {
-        let world = World::new(NODE);
-        let before = world.state();
+        let fixture = Fixture::new(NODE);
+        let before = fixture.state();
         let error = trial.run(|| apply_all(&mounts)).unwrap_err();
-        check_listed(&error, &world.state().since(&before));
+        check_listed(&error, &fixture.state().since(&before));
         if !trial.was_disturbed() {
             assert_eq!(error.kind(), ErrorKind::NotFound);
             let rootfs = scratch().join("w/rootfs");

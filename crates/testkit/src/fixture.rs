@@ -13,11 +13,11 @@ use crate::{Namespace, scratch, sh, sys, tmpfs};
 /// `w` is a bind of the tmpfs `disk`, on which nothing else is mounted, so every file can be read
 /// whatever covers it in `w`. The temporary directory and `/run` are on that tmpfs too.
 #[derive(Debug)]
-pub struct World {
+pub struct Fixture {
     other: Namespace,
 }
 
-impl World {
+impl Fixture {
     /// Runs `script` in `w` and then copies the namespace. In the script, `volume PATH` mounts a new
     /// directory that holds the file `data`.
     pub fn new(script: &str) -> Self {
@@ -54,7 +54,7 @@ impl World {
     }
 }
 
-impl Drop for World {
+impl Drop for Fixture {
     fn drop(&mut self) {
         for top in ["/run".into(), scratch().join("w"), scratch().join("disk")] {
             let _ = mount::mount_change(&top, Type::PRIVATE | Type::REC);
@@ -104,7 +104,7 @@ fn mount_facts(side: &str, line: &str, groups: &mut HashMap<String, String>) -> 
     ]
 }
 
-/// What a [`World`] held at one moment, as a list of facts. Each starts with `file`, `mount` or
+/// What a [`Fixture`] held at one moment, as a list of facts. Each starts with `file`, `mount` or
 /// `propagation`, and then a path.
 #[derive(Clone, Debug)]
 pub struct State(Vec<String>);
