@@ -13,8 +13,8 @@ use crate::{Cgroup, Pressure, PressureResource, Result, Rule};
 
 /// A PSI trigger: the stall time within a window that causes an event.
 ///
-/// The window must be from 500 ms to 10 s. Without `CAP_SYS_RESOURCE` it must be a multiple of 2 s,
-/// and Linux 6.5 is required.
+/// The window must be from 500 ms to 10 s. Recent kernels (Linux 6.5) also require a multiple of
+/// 2 s, unless the caller has `CAP_SYS_RESOURCE`.
 ///
 /// ```no_run
 /// use std::time::Duration;
