@@ -130,7 +130,8 @@ impl Cgroup {
         match self.try_systemd_owns()? {
             Verdict::Yes => report.push(self.systemd_owned_cause().warning()),
             Verdict::Unknown => {
-                report.push_unchecked(format!("whether systemd has delegated {path}"))
+                let why = "it left no mark on the cgroup that can be read";
+                report.push_unchecked(format!("whether systemd has delegated {path}: {why}"));
             }
             Verdict::No => {}
         }
