@@ -167,26 +167,10 @@ impl FlagChange {
     /// Adds what a mount option such as `nosuid` asks of the flags, as mount(8) reads it.
     pub(crate) fn with_option(self, option: &[u8]) -> Self {
         match (MountOption::parse(option), option) {
-            (MountOption::Flag(flag, set), _) => self.with_flag(flag, set),
+            (MountOption::Flag(flag, set), _) => with_flag(self, flag, set),
             // These let ordinary users mount, so mount(8) restricts the mount.
             (_, b"user" | b"users") => self.set(Flags::NO_EXEC | Flags::NO_SUID | Flags::NO_DEV),
             (_, b"owner" | b"group") => self.set(Flags::NO_SUID | Flags::NO_DEV),
-            _ => self,
-        }
-    }
-
-    fn with_flag(self, flag: Flag, set: bool) -> Self {
-        if let Some((bit, _)) = Flags::all().each().find(|(_, other)| *other == flag) {
-            return if set { self.set(bit) } else { self.clear(bit) };
-        }
-        // Clearing an access time mode only undoes an earlier option that chose the same mode.
-        let undoes = !set && self.atime.map(Atime::flag) == Some(flag);
-        match flag {
-            Flag::RelAtime if set => self.atime(Atime::Relative),
-            Flag::NoAtime if set => self.atime(Atime::Never),
-            Flag::StrictAtime if set => self.atime(Atime::Strict),
-            Flag::RelAtime if undoes => self.atime(Atime::Strict),
-            _ if undoes => self.atime(Atime::Relative),
             _ => self,
         }
     }
@@ -209,7 +193,19 @@ impl FlagChange {
 
 /// Returns `change` with one flag set or cleared. A flag that is not per mount changes nothing.
 pub fn with_flag(change: FlagChange, flag: Flag, set: bool) -> FlagChange {
-    change.with_flag(flag, set)
+    if let Some((bit, _)) = Flags::all().each().find(|(_, other)| *other == flag) {
+        return if set { change.set(bit) } else { change.clear(bit) };
+    }
+    // Clearing an access time mode only undoes an earlier option that chose the same mode.
+    let undoes = !set && change.atime.map(Atime::flag) == Some(flag);
+    match flag {
+        Flag::RelAtime if set => change.atime(Atime::Relative),
+        Flag::NoAtime if set => change.atime(Atime::Never),
+        Flag::StrictAtime if set => change.atime(Atime::Strict),
+        Flag::RelAtime if undoes => change.atime(Atime::Strict),
+        _ if undoes => change.atime(Atime::Relative),
+        _ => change,
+    }
 }
 
 /// Everything in the sixth field of mountinfo.
@@ -226,7 +222,7 @@ impl Attributes {
         let (mut change, mut id_mapped) = (FlagChange::new().atime(Atime::Strict), false);
         for option in field.split(|byte| *byte == b',') {
             if let MountOption::Flag(flag, set) = MountOption::parse(option) {
-                change = change.with_flag(flag, set);
+                change = with_flag(change, flag, set);
             }
             id_mapped |= option == b"idmapped";
         }

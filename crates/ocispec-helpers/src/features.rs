@@ -4,7 +4,7 @@ use std::collections::BTreeSet;
 
 use nodekit_types::Verdict;
 
-use crate::json::{self, Node, Object, Source};
+use crate::json::{self, Node, Source};
 use crate::{CgroupDriver, Result};
 
 /// The output of `runc features` or `crun features`.
@@ -36,17 +36,11 @@ pub struct Features {
     id_mapped_mounts: Option<bool>,
 }
 
-#[derive(Clone, Debug, PartialEq, Eq)]
-struct Names(Option<BTreeSet<String>>);
+/// A list of names, which is `None` if the runtime does not give it.
+type Names = Option<BTreeSet<String>>;
 
-impl Names {
-    fn read(object: &Object, key: &str) -> Result<Self> {
-        Ok(Self(object.optional(key, |list| list.each(Node::string))?.map(BTreeSet::from_iter)))
-    }
-
-    fn has(&self, name: &str) -> Verdict {
-        verdict(self.0.as_ref().map(|names| names.contains(name)))
-    }
+fn is_listed(names: &Names, name: &str) -> Verdict {
+    verdict(names.as_ref().map(|names| names.contains(name)))
 }
 
 fn verdict(stated: Option<bool>) -> Verdict {
@@ -69,13 +63,14 @@ impl Features {
         let linux = top.section("linux")?;
         let cgroup = linux.section("cgroup")?;
         let idmap = linux.section("mountExtensions")?.section("idmap")?;
+        let names = |list: &Node| list.each(Node::string).map(BTreeSet::from_iter);
         let version = |key| top.required(key, Node::string);
         Ok(Self {
             versions: (version("ociVersionMin")?, version("ociVersionMax")?),
-            mount_options: Names::read(&top, "mountOptions")?,
-            hooks: Names::read(&top, "hooks")?,
-            namespaces: Names::read(&linux, "namespaces")?,
-            capabilities: Names::read(&linux, "capabilities")?,
+            mount_options: top.optional("mountOptions", names)?,
+            hooks: top.optional("hooks", names)?,
+            namespaces: linux.optional("namespaces", names)?,
+            capabilities: linux.optional("capabilities", names)?,
             cgroup_v1: cgroup.optional("v1", Node::boolean)?,
             cgroup_v2: cgroup.optional("v2", Node::boolean)?,
             systemd: cgroup.optional("systemd", Node::boolean)?,
@@ -93,7 +88,7 @@ impl Features {
         match (option, self.id_mapped_mounts) {
             // Runtimes that have these leave them out of the list.
             ("idmap" | "ridmap", Some(enabled)) => enabled.into(),
-            _ => self.mount_options.has(option),
+            _ => is_listed(&self.mount_options, option),
         }
     }
 
@@ -104,17 +99,17 @@ impl Features {
 
     /// Whether the runtime runs this kind of hook, such as `createRuntime`.
     pub fn hook(&self, name: &str) -> Verdict {
-        self.hooks.has(name)
+        is_listed(&self.hooks, name)
     }
 
     /// Whether the runtime can create this type of namespace, such as `cgroup`.
     pub fn namespace(&self, name: &str) -> Verdict {
-        self.namespaces.has(name)
+        is_listed(&self.namespaces, name)
     }
 
     /// Whether the runtime knows this capability, such as `CAP_BPF`.
     pub fn capability(&self, name: &str) -> Verdict {
-        self.capabilities.has(name)
+        is_listed(&self.capabilities, name)
     }
 
     /// Whether the runtime works with cgroup v2.

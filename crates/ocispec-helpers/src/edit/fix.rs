@@ -13,7 +13,7 @@ use super::Draft;
 use crate::layout::{Entry, clean};
 use crate::nesting::Nesting;
 use crate::options::OciOption;
-use crate::{ChangeKind, Changes, Check, Config, Error, ErrorKind, Result, Runtime};
+use crate::{Change, ChangeKind, Changes, Check, Config, Error, ErrorKind, Result, Runtime};
 
 /// One change can require another, as when a move changes where a symlink leads.
 const MAX_ROUNDS: usize = 8;
@@ -113,10 +113,9 @@ impl<'a> Fix<'a> {
         })?;
         // If a bind with no propagation option was uncovered, or cut off from the host, it was
         // assumed to be private. Tell the caller.
-        let assumed = changes.list[first..]
-            .iter()
-            .filter(|change| inherited_peers || change.kind == ChangeKind::Moved);
-        let assumed: HashSet<&Path> = assumed.filter_map(|change| change.destination()).collect();
+        let assumes = |change: &&Change| inherited_peers || change.kind == ChangeKind::Moved;
+        let assumed: HashSet<&Path> =
+            changes.list[first..].iter().filter(assumes).filter_map(Change::destination).collect();
         unstated.retain(|destination| assumed.contains(destination.as_path()));
         changes.remaining.extend(unstated.into_iter().map(propagation_not_stated));
         Ok(changes)
@@ -129,10 +128,7 @@ impl<'a> Fix<'a> {
                 Error::new(kind, message).at(target)
             };
             if self.requests.iter().any(|(other, given)| other == target && given != wanted) {
-                return Err(refuse(
-                    ErrorKind::InvalidInput,
-                    "it was given another propagation too",
-                ));
+                return Err(refuse(ErrorKind::InvalidInput, "another propagation was given too"));
             }
             let mounts = &draft.layout.mounts;
             let index = mounts.iter().rposition(|entry| entry.target() == *target);
@@ -170,8 +166,8 @@ fn propagation_not_stated(destination: PathBuf) -> Finding {
 
 /// Whether the first of two contradictory options is the one without effect, if that is certain.
 fn first_loses(first: OciOption, second: OciOption, runtime: Option<Runtime>) -> Option<bool> {
-    // crun refuses any two propagation options. Under runc, the second overrides the first only if
-    // it propagates no more, and covers at least the same mounts.
+    // crun refuses two different propagation options. Under runc, the second overrides the first
+    // only if it propagates no more, and covers at least the same mounts.
     if let (Some(first), Some(second)) = (first.propagation(), second.propagation()) {
         let narrows = second.direction() <= first.direction();
         return (narrows && (second.recursive || !first.recursive)).then_some(true);

@@ -76,9 +76,9 @@ impl Mounts {
 
     /// Mounts everything in the calling thread's mount namespace, creating missing mount points.
     ///
-    /// No symlink or `..` leads out of `rootfs`, even one that is swapped in meanwhile. It refuses to
-    /// mount `proc` or `sysfs` at a destination that a symlink redirects. A read-only tmpfs stays
-    /// writable until the mount points in it have been created.
+    /// No symlink or `..` leads out of `rootfs`, even one that is swapped in meanwhile. It refuses
+    /// to mount `proc` or `sysfs` at a destination that a symlink redirects. A read-only tmpfs
+    /// stays writable until the mount points in it have been created.
     ///
     /// It requires `CAP_SYS_ADMIN` over the namespace, and Linux 5.12 for id mapping. `deadline`
     /// bounds the mounting of new filesystems.
