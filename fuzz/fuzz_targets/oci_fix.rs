@@ -1,4 +1,4 @@
-//! A fix is idempotent, lists what it changes, and changes nothing but mounts and the root mode.
+//! A fix is idempotent, lists what it changes, and changes nothing but mounts and `rootfsPropagation`.
 #![no_main]
 
 use ocispec_helpers::{BindRequest, Config, Document, Fix, Flow};

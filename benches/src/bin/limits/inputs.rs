@@ -60,7 +60,7 @@ const TABLES: &[Shape] = &[
     taken("one stack of peers", |size| {
         table(size, |n| format!("{} 8:1 /v /v rw shared:1 - t t rw", n - 1))
     }),
-    taken("one spot", |size| table(size, |_| "1 8:1 /v /v rw shared:1 - t t rw".into())),
+    taken("one mount point", |size| table(size, |_| "1 8:1 /v /v rw shared:1 - t t rw".into())),
     taken("a chain of masters", |size| {
         table(size, |n| format!("1 8:1 / /m/{n} rw shared:{n} master:{} - t t rw", n - 1))
     }),
@@ -78,16 +78,16 @@ const TABLES: &[Shape] = &[
 fn config(size: usize, mount: impl Fn(usize) -> (String, String, &'static str)) -> String {
     let mut text = r#"{"root":{"path":"/r"},"linux":{"namespaces":[{"type":"mount"}],"#.to_owned();
     text += r#""rootfsPropagation":"rshared"},"mounts":["#;
-    for (source, destination, word) in (1..10_000 * size / (16 << 20)).map(mount) {
+    for (source, destination, option) in (1..10_000 * size / (16 << 20)).map(mount) {
         let place = format!(r#""source":"{source}","destination":"{destination}""#);
-        write!(text, r#"{{{place},"options":["rbind","{word}"]}},"#).unwrap();
+        write!(text, r#"{{{place},"options":["rbind","{option}"]}},"#).unwrap();
     }
     text + r#"{"source":"/s","destination":"/v","options":["rbind"]}]}"#
 }
 
 const CONFIGS: &[Shape] = &[
     taken("siblings", |size| config(size, |n| (format!("/s/{n}"), format!("/v/{n}"), "rprivate"))),
-    taken("one spot", |size| config(size, |_| ("/s".into(), "/w".into(), "rshared"))),
+    taken("one mount point", |size| config(size, |_| ("/s".into(), "/w".into(), "rshared"))),
     taken("shared binds of one source", |size| {
         config(size, |n| ("/s".into(), format!("/w/{n}"), "rshared"))
     }),

@@ -80,7 +80,8 @@ fn deletion_risk(path: &Path, copy: &Path) -> Option<Finding> {
 
 fn unknown(path: &Path, why: &str) -> Visibility {
     let message = format!(
-        "{} is shared, but the plugin cannot tell whether it is shared with the host, because {why}",
+        "{} is shared, but the plugin cannot tell whether it is shared with the host, because \
+         {why}",
         printable(path)
     );
     let fix = "run the plugin in the host's PID namespace, or give it the host's mountinfo file";

@@ -62,7 +62,7 @@ impl Usage {
         self.access_mode
     }
 
-    /// Returns `read_only` of the `volume` block. That of a `volume_mount` is not part of the path.
+    /// Returns `read_only` of the `volume` block. A `volume_mount` block is not part of the path.
     pub fn is_read_only(self) -> bool {
         self.read_only
     }

@@ -100,7 +100,7 @@ fn mounts_go_into_a_container_beneath_its_root() {
     assert_eq!(points(&namespace), ["/"]);
 }
 
-/// A pod's bind is private, so mending the host's mount does nothing for it.
+/// A pod's bind is private, so fixing the host's mount does nothing for it.
 fn a_dead_volume_is_replaced_inside_a_container() {
     let (_holder, pod) = container();
     let (volume, target) = (Bind::new("staged").create_target(true), Target::inside(&pod, "/data"));

@@ -117,7 +117,7 @@ fn a_peer_that_would_multiply(api: Api) {
     let before = mounts().len();
     wide.max_copies(9).mount("wide/x").unwrap();
     assert_eq!(mounts().len(), before + 12);
-    // Cut from its source, the same bind is harmless.
+    // Once it is private, the same bind is harmless.
     Bind::new("tree").recursive(true).create_target(true).api(api).mount("tree/inside").unwrap();
 }
 

@@ -64,16 +64,16 @@ fn build_host(on_root: &Path) -> Vec<PathBuf> {
     ]
 }
 
-fn pick<'a>(rng: &mut Rng, words: &[&'a str]) -> &'a str {
-    words[rng.usize(..words.len())]
+fn pick<'a>(rng: &mut Rng, choices: &[&'a str]) -> &'a str {
+    choices[rng.usize(..choices.len())]
 }
 
 fn random_mount(rng: &mut Rng, hosts: &[PathBuf], mark: usize) -> Value {
     let first = pick(rng, &["/a", "/a", "/a", "/b", "/b", "/link"]);
     let destination = first.to_owned() + pick(rng, &["", "", "", "/a", "/a", "/b", "/a/a", "/a/b"]);
     let marks = MARKS.iter().enumerate().filter(|(bit, _)| mark >> bit & 1 == 1);
-    let mut options: Vec<&str> = marks.map(|(_, (word, _))| *word).collect();
-    let words = [
+    let mut options: Vec<&str> = marks.map(|(_, (option, _))| *option).collect();
+    let choices = [
         "rshared",
         "rshared",
         "rshared",
@@ -86,7 +86,7 @@ fn random_mount(rng: &mut Rng, hosts: &[PathBuf], mark: usize) -> Value {
         "unbindable",
     ];
     let count = [0, 1, 2][usize::from(rng.u8(..100) > 25) + usize::from(rng.u8(..100) > 97)];
-    options.extend((0..count).map(|_| pick(rng, &words)));
+    options.extend((0..count).map(|_| pick(rng, &choices)));
     if rng.u8(..5) == 0 {
         return tmpfs(&destination, &options.join(","));
     }
@@ -112,7 +112,7 @@ fn is_on_top(mount: &Value, table: &MountTable) -> bool {
         && status.stx_attributes.contains(StatxAttributes::MOUNT_ROOT)
         && MARKS
             .iter()
-            .all(|(word, flag)| flags.contains(*flag) == options.contains(&(*word).into()))
+            .all(|(option, flag)| flags.contains(*flag) == options.contains(&(*option).into()))
 }
 
 fn mount_probe(path: &Path) -> u64 {
@@ -194,7 +194,8 @@ fn compare_mounts(
 
         // The findings about flow say the same, for a bind that can be seen.
         let options = mount["options"].as_array().unwrap().iter();
-        let flows: Vec<Flow> = options.flat_map(|word| word.as_str().unwrap().parse()).collect();
+        let flows: Vec<Flow> =
+            options.flat_map(|option| option.as_str().unwrap().parse()).collect();
         if mount["type"] == "bind" && !covered && is_plain && !names(index, "contradictory-options")
         {
             let is_defeated = names(index, "defeats-propagation");
