@@ -145,11 +145,11 @@ impl Output {
 
 /// Joins the error and its causes, but skips a cause that the message already includes.
 fn error_message(error: &anyhow::Error) -> String {
-    let mut message = String::from("nodekit");
+    let mut message = String::new();
     for cause in error.chain().map(ToString::to_string) {
         if !message.contains(&cause) {
             message = format!("{message}: {cause}");
         }
     }
-    message
+    format!("nodekit{message}")
 }

@@ -12,6 +12,7 @@ pub fn tests() -> Vec<testkit::Test> {
         every_subcommand_has_an_example,
         colour_can_be_forced_and_refused,
         a_closed_pipe_is_quiet_and_a_full_disk_is_not,
+        an_error_names_a_file_whose_name_is_part_of_the_command_name,
     ]
 }
 
@@ -58,4 +59,12 @@ fn a_closed_pipe_is_quiet_and_a_full_disk_is_not() {
         let full = run(arguments, std::fs::File::create("/dev/full").unwrap().into());
         assert_eq!(full.status.code(), Some(2), "{full:?}");
     }
+}
+
+fn an_error_names_a_file_whose_name_is_part_of_the_command_name() {
+    let directory = tempfile::tempdir().unwrap();
+    std::fs::write(directory.path().join("node"), "not JSON").unwrap();
+    let mut command = Command::new(NODEKIT);
+    let run = command.args(["csi", "schedule", "node"]).current_dir(&directory).output().unwrap();
+    assert!(run.stderr.starts_with(b"nodekit: node: "), "{run:?}");
 }
