@@ -1,4 +1,4 @@
-//! statx(2) on an open file, from cached attributes, so that a hung server cannot block it.
+//! statx(2) on an open file, from cached attributes, to avoid asking the filesystem's server.
 
 use std::os::fd::AsFd;
 

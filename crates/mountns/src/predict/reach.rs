@@ -200,8 +200,8 @@ impl<'t> Predictor<'t> {
             .filter(|copy| may_be_covered || copy.visible != Verdict::No);
         if let Some(copy) = uncertain.find(|copy| std::ptr::eq(copy.mount.table(), receiver)) {
             let message = format!(
-                "the master of the receiver's {} is in a namespace whose table was not given, and \
-                 may or may not receive from {holder}",
+                "the receiver's {} gets its mounts through a namespace whose table was not given, \
+                 which may or may not receive from {holder}",
                 copy.mount
             );
             let fix = "give the tables of the other namespaces too";

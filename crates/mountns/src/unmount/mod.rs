@@ -32,8 +32,8 @@ impl Unmount {
     ///   The message names the submounts or the processes that use it.
     /// - [`ErrorKind::NotEmpty`] if the target is to be removed and contains data.
     /// - [`ErrorKind::Locked`] if a more privileged namespace has locked the mount.
-    /// - [`ErrorKind::InvalidInput`] if the target is the root directory, or is in another
-    ///   namespace.
+    /// - [`ErrorKind::InvalidInput`] if the target is the root directory, or if its path leads into
+    ///   another namespace, as one through `/proc/PID/root` does.
     /// - [`ErrorKind::PermissionDenied`] without `CAP_SYS_ADMIN`.
     pub fn ensure(&self, target: impl Into<Target>) -> Result<Outcome> {
         let target = target.into();

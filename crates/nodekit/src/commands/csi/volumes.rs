@@ -58,7 +58,7 @@ fn print_summary(plan: &Plan, out: &mut Output) {
     plan.volumes().iter().for_each(|volume| out.line(summary(volume)));
     let if_clean = match plan.mounts() {
         [] => "The file mounts no cluster volumes.",
-        _ => "The cluster mounts will work, provided that their volumes exist.",
+        _ => "The cluster mounts are valid, provided that their volumes exist.",
     };
     out.report(plan.report(), if_clean);
 }
