@@ -165,12 +165,20 @@ impl Bundle {
         path
     }
 
-    /// Runs a container to its end, and gives its standard output, or all output if it failed.
+    /// Runs a container to its end, and returns its standard output.
+    ///
+    /// # Errors
+    ///
+    /// Returns all of its output if it failed.
     pub fn run(&self, runtime: Runtime) -> Result<String, String> {
         finish(runtime.command().current_dir(&self.dir).args(["run", &fresh_id()]))
     }
 
-    /// Starts a container and leaves it running, or gives the runtime's complaint.
+    /// Starts a container and leaves it running.
+    ///
+    /// # Errors
+    ///
+    /// Returns the runtime's message if the container did not start.
     pub fn start(&self, runtime: Runtime) -> Result<Container, String> {
         let id = fresh_id();
         let (log, pid_file) = (self.dir.join(format!("{id}.log")), self.dir.join("pid"));
@@ -207,7 +215,11 @@ impl Container {
         fs::read_to_string(&self.log).unwrap()
     }
 
-    /// Runs a shell script in it, and gives its standard output, or all output if it failed.
+    /// Runs a shell script in the container, and returns its standard output.
+    ///
+    /// # Errors
+    ///
+    /// Returns all of its output if it failed.
     pub fn sh(&self, script: &str) -> Result<String, String> {
         finish(self.runtime.command().args(["exec", &self.id, "sh", "-ec", script]))
     }
