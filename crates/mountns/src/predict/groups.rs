@@ -50,8 +50,13 @@ fn has_member(table: &MountTable, group: PeerGroup) -> bool {
 
 impl<'t> PeerGroups<'t> {
     pub(super) fn new(tables: impl IntoIterator<Item = &'t MountTable>) -> Self {
+        Self::of_mounts(tables.into_iter().flat_map(MountTable::iter))
+    }
+
+    /// Links only these mounts, which must include every mount of their filesystems.
+    pub(super) fn of_mounts(mounts: impl Iterator<Item = Mount<'t>>) -> Self {
         let mut groups: HashMap<PeerGroup, Group<'t>> = HashMap::default();
-        for mount in tables.into_iter().flat_map(MountTable::iter) {
+        for mount in mounts {
             let (shared, master) = (mount.propagation().peer_group(), mount.propagation().master());
             let Some(nearest) = shared.or(master) else { continue };
             let group = groups.entry(nearest).or_default();

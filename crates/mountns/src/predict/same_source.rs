@@ -23,7 +23,9 @@ impl<'t> Mount<'t> {
     /// ```
     #[doc(alias = "GetMountRefs")]
     pub fn same_source(self) -> impl Iterator<Item = Self> {
-        let groups = LazyLock::new(move || PeerGroups::new([self.table()]));
+        // Propagation never leaves a filesystem, so only the mounts of the parent's matter.
+        let related = self.parent().into_iter().flat_map(|it| it.table().on_device(it.device()));
+        let groups = LazyLock::new(move || PeerGroups::of_mounts(related));
         let is_copy = move |other: Self| {
             let Some((mine, theirs)) = self.parent().zip(other.parent()) else { return false };
             self.root() == other.root()
