@@ -99,7 +99,7 @@ impl Error {
 
     /// Records a change that the failed call leaves behind.
     pub(crate) fn leaving(mut self, what: String) -> Self {
-        self.0.message.extend([". Not undone: ", &what]);
+        self.0.message.extend([". ", &what]);
         self.0.not_undone.push(what);
         self
     }

@@ -66,24 +66,28 @@ impl Progress {
     pub(super) fn undo(mut self, mut error: Error) -> Error {
         while let Some(last) = self.mounts.pop() {
             if let Err(why) = last.unmount() {
-                error =
-                    error.leaving(format!("the mount at {} ({why})", printable(&last.mount_point)));
+                error = error.leaving(format!("{}: {why}", still_mounted(&last)));
                 break;
             }
         }
-        let describe = |what: &str, path: &Path| format!("the {what} {}", printable(path));
-        let stuck = self.mounts.iter().map(|mount| describe("mount at", &mount.mount_point));
+        let stuck = self.mounts.iter().map(still_mounted);
         let mut points = self.created.take();
         points.retain(|point| !self.in_memory.contains(&point.mount_id));
         let created = points.iter().enumerate().map(|(index, point)| {
             let is_parent = points.get(index + 1).is_some_and(|next| {
                 next.mount_id == point.mount_id && next.path.parent() == Some(&point.path)
             });
-            describe(if is_parent { "new directory" } else { "new mount point" }, &point.path)
+            let what = if is_parent { "directory" } else { "mount point" };
+            format!("The new {what} {} still exists", printable(&point.path))
         });
-        let remounts = self.remounted.iter().map(|point| describe("remount of", point));
+        let remounts = self.remounted.iter().map(printable);
+        let remounts = remounts.map(|point| format!("The remount of {point} is still in effect"));
         stuck.chain(created).chain(remounts).fold(error, Error::leaving)
     }
+}
+
+fn still_mounted(mount: &NewMount) -> String {
+    format!("The mount at {} is still attached", printable(&mount.mount_point))
 }
 
 impl NewMount {

@@ -141,7 +141,8 @@ fn a_failure_unmounts_ours_and_nothing_else() {
         let error = apply(made.into_iter().chain(last)).unwrap_err();
         assert_eq!((error.kind(), error.errno()), (ErrorKind::NotFound, Some(2)));
         assert!(error.to_string().starts_with("mounts[4] at /b/c: "), "{error}");
-        let left = |path| format!("the new mount point {}", scratch().join(path).display());
+        let left =
+            |path| format!("The new mount point {} still exists", scratch().join(path).display());
         assert_eq!(error.not_undone(), ["rootfs/a/leak", "rootfs/b"].map(left));
         assert_eq!(mounts_below(&scratch()), before);
     });

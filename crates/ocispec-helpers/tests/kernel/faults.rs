@@ -40,16 +40,11 @@ fn check_listed(error: &Error, changes: &[String]) {
             Some(named.rsplit("/rootfs/").next()?.to_owned())
         };
         let is_named = |entry: &String| match change.starts_with("+file") {
-            true => [
-                "the new directory ",
-                "the new mount point ",
-                "The new directory ",
-                "The new file ",
-            ]
-            .iter()
-            .any(|what| names(entry, what).is_some_and(|named| inside.ends_with(&named))),
+            true => ["The new directory ", "The new mount point ", "The new file "]
+                .iter()
+                .any(|what| names(entry, what).is_some_and(|named| inside.ends_with(&named))),
             // A mount is listed without its submounts, and by its destination if need be.
-            false => ["the mount at ", "the remount of "].iter().any(|what| {
+            false => ["The mount at ", "The remount of "].iter().any(|what| {
                 names(entry, what).is_some_and(|named| {
                     inside.starts_with(&named) || (&*named, inside) == ("link", "far/away")
                 })
@@ -60,7 +55,7 @@ fn check_listed(error: &Error, changes: &[String]) {
 }
 
 fn has_mounts_left(error: &Error) -> bool {
-    error.not_undone().iter().any(|entry| entry.starts_with("the mount at"))
+    error.not_undone().iter().any(|entry| entry.starts_with("The mount at"))
 }
 
 fn apply() {
@@ -103,10 +98,11 @@ fn undo() {
                 ("new directory", "far"),
                 ("new mount point", "far/away"),
                 ("new mount point", "sealed"),
-                ("remount of", "old"),
             ];
-            let describe = |(what, path)| format!("the {what} {}", rootfs.join(path).display());
-            assert_eq!(error.not_undone(), left.map(describe));
+            let describe =
+                |(what, path)| format!("The {what} {} still exists", rootfs.join(path).display());
+            let remount = format!("The remount of {}/old is still in effect", rootfs.display());
+            assert_eq!(error.not_undone(), [&left.map(describe)[..], &[remount]].concat());
         }
     });
 }
