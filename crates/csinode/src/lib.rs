@@ -71,7 +71,11 @@ pub use types::disk::{Contents, Disk, FsType};
 pub use types::driver::Driver;
 pub use types::error::{Error, ErrorKind, Result};
 pub use types::host::Host;
-pub use types::request::{ExpandRequest, ExpandRequest as Expansion, Request};
-pub use types::response::{Stats, Success, Success as Done, Usage};
+pub use types::request::{ExpandRequest, Request};
+pub use types::response::{Stats, Success, Usage};
 pub use types::source::{Location, Share, Source};
 pub use {csipath, mountns};
+
+// The names that these types had in the first release.
+#[doc(no_inline)]
+pub use self::{ExpandRequest as Expansion, Success as Done};

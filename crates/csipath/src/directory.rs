@@ -171,7 +171,6 @@ impl Directory {
     }
 
     /// The earlier name of [`required_propagation`](Self::required_propagation).
-    #[doc(hidden)]
     pub fn required_flow(&self) -> MountPropagation {
         self.required_propagation()
     }

@@ -71,5 +71,5 @@ pub use path::{HostPath, PluginPath};
 pub use version::Version;
 
 // Earlier names.
-#[doc(hidden)]
+#[doc(no_inline)]
 pub use {ParsedPath as Reading, nodekit_types::Flow, nodekit_types::UnknownFlow};

@@ -79,14 +79,10 @@ pub use error::{Error, ErrorKind, Result};
 pub use filesystem::{Filesystem, Helper};
 pub use flags::{Atime, FlagChange, Flags};
 pub use health::Health;
-/// Another name for [`HolderKind`].
-pub use holders::HolderKind as Hold;
 pub use holders::{Holder, HolderKind, Holders};
 pub use id_map::{IdRange, user_namespace};
 pub use ids::{MountId, PeerGroup};
 pub use make_shared::ensure_shared;
-/// Another name for [`ProcessInfo`].
-pub use namespace::ProcessInfo as Member;
 pub use namespace::{Namespace, NamespaceId, Namespaces, ProcessInfo};
 pub use nodekit_types::{Device, Finding, Outcome, Severity, Verdict};
 pub use options::Options;
@@ -98,3 +94,7 @@ pub use table::{Mount, MountTable};
 pub use target::Target;
 pub use unmount::Unmount;
 pub use watch::{Change, Watcher};
+
+// The names that these types had in the first release.
+#[doc(no_inline)]
+pub use self::{HolderKind as Hold, ProcessInfo as Member};

@@ -53,7 +53,6 @@ impl BindRequest {
     }
 
     /// The earlier name of [`propagation`](Self::propagation).
-    #[doc(hidden)]
     pub fn flow(&self) -> MountPropagation {
         self.propagation
     }

@@ -33,5 +33,5 @@ pub use secret::Secret;
 pub use verdict::Verdict;
 
 // Earlier names. They are re-exports, because variants cannot be imported through a type alias.
-#[doc(hidden)]
-pub use propagation::{MountPropagation as Flow, UnknownPropagation as UnknownFlow};
+#[doc(no_inline)]
+pub use self::{MountPropagation as Flow, UnknownPropagation as UnknownFlow};

@@ -65,7 +65,7 @@ pub use runtime::Runtime;
 pub use {cgroupv2, mountns, oci_spec};
 
 // The earlier names of these types.
-#[doc(hidden)]
+#[doc(no_inline)]
 pub use nodekit_types::{Flow, UnknownFlow};
-#[doc(hidden)]
+#[doc(no_inline)]
 pub use {ConvertedResources as Converted, MountAction as Action, MountOperation as Operation};

@@ -71,7 +71,6 @@ impl<'a> Fix<'a> {
     }
 
     /// The earlier name of [`propagation`](Self::propagation).
-    #[doc(hidden)]
     #[must_use]
     pub fn flow(self, destination: impl AsRef<Path>, flow: MountPropagation) -> Self {
         self.propagation(destination, flow)
