@@ -59,8 +59,10 @@ impl Condition {
             Self::Healthy => return None,
             Self::ReadOnly => (
                 "filesystem-read-only",
-                "has become read-only, as a filesystem does after errors".to_owned(),
-                "read the kernel log, stop the volume's workloads, and stage it again",
+                "is writable, but its filesystem is read-only, which happens after errors"
+                    .to_owned(),
+                "read the kernel log, stop the volume's workloads, and stage it again. If the \
+                 filesystem is read-only by design, request read-only access",
             ),
             Self::Broken(why) => (
                 "mount-broken",

@@ -5,10 +5,10 @@
 //! filesystem that has been shut down both answer as usual.
 
 use std::ffi::OsStr;
-use std::fs;
 use std::os::fd::AsFd;
 use std::path::Path;
 use std::time::Instant;
+use std::{fs, iter};
 
 use rustix::fs::{FileType, Mode, OFlags};
 use rustix::io::Errno;
@@ -16,6 +16,7 @@ use rustix::io::Errno;
 use super::probe;
 use crate::namespace::other_mount_tables;
 use crate::sys::{ProbeResult, ProbedMount};
+use crate::threads::has_server;
 use crate::{
     Device, Error, ErrorKind, Flags, Mount, MountId, MountStatus, MountTable, Result, errno, procfs,
 };
@@ -68,6 +69,8 @@ pub enum Fault {
 pub struct MountFacts {
     device: Device,
     is_local: bool,
+    /// Whether looking up its mount point asks the server of a mount above it.
+    is_below_server: bool,
     is_deleted: bool,
     is_shut_down: bool,
 }
@@ -80,9 +83,11 @@ fn is_ext(fs_type: &OsStr) -> bool {
 impl MountFacts {
     /// Takes the facts from a row of a mount table, which may be another namespace's.
     pub fn from_row(mount: Mount<'_>) -> Self {
+        let mut above = iter::successors(mount.parent(), |mount| mount.parent());
         Self {
             device: mount.device(),
             is_local: is_local(mount.fs_type()),
+            is_below_server: above.any(|mount| has_server(mount.fs_type().as_encoded_bytes())),
             is_deleted: mount.is_deleted(),
             is_shut_down: is_ext(mount.fs_type()) && mount.fs_options().contains("shutdown"),
         }
@@ -97,22 +102,31 @@ impl MountFacts {
         Ok(Self {
             device: status.device(),
             is_local: is_local(status.fs_type()),
+            // The caller has already looked the path up, so it is on a thread that may hang.
+            is_below_server: false,
             is_deleted: status.is_deleted(),
             is_shut_down: is_ext(status.fs_type()) && status.fs_options()?.contains("shutdown"),
         })
     }
 
-    /// Classifies the mount, which is at `path`. A local filesystem costs one `stat`, and any other
-    /// is probed from a child process that is killed at the deadline.
+    /// Returns whether a server has to answer before the mount can be classified.
+    pub fn may_hang(&self) -> bool {
+        !self.is_local || self.is_below_server
+    }
+
+    /// Classifies the mount, which is at `path`. If it [may hang](Self::may_hang), it is probed from
+    /// a child process that is killed at the deadline. Otherwise this costs one `stat`.
     ///
     /// # Errors
     ///
     /// Fails if a lookup or the probe fails for a reason that says nothing about the mount.
     pub fn diagnose(&self, path: &Path, deadline: Instant) -> Result<Diagnosis> {
-        let diagnosis = if self.is_local {
+        let diagnosis = if !self.may_hang() {
             self.diagnose_local(path)
+        } else if self.is_local {
+            diagnose_path(path, deadline)
         } else {
-            match self.listed_state(None)? {
+            match self.listed_state((0, 0))? {
                 Diagnosis::Healthy => probe::run(path, deadline).and_then(|(it, _)| interpret(it)),
                 broken => Ok(broken),
             }
@@ -122,10 +136,7 @@ impl MountFacts {
 
     fn diagnose_local(&self, path: &Path) -> Result<Diagnosis> {
         match rustix::fs::stat(path) {
-            Ok(stat) => {
-                let is_block = FileType::from_raw_mode(stat.st_mode) == FileType::BlockDevice;
-                self.listed_state(is_block.then(|| Device::from_raw(stat.st_rdev)))
-            }
+            Ok(stat) => self.listed_state((stat.st_mode, stat.st_rdev)),
             // A local filesystem reports a bad checksum as EBADMSG.
             Err(errno) if errno::is_broken(errno) || errno == Errno::BADMSG => {
                 Ok(Diagnosis::Broken(Fault::StorageLost(errno)))
@@ -135,15 +146,19 @@ impl MountFacts {
         }
     }
 
-    /// Classifies the mount by these facts alone. `block_device` is set for a bind mount of a
-    /// device node, which works for as long as the device exists, even if the node is deleted.
-    fn listed_state(&self, block_device: Option<Device>) -> Result<Diagnosis> {
-        let device = block_device.unwrap_or(self.device);
-        Ok(if self.is_deleted && block_device.is_none() {
+    /// Classifies the mount by these facts, and the `st_mode` and `st_rdev` of its root. A bind
+    /// mount of a device node works for as long as the device exists, even if the node is deleted.
+    fn listed_state(&self, (mode, rdev): (u32, u64)) -> Result<Diagnosis> {
+        let (device, is_node) = match FileType::from_raw_mode(mode) {
+            FileType::CharacterDevice => return Ok(Diagnosis::Healthy),
+            FileType::BlockDevice => (Device::from_raw(rdev), true),
+            _ => (self.device, false),
+        };
+        Ok(if self.is_deleted && !is_node {
             Diagnosis::Broken(Fault::SourceDeleted)
         } else if device.major() != 0 && is_device_gone(device)? {
             Diagnosis::Broken(Fault::DeviceGone(device))
-        } else if self.is_shut_down && block_device.is_none() {
+        } else if self.is_shut_down && !is_node {
             Diagnosis::Broken(Fault::ShutDown)
         } else {
             Diagnosis::Healthy
@@ -202,7 +217,7 @@ pub(super) fn diagnose_path(path: &Path, deadline: Instant) -> Result<Diagnosis>
     if answer == Diagnosis::Healthy
         && let Some(facts) = find_facts(&mount)?
     {
-        return facts.listed_state(mount.block_device);
+        return facts.listed_state(mount.root);
     }
     Ok(answer)
 }

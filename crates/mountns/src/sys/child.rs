@@ -17,15 +17,15 @@ use rustix::process::{Pid, Signal, WaitOptions};
 
 use super::errno::{checked, from_nix};
 
-/// Five numbers that a child can write and its parent can read. Each starts as zero.
+/// Six numbers that a child can write and its parent can read. Each starts as zero.
 #[derive(Debug)]
-pub(super) struct SharedMemory(NonNull<[AtomicU64; 5]>);
+pub(super) struct SharedMemory(NonNull<[AtomicU64; 6]>);
 
 // SAFETY: it owns the mapping, and gives out only atomics.
 unsafe impl Send for SharedMemory {}
 
 impl SharedMemory {
-    const SIZE: usize = size_of::<[AtomicU64; 5]>();
+    const SIZE: usize = size_of::<[AtomicU64; 6]>();
 
     pub(super) fn new() -> Result<Self, Errno> {
         let size = const { NonZeroUsize::new(Self::SIZE).unwrap() };
@@ -37,7 +37,7 @@ impl SharedMemory {
 }
 
 impl Deref for SharedMemory {
-    type Target = [AtomicU64; 5];
+    type Target = [AtomicU64; 6];
 
     fn deref(&self) -> &Self::Target {
         // SAFETY: the page is aligned and zeroed, and stays mapped until `self` is dropped.

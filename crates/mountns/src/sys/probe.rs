@@ -4,14 +4,14 @@ use std::ffi::CStr;
 use std::os::fd::AsFd;
 use std::sync::atomic::{AtomicU64, Ordering};
 
-use rustix::fs::{AtFlags, FileType, Mode, OFlags, StatxFlags};
+use rustix::fs::{AtFlags, Mode, OFlags, StatxFlags};
 use rustix::io::Errno;
 use rustix::mount::OpenTreeFlags;
 use rustix::process::WaitOptions;
 
 use super::child::{Child, SharedMemory};
+use crate::errno;
 use crate::stat::{UNIQUE_ID, is_mount_root, unique_mount_id};
-use crate::{Device, errno};
 
 /// What a probe found.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -40,7 +40,8 @@ const DEVICE: usize = 0;
 const ANSWER: usize = 1;
 const MOUNT_ID: usize = 2;
 const UNIQUE_MOUNT_ID: usize = 3;
-const BLOCK_DEVICE: usize = 4;
+const ROOT_MODE: usize = 4;
+const ROOT_RDEV: usize = 5;
 
 /// The mount that answered a probe.
 #[derive(Default)]
@@ -49,8 +50,8 @@ pub(crate) struct ProbedMount {
     pub(crate) id: u32,
     /// Its ID for statmount, from Linux 6.8.
     pub(crate) unique_id: Option<u64>,
-    /// The device, if it is a bind mount of a block device's node.
-    pub(crate) block_device: Option<Device>,
+    /// `st_mode` and `st_rdev` of its root, or zeros if the server does not implement `stat`.
+    pub(crate) root: (u32, u64),
 }
 
 /// A server that does not implement a request, and says so, has answered.
@@ -89,10 +90,9 @@ fn examine(path: &CStr, hung: &[u64], shared: &[AtomicU64]) -> Result<ProbeResul
     }
     // statfs always goes to the server; stat is what fails on a filesystem that has shut down.
     answered(rustix::fs::fstatfs(&fd))?;
-    if let Some(stat) = answered(rustix::fs::fstat(&fd))?
-        && FileType::from_raw_mode(stat.st_mode) == FileType::BlockDevice
-    {
-        shared[BLOCK_DEVICE].store(stat.st_rdev, Ordering::Release);
+    if let Some(stat) = answered(rustix::fs::fstat(&fd))? {
+        shared[ROOT_MODE].store(stat.st_mode.into(), Ordering::Release);
+        shared[ROOT_RDEV].store(stat.st_rdev, Ordering::Release);
     }
     Ok(ProbeResult::Answered(is_root))
 }
@@ -131,7 +131,7 @@ impl Probe {
         ProbedMount {
             id: self.load(MOUNT_ID).unwrap_or_default() as u32,
             unique_id: self.load(UNIQUE_MOUNT_ID),
-            block_device: self.load(BLOCK_DEVICE).map(Device::from_raw),
+            root: (self.load(ROOT_MODE).unwrap_or(0) as u32, self.load(ROOT_RDEV).unwrap_or(0)),
         }
     }
 

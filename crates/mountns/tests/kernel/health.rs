@@ -71,6 +71,10 @@ fn a_deleted_source_is_broken(_: Api) {
     assert_eq!(health("m").to_string(), "broken: its source has been deleted");
     assert_eq!(health("other"), Health::Healthy);
 
+    // A character device outlives its node. Anyone may create the node 0:0, which is a whiteout.
+    sh("mknod node c 0 0; touch device; mount --bind node device; rm node");
+    assert_eq!(health("device"), Health::Healthy);
+
     // As before Linux 5.8, where the probe cannot learn the mount's ID.
     deny(&[linux_raw_sys::general::__NR_statx], libc::ENOSYS);
     assert_broken("m", libc::ENOENT);

@@ -5,7 +5,6 @@ use std::sync::Mutex;
 use std::time::Instant;
 use std::{panic, thread};
 
-use mountns::Mount;
 use mountns::shared::{Diagnosis, MountFacts, is_local};
 use nodekit_types::text::printable;
 use nodekit_types::{Finding, Report, Severity};
@@ -26,20 +25,21 @@ pub(crate) fn check<'t>(host: &Host<'t>, root: &HostRoot, deadline: Instant) -> 
     for (mount, parsed) in host.visible_volumes() {
         let is_separate = mount.is_deleted() || is_local(mount.fs_type());
         let key = (mount.device(), is_separate.then(|| mount.root().as_os_str()));
-        let (_, volumes) = groups.entry(key).or_insert((mount, Vec::new()));
+        let (_, volumes) =
+            groups.entry(key).or_insert_with(|| (MountFacts::from_row(mount), Vec::new()));
         volumes.push((mount.mount_point(), parsed));
     }
-    let (local, remote): (Vec<_>, Vec<_>) =
-        groups.into_values().partition(|(mount, _)| is_local(mount.fs_type()));
+    let (remote, local): (Vec<_>, Vec<_>) =
+        groups.into_values().partition(|(facts, _)| facts.may_hang());
 
     // A filesystem is never reported as hung without its full share of the time.
     let time_each = deadline.saturating_duration_since(Instant::now()) / 3;
-    let diagnose = |(mount, volumes): (Mount<'t>, _)| -> Answer<'t> {
+    let diagnose = |(facts, volumes): (MountFacts, Vec<VolumePath<'t>>)| -> Answer<'t> {
         let due = Instant::now() + time_each;
-        if due > deadline && !is_local(mount.fs_type()) {
+        if due > deadline && facts.may_hang() {
             return (Err("the time ran out".to_owned()), volumes);
         }
-        let diagnosis = MountFacts::from_row(mount).diagnose(&root.join(mount.mount_point()), due);
+        let diagnosis = facts.diagnose(&root.join(volumes[0].0), due);
         (diagnosis.map_err(|error| error.to_string()), volumes)
     };
     let thread_count = remote.len().min(MAX_THREADS);
@@ -97,7 +97,10 @@ fn report(answers: Vec<Answer<'_>>) -> Report {
     }
     if let Some((path, reason)) = unknown.first() {
         let (count, path) = (unknown.len(), printable(path));
-        report.push_unchecked(format!("the health of {count} volume(s), such as {path}: {reason}"));
+        report.push_unchecked(match count {
+            1 => format!("the health of {path}: {reason}"),
+            _ => format!("the health of {count} volumes, such as {path}: {reason}"),
+        });
     }
     report
 }

@@ -51,7 +51,7 @@ pub fn tests() -> Vec<Test> {
     const EXT4: &[Need] =
         &[Need::Loop, Need::Program("mkfs.ext4"), Need::Program("xfs_io"), Need::EXT4_SHUTDOWN];
     type Case = (&'static str, fn(Layout), &'static [Need]);
-    let cases: [Case; 13] = [
+    let cases: [Case; 14] = [
         ("a_healthy_node_gets_one_line", a_healthy_node_gets_one_line, &[]),
         ("each_way_not_to_reach_the_host", each_way_not_to_reach_the_host, &[]),
         ("a_private_host_is_named", a_private_host_is_named, &[]),
@@ -59,6 +59,7 @@ pub fn tests() -> Vec<Test> {
         ("files_in_a_bare_target", files_in_a_bare_target, &[]),
         ("stacked_and_multiplying_mounts", stacked_and_multiplying_mounts, &[]),
         ("dead_and_hung_volumes", dead_and_hung_volumes, FUSE),
+        ("a_local_volume_below_a_hung_server", a_local_volume_below_a_hung_server, FUSE),
         ("a_deleted_source_is_broken", a_deleted_source_is_broken, &[]),
         ("a_shut_down_ext4_is_broken", a_shut_down_ext4_is_broken, EXT4),
         ("saved_tables_give_the_same_findings", saved_tables_give_the_same_findings, &[]),
@@ -266,6 +267,16 @@ fn stacked_and_multiplying_mounts(layout: Layout) {
     }
     assert_healthy();
     nodekit(["health", "state"]).exits(0);
+}
+
+fn a_local_volume_below_a_hung_server(layout: Layout) {
+    let server = Bindfs::uncached("share", layout.volumes.0);
+    tmpfs(layout.on_host());
+    assert_healthy();
+    server.stop();
+    assert_eq!(the_finding("volume-hung")["paths"], serde_json::json!([layout.on_host()]));
+    server.resume();
+    assert_healthy();
 }
 
 fn dead_and_hung_volumes(layout: Layout) {
