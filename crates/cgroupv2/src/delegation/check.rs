@@ -36,6 +36,10 @@ fn report_of(run_checks: impl FnOnce(&mut Report) -> Result<()>) -> Report {
     report
 }
 
+fn list_controllers(list: &Controllers) -> String {
+    if list.is_empty() { "no controller".into() } else { format!("these controllers: {list}") }
+}
+
 fn finding_for(error: Error) -> Finding {
     let unreadable = || Finding::new(Severity::Warning, "cgroup-unreadable", error.to_string());
     error.finding().cloned().unwrap_or_else(unreadable)
@@ -54,8 +58,8 @@ fn check_hierarchy(required: &Controllers, report: &mut Report) -> Result<()> {
     };
     report.merge(cgroup.check(required));
     if hierarchy.layout() == Layout::Hybrid {
-        let (at, v1) = (printable(hierarchy.mount_point()), v1_controllers()?);
-        let message = format!("the host is hybrid: cgroup2 is at {at}, and cgroup v1 has [{v1}]");
+        let (at, v1) = (printable(hierarchy.mount_point()), list_controllers(&v1_controllers()?));
+        let message = format!("the host is hybrid: cgroup2 is at {at}, and cgroup v1 has {v1}");
         let finding = Finding::new(Severity::Info, "cgroup-hybrid", message);
         report.push(finding.with_path(hierarchy.mount_point()));
     }
@@ -146,7 +150,7 @@ impl Cgroup {
             Finding::new(Severity::Warning, "controllers-none", message)
                 .with_fix("name the required controllers, to find out why each is missing")
         } else {
-            let message = format!("{path} has [{available}]");
+            let message = format!("{path} has {}", list_controllers(&available));
             Finding::new(Severity::Info, "controllers-available", message)
         };
         let names: Vec<_> = available.names().collect();

@@ -45,8 +45,21 @@ fn restart_with_rshared(mount: Mount<'_>) -> String {
     )
 }
 
-fn make_shared(mount: Mount<'_>) -> String {
-    format!("run `mount --make-shared {}`", shell_word(mount.mount_point()))
+/// Returns one sentence for each direction, because the tables do not show which side is the host.
+/// Each says whose paths it takes them to be, so that the wrong one is plainly false.
+fn fix_for_each_direction(sender: Mount<'_>, receiver: Mount<'_>) -> String {
+    let make_shared = |mount: Mount<'_>| match shell_word(mount.mount_point()) {
+        _ if mount.propagation().is_shared() => String::new(),
+        point => format!("run `mount --make-shared {point}` on the host, then "),
+    };
+    let (from, to) = (printable(sender.mount_point()), printable(receiver.mount_point()));
+    let (share_from, share_to) = (make_shared(sender), make_shared(receiver));
+    format!(
+        "If mounts must go from the host's {from} to the container's {to}, {share_from}start the \
+         container again with {to} bound rslave (HostToContainer) and rootfsPropagation set to rslave \
+         or shared.\nIf they must go from the container's {from} to the host's {to}, {share_to}{}",
+        restart_with_rshared(sender)
+    )
 }
 
 /// Returns the covered mounts that would contain `path` if `holder` did not, deepest first.
@@ -72,8 +85,12 @@ fn covered<'t>(mount: Mount<'t>, holder: Mount<'t>, also: Option<Explanation>) -
     };
     if let Some(Explanation { message: fault, fix: step, .. }) = also {
         message += &format!(", and would not propagate mounts even if it were uncovered: {fault}");
-        fix += &format!(", and {step}. ");
-        fix += "Do both. With only one, data goes to the node's disk and not to the volume";
+        let both = "Do both. With only one, data goes to the node's disk and not to the volume";
+        // "Do both" must not follow the two directions, of which only one applies.
+        fix += &match step.contains('\n') {
+            true => format!(", and make it propagate as described below. {both}.\n{step}"),
+            false => format!(", and {step}. {both}"),
+        };
     }
     Explanation { cause: Cause::Covered, mount, message, fix }
 }
@@ -149,12 +166,7 @@ impl<'t> MissingCopy<'_, 't> {
         if let Some(mut ours) = not_shared(mount) {
             if let Some(other) = other.filter(|other| !other.propagation().is_shared()) {
                 ours.message += &format!(", and the receiver's {other} is not shared either");
-                ours.fix = format!(
-                    "if the receiver is the host, {} there, then {restart}; if it is the \
-                     container, {} here and start it again with that bind rslave",
-                    make_shared(other),
-                    make_shared(mount)
-                );
+                ours.fix = fix_for_each_direction(mount, other);
             }
             return ours;
         }
@@ -168,12 +180,7 @@ impl<'t> MissingCopy<'_, 't> {
         }
         if other.propagation().is_private() {
             let message = format!("{mount} is shared, but the receiver's {other} receives nothing");
-            let fix = format!(
-                "if the receiver is the container, start it again with {} bound rslave \
-                 (HostToContainer) or rshared; if it is the host, {} there, then {restart}",
-                printable(other.mount_point()),
-                make_shared(other)
-            );
+            let fix = fix_for_each_direction(mount, other);
             return Explanation { cause: Cause::Private, mount: other, message, fix };
         }
         let message = format!("{mount} is not in the peer group of the receiver's {other}");

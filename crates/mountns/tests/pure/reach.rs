@@ -50,6 +50,31 @@ fn the_receiver_can_be_at_fault(#[case] rows: &[&str], #[case] cause: Cause, #[c
     assert_eq!(reach.finding().unwrap().paths().next().unwrap().as_os_str(), mount);
 }
 
+#[rstest]
+#[case::private("1 0 / /srv", "run `mount --make-shared /srv` on the host, then ")]
+#[case::slave("1 0 / /srv master:9", "run `mount --make-shared /srv` on the host, then ")]
+#[case::shared("1 0 / /srv shared:1", "")]
+fn each_direction_has_its_own_sentence(#[case] sender: &str, #[case] first_step: &str) {
+    let reach = table(&[sender]).reach("/srv/csi/volume", &plugin(&["51 50 /csi /data"]));
+    let expected = format!(
+        "If mounts must go from the host's /srv to the container's /data, {first_step}start the \
+         container again with /data bound rslave (HostToContainer) and rootfsPropagation set to \
+         rslave or shared.\n\
+         If they must go from the container's /srv to the host's /data, run `mount --make-shared \
+         /data` on the host, then start the container again with /srv bound rshared \
+         (Bidirectional), rootfsPropagation set to shared, and rprivate on its other binds"
+    );
+    assert_eq!(reach.finding().unwrap().fix().unwrap(), expected);
+}
+
+#[test]
+fn do_both_does_not_refer_to_the_two_directions() {
+    let covered = plugin(&["51 50 /csi /local/csi", "52 50 /task /local"]);
+    let reach = covered.reach(VOLUME, &table(&["1 0 / /"]));
+    let lines: Vec<_> = reach.finding().unwrap().fix().unwrap().lines().collect();
+    assert!(lines.len() == 3 && lines[0].contains("Do both"), "{reach}");
+}
+
 #[test]
 fn every_place_is_listed() {
     let host = table(&["1 0 / / shared:1", "2 1 /csi /mirror master:1"]);

@@ -38,7 +38,7 @@ impl Command {
                 let report = cgroupv2::check(require.into_iter().collect::<Controllers>());
                 Ok(out.report(&report, "This process can enable controllers for child cgroups."))
             }
-            Self::Nest(args) => match args.exec(out)? {},
+            Self::Nest(args) => match args.exec()? {},
             Self::Stats { path } => stats::run(&path, out),
         }
     }

@@ -113,8 +113,14 @@ fn write_changes(changes: &Changes, to: &mut impl Write) -> io::Result<()> {
     for change in changes.list() {
         writeln!(to, "changed: {change}")?;
     }
-    for line in changes.remaining().to_string().lines() {
-        writeln!(to, "{}", printable(line))?;
+    for it in changes.remaining().findings() {
+        writeln!(to, "{}[{}]: {}", it.severity(), it.code(), printable(it.message()))?;
+        for (number, line) in it.fix().unwrap_or_default().lines().enumerate() {
+            writeln!(to, "  {:4} {}", if number == 0 { "fix:" } else { "" }, printable(line))?;
+        }
+    }
+    for what in changes.remaining().unchecked() {
+        writeln!(to, "not checked: {}", printable(what))?;
     }
     if !changes.remaining().is_clean() {
         writeln!(to, "the config still has faults")?;

@@ -112,9 +112,10 @@ fn check_names_each_missing_controller() {
             "{name}"
         );
     }
-    assert!(
-        nodekit(["cgroup", "check"]).exits(1).stdout.starts_with("error[cgroup-has-processes]")
-    );
+    let text = nodekit(["cgroup", "check"]).exits(1).stdout;
+    assert!(text.starts_with("error[cgroup-has-processes]"), "{text}");
+    let list = available.split_whitespace().collect::<Vec<_>>().join(", ");
+    assert!(text.contains(&format!("/sys/fs/cgroup has these controllers: {list}\n")), "{text}");
 }
 
 fn nest_becomes_the_command() {
@@ -174,5 +175,10 @@ fn bad_input_is_refused() {
     refusal(&["nest"], "CMD");
     refusal(&["nest", "--timeout=-1", "--", "true"], "negative");
     refusal(&["nest", "--json", "--", "true"], "no --json");
+    refusal(&["--json", "nest", "--", "true"], "no --json");
+    let run = nodekit(["--json", "cgroup", "nest", "--", "true"]).exits(2);
+    assert!(run.stderr.contains("no --json"), "{run:?}");
+    let lists_json = |verb| nodekit(["cgroup", verb, "--help"]).exits(0).stdout.contains("--json");
+    assert_eq!(["nest", "check"].map(lists_json), [false, true]);
     refusal(&["nest", "--", "true"], "cannot find a cgroup2 mount");
 }

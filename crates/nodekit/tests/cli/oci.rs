@@ -13,6 +13,7 @@ pub fn tests() -> Vec<Test> {
     let named = |function| Test::name_in(module_path!(), function);
     let mut tests = testkit::tests![
         a_saved_table_shows_a_private_host,
+        fix_prints_findings_as_check_does,
         bad_input_is_located,
         resources_are_files,
         a_rootfs_beside_the_config_is_used,
@@ -21,6 +22,7 @@ pub fn tests() -> Vec<Test> {
     ];
     tests.extend(under_each(&named("the_missing_mount_is_found_and_fixed"), missing_mount));
     tests.extend(under_each(&named("stock_configs_are_clean"), stock_configs));
+    tests.extend(under_each(&named("a_slave_source_is_noted_and_fixed"), slave_source));
     tests
 }
 
@@ -106,6 +108,41 @@ fn missing_mount(runtime: Runtime) {
     assert_eq!(workload.run(runtime).unwrap(), "hello\n");
 }
 
+fn slave_source(runtime: Runtime) {
+    testkit::tmpfs("master");
+    sh("mount --make-shared master; mkdir slave; mount --bind master slave");
+    sh("mount --make-slave slave; mkdir master/a master/b master/c");
+    let (bundle, pid) = (Bundle::new("bundle"), std::process::id().to_string());
+    let check = |option: &str| {
+        let mut config = with_binds("sleep 600", &[(&scratch().join("slave"), "/v")]);
+        let mounts = config["mounts"].as_array_mut().unwrap();
+        mounts.last_mut().unwrap()["options"] = json!(["rbind", option]);
+        bundle.configure(oci("fix", save(config), &[]).stdout);
+        oci("check", bundle.path(), &["--host", &pid, "--json"])
+    };
+    let arrived = "grep -o ' /v/. ' /proc/self/mountinfo | tr -d ' \n'";
+
+    assert_eq!(check("rshared").exits(1).codes(), ["host-defeats-propagation"]);
+    assert_eq!(check("rslave").exits(0).json()["findings"][0]["severity"], "info");
+    let container = bundle.start(runtime).unwrap();
+    sh("mount -t tmpfs a master/a; mount -t tmpfs b slave/b");
+    assert_eq!(container.sh(arrived).unwrap(), "/v/a");
+    drop(container);
+
+    sh("umount master/a slave/b; mount --make-shared slave");
+    assert_eq!(check("rslave").exits(0).json()["findings"], json!([]));
+    let container = bundle.start(runtime).unwrap();
+    sh("mount -t tmpfs a master/a; mount -t tmpfs b slave/b");
+    assert_eq!(container.sh(arrived).unwrap(), "/v/a/v/b");
+    drop(container);
+
+    assert_eq!(check("rshared").exits(0).json()["findings"], json!([]));
+    let container = bundle.start(runtime).unwrap();
+    container.sh("mount -t tmpfs c /v/c").unwrap();
+    let count = |path| mounts_below(&scratch().join(path)).len();
+    assert_eq!((count("slave/c"), count("master/c")), (1, 0));
+}
+
 fn stock_configs(runtime: Runtime) {
     let pid = std::process::id().to_string();
     for flags in [&["spec"][..], &["spec", "--rootless"]] {
@@ -147,6 +184,21 @@ fn a_saved_table_shows_a_private_host() {
     assert!(fix.stderr.contains("still has faults"), "{fix:?}");
 }
 
+fn fix_prints_findings_as_check_does() {
+    let config = save(json!({
+        "mounts": [{"destination": "/v", "source": "/srv", "options": ["rbind", "rshared"]}],
+        "linux": {"rootfsPropagation": "shared"},
+    }));
+    fs::write("slave", "1 0 8:1 / / rw master:1 - ext4 /dev/sda1 rw\n").unwrap();
+    let check = oci("check", config, &["--host", "slave"]).exits(1).stdout;
+    for part in ["\n  fix: bind", "\n       If the master", "\nnot checked: "] {
+        assert!(check.contains(part), "{check}");
+    }
+    let fix = oci("fix", config, &["--host", "slave"]).exits(1);
+    assert_eq!(fix.stderr, check + "the config still has faults\n");
+    assert_eq!(oci("fix", config, &["--host", "slave", "--json"]).exits(1).stdout, fix.stdout);
+}
+
 fn bad_input_is_located() {
     for (text, expected) in [
         ("{\n  \"mounts\": [,]\n}", "line 2 column 14"),
@@ -181,7 +233,7 @@ fn an_unreadable_rootfs_is_not_called_absent() {
     let config = save(json!({"ociVersion": "1.0.2", "root": {"path": "loop"}, "mounts": mounts}));
     sh("ln -s loop loop");
     let said = oci("check", config, &[]).stdout;
-    assert!(said.contains("loop/a: Too many levels") && !said.contains("no rootfs"), "{said}");
+    assert!(said.contains("loop/a: Too many levels") && !said.contains("--rootfs"), "{said}");
     assert!(
         oci("check", config, &["--rootfs", "loop"]).exits(2).stderr.contains("Too many levels")
     );

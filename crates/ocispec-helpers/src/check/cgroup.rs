@@ -46,7 +46,7 @@ impl Checker<'_> {
             if self.inputs.driver.is_none() {
                 self.unchecked.push(format!(
                     "whether the runtime uses the {driver} cgroup driver, which cgroupsPath \"{}\" \
-                     is written for",
+                     is written for. To check, use --cgroup-driver",
                     printable(text)
                 ));
             }

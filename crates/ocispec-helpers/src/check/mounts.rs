@@ -21,7 +21,7 @@ impl Checker<'_> {
             let parent = &self.layout.mounts[parent];
             self.unchecked.push(format!(
                 "whether the mount point of {entry} exists in the read-only {parent}, as it \
-                 must{scope}: {} is not available",
+                 must{scope}. To check, look for it in the host's {}",
                 printable(&parent.source)
             ));
         }

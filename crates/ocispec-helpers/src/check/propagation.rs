@@ -25,6 +25,7 @@ impl Checker<'_> {
                 self.findings.extend(self.defeated(index, entry, obstacle));
             }
         }
+        self.findings.extend(self.slave_source(index, entry));
         self.findings.extend(self.csi_directory_not_shared(index, entry));
         self.findings.extend(self.leaking_mount(index, entry));
         self.findings.extend(self.leaking_bind(index, entry));
@@ -68,8 +69,13 @@ impl Checker<'_> {
             }
             Obstacle::HostSlave(point) => {
                 let fault = "which is a slave and is not shared";
-                let fix = "start the runtime in the mount namespace that has the master: look for \
-                           MountFlags=, PrivateMounts= and similar settings in its systemd unit";
+                let fix = format!(
+                    "bind the same directory from its master, or, if the mounts need not reach the \
+                     master, run `mount --make-shared {}`\nIf the master is in another mount \
+                     namespace, start the runtime there to bind it. In a systemd unit, remove \
+                     MountFlags=slave and every other setting that creates a mount namespace",
+                    shell_word(point)
+                );
                 on_host_mount("host-defeats-propagation", point, fault).with_fix(fix)
             }
             Obstacle::RootfsParent(point) => {
@@ -86,6 +92,23 @@ impl Checker<'_> {
                     .with_fix("remove the user namespace")
             }
         })
+    }
+
+    /// Notes a bind that receives only from the master of its source. That is what a runtime in a
+    /// slave namespace needs, so it is not a warning.
+    fn slave_source(&self, index: usize, entry: &Entry) -> Option<Finding> {
+        let receives = entry.direction()? == MountPropagation::HostToContainer;
+        let source = self.runs[0].outcomes[index].source.as_ref().filter(|_| receives)?;
+        let mount = self.inputs.environment.table?.holding(source)?;
+        let (point, state) = (mount.mount_point(), mount.propagation());
+        let message = format!(
+            "the host's later mounts will not appear below {entry}: its source is on {}, which is \
+             a slave and is not shared, so only mounts made on its master can arrive",
+            printable(point)
+        );
+        let fix = format!("if they must, first run `mount --make-shared {}`", shell_word(point));
+        let finding = self.about(index, Severity::Info, "host-defeats-propagation", message);
+        (state.is_slave() && !state.is_shared()).then(|| finding.with_path(point).with_fix(fix))
     }
 
     fn csi_directory_not_shared(&self, index: usize, entry: &Entry) -> Option<Finding> {

@@ -72,20 +72,20 @@ impl Checker<'_> {
         };
         list_if(
             has_binds && !inputs.knows_host(),
-            "whether the host's mounts are shared, as was assumed: there is no host mount table",
+            "whether the host's mounts are shared (assumed: yes). To check, use --host",
         );
         list_if(
             has_binds && environment.host_files.is_none(),
-            "whether the binds' sources exist or are symlinks: the host's files are not available",
+            "whether the binds' sources exist or are symlinks. To check, use --host PID as root",
         );
         list_if(
             !layout.mounts.is_empty() && environment.rootfs.is_none(),
-            "whether symlinks in the image put one destination inside another: there is no rootfs",
+            "whether symlinks in the image put one destination inside another. To check, use --rootfs",
         );
         list_if(
             layout.mounts.iter().any(propagates) && !environment.shows_rootfs(layout),
-            "whether the rootfs is a separate mount, as was assumed: checking this requires the \
-             rootfs and a live host",
+            "whether the rootfs is a separate mount (assumed: yes). To check, give the bundle with \
+             its rootfs, and use --host PID as root",
         );
         list_if(
             has_binds && layout.namespace("user").is_some() && inputs.includes(Runtime::Crun),
@@ -93,7 +93,7 @@ impl Checker<'_> {
         );
         list_if(
             layout.namespace("mount").is_some_and(|namespace| namespace.joined),
-            "the mount namespace that the container joins: a new one was assumed",
+            "the mount namespace that the container joins (assumed: a new one)",
         );
         if let Some(lookup) = self.runs.iter().find_map(|run| run.failed_lookup.as_ref()) {
             self.unchecked.push(format!("files that could not be looked up, such as {lookup}"));

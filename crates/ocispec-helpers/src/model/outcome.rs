@@ -31,6 +31,8 @@ pub(crate) enum Obstacle {
 pub(crate) struct MountOutcome {
     /// The destination, with symlinks resolved.
     pub(crate) target: PathBuf,
+    /// A bind's source on the host, with symlinks resolved.
+    pub(crate) source: Option<PathBuf>,
     pub(crate) failure: Option<Failure>,
     /// A read-only bind in which the mount point must already exist, but could not be looked for.
     pub(crate) unchecked_parent: Option<usize>,

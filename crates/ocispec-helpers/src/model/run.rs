@@ -182,9 +182,9 @@ impl<'a> Runner<'a> {
         }
     }
 
-    fn source_on_host(&mut self, entry: &Entry) -> Option<Location> {
+    fn source_on_host(&mut self, entry: &Entry) -> Option<Resolved> {
         let found = self.resolve(self.host_root, &entry.source)?;
-        (entry.is_bind() && found.missing.is_empty()).then_some(found.end)
+        (entry.is_bind() && found.missing.is_empty()).then_some(found)
     }
 
     fn create_mount_point(
@@ -215,7 +215,9 @@ impl<'a> Runner<'a> {
         }
         self.first_keys.push(self.model.next_key());
         let source = entry.is_bind().then(|| self.find_source(entry)).transpose();
-        let host_mount = self.source_on_host(entry).map(|source| source.mount);
+        let on_host = self.source_on_host(entry);
+        let host_mount = on_host.as_ref().map(|source| source.end.mount);
+        outcome.source = on_host.map(|source| source.path);
         let found = self.create_mount_point(entry, outcome).and_then(|point| Ok((source?, point)));
         let (source, point) = found.map_err(|failure| outcome.failure = Some(failure)).ok()?;
         // crun has one MS_REC flag for the bind and for all of its propagation options.
@@ -326,8 +328,8 @@ impl<'a> Runner<'a> {
             outcome.covered_by = outcome.covered_by.or(self.made_by(end.mount));
         }
         outcome.sends = self.model.propagates_to_host(end);
-        if let Some(source) = self.source_on_host(entry).filter(|it| it.dentry == end.dentry) {
-            let group = self.model[source.mount].propagation.peer_group();
+        if let Some(source) = self.source_on_host(entry).filter(|it| it.end.dentry == end.dentry) {
+            let group = self.model[source.end.mount].propagation.peer_group();
             outcome.receives = self.model.receives(end.mount, group);
         }
     }

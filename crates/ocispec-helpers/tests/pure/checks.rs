@@ -91,7 +91,10 @@ fn a_difference_names_its_runtime() {
 #[rstest]
 #[case("shared:2", "rshared", "")]
 #[case("", "rslave", "host-defeats-propagation")]
-#[case("master:9", "rslave", "")]
+#[case("master:9", "rslave", "host-defeats-propagation")]
+#[case("shared:2 master:9", "rslave", "")]
+#[case("shared:2 master:9", "rshared", "")]
+#[case("master:9", "rprivate", "")]
 #[case("master:9", "rshared", "host-defeats-propagation")]
 #[case("", "nosuid", "")]
 fn the_top_mount_of_the_source_is_judged(
@@ -105,6 +108,53 @@ fn the_top_mount_of_the_source_is_judged(
     let table = MountTable::parse(text.replace("  ", " ").as_bytes()).unwrap();
     let config = document("shared", &format!("/a=/run/x:rbind,{name}"));
     assert_eq!(codes(&Check::new().host(&table).run(&config).unwrap()), expected);
+}
+
+#[rstest]
+#[case::master_here("shared:9")]
+#[case::master_elsewhere("shared:1")]
+fn a_source_on_a_slave(#[case] root_tags: &str) {
+    let text =
+        format!("1 0 8:1 / / rw {root_tags} - ext4 a rw\n2 1 8:1 /x /s rw master:9 - ext4 a rw");
+    let table = MountTable::parse(text.as_bytes()).unwrap();
+    let run = |mounts| Check::new().host(&table).run(&document("shared", mounts)).unwrap();
+
+    let report = run("/a=/s/dir:rbind,rslave");
+    let [finding] = report.findings() else { panic!("{report}") };
+    assert!(report.is_clean() && finding.severity() == Severity::Info);
+    assert!(finding.message().contains("only mounts made on its master"), "{finding}");
+    assert_eq!(finding.fix(), Some("if they must, first run `mount --make-shared /s`"));
+    assert!(finding.paths().eq(["/a", "/s"].map(std::path::Path::new)));
+
+    let report = run("/a=/s/dir:rbind,rshared");
+    let [finding] = report.findings() else { panic!("{report}") };
+    assert_eq!(finding.severity(), Severity::Error);
+    let (always, elsewhere) = finding.fix().unwrap().split_once('\n').unwrap();
+    assert!(always.contains("from its master") && always.contains("--make-shared /s`"), "{always}");
+    assert!(elsewhere.starts_with("If the master is in another mount namespace"), "{elsewhere}");
+    // PrivateMounts= leaves a slave that is shared, which does not get this finding.
+    assert!(elsewhere.contains("MountFlags=slave") && !elsewhere.contains("PrivateMounts"));
+}
+
+#[test]
+fn a_slave_is_found_behind_a_symlink() {
+    let host = tempfile::tempdir().unwrap();
+    fs::create_dir(host.path().join("s")).unwrap();
+    symlink("/s", host.path().join("link")).unwrap();
+    let text = b"1 0 8:1 / / rw shared:1 - ext4 a rw\n2 1 8:2 / /s rw master:9 - ext4 b rw";
+    let table = MountTable::parse(text).unwrap();
+    let check = Check::new().host(&table).host_root(host.path());
+    let report = check.run(&document("rslave", "/a=/link:rbind,rslave")).unwrap();
+    assert_eq!(codes(&report), "host-defeats-propagation");
+}
+
+#[test]
+fn what_was_not_checked_says_how_to_check_it() {
+    let mut config = value("rslave", "/a=/s:rbind,ro,rslave /a/b=tmpfs");
+    config["linux"]["cgroupsPath"] = "/a".into();
+    let report = Check::new().run(&parse(&config)).unwrap();
+    assert_eq!(report.unchecked().len(), 6, "{report}");
+    assert!(report.unchecked().iter().all(|what| what.contains(". To check, ")), "{report}");
 }
 
 #[rstest]

@@ -10,8 +10,6 @@ use anyhow::{Context, ensure};
 use cgroupv2::{Controllers, Hierarchy, Nest};
 use nodekit_types::text::printable;
 
-use crate::output::Output;
-
 #[derive(clap::Args)]
 pub struct Args {
     /// The child cgroup that the processes are moved into
@@ -26,6 +24,9 @@ pub struct Args {
     /// Continue even if systemd manages the root cgroup
     #[arg(long)]
     ignore_systemd: bool,
+    // This replaces the global option, so that the help does not list it.
+    #[arg(long, hide = true)]
+    json: bool,
     /// The command to run. It replaces this process
     #[arg(value_name = "CMD", required = true, trailing_var_arg = true)]
     command: Vec<OsString>,
@@ -37,8 +38,8 @@ fn seconds(text: &str) -> anyhow::Result<Duration> {
 
 impl Args {
     /// Returns only if it fails.
-    pub fn exec(self, out: &Output) -> anyhow::Result<Infallible> {
-        ensure!(!out.is_json(), "cgroup nest prints nothing, so it has no --json option");
+    pub fn exec(self) -> anyhow::Result<Infallible> {
+        ensure!(!self.json, "cgroup nest prints nothing, so it has no --json option");
         let deadline = Instant::now().checked_add(self.timeout).context("--timeout is too long")?;
         let mut nest = Nest::new(self.leaf).ignore_systemd(self.ignore_systemd);
         if let Some(controllers) = self.controllers {
