@@ -6,6 +6,7 @@ use std::time::Instant;
 use std::{io, iter, thread};
 
 use csinode::*;
+use nodekit_types::text::shell_word;
 use rstest::rstest;
 use testkit::{Rng, after, count_from_env};
 
@@ -243,6 +244,42 @@ fn no_secret_is_in_the_chain_of_sources(
     assert_eq!(converted.to_string(), message);
     if let Some(errno) = errno {
         assert_eq!(converted.kind(), io::Error::from_raw_os_error(errno).kind());
+    }
+}
+
+#[rstest]
+fn an_escaped_secret_is_hidden(
+    #[values("hunter2\tz", r#"hunter2"x\y"#, "hunter2's", "hunter2\x1b'\"é")] password: &str,
+    #[values(
+        |secret: &str| Error::new(ErrorKind::Busy, format!("{secret:?} {:?}", std::path::Path::new(secret))),
+        |secret: &str| Error::new(ErrorKind::Busy, secret.escape_debug().to_string()),
+        |secret: &str| Error::new(ErrorKind::Busy, shell_word(&format!("a/{secret}")).to_string()),
+        |secret: &str| Error::io("read", format!("s3/{secret}"), io::ErrorKind::TimedOut)
+    )]
+    fail: fn(&str) -> Error,
+) {
+    let request = request("a").secrets([("password", password)]);
+    let error = Simulator::new().node(Leaky(fail)).stage(&request, "/s", soon()).unwrap_err();
+    let said = format!("{error:?} {:?}", error.path());
+    assert!(said.contains("***") && !said.contains("hunter2"), "{said}");
+}
+
+#[test]
+fn the_kind_and_the_errno_of_a_cause_are_kept() {
+    use io::ErrorKind::{NotFound, PermissionDenied, TimedOut};
+    let raw = io::Error::from_raw_os_error;
+    let of_mountns = mountns::MountTable::from_file("/none/hunter2").unwrap_err();
+    for (cause, kind, errno) in [
+        (io::Error::new(TimedOut, "hunter2"), TimedOut, None),
+        (of_mountns.into(), NotFound, Some(libc::ENOENT)),
+        (io::Error::other(Login(raw(libc::EACCES))), PermissionDenied, Some(libc::EACCES)),
+        (io::Error::new(TimedOut, raw(libc::EIO)), TimedOut, Some(libc::EIO)),
+    ] {
+        let error = Error::io("open", "/a", cause);
+        assert_eq!((error.kind(), error.errno()), (ErrorKind::Other, errno));
+        let source = std::error::Error::source(&error).unwrap();
+        assert!(!format!("{source} {source:?}").contains("hunter2"));
+        assert_eq!(io::Error::from(error).kind(), kind);
     }
 }
 

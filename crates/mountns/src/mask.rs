@@ -66,8 +66,14 @@ pub(crate) fn find_password(text: &[u8]) -> Option<Range<usize>> {
     (!text[user..separator].contains(&b'/')).then_some(separator + 1..at)
 }
 
-/// `text` with the password that [`find_password`] finds replaced by the mask.
-pub(crate) fn url_password(text: &[u8]) -> Cow<'_, [u8]> {
+/// Where the password starts in the CIFS option `username=user%password` or `user=user%password`.
+pub(crate) fn password_after_user(name: &[u8], text: &[u8]) -> Option<usize> {
+    let is_user = name.eq_ignore_ascii_case(b"user") || name.eq_ignore_ascii_case(b"username");
+    memchr::memchr(b'%', text).filter(|_| is_user).map(|at| at + 1)
+}
+
+/// Returns `text` with the password masked, if it has one between `//` and `@`.
+pub fn url_password(text: &[u8]) -> Cow<'_, [u8]> {
     match find_password(text) {
         Some(range) => [&text[..range.start], MASK, &text[range.end..]].concat().into(),
         None => text.into(),

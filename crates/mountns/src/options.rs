@@ -90,8 +90,8 @@ fn first_length(text: &[u8]) -> Option<usize> {
 ///
 /// A value in double quotes may hold commas, as an SELinux context does. `Display` and `Debug`
 /// mask the value of any option whose name contains `pass`, `pwd`, `secret`, `token`, `key`,
-/// `credential` or `signature`, and passwords in URLs. Errors mask the same, also where the kernel
-/// or a mount program repeats them.
+/// `credential` or `signature`, and the passwords in URLs and in `username=user%password`. Errors
+/// mask the same, also where the kernel or a mount program repeats them.
 ///
 /// ```
 /// let text = r#"ro,context="system_u:object_r:tmp_t:s0:c1,c2",password=hunter2"#;
@@ -176,6 +176,11 @@ impl Options {
     /// `InvalidInput` if the name is empty or contains a comma or `=`, if the name or the value
     /// contains a NUL byte, or if the value needs quotes and itself contains a double quote.
     pub fn with(self, name: &str, value: impl AsRef<OsStr>) -> Result<Self> {
+        if name.is_empty() || name.contains([',', '=', '\0']) {
+            // The name is not quoted, because it may be a whole option with a secret in it.
+            let message = "a mount option's name is empty, or contains a comma, = or a NUL byte";
+            return Err(Error::new(ErrorKind::InvalidInput, "malformed-options", message));
+        }
         let value = bytes::of(&value);
         let written =
             |quote: &[u8], value: &[u8]| [name.as_bytes(), b"=", quote, value, quote].concat();
@@ -188,7 +193,7 @@ impl Options {
             })
         };
         let spellings = [written(b"", value), written(b"", &doubled), written(b"\"", value)];
-        let Some(raw) = spellings.into_iter().find(reads_back).filter(|_| !name.is_empty()) else {
+        let Some(raw) = spellings.into_iter().find(reads_back) else {
             let message = format!("the mount option {name:?} cannot be written with that value");
             return Err(Error::new(ErrorKind::InvalidInput, "malformed-options", message));
         };
@@ -285,9 +290,11 @@ impl Options {
         let mut after_a_password = false;
         self.items.iter().map(move |item| {
             if item.value.is_some() {
-                after_a_password = mask::is_secret_name(item.name());
-                let is_secret = after_a_password || self.sensitive;
-                return (item, is_secret.then_some(item.name_length + 1));
+                let has_secret_name = mask::is_secret_name(item.name());
+                let password = mask::password_after_user(item.name(), &item.raw);
+                after_a_password = has_secret_name || password.is_some();
+                let is_secret = has_secret_name || self.sensitive;
+                return (item, is_secret.then_some(item.name_length + 1).or(password));
             }
             // An option without a value that follows a password may be the rest of that password.
             let is_known = mask::is_well_known(&item.raw);
@@ -319,7 +326,9 @@ impl Options {
             let mut spellings = Vec::from_iter(mask::find_password(value).map(|at| &value[at]));
             if let Some(start) = secret {
                 // A program that splits at commas repeats the pieces.
-                spellings.extend(value.split(|byte| *byte == b','));
+                let password = mask::password_after_user(item.name(), value).map(|at| &value[at..]);
+                let texts = password.into_iter().chain([value]);
+                spellings.extend(texts.flat_map(|text| text.split(|byte| *byte == b',')));
                 spellings.push(&item.raw[start..]);
             }
             spellings

@@ -8,6 +8,7 @@ pub use crate::flags::with_flag;
 pub use crate::health::classify::{
     Diagnosis, Fault, MountFacts, has_become_read_only, is_device_gone, is_local,
 };
+pub use crate::mask::url_password;
 pub use crate::mount_index::MountIndex;
 pub use crate::namespace::other_mount_tables;
 pub use crate::predict::{Dentry, Location, MountKey, MountModel, is_member_or_slave};

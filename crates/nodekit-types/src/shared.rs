@@ -46,6 +46,9 @@ pub fn scrub<'a>(text: &[u8], secrets: impl Iterator<Item = &'a [u8]>) -> Vec<u8
 
 /// Masks secrets as [`scrub`] does, but leaves every occurrence of the texts in `public`, such as
 /// paths and ids, intact. A secret shorter than four bytes is not masked inside a longer word.
+///
+/// A secret is also masked where its quotes, backslashes and control characters are escaped, as
+/// `{:?}` escapes them.
 pub fn scrub_except<'a>(
     text: &[u8],
     secrets: impl Iterator<Item = &'a [u8]>,
@@ -61,8 +64,8 @@ pub fn scrub_except<'a>(
     }
     let is_alnum = |at: usize| text.get(at).is_some_and(u8::is_ascii_alphanumeric);
     let mut hidden = vec![false; text.len()];
-    for secret in secrets.filter(|secret| !secret.is_empty()) {
-        for start in memchr::memmem::find_iter(text, secret) {
+    for secret in secrets.filter(|secret| !secret.is_empty()).flat_map(spellings) {
+        for start in memchr::memmem::find_iter(text, &secret) {
             let end = start + secret.len();
             let is_coincidence =
                 secret.len() < 4 && (is_alnum(start.wrapping_sub(1)) || is_alnum(end));
@@ -80,6 +83,13 @@ pub fn scrub_except<'a>(
         }
     }
     scrubbed
+}
+
+/// Returns `secret` as it is, and as it is escaped inside double quotes and inside any quotes.
+fn spellings(secret: &[u8]) -> [Vec<u8>; 3] {
+    let text = String::from_utf8_lossy(secret);
+    let quoted = format!("{text:?}");
+    [secret.into(), quoted[1..quoted.len() - 1].into(), text.escape_debug().to_string().into()]
 }
 
 /// Returns true if `text` is all printable ASCII, and so needs no escaping.

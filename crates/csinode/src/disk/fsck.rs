@@ -1,5 +1,7 @@
 //! Checking a filesystem that is not mounted.
 
+use std::io;
+
 use mountns::shared::is_transient;
 use nodekit_types::Outcome;
 use nodekit_types::text::shell_word;
@@ -71,7 +73,8 @@ impl LockedDisk<'_> {
             // If the filesystem is damaged or the caller may not mount, e2fsck has to do it.
             _ => return self.require_unclaimed(),
         };
-        Err(self.io_failed(format!("its journal could not be replayed, and was kept: {cause}")))
+        let what = format!("its journal could not be replayed, and was kept: {cause}");
+        Err(self.io_failed(what).caused_by(&cause))
     }
 
     fn require_no_io_error(&self, fs_type: FsType, finished: &Finished) -> Result<()> {
@@ -80,11 +83,11 @@ impl LockedDisk<'_> {
             fs_type.is_ext() && IO_ERRORS.iter().any(|it| finished.output.contains(it));
         // Our descriptor was opened before the checker's, so fsync reports its failed writes too.
         let cause = match self.file.sync_all() {
-            Err(error) => error.to_string(),
-            Ok(()) if reports_io_error => finished.summary(),
+            Err(error) => error,
+            Ok(()) if reports_io_error => io::Error::other(finished.summary()),
             Ok(()) => return Ok(()),
         };
-        let error = self.io_failed(format!("its check did not finish: {cause}"));
+        let error = self.io_failed(format!("its check did not finish: {cause}")).caused_by(&cause);
         if !fs_type.is_ext() || finished.code() == Some(0) {
             return Err(error);
         }

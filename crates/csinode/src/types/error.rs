@@ -76,8 +76,8 @@ impl ErrorKind {
 /// A failed call: the operation, the cause and, if it is known, the fix.
 ///
 /// The message is complete, so there is no need to print the chain of sources. If a system call
-/// failed, `source()` is an [`io::Error`] that holds the errno and nothing else, so it cannot
-/// reveal a secret. Converting the error to an [`io::Error`] keeps the message.
+/// failed, `source()` is an [`io::Error`] that holds only the errno, or else the kind of the cause,
+/// so it cannot reveal a secret. Converting the error to an [`io::Error`] keeps the message.
 ///
 /// ```
 /// use std::error::Error as _;
@@ -100,12 +100,16 @@ pub struct Error(Box<Inner>);
 struct Inner {
     kind: ErrorKind,
     message: String,
+    /// The errno that the node acts on. One from further down a chain of causes is only reported,
+    /// through `source`, because it may not be about `path`.
     errno: Option<i32>,
+    /// The kind of the I/O error that caused this one, unless that is `Other`.
+    io_kind: Option<io::ErrorKind>,
     path: Option<PathBuf>,
     finding: Option<Finding>,
     not_undone: Vec<String>,
-    /// Built from `errno` alone. The original cause is never kept, because its text could hold a
-    /// secret, and only `message` and the other fields are masked.
+    /// Built from an errno or a kind alone. The original cause is never kept, because its text
+    /// could hold a secret, and only `message` and the other fields are masked.
     source: Option<ErrorSource>,
 }
 
@@ -113,14 +117,15 @@ impl Error {
     /// Creates a driver's own error. The orchestrator shows the message to its users.
     pub fn new(kind: ErrorKind, message: impl Into<String>) -> Self {
         let message = message.into();
-        let (errno, path, finding, not_undone, source) = Default::default();
-        Self(Box::new(Inner { kind, message, errno, path, finding, not_undone, source }))
+        let (errno, io_kind, path, finding, not_undone, source) = Default::default();
+        Self(Box::new(Inner { kind, message, errno, io_kind, path, finding, not_undone, source }))
     }
 
     /// Creates the error for a failed system call. It reads "cannot `verb` `path`: `cause`".
     ///
     /// Its kind is never [`ErrorKind::NotFound`], because that would tell the orchestrator that the
-    /// volume does not exist.
+    /// volume does not exist. It keeps the first errno in the chain of `cause`, and converts back
+    /// to an [`io::Error`] of the same kind as `cause`.
     pub fn io(verb: &str, path: impl AsRef<Path>, cause: impl Into<io::Error>) -> Self {
         let (path, cause) = (path.as_ref(), cause.into());
         let kind = match cause.kind() {
@@ -130,7 +135,7 @@ impl Error {
             _ => ErrorKind::Other,
         };
         let error = Self::new(kind, format!("cannot {verb} {}: {cause}", printable(path)));
-        error.with_details(cause.raw_os_error(), Some(path), None)
+        error.with_details(cause.raw_os_error(), Some(path), None).caused_by(&cause)
     }
 
     /// Returns the category of the error.
@@ -140,7 +145,7 @@ impl Error {
 
     /// Returns the kernel's error number, if a system call failed.
     pub fn errno(&self) -> Option<i32> {
-        self.0.errno
+        self.0.source.as_ref()?.downcast_ref::<io::Error>()?.raw_os_error()
     }
 
     /// Returns the path that the error is about.
@@ -168,6 +173,14 @@ impl Error {
         self.0.source = errno.map(io::Error::from_raw_os_error).map(ErrorSource::new);
         self.0.path = path.map(Path::to_owned);
         self.0.finding = finding.cloned();
+        self
+    }
+
+    /// Records the kind of `cause` and the first errno in its chain, but none of its text.
+    pub(crate) fn caused_by(mut self, cause: &io::Error) -> Self {
+        self.0.io_kind = Some(cause.kind()).filter(|kind| *kind != io::ErrorKind::Other);
+        let errno = first_errno(cause).map(io::Error::from_raw_os_error);
+        self.0.source = errno.or(self.0.io_kind.map(Into::into)).map(ErrorSource::new);
         self
     }
 
@@ -284,6 +297,15 @@ impl Error {
     }
 }
 
+/// Returns the first errno in the chain of `error`.
+fn first_errno(error: &(dyn std::error::Error + 'static)) -> Option<i32> {
+    match error.downcast_ref::<io::Error>() {
+        // The `source()` of an `io::Error` skips the error that it wraps.
+        Some(error) => error.raw_os_error().or_else(|| first_errno(error.get_ref()?)),
+        None => first_errno(error.source()?),
+    }
+}
+
 /// Creates a finding about `path`, whose message is that path followed by `text`.
 pub(crate) fn finding_at(
     severity: Severity,
@@ -343,8 +365,8 @@ impl From<csipath::Error> for Error {
 }
 
 impl From<Error> for io::Error {
-    /// The result has the kind of the errno, or else the nearest one to the error's own kind. The
-    /// error is kept inside it, where [`io::Error::downcast`] finds it.
+    /// The result has the kind of the cause or the errno, or else the nearest one to the error's
+    /// own kind. The error is kept inside it, where [`io::Error::downcast`] finds it.
     fn from(error: Error) -> Self {
         let kind = match (error.errno(), error.kind()) {
             (Some(errno), _) => Self::from_raw_os_error(errno).kind(),
@@ -356,7 +378,7 @@ impl From<Error> for io::Error {
             (None, ErrorKind::TimedOut | ErrorKind::StillRunning) => io::ErrorKind::TimedOut,
             (None, _) => io::ErrorKind::Other,
         };
-        Self::new(kind, error)
+        Self::new(error.0.io_kind.unwrap_or(kind), error)
     }
 }
 

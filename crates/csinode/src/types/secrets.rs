@@ -5,7 +5,7 @@ use std::os::unix::ffi::{OsStrExt, OsStringExt};
 use std::path::{Path, PathBuf};
 
 use nodekit_types::shared::scrub_except;
-use nodekit_types::text::printable;
+use nodekit_types::text::{printable, shell_word};
 
 use crate::Error;
 
@@ -18,12 +18,17 @@ pub(crate) struct Secrets {
 
 /// Returns each text and each of its lines, because a secret often has a newline that a driver
 /// trims or that a message escapes. Texts under four bytes are dropped: they occur by chance, so
-/// masking them would reveal them.
+/// masking them would reveal them. Each is also returned as a message and a fix's command escape it.
 fn texts_to_mask(texts: impl IntoIterator<Item = impl AsRef<str>>) -> Vec<String> {
     let mut pieces = Vec::new();
     for text in texts {
         let lines_and_whole = text.as_ref().lines().chain([text.as_ref()]).map(str::trim);
-        pieces.extend(lines_and_whole.filter(|piece| piece.len() >= 4).map(str::to_owned));
+        for piece in lines_and_whole.filter(|piece| piece.len() >= 4) {
+            let quoted = shell_word(piece).to_string();
+            let inside = quoted.split_once('\'').and_then(|(_, rest)| rest.strip_suffix('\''));
+            pieces.extend([piece.to_owned(), printable(piece).to_string()]);
+            pieces.extend(inside.map(str::to_owned));
+        }
     }
     pieces
 }

@@ -80,11 +80,9 @@ fn a_full_disk_does_not_cost_the_journal() {
         cp --sparse=always first.img small/v.img");
     node.unstage("first", at("s"), soon()).unwrap();
     sh("mount -o remount,size=$(df --output=used -k small | tail -1 | tr -d ' ')k small");
-    refused(
-        node.stage(&writer("small/v"), at("s"), soon()),
-        ErrorKind::Unavailable,
-        "device-io-error",
-    );
+    let staged = node.stage(&writer("small/v"), at("s"), soon());
+    let error = refused(staged, ErrorKind::Unavailable, "device-io-error");
+    assert!(error.to_string().contains(&format!("os error {}", error.errno().unwrap())), "{error}");
     node.unstage("small/v", at("s"), soon()).unwrap();
     sh("mount -o remount,size=100m small");
     node.stage(&writer("small/v"), at("s"), soon()).unwrap();

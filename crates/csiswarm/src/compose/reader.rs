@@ -21,8 +21,11 @@ pub(super) struct Reader<'a> {
     pub(super) requires_string_sizes: bool,
     /// How many more bytes variables may add. Each use of a variable also counts as a node.
     budget: usize,
-    /// The messages of the warnings about variables that have been reported.
-    warned: Vec<String>,
+    /// The key that is being read, if its values may be secrets.
+    secret_key: Option<&'static str>,
+    /// The warnings about variables that have been reported. One about a secret has its line too,
+    /// because its message does not tell the variables apart.
+    warned: Vec<(String, Option<usize>)>,
     pub(super) findings: Vec<Finding>,
 }
 
@@ -59,6 +62,7 @@ impl<'a> Reader<'a> {
             variables,
             requires_string_sizes: minor.is_none_or(|minor| minor >= 10),
             budget: MAX_EXPANDED_BYTES,
+            secret_key: None,
             warned: Vec::new(),
             findings: Vec::new(),
         }
@@ -72,6 +76,15 @@ impl<'a> Reader<'a> {
         self.findings.truncate(findings);
         self.warned.truncate(warned);
         value
+    }
+
+    /// Reads a scalar under `key` that may be a secret. No message names its variables, because
+    /// what follows a `$` may be the rest of a password.
+    pub(super) fn secret(&mut self, node: &Node, key: &'static str) -> Result<String> {
+        self.secret_key = Some(key);
+        let text = self.text(node, &format!("each value in {key}"));
+        self.secret_key = None;
+        text
     }
 
     /// Returns the interpolated text of a scalar. `what` names the scalar in the error.
@@ -111,9 +124,10 @@ impl<'a> Reader<'a> {
 
     /// Adds a warning, unless it repeats an earlier one or there are too many already.
     fn warn(&mut self, code: &'static str, line: usize, message: String, fix: &str) {
-        if self.warned.len() < MAX_WARNINGS && !self.warned.contains(&message) {
-            self.findings.push(finding(Severity::Warning, code, line, &message).with_fix(fix));
-            self.warned.push(message);
+        let warning = (message, self.secret_key.map(|_| line));
+        if self.warned.len() < MAX_WARNINGS && !self.warned.contains(&warning) {
+            self.findings.push(finding(Severity::Warning, code, line, &warning.0).with_fix(fix));
+            self.warned.push(warning);
         }
     }
 
@@ -162,7 +176,10 @@ impl<'a> Reader<'a> {
         let value = value.filter(|value| !(modifier.starts_with(':') && value.is_empty()));
         self.budget = self.budget.saturating_sub(NODE_BYTES + value.map_or(0, str::len));
         self.check_budget().map_err(|error| error.at_line(line))?;
-        let name = escape(name);
+        let variable = match self.secret_key {
+            Some(key) => format!("a variable in {key}"),
+            None => format!("the variable {}", escape(name)),
+        };
         match (modifier.strip_prefix(':').unwrap_or(modifier).split_at_checked(1), value) {
             (Some(("+", replacement)), _) => {
                 self.warn_of_syntax(line, "${NAME+value}", "use a separate variable");
@@ -170,15 +187,15 @@ impl<'a> Reader<'a> {
             }
             (Some(("-", default)), None) => self.interpolate(default, line, depth + 1),
             (Some(("?", _)), None) => {
-                let message = format!("the file requires the variable {name}; export it");
+                let message = format!("the file requires {variable}; export it");
                 Err(Error::new(ErrorKind::NotFound, message).at_line(line))
             }
             (Some(("-" | "?", _)), Some(value)) => Ok(value.to_owned()),
             (_, Some(value)) if modifier.is_empty() => Ok(value.to_owned()),
             (_, None) if modifier.is_empty() => {
-                let message = format!("the variable {name} is not set, so its value is empty");
-                let fix = format!("export {name}, because stack deploy does not read .env files");
-                self.warn("unset-variable", line, message, &fix);
+                let message = format!("{variable} is not set, so its value is empty");
+                let fix = "export it (stack deploy ignores .env), or write $$ for a literal $";
+                self.warn("unset-variable", line, message, fix);
                 Ok(String::new())
             }
             _ => Err(malformed(line, "a variable's name may only be followed by :-, -, :? or ?")),

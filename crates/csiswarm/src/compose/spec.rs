@@ -78,7 +78,7 @@ impl Spec {
                 self.misplaced.push(key.to_owned());
                 self.read_flag(reader, key, node)?;
             } else {
-                let value = reader.text(node, "each entry of driver_opts")?;
+                let value = reader.secret(node, "driver_opts")?;
                 self.builder.driver_opts.insert(key.to_owned(), value.into());
             }
         }
@@ -100,7 +100,7 @@ impl Spec {
                 ("mount_volume", "fs_type") => self.builder.fs_type = reader.text(node, key)?,
                 ("mount_volume", "mount_flags") => {
                     let flags = node.one_or_more().iter();
-                    let flags = flags.map(|flag| reader.text(flag, "each mount flag"));
+                    let flags = flags.map(|flag| reader.secret(flag, "mount_flags"));
                     self.builder.mount_flags = flags.collect::<Result<Vec<_>>>()?.into();
                 }
                 ("accessibility_requirements", "requisite") => {
@@ -129,7 +129,10 @@ impl Spec {
     fn read_flag(&mut self, reader: &mut Reader<'_>, key: &str, node: &Node) -> Result<()> {
         if let Some(option) = option_named(key) {
             for item in node.one_or_more() {
-                let value = reader.text(item, &escape(key))?;
+                let value = match option {
+                    Secret => reader.secret(item, "secret")?,
+                    _ => reader.text(item, &escape(key))?,
+                };
                 if !value.is_empty() {
                     self.set(option, &value, item.line);
                 }
@@ -144,11 +147,12 @@ impl Spec {
 
     fn read_secrets(&mut self, reader: &mut Reader<'_>, list: &Node) -> Result<()> {
         for item in list.one_or_more() {
-            let (key, id) = (reader.field(item, "key")?, reader.field(item, "secret")?);
+            let key = reader.field(item, "key")?;
+            let id = item.get("secret").map(|id| reader.secret(id, "secrets")).transpose()?;
             if !item.has("key") || !item.has("secret") {
                 return Err(malformed(item.line, "each entry of secrets requires key and secret"));
             }
-            self.builder.secrets.insert(key, id.into());
+            self.builder.secrets.insert(key, id.unwrap_or_default().into());
         }
         Ok(())
     }

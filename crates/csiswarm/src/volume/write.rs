@@ -26,7 +26,9 @@ struct Argument<'a> {
 fn is_credential(key: &str, value: &str) -> bool {
     let hints = ["pass", "pwd", "secret", "token", "key", "cred", "auth", "private"];
     let option = format!("{key}={value}").to_ascii_lowercase();
-    hints.iter().any(|hint| option.contains(hint)) || value.contains('@') && value.contains(':')
+    hints.iter().any(|hint| option.contains(hint))
+        || value.contains('@') && value.contains([':', '%'])
+        || option.contains("user") && value.contains('%')
 }
 
 /// Builds a JSON object without the empty fields, which Docker omits (`omitempty`).

@@ -80,6 +80,30 @@ fn variables(#[case] text: &str, #[case] name: &str, #[case] code: Option<&str>)
     assert_eq!(codes(found.report()), Vec::from_iter(code));
 }
 
+#[rstest]
+#[case("driver_opts: {password: 'VALUE'}", "driver_opts")]
+#[case("x-cluster-spec: {access_mode: {mount_volume: {mount_flags: ['VALUE']}}}", "mount_flags")]
+#[case("x-cluster-spec: {secrets: [{key: k, secret: 'VALUE'}]}", "secrets")]
+#[case("x-cluster-spec: {secret: 'k=VALUE'}", "secret")]
+fn a_variable_in_a_secret_is_located_and_not_named(#[case] keys: &str, #[case] key: &str) {
+    let file =
+        |value| stack(MOUNT, "", &format!("{{driver: d, {}}}", keys.replace("VALUE", value)));
+    let found = plan(file("a$hunter2")).unwrap();
+    let expected = format!("a variable in {key} is not set, so its value is empty (line 6)");
+    assert_eq!(found.report().find("unset-variable").unwrap().message(), expected);
+    let error = plan(file("a${hunter2?}")).unwrap_err();
+    assert!(!format!("{found:?} {error} {error:?}").contains("hunter2"));
+}
+
+#[test]
+fn each_line_with_an_unset_variable_is_reported() {
+    let volume = "\n    driver: d\n    driver_opts:\n      a: $A\n      b: $B\n    x-cluster-spec: {group: $C}";
+    let said = plan(stack(MOUNT, "", volume)).unwrap().report().to_string();
+    for part in ["empty (line 9)", "empty (line 10)", "the variable C is not set"] {
+        assert!(said.contains(part), "{said}");
+    }
+}
+
 const MOUNT: &str = "{type: cluster, source: v, target: /v}";
 const NEVER: &str = "cluster-volume-never-created";
 
@@ -140,6 +164,8 @@ fn a_number_is_a_size_under_any_schema_and_a_problem_only_under_the_new_ones() {
 #[rstest]
 #[case("driver_opts: {password: $PASSWORD, sharing: all}", "--opt password=\"${OPT_PASSWORD:?}\"")]
 #[case("driver_opts: {url: 'smb://me:hunter2@nas'}", "--opt url=\"${OPT_URL:?}\"")]
+#[case("driver_opts: {url: '//me%hunter2@nas'}", "--opt url=\"${OPT_URL:?}\"")]
+#[case("driver_opts: {o: 'username=me%hunter2'}", "--opt o=\"${OPT_O:?}\"")]
 #[case("x-cluster-spec: {secrets: [{key: k, secret: hunter2}]}", "--secret k=\"${SECRET_K:?}\"")]
 #[case("x-cluster-spec: {access_mode: {mount_volume: {mount_flags: [pass=hunter2]}}}", "${BODY:?")]
 fn a_password_is_in_the_body_and_in_no_finding(#[case] keys: &str, #[case] placeholder: &str) {

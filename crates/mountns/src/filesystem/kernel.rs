@@ -170,12 +170,11 @@ impl Filesystem {
     fn rejected(&self, index: usize, errno: Errno, kernel_log: &[u8]) -> Error {
         let mut shown = self.options.masked_items().filter(|(item, _)| !item.raw.is_empty());
         let shown = shown.nth(index).map(|(_, shown)| shown).unwrap_or_default();
-        let mut message = format!(
-            "the kernel rejects the option {}, which is number {} in {}",
-            printable(bytes::to_path(&shown)),
-            index + 1,
-            self.options
-        );
+        let shown = printable(bytes::to_path(&shown));
+        let mut message = format!("the kernel rejects the option {shown}");
+        if self.options.items().count() > 1 {
+            message += &format!(" (option {} of \"{}\")", index + 1, self.options);
+        }
         if !kernel_log.is_empty() {
             message += &format!("; the kernel says: {}", self.scrub(kernel_log, &[]));
         }

@@ -104,6 +104,7 @@ impl<'t> Mount<'t> {
     }
 
     /// Returns the mount source. Each filesystem decides what it means, and it may be empty.
+    /// It is exact, so it includes any password.
     #[inline]
     pub fn source(self) -> &'t OsStr {
         OsStr::from_bytes(self.text(self.entry().source))
@@ -284,7 +285,7 @@ impl fmt::Debug for Mount<'_> {
 }
 
 /// Serializes as `{id, parent, root, mount_point, fs_type, source, shared, master, ..}`, without
-/// the filesystem's options.
+/// the filesystem's options. A password in the source is masked.
 #[cfg(feature = "serde")]
 impl serde::Serialize for Mount<'_> {
     fn serialize<S: serde::Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
@@ -296,7 +297,8 @@ impl serde::Serialize for Mount<'_> {
         serialize_path(&mut map, "root", self.root())?;
         serialize_path(&mut map, "mount_point", self.mount_point())?;
         serialize_path(&mut map, "fs_type", self.fs_type())?;
-        serialize_path(&mut map, "source", self.source())?;
+        let source = mask::url_password(bytes::of(self.source()));
+        serialize_path(&mut map, "source", OsStr::from_bytes(&source))?;
         map.serialize_entry("shared", &self.propagation().peer_group())?;
         map.serialize_entry("master", &self.propagation().master())?;
         map.serialize_entry("propagate_from", &self.propagate_from())?;

@@ -175,9 +175,10 @@ fn the_kernels_message_is_in_the_error() {
 
 fn the_rejected_option_can_be_told() {
     for (text, told) in [
-        ("noatime,size=1m,hard", "option hard, which is number 3"),
-        ("defaults,mode=700,size=hunter2", "option size=***, which is number 3"),
-        ("size=1m,hunter2,inode64", "option ***, which is number 2"),
+        ("noatime,size=1m,hard", r#"option hard (option 3 of "noatime,size=***,hard")"#),
+        ("password=hunter2", "rejects the option password=***; the kernel says"),
+        ("defaults,mode=700,size=hunter2", "option size=*** (option 3 of"),
+        ("size=1m,hunter2,inode64", "option *** (option 2 of"),
     ] {
         let tmpfs = Filesystem::tmpfs().options(options(text).sensitive(true));
         let said =

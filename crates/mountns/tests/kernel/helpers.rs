@@ -16,6 +16,7 @@ pub fn tests() -> Vec<Test> {
         arguments_stay_arguments,
         fstab_options_stay_away_from_the_program,
         secrets_reach_no_error,
+        a_password_after_a_user_name_is_masked,
         masking_keeps_paths_and_plain_flags,
         a_program_is_killed_and_reaped_at_the_deadline: [Need::PidNamespace],
     ]
@@ -55,6 +56,16 @@ fn a_dead_mount_is_broken_and_is_replaced() {
     assert_eq!(error.errno(), Some(libc::ENOTCONN));
     share.replace("m", after(60.0)).unwrap();
     assert_eq!((mounts(), sh("cat m/file")), (vec!["m".into()], "served\n".into()));
+}
+
+fn a_password_after_a_user_name_is_masked() {
+    let helper = script(r#"printf '%s ' "$4" 'bad hunter2"x' 'bad "hunter2\"x"'; exit 1"#);
+    for (text, sensitive) in [(r#"username=bob%hunter2"x"#, false), (r#"user=b%hunter2"x"#, true)] {
+        let options = Options::parse(text).unwrap().sensitive(sensitive);
+        let cifs = Filesystem::new("cifs", "//h/x").options(options).helper(helper.clone());
+        let said = cifs.create_target(true).mount("m", after(60.0)).unwrap_err().to_string();
+        assert!(said.contains(r#"bad *** bad "***""#) && !said.contains("hunter2"), "{said}");
+    }
 }
 
 fn arguments_stay_arguments() {

@@ -57,6 +57,27 @@ fn secrets_do_not_print() {
     );
 }
 
+#[rstest]
+#[case("username=bob%hunter2,ro", "username=bob%***,ro")]
+#[case("USER=corp/bob%hun%ter,2,soft", "USER=corp/bob%***,***,soft")]
+#[case("user=bob,size=50%,user", "user=bob,size=50%,user")]
+fn a_password_after_a_user_name_does_not_print(#[case] text: &str, #[case] shown: &str) {
+    let options = Options::parse(text).unwrap();
+    assert_eq!((options.to_string(), options.expose()), (shown.into(), text.into()));
+    let filesystem = mountns::Filesystem::new("cifs", "//h/x").options(options);
+    assert!(format!("{filesystem:?}").contains(shown));
+}
+
+#[rstest]
+fn a_bad_name_is_blamed_and_not_quoted(
+    #[values("password=hunter2", "a,hunter2", "hunter2\0", "")] name: &str,
+) {
+    let error = Options::new().with(name, "x").unwrap_err();
+    let said = format!("{error} {error:?}");
+    assert_eq!(error.kind(), ErrorKind::InvalidInput);
+    assert!(said.contains("option's name") && !said.contains("hunter2"), "{said}");
+}
+
 proptest! {
     #![proptest_config(crate::seeded())]
 

@@ -1,7 +1,11 @@
 //! `nodekit mounts`.
 
+use std::ffi::OsStr;
+use std::os::unix::ffi::OsStrExt;
+
 use anstyle::{AnsiColor, Style};
 use csipath::ParsedPath;
+use mountns::shared::url_password;
 use mountns::{Flags, Mount, MountTable};
 use nodekit_types::text::printable;
 
@@ -12,6 +16,8 @@ use crate::output::{Output, Status};
 const MAX_INDENT: usize = 24;
 
 /// Show a mount table as a tree, with the propagation type of each mount
+///
+/// Passwords in mount sources are masked.
 #[derive(clap::Args)]
 #[command(after_help = "Examples:
   nodekit mounts
@@ -81,7 +87,8 @@ fn print_mount(table: &MountTable, mount: Mount<'_>, out: &mut Output) {
         _ => Style::new().dimmed(),
     };
     out.text(mount.mount_point()).raw("  ").styled(style, state);
-    out.raw("  ").text(mount.fs_type()).raw(" ").text(mount.source());
+    let source = url_password(mount.source().as_bytes());
+    out.raw("  ").text(mount.fs_type()).raw(" ").text(OsStr::from_bytes(&source));
     if mount.root().as_os_str() != "/" {
         out.raw("[").text(mount.root()).raw("]");
     }

@@ -13,6 +13,7 @@ pub fn tests() -> Vec<testkit::Test> {
     testkit::tests![
         mounts_prints_a_tree_and_json,
         mounts_keeps_odd_bytes_off_the_terminal,
+        mounts_masks_passwords_in_sources,
         bad_tables_are_named,
         reach_answers_for_processes_and_files,
         bind_and_unmount_converge,
@@ -75,6 +76,18 @@ fn mounts_keeps_odd_bytes_off_the_terminal() {
     let json = nodekit(["mounts", "table", "--json"]).json();
     assert_eq!(json[0]["mount_point"], "/\u{fffd}\x1b[2J\n");
     assert_eq!(json[0]["mount_point_bytes"], json!(b"/\xff\x1b[2J\n"));
+}
+
+fn mounts_masks_passwords_in_sources() {
+    for masked in ["https://u:***@h/x", "//bob%***@srv/x", "me@host:/x"] {
+        let source = masked.replace("***", "hunter2");
+        std::fs::write("table", format!("1 0 0:1 / / rw - t {source} rw\n")).unwrap();
+        assert_eq!(nodekit(["mounts", "table"]).stdout, format!("/  private  t {masked}\n"));
+        assert_eq!(nodekit(["mounts", "table", "--json"]).json()[0]["source"], masked);
+    }
+    std::fs::write("table", b"1 0 0:1 / / rw - t //u:pw@\xff rw\n").unwrap();
+    let json = nodekit(["mounts", "table", "--json"]).json();
+    assert_eq!(json[0]["source_bytes"], json!(b"//u:***@\xff"));
 }
 
 fn bad_tables_are_named() {
