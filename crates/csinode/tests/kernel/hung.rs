@@ -86,6 +86,9 @@ impl Scene {
         assert!(result.as_ref().err().is_none_or(|it| kinds.contains(&it.kind())), "{result:?}");
         self.other.must(&Call::LIFE_CYCLE);
         self.server.resume();
+        // The server counts as hung until it has answered the request of a probe that is stuck.
+        let health = || mountns::Health::probe("remote", soon()).unwrap();
+        testkit::wait_until("the server answers", || health() == mountns::Health::Healthy);
     }
 }
 
