@@ -30,8 +30,8 @@
 //! # Ok::<(), csiswarm::Error>(())
 //! ```
 //!
-//! The request bodies are tested against what the `docker` client sends. They have not been tested
-//! against a Swarm engine.
+//! The request bodies are tested against what the `docker` client sends. The diagnosis is tested
+//! on recordings from a swarm of Docker 28.5.2.
 //!
 //! # Features
 //!
@@ -45,6 +45,7 @@ mod error;
 mod mount;
 mod schedule;
 mod text;
+mod usage;
 mod volume;
 
 pub use compose::{Compose, Plan};

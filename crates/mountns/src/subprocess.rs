@@ -1,6 +1,7 @@
 //! Running another program without a shell, with a deadline, and collecting its output.
 //!
-//! This is the workspace's only runner. It starts mount helpers here, and mkfs and fsck in csinode.
+//! This is the workspace's only runner. It starts mount helpers here, mkfs and fsck in csinode,
+//! and the `docker` client in the command.
 
 use std::ffi::{CString, OsStr, OsString};
 use std::fs::{self, File};
@@ -60,6 +61,8 @@ pub struct Program<'a> {
     env: Vec<(OsString, OsString)>,
     /// The standard input. The default is `/dev/null`.
     pub stdin: Option<BorrowedFd<'a>>,
+    /// The standard output. By default it is collected together with the standard error.
+    pub stdout: Option<BorrowedFd<'a>>,
     /// How long to wait for the program to exit after it is killed. The default is five seconds.
     /// With `None`, the program is never killed.
     pub kill_timeout: Option<Duration>,
@@ -108,8 +111,8 @@ impl Program<'_> {
     /// Describes the program at `path`, with this process's environment and no arguments.
     pub fn new(path: impl Into<PathBuf>) -> Self {
         let (env, kill_timeout) = (env::vars_os().collect(), Some(Duration::from_secs(5)));
-        let (args, stdin, hidden_mounts) = Default::default();
-        Self { path: path.into(), args, env, stdin, kill_timeout, hidden_mounts }
+        let (args, stdin, stdout, hidden_mounts) = Default::default();
+        Self { path: path.into(), args, env, stdin, stdout, kill_timeout, hidden_mounts }
     }
 
     /// Adds arguments.
@@ -182,7 +185,8 @@ impl Program<'_> {
             args: args.map(c_string).collect::<io::Result<_>>()?,
             env: self.env.iter().map(assign).collect::<io::Result<_>>()?,
             stdin,
-            output: log.as_fd(),
+            stdout: self.stdout.unwrap_or(log.as_fd()),
+            stderr: log.as_fd(),
         })?;
         let termination = match wait::until(deadline, || process.status()) {
             Some(status) => Termination::Exited(ExitStatus::from_raw(status?)),

@@ -2,6 +2,7 @@
 
 use std::collections::{BTreeMap, HashMap};
 
+use csipath::AccessType;
 use csipath::swarm::{Scope, Sharing};
 use nodekit_types::{Finding, Severity};
 
@@ -10,6 +11,7 @@ use super::services::{Service, VolumeMount};
 use super::snippets::{self, step};
 use super::volumes::DeclaredVolume;
 use crate::text::escape;
+use crate::usage::Usage;
 use crate::{Mount, Volume};
 
 /// Returns the cluster mounts that stack deploy sends for `services`.
@@ -39,6 +41,16 @@ pub(super) fn resolve(
                     let fix = "add read_only: true to the mount";
                     findings.push(mount_error(service, mount, "volume-is-read-only", problem, fix));
                 }
+                let usage = Usage {
+                    service: service.name,
+                    volume: &mount.source,
+                    is_block: volume.capability().access_type() == AccessType::Block,
+                    sharing: volume.sharing(),
+                    read_only: mount.read_only,
+                };
+                let at_line =
+                    |severity, code, text: &str| finding(severity, code, mount.line, text);
+                findings.extend(usage.check(at_line));
                 let entry = demands.entry(volume.name()).or_insert((volume, Demand::default()));
                 entry.1.add(service, mount);
             }
@@ -82,8 +94,8 @@ fn check_last_mount(service: &Service<'_>) -> Option<Finding> {
     let line = service.non_cluster_last_mount.filter(|_| has_cluster_mount)?;
     let name = escape(service.name);
     let message = format!(
-        "the last mount of service {name} is not of type cluster; Docker up to 29.0 checks only \
-         the last mount, so it finds no suitable node"
+        "the last mount of service {name} is not of type cluster; Docker 29.0, and most releases \
+         before 27.2.1, check only the last mount, so they find no suitable node"
     );
     let finding = finding(Severity::Warning, "cluster-mount-not-last", line, &message);
     Some(finding.with_fix("move a cluster mount to the end").with_detail("service", name))

@@ -42,15 +42,13 @@ pub(super) struct Spec {
     pub(super) problems: Vec<(usize, Finding)>,
     /// The keys of `driver_opts` that are cluster options.
     pub(super) misplaced: Vec<String>,
-    /// Whether the file sets the access type.
-    pub(super) has_type: bool,
 }
 
 impl Spec {
     pub(super) fn read(reader: &mut Reader<'_>, name: &str, volume: &Node) -> Result<Self> {
         // Compose defines no default type. A mount's target is nearly always meant as a directory.
         let builder = VolumeBuilder::new(name, reader.field(volume, "driver")?, AccessType::Mount);
-        let mut spec = Self { builder, problems: vec![], misplaced: vec![], has_type: false };
+        let mut spec = Self { builder, problems: vec![], misplaced: vec![] };
         if let Some(labels) = volume.get("labels") {
             spec.builder.labels.extend(reader.pairs(labels, "labels")?);
         }
@@ -62,7 +60,6 @@ impl Spec {
     }
 
     fn set(&mut self, option: ClusterOption, value: &str, line: usize) {
-        self.has_type |= option == Type;
         let value = if option.is_enum() { &value.to_ascii_lowercase() } else { value };
         if let Err(problem) = option.set(&mut self.builder, value) {
             self.problems.push((line, problem));

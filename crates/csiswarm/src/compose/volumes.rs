@@ -83,7 +83,7 @@ impl DeclaredVolume<'_> {
 
     /// Builds the volume from `spec`, and reports why deploying the file does not create it.
     fn build(&mut self, spec: Spec, is_external: bool, findings: &mut Vec<Finding>) {
-        let Spec { builder, mut problems, has_type, .. } = spec;
+        let Spec { builder, mut problems, .. } = spec;
         if problems.is_empty() {
             match builder.validate() {
                 Ok(volume) => self.volume = Some(volume),
@@ -97,8 +97,7 @@ impl DeclaredVolume<'_> {
         }
         if !is_external {
             findings.push(self.never_created(match self.volume {
-                Some(_) if has_type => "create it on a manager",
-                Some(_) => "create it on a manager (use --type block for a raw device)",
+                Some(_) => "create it on a manager",
                 None => "correct its options, and create it on a manager with a command like",
             }));
         }

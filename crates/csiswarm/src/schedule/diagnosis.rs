@@ -34,7 +34,7 @@ impl Diagnosis {
     /// Returns a finding for each rule that is broken, with the nodes that it excludes and the fix.
     ///
     /// The severity is `Error` if no node is suitable, `Info` if one is, and `Warning` if that is
-    /// unknown.
+    /// unknown. A fault that Swarm does not schedule around can be more severe than that.
     pub fn report(&self) -> &Report {
         &self.report
     }

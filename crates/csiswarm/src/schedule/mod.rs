@@ -1,6 +1,9 @@
 //! Explains why Swarm's scheduler "cannot fulfill requested CSI volume mounts".
 
 mod diagnosis;
+mod engine;
+mod explain;
+mod reach;
 mod rules;
 mod scheduler;
 mod snapshot;

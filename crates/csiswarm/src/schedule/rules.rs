@@ -5,7 +5,8 @@ use std::collections::{BTreeSet, HashMap};
 use csipath::swarm::{Scope, Sharing};
 use nodekit_types::text::shell_word;
 
-use super::snapshot::{Mount, Node, Snapshot, Volume};
+use super::reach::NodeIds;
+use super::snapshot::{Mount, Node, Snapshot, Task, Volume};
 use crate::text::{escape, list_names};
 
 /// A rule that a volume can break. The variants are in the order in which Swarm checks them.
@@ -30,24 +31,46 @@ pub(super) struct Candidate<'a> {
     has_writer: bool,
     /// Whether some node uses the volume for a task that is not in the snapshot.
     has_unknown_user: bool,
+    /// Whether the volume is held on a node where it has not arrived, or cannot.
+    is_held_in_vain: bool,
+    /// The ids of the nodes on which a task waits for the volume, and none has got it.
+    pub(super) preparing_on: BTreeSet<&'a str>,
+    /// If the volume's topology names nodes: their ids, and those on which a task runs with it.
+    pub(super) reachable_from: Option<BTreeSet<&'a str>>,
 }
 
 /// Returns every cluster volume in the snapshot, with its users.
 pub(super) fn candidates(snapshot: &Snapshot) -> Vec<Candidate<'_>> {
-    let mut users = HashMap::<&str, (BTreeSet<&str>, bool)>::new();
+    let mut users = HashMap::<&str, Vec<(&Task, bool)>>::new();
     for task in snapshot.tasks.values() {
         for (id, read_only) in &task.volumes {
-            let (nodes, has_writer) = users.entry(id).or_default();
-            nodes.insert(&task.node);
-            *has_writer |= !read_only;
+            users.entry(id).or_default().push((task, *read_only));
         }
     }
+    let node_ids = NodeIds::new(snapshot);
     let mut candidates = Vec::new();
     for volume in snapshot.volumes.values() {
-        let (mut nodes, has_writer) = users.remove(volume.id.as_str()).unwrap_or_default();
+        let users = users.remove(volume.id.as_str()).unwrap_or_default();
+        let nodes_in = |state: &str| -> BTreeSet<_> {
+            let tasks = users.iter().filter(|(task, _)| task.state == state);
+            tasks.map(|(task, _)| task.node.as_str()).collect()
+        };
+        let mut nodes: BTreeSet<_> = users.iter().map(|(task, _)| task.node.as_str()).collect();
         let has_unknown_user = volume.published_on.iter().any(|id| !nodes.contains(id.as_str()));
         nodes.extend(volume.published_on.iter().map(String::as_str));
-        candidates.push(Candidate { volume, nodes, has_writer, has_unknown_user });
+        let running = nodes_in("running");
+        let preparing_on = &nodes_in("preparing") - &running;
+        let reachable_from = node_ids.named_by(volume).map(|named| &named | &running);
+        let is_too_far = reachable_from.as_ref().is_some_and(|near| !nodes.is_subset(near));
+        candidates.push(Candidate {
+            volume,
+            nodes,
+            has_writer: users.iter().any(|(_, read_only)| !read_only),
+            has_unknown_user,
+            is_held_in_vain: is_too_far || !preparing_on.is_empty(),
+            preparing_on,
+            reachable_from,
+        });
     }
     candidates
 }
@@ -89,10 +112,21 @@ impl Candidate<'_> {
 
     /// A node that reports no topology is in every topology. A key that it lacks counts as empty.
     fn is_accessible_from(&self, node: &Node) -> bool {
-        let Some(Some(own)) = node.plugins.get(&self.volume.driver) else { return true };
+        let Some(own) = node.topology(&self.volume.driver) else { return true };
         let has = |(key, value)| own.0.get(key).map_or("", String::as_str) == value;
         let accessible = &self.volume.accessible_topology;
         accessible.is_empty() || accessible.iter().any(|topology| topology.segments().all(has))
+    }
+
+    /// Returns true if the volume belongs to other nodes, which the scheduler does not know.
+    pub(super) fn is_out_of_reach(&self, node: &Node) -> bool {
+        self.reachable_from.as_ref().is_some_and(|nodes| !nodes.contains(node.id.as_str()))
+            && node.topology(&self.volume.driver).is_none()
+    }
+
+    /// Lists the volume's topologies for a message.
+    pub(super) fn topologies(&self) -> String {
+        list_names(self.volume.accessible_topology.iter().map(|topology| format!("[{topology}]")))
     }
 
     /// Returns the finding code, the cause and the fix for a broken rule.
@@ -109,6 +143,9 @@ impl Candidate<'_> {
         } else {
             format!("on {}", list_names(self.nodes.iter().map(hostname)))
         };
+        let move_it = "the task that holds the volume has not got it; if that lasts, move that \
+            task to a node that can reach the volume";
+        let unless_held = |fix| if self.is_held_in_vain { move_it } else { fix };
         let (code, cause, fix) = match rule {
             Rule::Created => (
                 "volume-pending-creation",
@@ -117,24 +154,31 @@ impl Candidate<'_> {
             ),
             Rule::Active => {
                 let cause = format!("its availability is {}", escape(&volume.availability));
-                let name = shell_word(&escape(&volume.name)).to_string();
-                let fix = format!("docker volume update --availability active {name}");
+                // By name, the client would find the local volume.
+                let is_hidden = snapshot.local_volumes.contains(&volume.name);
+                let name = escape(if is_hidden { &volume.id } else { &volume.name });
+                let fix = format!(
+                    "docker volume update --availability active {}\n\
+                     if it was not active when it was created or when the leader started, then \
+                     also restart dockerd on the leader",
+                    shell_word(&name)
+                );
                 return ("volume-not-active", cause, fix);
             }
             Rule::SingleNode => (
                 "volume-on-another-node",
                 format!("its scope is single, and it is in use {users}"),
-                "run the task there, or use a volume of scope multi",
+                unless_held("run the task there, or use a volume of scope multi"),
             ),
             Rule::Unshared => (
                 "volume-in-use",
                 format!("its sharing is none, and it is in use {users}"),
-                "stop the other task first, or give each task its own volume from a group",
+                unless_held("stop the other task, or give each task its own volume from a group"),
             ),
             Rule::OneWriter => (
                 "volume-has-writer",
                 format!("its sharing is onewriter, and it has a writer; it is in use {users}"),
-                "make the mount read-only, or stop the writer",
+                "stop the writer, or make the mount read-only, which Swarm does not enforce",
             ),
             Rule::ReadOnly => (
                 "volume-is-read-only",
@@ -143,12 +187,7 @@ impl Candidate<'_> {
             ),
             Rule::Topology => (
                 "volume-outside-topology",
-                format!(
-                    "it is accessible only from the topology {}",
-                    list_names(
-                        volume.accessible_topology.iter().map(|topology| format!("[{topology}]"))
-                    )
-                ),
+                format!("it is accessible only from the topology {}", self.topologies()),
                 "use a node whose plugin reports that topology; node labels have no effect on it",
             ),
             Rule::WriterUnknown => (

@@ -1,14 +1,12 @@
 //! Applies the scheduler's rules to each mount of a service on each node.
 
-use std::collections::{BTreeMap, BTreeSet, HashMap};
+use std::collections::{BTreeMap, BTreeSet, HashMap, HashSet};
 
-use csipath::Version;
-use nodekit_types::{Finding, Report, Severity, Verdict};
+use nodekit_types::{Report, Verdict};
 
 use super::diagnosis::{Diagnosis, NodeVerdict};
 use super::rules::{Candidate, Rule, candidates};
-use super::snapshot::{Mount, Node, Service, Snapshot};
-use crate::text::{escape, list_names};
+use super::snapshot::{Mount, Node, Service, Snapshot, Task};
 use crate::{Error, Result};
 
 const MAX_MOUNTS: usize = 256;
@@ -17,9 +15,7 @@ const MAX_STEPS: usize = 10_000_000;
 /// The number of steps that recording the reason for one rejection counts as.
 const STEPS_PER_REASON: usize = 16;
 /// How many volumes of a group get a finding for one mount on one node.
-const MAX_REASONS: usize = 16;
-/// From this version, Swarm's volume filter checks every cluster mount and not only the last mount.
-const CHECKS_EVERY_MOUNT: Version = Version::new(29, 1, 0);
+pub(super) const MAX_REASONS: usize = 16;
 
 impl Snapshot {
     /// Determines for each node whether one more task of a service could get its volumes there.
@@ -41,23 +37,63 @@ impl Snapshot {
 /// A reason why a task may not run on a node. `mount` and `volume` are indexes into the lists of
 /// [`Scheduler`].
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
-enum Reason<'a> {
+pub(super) enum Reason<'a> {
+    EngineLacksCsi { is_leader: bool },
+    Preparing { out_of_reach: Option<usize>, is_stuck: bool },
+    SchedulerRefuses,
     VolumeNotFound { mount: usize },
+    HiddenByLocalVolume { mount: usize },
+    OutOfReach { volume: usize, is_in_group: bool },
     BrokenRule { mount: usize, volume: usize, rule: Rule },
-    LastMountNotCluster { is_version_known: bool },
+    LastMountNotCluster { is_certain: bool },
     PluginMissing { driver: &'a str },
     NodeUnavailable { state: &'a str },
 }
 
+impl Reason<'_> {
+    /// Returns true if the scheduler's volume filter may refuse a node for this reason.
+    fn is_refusal(&self) -> bool {
+        matches!(
+            self,
+            Self::VolumeNotFound { .. }
+                | Self::HiddenByLocalVolume { .. }
+                | Self::BrokenRule { .. }
+                | Self::LastMountNotCluster { .. }
+        )
+    }
+}
+
+/// Whether a task can get its volumes on one node, and the reasons to doubt it.
+struct NodeCheck<'a> {
+    verdict: Verdict,
+    reasons: BTreeSet<Reason<'a>>,
+}
+
+impl<'a> NodeCheck<'a> {
+    /// Adds a reason, and lowers the verdict to `verdict` if it is higher.
+    fn add(&mut self, verdict: Verdict, reason: Reason<'a>) {
+        if self.verdict == Verdict::Yes || verdict == Verdict::No {
+            self.verdict = verdict;
+        }
+        self.reasons.insert(reason);
+    }
+}
+
+fn no_or_unknown(is_certain: bool) -> Verdict {
+    if is_certain { Verdict::No } else { Verdict::Unknown }
+}
+
 /// A model of Swarm's scheduler, as far as it concerns the volumes of one service.
-struct Scheduler<'a> {
-    snapshot: &'a Snapshot,
-    service: &'a Service,
-    volumes: Vec<Candidate<'a>>,
+pub(super) struct Scheduler<'a> {
+    pub(super) snapshot: &'a Snapshot,
+    pub(super) service: &'a Service,
+    pub(super) volumes: Vec<Candidate<'a>>,
     /// Each cluster mount, and the indexes of the volumes that match its source.
-    mounts: Vec<(&'a Mount, Vec<usize>)>,
+    pub(super) mounts: Vec<(&'a Mount, Vec<usize>)>,
     /// A [`Reason::LastMountNotCluster`], which applies to every node.
     last_mount: Option<Reason<'a>>,
+    /// The leader creates and attaches the volumes of every node.
+    leader_lacks_csi: bool,
 }
 
 impl<'a> Scheduler<'a> {
@@ -93,38 +129,48 @@ impl<'a> Scheduler<'a> {
         let has_no_volume =
             |last: &Mount| last.kind != "cluster" && !by_source.contains_key(&last.source);
         let leader = snapshot.nodes.values().find(|node| node.is_leader);
-        let version = leader.and_then(|leader| leader.engine_version);
-        let is_affected = !mounts.is_empty()
-            && service.mounts.last().is_some_and(has_no_volume)
-            && version.is_none_or(|version| version < CHECKS_EVERY_MOUNT);
-        let reason = Reason::LastMountNotCluster { is_version_known: version.is_some() };
-        Ok(Self { snapshot, service, volumes, mounts, last_mount: is_affected.then_some(reason) })
+        let last_mount = match leader
+            .map_or(Verdict::Unknown, |it| it.engine.checks_only_last_mount())
+        {
+            _ if mounts.is_empty() || !service.mounts.last().is_some_and(has_no_volume) => None,
+            Verdict::No => None,
+            verdict => Some(Reason::LastMountNotCluster { is_certain: verdict == Verdict::Yes }),
+        };
+        let leader_lacks_csi = leader.is_some_and(|leader| leader.engine.cannot_run_csi());
+        Ok(Self { snapshot, service, volumes, mounts, last_mount, leader_lacks_csi })
+    }
+
+    /// Returns the service's tasks.
+    pub(super) fn tasks(&self) -> impl Iterator<Item = &'a Task> {
+        self.snapshot.tasks.values().filter(|task| task.service == self.service.id)
     }
 
     fn diagnose(&self) -> Diagnosis {
         let mut nodes: Vec<_> = self.snapshot.nodes.values().collect();
         nodes.sort_by_key(|node| &node.hostname);
+        let mut checks: Vec<_> = nodes.iter().map(|node| self.check_node(node)).collect();
+        self.check_waiting_tasks(&nodes, &mut checks);
+        self.check_preparing_tasks(&nodes, &mut checks);
+
         let mut verdict = Verdict::No;
         let mut results = Vec::new();
         // For each reason, the indexes of the results that it applies to.
         let mut affected = BTreeMap::<Reason<'_>, Vec<usize>>::new();
-        for (index, node) in nodes.into_iter().enumerate() {
-            let (fits, reasons) = self.check_node(node);
-            if verdict == Verdict::No || fits == Verdict::Yes {
-                verdict = fits;
+        for (index, (node, check)) in nodes.iter().zip(checks).enumerate() {
+            if verdict == Verdict::No || check.verdict == Verdict::Yes {
+                verdict = check.verdict;
             }
-            for reason in reasons {
+            for reason in check.reasons {
                 affected.entry(reason).or_default().push(index);
             }
             let (id, hostname) = (node.id.clone(), node.hostname.clone());
-            results.push(NodeVerdict { id, hostname, verdict: fits, codes: Vec::new() });
+            results.push(NodeVerdict { id, hostname, verdict: check.verdict, codes: Vec::new() });
         }
 
         let mut findings = Vec::new();
         for (reason, indexes) in affected {
-            let hostnames: Vec<_> =
-                indexes.iter().map(|index| &*results[*index].hostname).collect();
-            let finding = self.explain(reason, &hostnames, verdict);
+            let nodes: Vec<_> = indexes.iter().map(|index| nodes[*index]).collect();
+            let finding = self.explain(reason, &nodes, verdict);
             for index in indexes {
                 let codes = &mut results[index].codes;
                 if let Err(position) = codes.binary_search(&finding.code()) {
@@ -133,151 +179,115 @@ impl<'a> Scheduler<'a> {
             }
             findings.push(finding);
         }
-        findings.extend(self.service.mounts.iter().filter_map(|mount| self.check_type(mount)));
         let mut report = Report::from_iter(findings);
-        if self.service.has_constraints {
-            report.push_unchecked("the service's placement constraints, which may exclude nodes");
-        }
+        self.check_service(&mut report);
         Diagnosis { service: self.service.name.clone(), verdict, nodes: results, report }
     }
 
     /// Assigns a volume to each mount in turn, as Swarm does once it has chosen a node.
-    fn check_node(&self, node: &'a Node) -> (Verdict, BTreeSet<Reason<'a>>) {
+    fn check_node(&self, node: &'a Node) -> NodeCheck<'a> {
+        let mut check = NodeCheck { verdict: Verdict::Yes, reasons: BTreeSet::new() };
         if let Some(state) = &node.unavailable {
-            return (Verdict::No, [Reason::NodeUnavailable { state }].into());
+            check.add(Verdict::No, Reason::NodeUnavailable { state });
+            return check;
         }
-        let mut reasons = BTreeSet::from_iter(self.last_mount);
-        let mut verdict = match self.last_mount {
-            Some(Reason::LastMountNotCluster { is_version_known: true }) => Verdict::No,
-            Some(_) => Verdict::Unknown,
-            None => Verdict::Yes,
-        };
+        if let Some(reason @ Reason::LastMountNotCluster { is_certain }) = self.last_mount {
+            check.add(no_or_unknown(is_certain), reason);
+        }
+        let lacks_csi = self.leader_lacks_csi || node.engine.cannot_run_csi();
+        if lacks_csi && !self.mounts.is_empty() {
+            check.add(Verdict::No, Reason::EngineLacksCsi { is_leader: self.leader_lacks_csi });
+        }
         // The volumes that earlier mounts were assigned, and whether those mounts are read-only.
         let mut assigned = HashMap::new();
-        'mounts: for (mount, (request, indexes)) in self.mounts.iter().enumerate() {
-            let mut rejected = Vec::new();
+        for (mount, (request, indexes)) in self.mounts.iter().enumerate() {
+            // The first volume that the scheduler accepts, among those within reach and out of it.
+            let (mut near, mut far, mut rejected) = (None, None, Vec::new());
             for &volume in indexes {
                 let (candidate, earlier) = (&self.volumes[volume], assigned.get(&volume).copied());
-                if let Some(rule) = candidate.broken_rule(request, node, earlier) {
-                    rejected.push((volume, rule));
-                    continue;
+                match candidate.broken_rule(request, node, earlier) {
+                    Some(rule) => rejected.push((volume, rule)),
+                    None if candidate.is_out_of_reach(node) => far = far.or(Some(volume)),
+                    None => near = near.or(Some(volume)),
                 }
+            }
+            if let Some(volume) = far {
+                // Swarm picks any volume of a group.
+                let is_in_group = indexes.len() > 1;
+                check
+                    .add(no_or_unknown(near.is_none()), Reason::OutOfReach { volume, is_in_group });
+            }
+            if let Some(volume) = near.or(far) {
                 assigned.insert(volume, request.read_only);
-                if !node.has_plugin(&candidate.volume.driver) {
-                    reasons.insert(Reason::PluginMissing { driver: &candidate.volume.driver });
+                let driver = &self.volumes[volume].volume.driver;
+                if !node.has_plugin(driver) && !lacks_csi {
+                    check.add(Verdict::Yes, Reason::PluginMissing { driver });
                 }
-                continue 'mounts;
-            }
-            // A volume that might be usable decides the verdict, so it must be among the reasons.
-            rejected.sort_by_key(|(_, rule)| *rule != Rule::WriterUnknown);
-            verdict = match rejected.first() {
-                Some((_, Rule::WriterUnknown)) if verdict != Verdict::No => Verdict::Unknown,
-                _ => Verdict::No,
-            };
-            if rejected.is_empty() {
-                reasons.insert(Reason::VolumeNotFound { mount });
-            }
-            for (volume, rule) in rejected.into_iter().take(MAX_REASONS) {
-                reasons.insert(Reason::BrokenRule { mount, volume, rule });
-            }
-        }
-        (verdict, reasons)
-    }
-
-    /// Returns the finding for a reason that applies to `nodes`. `verdict` is that of the service.
-    fn explain(&self, reason: Reason<'_>, nodes: &[&str], verdict: Verdict) -> Finding {
-        let any_available = || self.snapshot.nodes.values().any(|node| node.unavailable.is_none());
-        let severity = match (reason, verdict) {
-            (Reason::PluginMissing { .. }, _) => Severity::Warning,
-            (Reason::NodeUnavailable { .. }, _) if any_available() => Severity::Info,
-            (_, Verdict::Yes) => Severity::Info,
-            (_, Verdict::Unknown) => Severity::Warning,
-            (_, Verdict::No) => Severity::Error,
-        };
-        let is_every_node = nodes.len() > 1 && nodes.len() == self.snapshot.nodes.len();
-        let nodes = if is_every_node { "every node".to_owned() } else { list_names(nodes.iter()) };
-        let finding = |code, message: String, fix: &str| {
-            Finding::new(severity, code, format!("on {nodes}, {message}")).with_fix(fix)
-        };
-        match reason {
-            Reason::VolumeNotFound { mount } => {
-                let source = &self.mounts[mount].0.source;
-                let (message, fix) = self.explain_not_found(source);
-                finding("volume-not-found", message, &fix).with_detail("volume", escape(source))
-            }
-            Reason::BrokenRule { mount, volume, rule } => {
-                let (code, cause, fix) = self.volumes[volume].explain(rule, self.snapshot);
-                let name = escape(&self.volumes[volume].volume.name);
-                let target = escape(&self.mounts[mount].0.target);
-                let message = format!("the mount at {target} is denied the volume {name}: {cause}");
-                finding(code, message, &fix).with_detail("volume", name)
-            }
-            Reason::LastMountNotCluster { is_version_known } => {
-                let version = if is_version_known { "is that old" } else { "is not known" };
-                let message = format!(
-                    "the service's last mount is not of type cluster; Docker up to 29.0 checks \
-                     only the last mount, and the leader's version {version}"
-                );
-                finding("cluster-mount-not-last", message, "move a cluster mount to the end")
-            }
-            Reason::PluginMissing { driver } => {
-                let driver = escape(driver);
-                let message = format!(
-                    "the plugin {driver} is not reported; Swarm still assigns tasks there, and \
-                     they do not start"
-                );
-                finding("node-lacks-plugin", message, "install and enable the plugin on every node")
-            }
-            Reason::NodeUnavailable { state } => {
-                let message =
-                    format!("Swarm assigns no tasks, because the node's state is {state}");
-                finding("node-unavailable", message, "make the node ready and active")
-            }
-        }
-    }
-
-    /// Returns the message and the fix for a source that matches no volume. They mention a volume
-    /// that nearly matches, if there is one.
-    fn explain_not_found(&self, source: &str) -> (String, String) {
-        let requested = escape(source);
-        if let Some(group) = requested.strip_prefix("group:") {
-            let fix = "create one with docker volume create --group".to_owned();
-            return (format!("no cluster volume is in the group {group}"), fix);
-        }
-        let message = format!("no cluster volume has the name {requested}");
-        for volume in self.snapshot.volumes.values() {
-            let prefix = source.strip_suffix(volume.name.as_str());
-            let difference = if prefix.is_some_and(|prefix| prefix.ends_with('_')) {
-                "lacks the stack's prefix"
-            } else if volume.name.eq_ignore_ascii_case(source) {
-                "differs only in letter case"
-            } else if volume.id == source {
-                "has that as its id, but a volume cannot be mounted by id"
+            } else if !rejected.is_empty() {
+                // A volume that might be usable decides the verdict, so it must be a reason.
+                rejected.sort_by_key(|(_, rule)| *rule != Rule::WriterUnknown);
+                let verdict = no_or_unknown(rejected[0].1 != Rule::WriterUnknown);
+                for (volume, rule) in rejected.into_iter().take(MAX_REASONS) {
+                    check.add(verdict, Reason::BrokenRule { mount, volume, rule });
+                }
+            } else if !self.snapshot.has_every_volume
+                && self.snapshot.local_volumes.contains(&request.source)
+            {
+                check.add(Verdict::Unknown, Reason::HiddenByLocalVolume { mount });
             } else {
-                continue;
-            };
-            let name = escape(&volume.name);
-            let fix = format!("mount {name}; in a compose file, set external: true and that name");
-            return (format!("{message}; {name} {difference}"), fix);
+                check.add(Verdict::No, Reason::VolumeNotFound { mount });
+            }
         }
-        if self.snapshot.local_volumes.contains(source) {
-            let fix = "create it again with the plugin as --driver, and with --type".to_owned();
-            return (format!("{message}; the volume of that name is an ordinary one"), fix);
-        }
-        (message, "create it with docker volume create, because stack deploy does not".to_owned())
+        check
     }
 
-    /// Reports a mount that names a cluster volume, but has the type `volume`.
-    fn check_type(&self, mount: &Mount) -> Option<Finding> {
-        if mount.kind != "volume" || !self.snapshot.volumes.contains_key(&mount.source) {
-            return None;
+    /// Looks for a task that the scheduler refused on more nodes than the rules account for.
+    fn check_waiting_tasks(&self, nodes: &[&Node], checks: &mut [NodeCheck<'a>]) {
+        let is_refused = |check: &NodeCheck<'_>| check.reasons.iter().any(Reason::is_refusal);
+        let refused: HashSet<_> = (nodes.iter().zip(&*checks))
+            .filter(|(_, check)| is_refused(check))
+            .map(|(node, _)| node.id.as_str())
+            .collect();
+        let is_unexplained = |task: &Task| match self.snapshot.nodes.get(&task.node) {
+            // The task of a global service has its node from the start.
+            Some(node) => node.unavailable.is_none() && !refused.contains(node.id.as_str()),
+            None => task.node.is_empty() && task.refusals > refused.len(),
+        };
+        let waiting = self.tasks().filter(|task| task.refusals > 0);
+        let mut current = waiting.filter(|task| task.mounts == self.service.mounts);
+        if self.mounts.is_empty() || !current.any(is_unexplained) {
+            return;
         }
-        let name = escape(&mount.source);
-        let message = format!(
-            "the cluster volume {name} is mounted with type volume, so each node looks for a local \
-             volume instead"
-        );
-        let finding = Finding::new(Severity::Error, "mount-type-not-cluster", message);
-        Some(finding.with_fix("mount it with type cluster").with_detail("volume", name))
+        for (node, check) in nodes.iter().zip(checks) {
+            if node.unavailable.is_none() && !is_refused(check) {
+                check.add(Verdict::No, Reason::SchedulerRefuses);
+            }
+        }
+    }
+
+    /// Looks for tasks that were given a node and volumes, and still wait for those volumes.
+    fn check_preparing_tasks(&self, nodes: &[&Node], checks: &mut [NodeCheck<'a>]) {
+        let node_indexes: HashMap<_, _> = nodes.iter().map(|node| &node.id).zip(0..).collect();
+        let volume_indexes: HashMap<_, _> =
+            self.volumes.iter().map(|it| &it.volume.id).zip(0usize..).collect();
+        for task in self.tasks().filter(|task| task.state == "preparing") {
+            let Some(&index) = node_indexes.get(&task.node) else { continue };
+            let (node, check): (&Node, _) = (nodes[index], &mut checks[index]);
+            let volumes = task.volumes.iter().filter_map(|(id, _)| volume_indexes.get(id).copied());
+            let awaited: Vec<_> =
+                volumes.filter(|it| self.volumes[*it].preparing_on.contains(&*node.id)).collect();
+            if awaited.is_empty() || node.unavailable.is_some() {
+                continue;
+            }
+            let out_of_reach =
+                awaited.iter().copied().find(|it| self.volumes[*it].is_out_of_reach(node));
+            let is_stuck = out_of_reach.is_some()
+                || node.engine.cannot_run_csi()
+                || awaited.iter().any(|it| !node.has_plugin(&self.volumes[*it].volume.driver));
+            if let Some(volume) = out_of_reach {
+                check.reasons.remove(&Reason::OutOfReach { volume, is_in_group: false });
+            }
+            check.add(no_or_unknown(is_stuck), Reason::Preparing { out_of_reach, is_stuck });
+        }
     }
 }

@@ -8,6 +8,7 @@ use csipath::swarm::{Scope, Sharing};
 use serde_json::Value;
 use serde_json::value::RawValue;
 
+use super::engine::Engine;
 use crate::text::{decode, escape, list_names};
 use crate::{Error, ErrorKind, Result, Topology};
 
@@ -18,7 +19,7 @@ const MAX_TEXT_BYTES: usize = 4096;
 /// The volumes, nodes, services and tasks of a swarm, as `docker inspect` prints them.
 ///
 /// Tasks are optional. Without them, a volume is assumed to be in use on each node where it is
-/// published, and it is unknown whether any task writes to it.
+/// published, and it is unknown whether any task writes to it, waits or is stuck.
 ///
 /// ```
 /// use csiswarm::{Snapshot, Verdict};
@@ -39,6 +40,8 @@ pub struct Snapshot {
     pub(super) volumes: BTreeMap<String, Volume>,
     /// The names of the volumes that are not cluster volumes.
     pub(super) local_volumes: BTreeSet<String>,
+    /// Whether the input has the engine's list of volumes, in which a local volume hides nothing.
+    pub(super) has_every_volume: bool,
     /// The nodes, by id.
     pub(super) nodes: BTreeMap<String, Node>,
     /// The services, by name.
@@ -52,30 +55,48 @@ impl Snapshot {
     pub const MAX_BYTES: usize = 32 << 20;
 
     /// Parses the output of one `inspect` command, or the concatenated output of several in any
-    /// order.
+    /// order. It also accepts the Engine API's answers to `GET /nodes`, `/services`, `/tasks` and
+    /// `/volumes`.
     ///
     /// # Errors
     ///
     /// Fails with `Malformed` if the input is not JSON, or has an object that is not a volume,
-    /// node, service or task as Docker prints it. Fails with `TooLarge` if the input exceeds
-    /// [`MAX_BYTES`](Self::MAX_BYTES), or if one object exceeds 2 MiB.
+    /// node, service or task as Docker prints it, or a list of volumes that has warnings and no
+    /// cluster volume. Fails with `TooLarge` if the input exceeds [`MAX_BYTES`](Self::MAX_BYTES),
+    /// or if one object exceeds 2 MiB.
     pub fn parse(bytes: &[u8]) -> Result<Self> {
         let text = decode(bytes, Self::MAX_BYTES)?;
         let mut snapshot = Self::default();
         // Objects are parsed one at a time, because a `Value` can be ninety times its text in size.
         for output in serde_json::Deserializer::from_str(&text).into_iter::<&RawValue>() {
-            let objects = match output.map_err(Error::from_json)? {
-                list if list.get().starts_with('[') => serde_json::from_str(list.get()),
-                object => Ok(vec![object]),
-            };
-            for object in objects.map_err(Error::from_json)? {
-                if object.get().len() > MAX_OBJECT_BYTES {
-                    return Err(Error::too_large("an object exceeds the limit of 2 MiB"));
+            let output = output.map_err(Error::from_json)?;
+            if output.get().starts_with('[') {
+                snapshot
+                    .insert_all(serde_json::from_str(output.get()).map_err(Error::from_json)?)?;
+            } else if let Some((volumes, has_warnings)) = volume_list(output) {
+                snapshot.insert_all(volumes)?;
+                // If the engine cannot ask the swarm, it lists the local volumes and warns.
+                if has_warnings && snapshot.volumes.is_empty() {
+                    return Err(Error::malformed(
+                        "the engine could not list every volume; docker volume ls prints why",
+                    ));
                 }
-                snapshot.insert(&serde_json::from_str(object.get()).map_err(Error::from_json)?)?;
+                snapshot.has_every_volume = true;
+            } else {
+                snapshot.insert_all(vec![output])?;
             }
         }
         Ok(snapshot)
+    }
+
+    fn insert_all(&mut self, objects: Vec<&RawValue>) -> Result<()> {
+        for object in objects {
+            if object.get().len() > MAX_OBJECT_BYTES {
+                return Err(Error::too_large("an object exceeds the limit of 2 MiB"));
+            }
+            self.insert(&serde_json::from_str(object.get()).map_err(Error::from_json)?)?;
+        }
+        Ok(())
     }
 
     /// Adds one object, whose kind is recognized by its fields.
@@ -108,6 +129,7 @@ impl Snapshot {
     pub fn merge(&mut self, other: Self) {
         self.volumes.extend(other.volumes);
         self.local_volumes.extend(other.local_volumes);
+        self.has_every_volume |= other.has_every_volume;
         self.nodes.extend(other.nodes);
         self.services.extend(other.services);
         self.tasks.extend(other.tasks);
@@ -134,6 +156,16 @@ impl Snapshot {
     }
 }
 
+/// If `object` is the answer to `GET /volumes`, returns its volumes and whether it has warnings.
+fn volume_list(object: &RawValue) -> Option<(Vec<&RawValue>, bool)> {
+    let fields: BTreeMap<&str, &RawValue> = serde_json::from_str(object.get()).ok()?;
+    let items = |key| {
+        let list: Option<Vec<&RawValue>> = serde_json::from_str(fields.get(key)?.get()).ok()?;
+        Some(list.unwrap_or_default())
+    };
+    Some((items("Volumes")?, !items("Warnings")?.is_empty()))
+}
+
 #[derive(Clone, Debug)]
 pub(super) struct Volume {
     pub(super) id: String,
@@ -143,6 +175,7 @@ pub(super) struct Volume {
     pub(super) availability: String,
     pub(super) scope: Scope,
     pub(super) sharing: Sharing,
+    pub(super) is_block: bool,
     /// Whether the plugin has answered `CreateVolume`.
     pub(super) is_created: bool,
     pub(super) accessible_topology: Vec<Topology>,
@@ -167,6 +200,9 @@ impl Volume {
             availability: keyword(object, "/ClusterVolume/Spec/Availability")?,
             scope: variant(object, "/ClusterVolume/Spec/AccessMode/Scope")?,
             sharing: variant(object, "/ClusterVolume/Spec/AccessMode/Sharing")?,
+            is_block: object
+                .pointer("/ClusterVolume/Spec/AccessMode/BlockVolume")
+                .is_some_and(Value::is_object),
             is_created: !text(object, "/ClusterVolume/Info/VolumeID")?.is_empty(),
             accessible_topology: topologies.iter().map(topology).collect::<Result<_>>()?,
             published_on,
@@ -181,9 +217,16 @@ pub(super) struct Node {
     /// The node's state or availability, if it prevents any task from being assigned.
     pub(super) unavailable: Option<String>,
     pub(super) is_leader: bool,
-    pub(super) engine_version: Option<csipath::Version>,
-    /// The node's CSI plugins, and the topology that each reports.
-    pub(super) plugins: BTreeMap<String, Option<Topology>>,
+    pub(super) engine: Engine,
+    /// The node's CSI plugins, by name.
+    pub(super) plugins: BTreeMap<String, Plugin>,
+}
+
+/// What a CSI plugin reports about its node.
+#[derive(Clone, Debug)]
+pub(super) struct Plugin {
+    pub(super) node_id: String,
+    pub(super) topology: Option<Topology>,
 }
 
 impl Node {
@@ -192,7 +235,9 @@ impl Node {
         for plugin in list(object, "/Description/CSIInfo")? {
             let name = text(plugin, "/PluginName")?;
             let reported = plugin.get("AccessibleTopology").filter(|value| !value.is_null());
-            plugins.entry(name).or_insert(reported.map(topology).transpose()?);
+            let (node_id, topology) =
+                (text(plugin, "/NodeID")?, reported.map(topology).transpose()?);
+            plugins.entry(name).or_insert(Plugin { node_id, topology });
         }
         let states = [keyword(object, "/Status/State")?, keyword(object, "/Spec/Availability")?];
         let bad_state = states.iter().find(|state| !matches!(&state[..], "" | "ready" | "active"));
@@ -202,27 +247,36 @@ impl Node {
             id,
             unavailable: bad_state.map(|state| escape(state)),
             is_leader: field(object, "/ManagerStatus/Leader", Value::as_bool)?,
-            engine_version: text(object, "/Description/Engine/EngineVersion")?.parse().ok(),
+            engine: Engine::new(&text(object, "/Description/Engine/EngineVersion")?),
             plugins,
         })
     }
 
-    /// Docker accepts a plugin's name with or without its default tag.
+    /// Returns the topology that the node reports for a plugin.
+    pub(super) fn topology(&self, driver: &str) -> Option<&Topology> {
+        self.plugins.get(driver)?.topology.as_ref()
+    }
+
     pub(super) fn has_plugin(&self, driver: &str) -> bool {
-        let name = driver.strip_suffix(":latest").unwrap_or(driver);
+        let name = without_default_tag(driver);
         self.plugins.contains_key(name) || self.plugins.contains_key(&format!("{name}:latest"))
     }
 }
 
+/// Docker accepts a plugin's name with or without its default tag.
+pub(super) fn without_default_tag(driver: &str) -> &str {
+    driver.strip_suffix(":latest").unwrap_or(driver)
+}
+
 #[derive(Clone, Debug)]
 pub(super) struct Service {
-    id: String,
+    pub(super) id: String,
     pub(super) name: String,
     pub(super) mounts: Vec<Mount>,
     pub(super) has_constraints: bool,
 }
 
-#[derive(Clone, Debug)]
+#[derive(Clone, Debug, PartialEq, Eq)]
 pub(super) struct Mount {
     pub(super) kind: String,
     pub(super) source: String,
@@ -246,7 +300,12 @@ impl Mount {
 
 #[derive(Clone, Debug)]
 pub(super) struct Task {
+    pub(super) service: String,
     pub(super) node: String,
+    pub(super) state: String,
+    pub(super) mounts: Vec<Mount>,
+    /// On how many nodes the scheduler found no volume for the task, if it is waiting.
+    pub(super) refusals: usize,
     /// The id of each volume that the task uses, and whether its mount is read-only. The list is
     /// empty once the task has ended.
     pub(super) volumes: Vec<(String, bool)>,
@@ -255,17 +314,27 @@ pub(super) struct Task {
 impl Task {
     fn read(object: &Value) -> Result<Self> {
         let ended = ["complete", "shutdown", "failed", "rejected", "remove", "orphaned"];
-        let mut volumes = Vec::new();
-        if !ended.contains(&keyword(object, "/Status/State")?.as_str()) {
-            let mounts = Mount::read_all(object, "/Spec/ContainerSpec/Mounts")?.into_iter();
+        let state = keyword(object, "/Status/State")?;
+        let (mut mounts, mut volumes) = (Vec::new(), Vec::new());
+        if !ended.contains(&state.as_str()) {
+            mounts = Mount::read_all(object, "/Spec/ContainerSpec/Mounts")?;
             let read_only =
-                BTreeMap::from_iter(mounts.map(|mount| (mount.target, mount.read_only)));
+                BTreeMap::from_iter(mounts.iter().map(|mount| (&mount.target, mount.read_only)));
             for volume in list(object, "/Volumes")? {
                 let is_read_only = read_only.get(&text(volume, "/Target")?) == Some(&true);
                 volumes.push((text(volume, "/ID")?, is_read_only));
             }
         }
-        Ok(Self { node: text(object, "/NodeID")?, volumes })
+        let is_waiting =
+            state == "pending" && !ended.contains(&keyword(object, "/DesiredState")?.as_str());
+        let error: &str = field(object, "/Status/Err", Value::as_str)?;
+        let refusals = error
+            .split_once("cannot fulfill requested CSI volume mounts on ")
+            .filter(|_| is_waiting)
+            .and_then(|(_, rest)| rest.split(' ').next()?.parse().ok())
+            .unwrap_or(0);
+        let (service, node) = (text(object, "/ServiceID")?, text(object, "/NodeID")?);
+        Ok(Self { service, node, state, mounts, refusals, volumes })
     }
 }
 

@@ -110,7 +110,7 @@ impl Volume {
     }
 
     /// Reports options that the `docker` client would send, but the manager or the plugin would
-    /// reject.
+    /// reject or mishandle.
     ///
     /// ```
     /// use csiswarm::{AccessType, VolumeBuilder};
@@ -141,6 +141,15 @@ impl Volume {
                 format!("{name} prefers the topology {extra}, which is not a required one");
             let fix = "add it to the required topologies, as CSI demands, or remove it";
             warn("preferred-topology-not-required", message, fix);
+        }
+        if self.availability() != Availability::Active {
+            let message = format!(
+                "{name} starts with the availability {}, and Swarm's scheduler keeps that until \
+                 the leader restarts, even after docker volume update",
+                self.availability()
+            );
+            let fix = "create it as active, and then change it with docker volume update";
+            warn("volume-created-inactive", message, fix);
         }
         report
     }

@@ -7,6 +7,7 @@ use super::options::ClusterOption;
 use super::{Volume, VolumeBuilder};
 use crate::error::invalid_volume;
 use crate::text::escape;
+use crate::usage::{BLOCK_FIX, BLOCK_PROBLEM};
 use crate::{Error, Result};
 
 /// Splits `--flag=value`, `-f=value` or `-fvalue` into the flag and the value, if there is one.
@@ -34,7 +35,7 @@ impl Volume {
     /// Parses the arguments of `docker volume create`. They may start with the command itself.
     ///
     /// The report has the findings of [`check`](Self::check), and a note if the volume is a block
-    /// volume only because `--type` is missing.
+    /// volume, as it is when `--type` is missing.
     ///
     /// # Errors
     ///
@@ -71,9 +72,16 @@ impl Volume {
         let volume = builder.build()?;
         let mut report = volume.check();
         if !options.contains(&ClusterOption::Type) {
-            let message = "without --type, Docker creates a block volume, which has no filesystem";
+            let message = format!(
+                "without --type, Docker creates a block volume, which has no filesystem; \
+                 {BLOCK_PROBLEM}"
+            );
             let finding = Finding::new(Severity::Info, "block-volume-by-default", message);
             report.push(finding.with_fix("add --type mount if tasks expect a directory"));
+        } else if volume.capability().access_type() == AccessType::Block {
+            let message = format!("a task can mount a block volume, but {BLOCK_PROBLEM}");
+            let finding = Finding::new(Severity::Info, "block-volume-unusable", message);
+            report.push(finding.with_fix(BLOCK_FIX));
         }
         Ok((volume, report))
     }

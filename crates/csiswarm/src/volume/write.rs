@@ -11,7 +11,10 @@ use super::options::parse_size;
 use super::{Availability, Topology, Volume};
 use crate::{Error, ErrorKind, Result};
 
-const CURL: &str = "curl --fail-with-body --unix-socket /var/run/docker.sock \
+/// The client resolves `DOCKER_HOST` and the context. The slash keeps the path from being empty if
+/// the client fails, so that the request never goes to a TCP port of localhost.
+const CURL: &str = "curl --fail-with-body --unix-socket \
+    \"/$(docker context inspect --format '{{.Endpoints.docker.Host}}' | sed 's,^unix:///,,')\" \
     --header Content-Type:application/json http://localhost/volumes/create";
 
 /// A flag of `docker volume create`, with its value.
@@ -174,7 +177,8 @@ impl Volume {
     /// Returns a one-line shell command that creates the volume when it is run on a manager.
     ///
     /// The command is `docker volume create` if its flags can express the volume. Otherwise it is a
-    /// `curl` to the engine's socket. It includes any passparts. [`Volume`] has an example.
+    /// `curl` to the Unix socket that `DOCKER_HOST` or the current context selects. It includes any
+    /// passwords. [`Volume`] has an example.
     pub fn to_command(&self) -> String {
         self.command(false)
     }

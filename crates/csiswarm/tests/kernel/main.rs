@@ -21,7 +21,7 @@ fn main() {
         the_client_sends_our_body_for_the_same_flags: [DOCKER],
         the_client_reads_sizes_as_we_do: [DOCKER],
         our_command_makes_the_client_send_our_body: [DOCKER],
-        our_curl_command_sends_our_body: [Need::Program("curl")],
+        our_curl_command_sends_our_body: [DOCKER, Need::Program("curl")],
         stack_deploy_sends_our_mounts_and_creates_no_volume: [DOCKER],
         the_fix_creates_the_volume_that_the_mount_asks_for: [DOCKER],
         stack_deploy_refuses_the_files_that_we_say_it_does: [DOCKER],
@@ -138,9 +138,17 @@ fn our_curl_command_sends_our_body() {
         VolumeBuilder::new("v", "d", AccessType::Mount).fs_type("xfs").mount_flags(AWKWARD);
     let volume = volume.build().unwrap();
     let command = volume.to_command();
-    let (before, after) = command.split_once("--unix-socket /var/run/docker.sock").unwrap();
-    let command = format!("{before}--unix-socket engine.sock{after}");
     assert_eq!(created(&engine, &command), Some(json(volume.to_body())));
+
+    let other = Engine::start();
+    let context = format!("host=unix://{}/engine.sock", other.directory().display());
+    let script = format!(
+        "docker context create other --docker {context}; unset DOCKER_HOST; \
+         export DOCKER_CONTEXT=other; {command}"
+    );
+    let (output, posts) = engine.run(&script);
+    assert!(output.status.success() && posts.is_empty(), "{output:?}");
+    assert_eq!(other.run("").1, [("/volumes/create".to_owned(), json(volume.to_body()))]);
 }
 
 fn stack_deploy_sends_our_mounts_and_creates_no_volume() {

@@ -76,6 +76,19 @@ fn what_the_manager_or_the_plugin_would_refuse_is_a_warning() {
     assert!(!format!("{volume:?} {report:?}").contains("hunter2"));
 }
 
+#[rstest]
+#[case("-dx --type block v", "block-volume-unusable", true)]
+#[case("-dx --type mount --availability pause v", "volume-created-inactive", false)]
+#[case("-dx --type mount --availability drain v", "volume-created-inactive", false)]
+fn what_swarm_mishandles_is_reported(
+    #[case] line: &str,
+    #[case] code: &str,
+    #[case] is_clean: bool,
+) {
+    let (_, report) = read(line).unwrap();
+    assert_eq!((codes(&report), report.is_clean()), (vec![code], is_clean));
+}
+
 #[test]
 fn what_flags_cannot_express_is_sent_with_curl() {
     let start = || VolumeBuilder::new("v", "x", AccessType::Mount);

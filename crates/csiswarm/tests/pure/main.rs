@@ -3,6 +3,7 @@
 mod compose;
 mod flags;
 mod hostile;
+mod recorded;
 mod schedule;
 mod vectors;
 

@@ -1,5 +1,6 @@
-//! Each rule of the scheduler, from one swarm changed a little for each case. In it the service
-//! mounts `db` for writing, which has scope single and sharing none, and is published on alpha.
+//! Each rule of the scheduler, from one recorded swarm changed a little for each case. In it the
+//! service mounts `db` for writing, which has scope single and sharing none, and is published on
+//! alpha.
 
 use csiswarm::{Diagnosis, ErrorKind, Severity, Snapshot, Verdict};
 use rstest::rstest;
@@ -18,14 +19,13 @@ fn add(swarm: &mut Value, pointer: &str, value: Value) {
     swarm.pointer_mut(pointer).unwrap().as_array_mut().unwrap().push(value);
 }
 
+/// Returns a task of another service that uses `db` on alpha.
 fn task(state: &str, read_only: bool) -> Value {
-    let mounts =
-        [json!({"Type": "cluster", "Source": "db", "Target": "/d", "ReadOnly": read_only})];
-    json!({
-        "ID": "t1", "ServiceID": "s2", "NodeID": "n1", "Status": {"State": state},
-        "Spec": {"ContainerSpec": {"Mounts": mounts}},
-        "Volumes": [{"ID": "v1", "Source": "db", "Target": "/d"}],
-    })
+    let mut task = recording()[4].take();
+    task["ServiceID"] = json!("s2");
+    task["Status"]["State"] = json!(state);
+    task["Spec"]["ContainerSpec"]["Mounts"][0]["ReadOnly"] = json!(read_only);
+    task
 }
 
 fn change(swarm: &mut Value, change: &str) {
@@ -52,9 +52,17 @@ fn change(swarm: &mut Value, change: &str) {
         "bind" => add(swarm, MOUNTS, json!({"Type": "bind", "Source": "/a", "Target": "/a"})),
         "writer" => add(swarm, "", task(value, false)),
         "reader" => add(swarm, "", task(value, true)),
+        "beta-engine" => set(swarm, "/2/Description/Engine/EngineVersion", json!(value)),
+        "by-id" => {
+            set(swarm, &format!("{MOUNTS}/0/Source"), swarm[3]["ClusterVolume"]["ID"].clone())
+        }
+        "spare-zone" => {
+            set(swarm, "/4/ClusterVolume/Info/AccessibleTopology", json!([zone(value)]))
+        }
         "spare" => {
             let mut spare = swarm[3].clone();
             spare["Name"] = json!("spare");
+            spare["ClusterVolume"]["ID"] = json!("v2");
             spare["ClusterVolume"]["PublishStatus"] = Value::Null;
             add(swarm, "", spare);
         }
@@ -62,8 +70,19 @@ fn change(swarm: &mut Value, change: &str) {
     }
 }
 
-fn swarm() -> Value {
+/// The service, alpha, beta, the volume and the task.
+fn recording() -> Value {
     crate::json(include_str!("../data/inspect.json"))
+}
+
+/// The recording without its task and without the volume's topology, which cases add.
+fn swarm() -> Value {
+    let mut swarm = recording();
+    swarm.as_array_mut().unwrap().truncate(4);
+    // Swarm looks up a node's topology by the plugin's exact name.
+    swarm[3]["Driver"] = swarm[2]["Description"]["CSIInfo"][0]["PluginName"].clone();
+    set(&mut swarm, "/3/ClusterVolume/Info/AccessibleTopology", Value::Null);
+    swarm
 }
 
 fn diagnose(changes: &str) -> Diagnosis {
@@ -103,7 +122,32 @@ fn diagnose(changes: &str) -> Diagnosis {
 #[case("source=group:dbs spare", "yes", "yes")]
 #[case("free also=db", "no volume-in-use", "no volume-in-use")]
 #[case("free also=group:dbs spare", "yes", "yes")]
-#[case("free bind", "no cluster-mount-not-last", "no cluster-mount-not-last")]
+#[case("ordinary", "unknown volume-hidden-by-local", "unknown volume-hidden-by-local")]
+#[case("free zone=alpha", "yes", "no volume-out-of-reach")]
+#[case("free zone=alpha beta-zone=alpha", "yes", "yes")]
+#[case("free zone=alpha alpha-availability=drain", "no node-unavailable", "no volume-out-of-reach")]
+#[case("free zone=beta sharing=all writer=running", "yes", "no volume-on-another-node")]
+#[case(
+    "free source=group:dbs spare zone=alpha spare-zone=beta",
+    "unknown volume-out-of-reach",
+    "unknown volume-out-of-reach"
+)]
+#[case("free engine=26.0.2", "yes", "yes")]
+#[case("free engine=26.1.0", "no engine-cannot-run-csi", "no engine-cannot-run-csi")]
+#[case("free beta-engine=28.1.1", "yes", "no engine-cannot-run-csi")]
+#[case("free engine=28.2.0", "yes", "yes")]
+#[case("free bind", "yes", "yes")]
+#[case("free bind engine=23.0.15", "yes", "yes")]
+#[case("free bind engine=24.0.9", "no cluster-mount-not-last", "no cluster-mount-not-last")]
+#[case("free bind engine=25.0.6", "no cluster-mount-not-last", "no cluster-mount-not-last")]
+#[case("free bind engine=25.0.7", "yes", "yes")]
+#[case("free bind engine=26.0.2", "no cluster-mount-not-last", "no cluster-mount-not-last")]
+#[case(
+    "free bind engine=26.0.2+dfsg1",
+    "unknown cluster-mount-not-last",
+    "unknown cluster-mount-not-last"
+)]
+#[case("free bind engine=29.0.4", "no cluster-mount-not-last", "no cluster-mount-not-last")]
 #[case("free bind engine=29.1.0", "yes", "yes")]
 #[case("free bind engine=dev", "unknown cluster-mount-not-last", "unknown cluster-mount-not-last")]
 fn each_node_gets_its_rule(#[case] changes: &str, #[case] alpha: &str, #[case] beta: &str) {
@@ -122,15 +166,18 @@ fn each_node_gets_its_rule(#[case] changes: &str, #[case] alpha: &str, #[case] b
     "on every node, no cluster volume has the name web_db; db lacks the stack's"
 )]
 #[case("source=DB", "letter case")]
-#[case("source=v1", "its id")]
+#[case("by-id", "its id")]
 #[case("source=group:none", "in the group none")]
-#[case("ordinary", "an ordinary one")]
+#[case("free zone=a", "which nodes are in the topology of db")]
+#[case("free", "whether a task waits or is stuck")]
+#[case("free beta-engine=dev", "an engine of unknown version")]
 #[case(
     "",
     "on beta, the mount at /data is denied the volume db: its scope is single, and it is in use on alpha"
 )]
 fn the_message_names_the_near_miss(#[case] changes: &str, #[case] part: &str) {
-    let report = diagnose(changes).report().to_string();
+    let diagnosis = diagnose(changes);
+    let report = format!("{} {:?}", diagnosis.report(), diagnosis.report().unchecked());
     assert!(report.contains(part), "{report}");
 }
 
@@ -147,7 +194,7 @@ fn the_outputs_of_several_commands_may_follow_one_another() {
     assert_eq!(snapshot.diagnose(None).unwrap(), diagnose(""));
     swarm[0] = json!({"ID": "s2", "Spec": {"Name": "other", "TaskTemplate": {}}});
     snapshot.merge(Snapshot::parse(swarm.to_string().as_bytes()).unwrap());
-    assert_eq!(snapshot.diagnose(Some("s1")).unwrap(), diagnose(""));
+    assert_eq!(snapshot.diagnose(recording()[0]["ID"].as_str()).unwrap(), diagnose(""));
     assert_eq!(snapshot.diagnose(None).unwrap_err().kind(), ErrorKind::InvalidInput);
     assert_eq!(snapshot.diagnose(Some("x")).unwrap_err().kind(), ErrorKind::NotFound);
 }

@@ -33,8 +33,8 @@ pub(crate) struct Exec<'a> {
     pub(crate) args: Vec<CString>,
     pub(crate) env: Vec<CString>,
     pub(crate) stdin: BorrowedFd<'a>,
-    /// The standard output and the standard error.
-    pub(crate) output: BorrowedFd<'a>,
+    pub(crate) stdout: BorrowedFd<'a>,
+    pub(crate) stderr: BorrowedFd<'a>,
 }
 
 fn pointers(strings: &[CString]) -> Vec<*const c_char> {
@@ -43,10 +43,11 @@ fn pointers(strings: &[CString]) -> Vec<*const c_char> {
 
 /// Sets up the standard streams. Only a child with its own descriptor table may call it.
 fn redirect(exec: &Exec<'_>) -> Result<(), Errno> {
-    // If the host program has closed its standard streams, these two may be numbered 0, 1 or 2.
+    // If the host program has closed its standard streams, these may be numbered 0, 1 or 2.
     let stdin = rustix::io::fcntl_dupfd_cloexec(exec.stdin, 3)?;
-    let output = rustix::io::fcntl_dupfd_cloexec(exec.output, 3)?;
-    dup2_stdin(stdin).and(dup2_stdout(&output)).and(dup2_stderr(&output)).map_err(from_nix)
+    let stdout = rustix::io::fcntl_dupfd_cloexec(exec.stdout, 3)?;
+    let stderr = rustix::io::fcntl_dupfd_cloexec(exec.stderr, 3)?;
+    dup2_stdin(stdin).and(dup2_stdout(stdout)).and(dup2_stderr(stderr)).map_err(from_nix)
 }
 
 /// Resets the signal handlers and unblocks every signal, in a child that is about to exec.

@@ -1,5 +1,6 @@
 //! `nodekit csi`.
 
+mod docker;
 mod flags;
 mod path;
 mod schedule;

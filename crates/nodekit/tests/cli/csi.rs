@@ -1,10 +1,15 @@
 //! `nodekit csi`.
 
 use std::fs;
+use std::io::{BufRead, BufReader, Write};
+use std::os::unix::net::UnixListener;
+use std::path::Path;
+use std::process::Command;
 
-use serde_json::json;
+use serde_json::{Value, json};
+use testkit::Need;
 
-use crate::run::nodekit;
+use crate::run::{NODEKIT, Run, nodekit};
 
 pub fn tests() -> Vec<testkit::Test> {
     testkit::tests![
@@ -17,6 +22,9 @@ pub fn tests() -> Vec<testkit::Test> {
         a_broken_compose_file_is_named_and_not_quoted,
         flags_give_a_body_or_a_finding,
         schedule_names_the_rule_on_each_node,
+        schedule_asks_the_engine_that_the_client_selects: [Need::Program("docker")],
+        schedule_reports_an_engine_that_fails: [Need::Program("docker")],
+        schedule_says_when_there_is_no_client,
     ]
 }
 
@@ -136,5 +144,102 @@ fn schedule_names_the_rule_on_each_node() {
     );
     assert!(
         nodekit(["csi", "schedule", "volume.json"]).exits(2).stderr.contains("service inspect")
+    );
+}
+
+/// Serves `engine.sock` in a new directory. `answer` maps a path to a status and a body. For `None`
+/// the engine says nothing.
+fn engine(answer: impl Fn(&str) -> Option<(u32, Value)> + Send + 'static) -> tempfile::TempDir {
+    let directory = tempfile::tempdir_in("/tmp").unwrap();
+    let listener = UnixListener::bind(directory.path().join("engine.sock")).unwrap();
+    std::thread::spawn(move || {
+        let mut unanswered = Vec::new();
+        for mut stream in listener.incoming().map(Result::unwrap) {
+            let lines = BufReader::new(&stream).lines().map_while(Result::ok);
+            let head: Vec<_> = lines.take_while(|line| !line.is_empty()).collect();
+            let Some(path) = head.first().and_then(|line| line.split([' ', '?']).nth(1)) else {
+                continue;
+            };
+            let text = match path {
+                "/_ping" => Some("200 OK\r\nApi-Version: 1.47\r\n\r\n".to_owned()),
+                _ => answer(path).map(|(status, body)| format!("{status} X\r\n\r\n{body}")),
+            };
+            match text {
+                Some(text) => drop(write!(stream, "HTTP/1.0 {text}")),
+                None => unanswered.push(stream),
+            }
+        }
+    });
+    directory
+}
+
+/// Runs a script in which the client has an empty config, and knows only the socket in `directory`.
+fn with_client(directory: &Path, script: &str) -> Run {
+    let output = Command::new("/bin/sh")
+        .args(["-ec", script, NODEKIT])
+        .env_clear()
+        .env("PATH", std::env::var_os("PATH").unwrap())
+        .env("DOCKER_CONFIG", directory)
+        .env("DOCKER_HOST", format!("unix://{}/engine.sock", directory.display()))
+        .output()
+        .unwrap();
+    let text = |bytes| String::from_utf8(bytes).unwrap();
+    let status = output.status.code().unwrap();
+    Run { status, stdout: text(output.stdout), stderr: text(output.stderr) }
+}
+
+const SCHEDULE: &str = r#""$0" csi schedule --service app --json"#;
+
+/// Returns the engine of a swarm whose service mounts `db`.
+fn swarm(volumes: Value) -> tempfile::TempDir {
+    let mounts = [json!({"Type": "cluster", "Source": "db", "Target": "/d"})];
+    // The answer is longer than what the runner keeps of a program's messages.
+    let container = json!({"Mounts": mounts, "Env": ["PAD=".repeat(100_000)]});
+    let service = json!({"Spec": {"Name": "app", "TaskTemplate": {"ContainerSpec": container}}});
+    let node = json!({"ID": "n1", "Description": {"CSIInfo": [{"PluginName": "nfs"}]}});
+    engine(move |path| match path {
+        "/nodes" => Some((200, json!([node]))),
+        "/services" => Some((200, json!([service]))),
+        "/tasks" => Some((200, json!([]))),
+        "/volumes" => Some((200, volumes.clone())),
+        _ => Some((404, Value::Null)),
+    })
+}
+
+fn schedule_asks_the_engine_that_the_client_selects() {
+    let empty = swarm(json!({"Volumes": null, "Warnings": null}));
+    assert_eq!(with_client(empty.path(), SCHEDULE).exits(1).codes(), ["volume-not-found"]);
+
+    let local = json!({"Name": "db", "Driver": "local", "Mountpoint": "/v"});
+    let cluster =
+        json!({"Name": "db", "Driver": "nfs", "ClusterVolume": {"Info": {"VolumeID": "1"}}});
+    let both = swarm(json!({"Volumes": [local, cluster], "Warnings": null}));
+    let script = format!(
+        "docker context create both --docker host=unix://{}/engine.sock >&2; unset DOCKER_HOST; \
+         DOCKER_CONTEXT=both {SCHEDULE}",
+        both.path().display()
+    );
+    assert_eq!(with_client(empty.path(), &script).exits(0).json()["verdict"], "yes");
+}
+
+fn schedule_reports_an_engine_that_fails() {
+    let worker = engine(|_| Some((503, json!({"message": "not a swarm manager\x1b"}))));
+    for (directory, flags, part) in [
+        (worker, "", "nodes: the engine answered: not a swarm manager\\x1b"),
+        (swarm(json!({"Volumes": [], "Warnings": ["no leader"]})), "", "not list every volume"),
+        (engine(|_| None), "--timeout 0.5", "--timeout"),
+        (tempfile::tempdir_in("/tmp").unwrap(), "", "engine.sock"),
+    ] {
+        let said = with_client(directory.path(), &format!("{SCHEDULE} {flags}")).exits(2).stderr;
+        assert!(said.contains(part), "{said}");
+    }
+}
+
+fn schedule_says_when_there_is_no_client() {
+    let directory = tempfile::tempdir().unwrap();
+    let run = with_client(directory.path(), &format!("PATH=$DOCKER_CONFIG {SCHEDULE}"));
+    assert!(run.exits(2).stderr.contains("cannot run docker"));
+    assert!(
+        with_client(directory.path(), r#""$0" csi schedule"#).exits(2).stderr.contains("FILES")
     );
 }

@@ -5,30 +5,36 @@ use std::path::PathBuf;
 use csiswarm::{Snapshot, Verdict};
 use nodekit_types::text::printable;
 
-use crate::input;
+use super::docker;
+use crate::input::{self, Seconds};
 use crate::output::{Output, Status};
 
 #[derive(clap::Args)]
-#[command(after_help = "Example, on a manager:
-  { docker service inspect web_app
-    docker node inspect $(docker node ls -q)
-    docker volume inspect $(docker volume ls -q --cluster)
-  } | nodekit csi schedule -
+#[command(after_help = "Examples:
+  nodekit csi schedule --service web_app
+  nodekit csi schedule service.json nodes.json volumes.json tasks.json
 
-To tell which tasks write to a volume, also pass the output of `docker inspect` for those tasks.")]
+Without files, it asks a manager through the docker client, which follows DOCKER_HOST and the
+current context. It changes nothing.")]
 pub struct Args {
-    /// Files with the output of `docker inspect` for the service, the nodes and the volumes, or - for
-    /// standard input
-    #[arg(required = true)]
+    /// Files with the output of `docker inspect` for the service, the nodes, the volumes and the
+    /// tasks, or - for standard input
+    #[arg(required_unless_present = "service")]
     files: Vec<PathBuf>,
-    /// The service's name or ID, if the files contain several services
+    /// The service's name or ID. It may be omitted if the files contain only one service
     #[arg(long, value_name = "NAME")]
     service: Option<String>,
+    /// The time limit for the docker client
+    #[arg(long, value_name = "SECONDS", default_value = "30", conflicts_with = "files")]
+    timeout: Seconds,
 }
 
 impl Args {
     pub fn run(self, out: &mut Output) -> anyhow::Result<Status> {
-        let mut snapshot = Snapshot::default();
+        let mut snapshot = match self.files[..] {
+            [] => docker::gather(self.timeout.deadline())?,
+            _ => Snapshot::default(),
+        };
         for file in &self.files {
             snapshot.merge(input::parse(file, Snapshot::MAX_BYTES, Snapshot::parse)?);
         }
