@@ -14,6 +14,18 @@ pub(crate) struct Container {
     pub(crate) table: MountTable,
 }
 
+impl Container {
+    /// Returns the process that a gathered namespace is named after, as in `nfsplugin (pid 11)`.
+    /// Once saved, that name is `001-nfsplugin-pid-11`.
+    pub(crate) fn pid(&self) -> Option<u32> {
+        let (_, pid) = match self.name.strip_suffix(')') {
+            Some(name) => name.rsplit_once(" (pid ")?,
+            None => self.name.rsplit_once("-pid-")?,
+        };
+        pid.parse().ok()
+    }
+}
+
 /// The path from the caller's root directory to the host's. It is empty if they are the same.
 #[derive(Clone, Debug, Default)]
 pub(crate) struct HostRoot(String);

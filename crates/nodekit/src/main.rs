@@ -3,12 +3,14 @@
 mod commands;
 mod input;
 mod output;
+mod sys;
 mod worker;
 
 use std::process::ExitCode;
 
 use clap::{CommandFactory, Parser, Subcommand};
 
+use crate::commands::oci::Wrapper;
 use crate::output::{Output, Status};
 
 /// Find and fix mount propagation, cgroup delegation and CSI faults on a container node.
@@ -44,7 +46,7 @@ enum Command {
     /// Check cgroup v2 delegation, prepare a container for nested cgroups, or print statistics
     #[command(subcommand)]
     Cgroup(commands::cgroup::Command),
-    /// Check or fix an OCI runtime config
+    /// Check or fix an OCI runtime config, or wrap a runtime
     #[command(subcommand)]
     Oci(commands::oci::Command),
     /// Explain CSI paths, and check Docker Swarm cluster volumes
@@ -79,7 +81,11 @@ fn run(command: Command, out: &mut Output) -> anyhow::Result<Status> {
 }
 
 fn main() -> ExitCode {
-    let cli = Cli::parse();
+    let words: Vec<_> = std::env::args_os().collect();
+    if let Some(wrapper) = Wrapper::requested_by(&words) {
+        return Output::new(false).finish(Err(wrapper.exec()));
+    }
+    let cli = Cli::parse_from(words);
     let mut out = Output::new(cli.json);
     let result = run(cli.command, &mut out);
     out.finish(result)

@@ -8,6 +8,7 @@
 //! | write a config, as a driver does | [`Config::ensure_bind`], [`Config::ensure_writable_cgroup`], [`CgroupsPath`] |
 //! | learn what a runtime supports | [`Features`] |
 //! | find and fix the mistakes in a config | [`Check`], [`Fix`] |
+//! | fix a CSI plugin's config on its way to the runtime | [`NodePlugin`] |
 //! | run a config, as a runtime does | [`Mounts`], [`Resources`] |
 //!
 //! ```
@@ -43,6 +44,7 @@ mod layout;
 mod model;
 mod mounts;
 mod nesting;
+mod node_plugin;
 mod options;
 mod resources;
 mod runtime;
@@ -57,6 +59,7 @@ pub use edit::Fix;
 pub use error::{Error, ErrorKind, Result};
 pub use features::Features;
 pub use mounts::{MountAction, MountOperation, Mounts};
+pub use node_plugin::NodePlugin;
 pub use nodekit_types::{
     BindRequest, Finding, MountPropagation, Outcome, Report, Severity, UnknownPropagation, Verdict,
 };

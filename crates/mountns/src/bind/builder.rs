@@ -33,6 +33,7 @@ pub struct Bind {
     /// The user namespace, and whether it maps submounts too.
     pub(super) id_map: Option<(Arc<OwnedFd>, bool)>,
     pub(super) propagation: Option<Propagation>,
+    pub(super) peer: bool,
     pub(super) max_copies: usize,
     pub(super) create_target: bool,
     pub(super) create_parents: bool,
@@ -50,6 +51,7 @@ impl Bind {
             recursive_flags: FlagChange::new(),
             id_map: None,
             propagation: None,
+            peer: false,
             max_copies: 1024,
             create_target: false,
             create_parents: false,
@@ -112,6 +114,24 @@ impl Bind {
         Self { propagation: Some(propagation), ..self }
     }
 
+    /// Keeps the bind a peer of its source, so that later mounts below either appear below both.
+    ///
+    /// This overrides [`propagation`](Self::propagation) with `Shared`, and refuses two requests
+    /// that `Shared` accepts. One has a source that is not shared, and so can have no peer. The
+    /// other has a target in another namespace, on a mount that would copy the bind back to this one.
+    ///
+    /// ```no_run
+    /// use mountns::{Bind, Namespace, Target};
+    ///
+    /// let plugin = Namespace::of_process(4242)?;
+    /// let bind = Bind::new("/opt/nomad/client/csi/node/nfs").recursive(true).peer(true);
+    /// bind.create_target(true).ensure(Target::inside(&plugin, "/local/csi"))?;
+    /// # Ok::<(), mountns::Error>(())
+    /// ```
+    pub fn peer(self, peer: bool) -> Self {
+        Self { peer, ..self }
+    }
+
     /// Limits the extra mounts that propagation of a `Shared` bind may create in the target's
     /// namespace.
     ///
@@ -143,8 +163,14 @@ impl Bind {
         self.recursive_flags.set(if self.read_only { Flags::READ_ONLY } else { Flags::empty() })
     }
 
+    pub(super) fn wanted_propagation(&self) -> Option<Propagation> {
+        if self.peer { Some(Propagation::Shared) } else { self.propagation }
+    }
+
     /// An unbindable mount cannot be attached under a shared one, so it starts as private.
     pub(super) fn propagation_before_attaching(&self) -> Propagation {
-        self.propagation.filter(|to| *to != Propagation::Unbindable).unwrap_or(Propagation::Private)
+        self.wanted_propagation()
+            .filter(|to| *to != Propagation::Unbindable)
+            .unwrap_or(Propagation::Private)
     }
 }

@@ -66,7 +66,7 @@ impl OpenBind<'_> {
         }
         let differs =
             |to: &Propagation| !is_result_of(actual.propagation(), *to, source.propagation());
-        if let Some(wanted) = bind.propagation.filter(differs) {
+        if let Some(wanted) = bind.wanted_propagation().filter(differs) {
             return Ok(Some(mounted_as(actual.propagation(), wanted)));
         }
         match found.table.as_ref().and_then(|table| table.get(actual.id())) {

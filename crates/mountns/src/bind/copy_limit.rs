@@ -1,4 +1,6 @@
-//! Refusing a shared bind mount that would multiply mounts.
+//! Refusing a shared bind mount that would multiply mounts, or leak.
+
+use nodekit_types::text::printable;
 
 use super::source::OpenBind;
 use crate::attach::LockedTarget;
@@ -32,6 +34,21 @@ impl OpenBind<'_> {
                 "the bind mount would be a peer of {peer} and contain its own target, so each \
                  later mount there would double the number of mounts"
             )));
+        }
+
+        if self.bind.peer && inside.is_some() {
+            let prediction = Predictor::new([target_table, table]).mount(target_table, &target)?;
+            // The target's namespace may be this one, and then the bind itself is no copy.
+            let mut copies = prediction.mount_points_in(table);
+            if let Some(copy) = copies.find(|copy| copy.mount().id() != parent.id()) {
+                let message = format!(
+                    "the target is on {parent}, which would copy the bind mount to {} in this \
+                     namespace; deleting a directory above that copy would delete the source's files",
+                    printable(copy.path())
+                );
+                return Err(Error::new(ErrorKind::Conflict, "peer-leaks", message)
+                    .fix("make that mount private or a slave in the target's namespace first"));
+            }
         }
 
         let prediction = Predictor::new([target_table]).mount(target_table, &target)?;

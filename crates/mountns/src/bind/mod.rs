@@ -60,6 +60,7 @@ impl Bind {
     ///   is missing.
     /// - [`InvalidInput`](crate::ErrorKind::InvalidInput) if only one of the source and the target
     ///   is a directory, or if the source is unbindable.
+    /// - [`Conflict`](crate::ErrorKind::Conflict) if [`peer`](Self::peer) refuses the request.
     /// - [`PermissionDenied`](crate::ErrorKind::PermissionDenied) without `CAP_SYS_ADMIN`.
     /// - [`Locked`](crate::ErrorKind::Locked) if a more privileged namespace has locked the flags
     ///   or the submounts.
@@ -135,6 +136,6 @@ impl Mountable for OpenBind<'_> {
     }
 
     fn propagation_after_attaching(&self) -> Option<Propagation> {
-        self.bind.propagation.filter(|to| *to == Propagation::Unbindable)
+        self.bind.wanted_propagation().filter(|to| *to == Propagation::Unbindable)
     }
 }

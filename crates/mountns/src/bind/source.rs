@@ -3,13 +3,16 @@
 use std::os::fd::OwnedFd;
 use std::path::PathBuf;
 
+use nodekit_types::text::{printable, shell_word};
 use rustix::fs::OFlags;
 use rustix::io::Errno;
 
 use super::Bind;
 use crate::attach::Request;
 use crate::stat::FileStat;
-use crate::{Error, MountId, MountTable, Propagation, Result, fd, procfs};
+use crate::{
+    Api, Error, ErrorKind, MountId, MountStatus, MountTable, Propagation, Result, fd, procfs,
+};
 
 /// A bind mount whose source has been opened.
 pub(super) struct OpenBind<'a> {
@@ -31,13 +34,30 @@ impl<'a> OpenBind<'a> {
         let source_error = |errno| explain(errno).at(&bind.source);
         let fd = opened.map_err(source_error)?;
         let stat = FileStat::of(&fd).map_err(source_error)?;
+        if bind.peer {
+            require_shared(&fd).map_err(|error| error.at(&bind.source))?;
+        }
         let mut shared_source = None;
-        if bind.propagation == Some(Propagation::Shared) {
+        if bind.wanted_propagation() == Some(Propagation::Shared) {
             let (id, path) = (procfs::mount_id_of(&fd)?, procfs::path_of(&fd)?);
             shared_source = Some((MountTable::current()?, id, path));
         }
         Ok(Self { bind, request, fd, stat, shared_source })
     }
+}
+
+fn require_shared(source: &OwnedFd) -> Result<()> {
+    let status = MountStatus::of_fd(source, Api::Auto)?;
+    if status.propagation().is_shared() {
+        return Ok(());
+    }
+    let point = status.mount_point();
+    let message = format!(
+        "the source is on the mount {}, which is not shared, so the bind cannot be its peer",
+        printable(point)
+    );
+    Err(Error::new(ErrorKind::Conflict, "source-not-shared", message)
+        .fix(format!("run `mount --make-shared {}` first", shell_word(point))))
 }
 
 fn explain(errno: Errno) -> Error {

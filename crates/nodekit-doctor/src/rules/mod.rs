@@ -4,5 +4,6 @@
 pub(crate) mod growth;
 pub(crate) mod health;
 pub(crate) mod leaks;
+mod nomad_cures;
 pub(crate) mod plugins;
 pub(crate) mod unmounted_targets;

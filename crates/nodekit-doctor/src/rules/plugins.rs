@@ -8,6 +8,7 @@ use mountns::{Flags, Mount, Predictor};
 use nodekit_types::text::printable;
 use nodekit_types::{Finding, Report, Severity, Verdict};
 
+use super::nomad_cures;
 use crate::host::{Container, Host, attached_to, is_stacked, source_of};
 
 /// Returns a container's bind mounts of the directories in which plugins mount volumes.
@@ -64,6 +65,8 @@ struct Fault<'t> {
     severity: Severity,
     cause: Finding,
     mount_points: Vec<&'t Path>,
+    /// The lines that follow the fix.
+    cures: String,
 }
 
 pub(crate) fn check<'t>(host: &Host<'t>, containers: &'t [Container]) -> Report {
@@ -84,7 +87,11 @@ pub(crate) fn check<'t>(host: &Host<'t>, containers: &'t [Container]) -> Report 
             let Some(severity) = severity(mount, &directory, is_plugin) else { continue };
             match find_cause(&predictor, host, container, mount, &directory) {
                 Ok(None) => {}
-                Ok(Some(cause)) => add_fault(&mut faults, severity, cause, mount.mount_point()),
+                Ok(Some(cause)) => {
+                    let cures = nomad_cures::for_bind(container, mount, &directory);
+                    let mount_points = vec![mount.mount_point()];
+                    add_fault(&mut faults, Fault { severity, cause, mount_points, cures });
+                }
                 Err(reason) => report.push_unchecked(format!(
                     "whether the mounts of {} reach the host: {reason}",
                     container.name
@@ -98,12 +105,12 @@ pub(crate) fn check<'t>(host: &Host<'t>, containers: &'t [Container]) -> Report 
     report
 }
 
-fn add_fault<'t>(faults: &mut Vec<Fault<'t>>, severity: Severity, cause: Finding, path: &'t Path) {
-    if let Some(same) = faults.iter_mut().find(|fault| fault.cause.code() == cause.code()) {
-        same.severity = severity.max(same.severity);
-        same.mount_points.push(path);
+fn add_fault<'t>(faults: &mut Vec<Fault<'t>>, new: Fault<'t>) {
+    if let Some(same) = faults.iter_mut().find(|fault| fault.cause.code() == new.cause.code()) {
+        same.severity = new.severity.max(same.severity);
+        same.mount_points.extend(new.mount_points);
     } else {
-        faults.push(Fault { severity, cause, mount_points: vec![path] });
+        faults.push(new);
     }
 }
 
@@ -139,7 +146,7 @@ fn find_cause<'t>(
 }
 
 fn describe(fault: Fault<'_>, container: &str, plugin: Option<&str>, is_plugin: bool) -> Finding {
-    let Fault { severity, cause, mount_points } = fault;
+    let Fault { severity, cause, mount_points, cures } = fault;
     let subject = match plugin {
         Some(plugin) => format!("the volumes of plugin {} in {container}", printable(plugin)),
         None if is_plugin => format!("the volumes of the plugin in {container}"),
@@ -150,7 +157,7 @@ fn describe(fault: Fault<'_>, container: &str, plugin: Option<&str>, is_plugin: 
     for other in &mount_points[1..] {
         fix += &format!(". Do the same for {}", printable(other));
     }
-    let mut finding = Finding::new(severity, cause.code(), message).with_fix(fix);
+    let mut finding = Finding::new(severity, cause.code(), message).with_fix(fix + &cures);
     finding = finding.with_detail("container", container);
     if let Some(plugin) = plugin {
         finding = finding.with_detail("plugin", plugin);

@@ -46,7 +46,8 @@ fn print(out: &mut Output, outcome: Outcome, path: &Path, state: &str) -> Status
 #[derive(clap::Args)]
 #[command(after_help = "Examples:
   nodekit bind /srv/data /mnt/data --read-only
-  nodekit bind /srv/models /models --into 4242")]
+  nodekit bind /srv/models /models --into 4242
+  nodekit bind /opt/nomad/client/csi/node/nfs /local/csi --into 4242 --recursive --peer")]
 pub struct Bind {
     /// The directory, file or device to mount
     source: PathBuf,
@@ -58,6 +59,9 @@ pub struct Bind {
     /// Include the mounts below SOURCE, as mount --rbind does
     #[arg(long)]
     recursive: bool,
+    /// Keep the bind a peer of SOURCE, so that later mounts below either appear below both
+    #[arg(long)]
+    peer: bool,
     #[command(flatten)]
     common: CommonArgs,
 }
@@ -68,7 +72,7 @@ impl Bind {
             mountns::Bind::new(&self.source).read_only(self.read_only).recursive(self.recursive);
         let outcome =
             self.common.change(Some(&self.source), &self.target, |target, deadline| {
-                bind.create_target(true).ensure_within(target, deadline)
+                bind.peer(self.peer).create_target(true).ensure_within(target, deadline)
             })?;
         let state = if outcome.is_changed() { "bound" } else { "already bound" };
         Ok(print(out, outcome, &self.target, state))

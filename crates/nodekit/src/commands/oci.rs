@@ -1,10 +1,13 @@
 //! `nodekit oci`.
 
 mod inputs;
+mod replace;
+mod wrap;
 
 use std::collections::BTreeMap;
+use std::ffi::OsString;
 use std::io::{self, Write};
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 
 use anyhow::Result;
 use nodekit_types::text::printable;
@@ -14,6 +17,8 @@ use ocispec_helpers::{
 };
 
 use self::inputs::{InputArgs, read_config};
+use self::replace::replace;
+pub use self::wrap::Wrapper;
 use crate::output::{Output, Status};
 
 #[derive(clap::Subcommand)]
@@ -28,9 +33,24 @@ Examples:
     #[command(after_help = "\
 The exit status is 1 if the fixed config still has a warning or an error.
 
-Example:
-  nodekit oci fix config.json --bidirectional /local/csi > fixed.json")]
+Examples:
+  nodekit oci fix config.json --bidirectional /local/csi > fixed.json
+  nodekit oci fix /run/bundles/plugin --csi-plugin --in-place")]
     Fix(FixArgs),
+    /// Fix the bundle's config if it is a Nomad CSI node plugin's, then execute the runtime
+    #[command(after_help = "\
+Every other container and subcommand is passed through untouched. The changes go to the runtime's
+log, and the exit status is the runtime's. Through a link named runc or crun, nodekit does the same
+with the next program of that name on the PATH.
+
+Examples:
+  nodekit oci wrap runc run --bundle /run/bundles/plugin plugin
+  ln -s \"$(command -v nodekit)\" /usr/local/sbin/runc")]
+    Wrap {
+        /// The runtime, and its arguments
+        #[arg(value_name = "RUNTIME", required = true, trailing_var_arg = true)]
+        command: Vec<OsString>,
+    },
     /// Show the cgroup v2 files and values that linux.resources converts to
     #[command(after_help = "Example:\n  nodekit oci resources config.json --shares-formula linear")]
     Resources(ResourcesArgs),
@@ -47,6 +67,12 @@ pub struct FixArgs {
     /// A bind mount that must not propagate mounts in either direction (rprivate)
     #[arg(long, value_name = "DEST")]
     private: Vec<PathBuf>,
+    /// Find the directory that Nomad or Swarm gives a CSI node plugin, and make its bind bidirectional
+    #[arg(long)]
+    csi_plugin: bool,
+    /// Replace the file atomically instead of printing it. Its mode and owner stay
+    #[arg(long)]
+    in_place: bool,
     /// Give the container a cgroup namespace and a writable cgroup mount
     #[arg(long)]
     writable_cgroup: bool,
@@ -85,14 +111,25 @@ impl Command {
         match self {
             Self::Check(inputs) => inputs
                 .load(|config, check| Ok(out.report(&check.run(&config)?, "No faults found."))),
-            Self::Fix(args) => args.inputs.load(|config, check| fix(&args, config, check, out)),
+            Self::Fix(args) => {
+                let file = args.in_place.then(|| args.inputs.file_to_replace()).transpose()?;
+                args.inputs.load(|config, check| fix(&args, file.as_deref(), config, check, out))
+            }
+            Self::Wrap { command } => Err(Wrapper::of(&command).exec()),
             Self::Resources(args) => resources(&args, out),
         }
     }
 }
 
-fn fix(args: &FixArgs, mut config: Document, check: Check<'_>, out: &mut Output) -> Result<Status> {
-    let mut fix = Fix::new().check(check).writable_cgroup(args.writable_cgroup);
+fn fix(
+    args: &FixArgs,
+    file: Option<&Path>,
+    mut config: Document,
+    check: Check<'_>,
+    out: &mut Output,
+) -> Result<Status> {
+    let mut fix =
+        Fix::new().check(check).csi_plugin(args.csi_plugin).writable_cgroup(args.writable_cgroup);
     for (destinations, propagation) in [
         (&args.bidirectional, MountPropagation::Bidirectional),
         (&args.host_to_container, MountPropagation::HostToContainer),
@@ -103,7 +140,11 @@ fn fix(args: &FixArgs, mut config: Document, check: Check<'_>, out: &mut Output)
         }
     }
     let changes = fix.apply(&mut config)?;
-    out.raw(config.as_str().as_bytes());
+    match file {
+        Some(file) if changes.outcome().is_changed() => replace(file, config.as_str().as_bytes())?,
+        Some(_) => {}
+        None => _ = out.raw(config.as_str()),
+    }
     // A closed or full standard error must not fail the command.
     let _ = write_changes(&changes, &mut io::BufWriter::new(io::stderr().lock()));
     Ok(Status::success_if(changes.remaining().is_clean()))

@@ -205,6 +205,10 @@ fn each_way_not_to_reach_the_host(layout: Layout) {
         assert_eq!([&finding["severity"], &finding["details"]["plugin"]], ["error", "nfs"]);
         assert_says(&finding, "message", &format!("cat (pid {})", plugin.pid()));
         assert_says(&finding, "fix", fix);
+        let offers = |cure| finding["fix"].as_str().unwrap().contains(cure);
+        let is_nomad = layout.name == "nomad";
+        assert_eq!([offers("docker driver"), offers("/usr/local/sbin/runc")], [is_nomad; 2]);
+        assert_eq!(offers("--peer"), is_nomad && (root, code) == ("slave", "mount-covered"));
         drop(plugin);
         layout.assert_works(&layout.fixed_plugin());
     }

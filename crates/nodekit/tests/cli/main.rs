@@ -2,11 +2,13 @@
 
 mod cgroup;
 mod csi;
+mod cures;
 mod doctor;
 mod general;
 mod mounts;
 mod oci;
 mod run;
+mod wrap;
 
 fn main() {
     let areas = [
@@ -15,6 +17,8 @@ fn main() {
         doctor::tests(),
         cgroup::tests(),
         oci::tests(),
+        wrap::tests(),
+        cures::tests(),
         csi::tests(),
     ];
     testkit::main(areas.into_iter().flatten());

@@ -11,6 +11,7 @@ const MOVE_MOUNT: Need = Need::Syscall("mount_setattr", libc::SYS_mount_setattr 
 
 pub fn tests() -> Vec<testkit::Test> {
     testkit::tests![
+        a_peer_bind_propagates_both_ways,
         mounts_prints_a_tree_and_json,
         mounts_keeps_odd_bytes_off_the_terminal,
         mounts_masks_passwords_in_sources,
@@ -292,4 +293,18 @@ fn the_work_is_done_inline_if_no_process_can_start() {
 fn the_commands_own_stderr_can_be_bound() {
     assert_eq!(sh(&format!("{NODEKIT} bind /dev/stderr console 2>log")), "console: bound\n");
     assert_eq!(sh("echo line >console; cat log"), "line\n");
+}
+
+fn a_peer_bind_propagates_both_ways() {
+    testkit::tmpfs("source");
+    let target = testkit::tmpfs("parent").join("target");
+    let refusal = nodekit(["bind", "source", "parent/target", "--peer"]).exits(2).stderr;
+    assert!(refusal.contains("mount --make-shared") && !target.exists(), "{refusal}");
+    sh("mount --make-shared source; mount --make-shared parent");
+    // The target's namespace is this one, so the bind is not a copy that leaks back.
+    let pid = std::process::id().to_string();
+    nodekit(["bind", "source", target.to_str().unwrap(), "--peer", "--into", &pid]).exits(0);
+    testkit::tmpfs("source/a");
+    testkit::tmpfs("parent/target/b");
+    sh("mountpoint parent/target/a; mountpoint source/b");
 }

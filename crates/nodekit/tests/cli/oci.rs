@@ -43,7 +43,7 @@ fn with_binds(script: &str, binds: &[(&Path, &str)]) -> Value {
     config
 }
 
-fn mounts_below(path: &Path) -> Vec<PathBuf> {
+pub fn mounts_below(path: &Path) -> Vec<PathBuf> {
     let table = fs::read_to_string("/proc/self/mountinfo").unwrap();
     let points = table.lines().map(|line| PathBuf::from(line.split(' ').nth(4).unwrap()));
     points.filter(|point| point.starts_with(path)).collect()

@@ -1,6 +1,6 @@
 //! Fixes what a check finds, as far as the config or the caller says what was intended.
 
-use std::collections::{BTreeSet, HashSet};
+use std::collections::{BTreeMap, BTreeSet, HashSet};
 use std::path::{Path, PathBuf};
 
 use csipath::Directory;
@@ -48,6 +48,7 @@ const MAX_ROUNDS: usize = 8;
 pub struct Fix<'a> {
     check: Check<'a>,
     requests: Vec<(PathBuf, MountPropagation)>,
+    csi_plugin: bool,
     writable_cgroup: bool,
 }
 
@@ -76,6 +77,29 @@ impl<'a> Fix<'a> {
         self.propagation(destination, flow)
     }
 
+    /// Says that the config is a CSI node plugin's, so that its directory for volumes must be
+    /// bidirectional. That is each bind that a check reports as `csi-bind-not-bidirectional`, unless
+    /// [`propagation`](Self::propagation) names it.
+    ///
+    /// The caller vouches for the config. [`NodePlugin`](crate::NodePlugin) is for one that a job's
+    /// author may have shaped.
+    ///
+    /// ```
+    /// use ocispec_helpers::{Document, Fix};
+    ///
+    /// let mut config = Document::parse(br#"{"mounts": [
+    ///     {"destination": "/volumes", "source": "/nomad/csi/node/nfs", "options": ["rbind"]}
+    /// ]}"#)?;
+    /// Fix::new().csi_plugin(true).apply(&mut config)?;
+    /// assert!(config.as_str().contains("rshared"));
+    /// # Ok::<(), ocispec_helpers::Error>(())
+    /// ```
+    #[must_use]
+    pub fn csi_plugin(mut self, is_plugin: bool) -> Self {
+        self.csi_plugin = is_plugin;
+        self
+    }
+
     /// Also does [`Config::ensure_writable_cgroup`].
     #[must_use]
     pub fn writable_cgroup(mut self, writable: bool) -> Self {
@@ -95,7 +119,8 @@ impl<'a> Fix<'a> {
     ///
     /// # Errors
     ///
-    /// - `NotFound` if there is no bind at a destination that was named.
+    /// - `NotFound` if there is no bind at a destination that was named, or if
+    ///   [`csi_plugin`](Self::csi_plugin) finds none.
     /// - `InvalidInput` if one destination was given two different propagations.
     /// - `Conflict` if the config rules out a requested propagation or a writable cgroup.
     /// - `Unsupported` if a change was requested and the config is not for Linux.
@@ -120,8 +145,32 @@ impl<'a> Fix<'a> {
         Ok(changes)
     }
 
+    /// Returns the requests that [`csi_plugin`](Self::csi_plugin) stands for.
+    fn plugin_requests(&self, mounts: &[Entry]) -> Result<Vec<(PathBuf, MountPropagation)>> {
+        if !self.csi_plugin {
+            return Ok(Vec::new());
+        }
+        // Of two mounts at one destination, a request means the later.
+        let visible: BTreeMap<_, _> = mounts.iter().map(|entry| (entry.target(), entry)).collect();
+        let mut binds =
+            visible.into_iter().filter(|(_, entry)| entry.is_csi_directory()).peekable();
+        if binds.peek().is_none() {
+            return ErrorKind::NotFound.fail(
+                "no writable bind is Nomad's or Swarm's directory for a CSI node plugin; name the \
+                 plugin's binds with --bidirectional",
+            );
+        }
+        let is_unnamed = |target: &PathBuf| self.requests.iter().all(|(named, _)| named != target);
+        Ok(binds
+            .map(|(target, _)| target)
+            .filter(is_unnamed)
+            .map(|it| (it, Bidirectional))
+            .collect())
+    }
+
     fn apply_requests(&self, draft: &mut Draft) -> Result<()> {
-        for (target, wanted) in &self.requests {
+        let for_plugin = self.plugin_requests(&draft.layout.mounts)?;
+        for (target, wanted) in self.requests.iter().chain(&for_plugin) {
             let refuse = |kind, why: &str| {
                 let message = format!("cannot make {} {wanted}: {why}", printable(target));
                 Error::new(kind, message).at(target)

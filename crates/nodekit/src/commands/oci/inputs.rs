@@ -33,8 +33,7 @@ pub struct InputArgs {
 
 /// Returns the config, and its bundle directory if it was read from a regular file.
 pub fn read_config(path: &Path) -> anyhow::Result<(Document, Option<PathBuf>)> {
-    let is_bundle = path != Path::new("-") && metadata(path)?.is_dir();
-    let path = if is_bundle { path.join("config.json") } else { path.to_owned() };
+    let path = config_file(path)?;
     let config = input::parse(&path, Document::MAX_BYTES, Document::parse)?;
     if path == Path::new("-") || !metadata(&path)?.is_file() {
         return Ok((config, None));
@@ -46,6 +45,11 @@ pub fn read_config(path: &Path) -> anyhow::Result<(Document, Option<PathBuf>)> {
         bundle => bundle.with_context(|| format!("cannot resolve {}", printable(&path)))?,
     };
     Ok((config, bundle))
+}
+
+fn config_file(path: &Path) -> anyhow::Result<PathBuf> {
+    let is_bundle = path != Path::new("-") && metadata(path)?.is_dir();
+    Ok(if is_bundle { path.join("config.json") } else { path.to_owned() })
 }
 
 fn metadata(path: &Path) -> anyhow::Result<fs::Metadata> {
@@ -62,6 +66,15 @@ fn may_have_files(path: &Path) -> bool {
 }
 
 impl InputArgs {
+    /// Returns the config's file, which `--in-place` requires to be a regular one.
+    pub fn file_to_replace(&self) -> anyhow::Result<PathBuf> {
+        let path = config_file(&self.config)?;
+        if path == Path::new("-") || !metadata(&path)?.is_file() {
+            bail!("--in-place requires a regular file, and {} is not one", printable(&path));
+        }
+        Ok(path)
+    }
+
     /// Reads the inputs, and runs `command` with the config and a check that borrows the rest.
     pub fn load<T>(
         &self,
