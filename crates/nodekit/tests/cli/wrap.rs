@@ -5,7 +5,7 @@ use std::os::unix::fs::MetadataExt;
 use std::process::Command;
 
 use serde_json::{Value, json};
-use testkit::{Need, Test, scratch, sh, tmpfs};
+use testkit::{DeafFuse, Need, Test, scratch, sh, tmpfs};
 
 use crate::cures::{PLUGIN, WORKLOAD};
 use crate::run::{NODEKIT, nodekit};
@@ -21,6 +21,7 @@ pub fn tests() -> Vec<Test> {
         an_unreadable_config_goes_to_the_runtime,
         the_process_is_handed_over_as_it_was,
         the_search_never_loops,
+        the_search_ends_at_the_runtime: [Need::Fuse],
         a_full_disk_loses_nothing,
         the_log_never_holds_up_the_runtime,
         the_owner_and_mode_stay: [Need::Root],
@@ -95,6 +96,11 @@ fn only_create_and_run_are_fixed() {
         (".", "run --future --bundle other --bundle b id", true),
         ("b", "run --detach id", true),
         ("b", "run -- -b", true),
+        ("b", "run --bundle= id", true),
+        (".", "--cgroup-man disabled --log-f json run --bun b id", true),
+        (".", "run -db b id", true),
+        (".", "run -b b --conf other.json id", false),
+        (".", "run -b b -df other.json id", false),
         ("b", "run --bund elsewhere id", false),
         ("b", "run --bundle elsewhere id", false),
         ("b", "run --bundle", false),
@@ -178,6 +184,13 @@ fn a_plugin_is_fixed_wholly_or_not_at_all() {
     let mut failing = plugin.clone();
     mount(&mut failing, "/local")["options"] = json!(["rbind", "ro"]);
     assert_left(failing, "read-only");
+    sh(&format!("touch {ALLOC}/plugin/local/csi"));
+    assert_left(&plugin, "plugin/local/csi is not a directory");
+    sh(&format!("rm {ALLOC}/plugin/local/csi; mkdir {ALLOC}/plugin/local/file"));
+    let mut uncovering = plugin.clone();
+    let file = json!({"destination": "/local/file", "source": "/dev/null", "options": ["bind"]});
+    uncovering["mounts"].as_array_mut().unwrap().insert(0, file);
+    assert_left(uncovering, "plugin/local/file is a directory");
     sh("mount --make-private nomad");
     assert_left(&plugin, "mount --make-shared");
 }
@@ -266,6 +279,16 @@ fn the_search_never_loops() {
     assert_eq!(serde_json::from_str::<Value>(&sh("cat log")).unwrap()["level"], "error");
     assert!(nodekit(["oci", "wrap", "data/runc"]).exits(2).stderr.contains("Permission denied"));
     assert_eq!(sh(&format!("env -i {NODEKIT} oci wrap echo found")), "found\n");
+}
+
+fn the_search_ends_at_the_runtime() {
+    script("real/runc", "echo real");
+    sh(&format!("mkdir link hung; ln -s {NODEKIT} link/runc"));
+    let _server = DeafFuse::mount("hung");
+    let start = "timeout -s KILL 20 env PATH=$PWD/link:$PWD/real:$PWD/hung";
+    for command in ["runc", &format!("{NODEKIT} oci wrap runc")] {
+        assert_eq!(sh(&format!("{start} {command} state id")), "real\n");
+    }
 }
 
 fn a_full_disk_loses_nothing() {

@@ -14,6 +14,16 @@ fn is_in(list: &str, name: &[u8]) -> bool {
     list.split(' ').any(|known| known.as_bytes() == name)
 }
 
+/// Returns the option that `name` abbreviates, as crun allows, or else `name`.
+fn in_full(name: &[u8]) -> &[u8] {
+    let known = WITH_VALUE.split(' ').chain(SWITCHES.split(' ')).map(str::as_bytes);
+    let mut matches = known.filter(|known| known.starts_with(name));
+    match (matches.next(), matches.next()) {
+        (Some(only), None) => only,
+        _ => name,
+    }
+}
+
 #[derive(Default)]
 pub struct Arguments<'a> {
     /// The bundle, if the runtime is to create a container from its `config.json`.
@@ -35,8 +45,15 @@ impl<'a> Arguments<'a> {
                 }
                 continue;
             };
+            let is_long = word.starts_with(b"--");
+            // crun takes -db for -d -b.
+            let option = match option {
+                [b'd', b'b' | b'f', ..] if !is_long => &option[1..],
+                _ => option,
+            };
             let mut parts = option.splitn(2, |byte| *byte == b'=');
             let (name, mut value) = (parts.next().unwrap_or_default(), parts.next());
+            let name = if is_long { in_full(name) } else { name };
             if value.is_none() && is_in(WITH_VALUE, name) {
                 value = words.next();
             }
@@ -48,16 +65,18 @@ impl<'a> Arguments<'a> {
                 (None, _) => {}
                 (_, b"") => break,
                 (_, b"b" | b"bundle") => (bundle, default) = (value.map(Path::new), None),
-                _ if word.starts_with(b"-b") => {
-                    bundle = Some(Path::new(OsStr::from_bytes(&word[2..])));
+                _ if !is_long && option.starts_with(b"b") => {
+                    bundle = Some(Path::new(OsStr::from_bytes(&option[1..])));
                 }
                 // crun is told to read another file.
-                _ if name == b"config" || word.starts_with(b"-f") => return found,
+                _ if name == b"config" || (!is_long && option.starts_with(b"f")) => return found,
                 _ if is_in(WITH_VALUE, name) || is_in(SWITCHES, name) => {}
-                // This may be an abbreviation of --bundle, which crun accepts.
+                // An unknown option may name the bundle.
                 _ => default = None,
             }
         }
+        // runc takes an empty bundle for the working directory.
+        let bundle = bundle.map(|it| if it.as_os_str().is_empty() { Path::new(".") } else { it });
         found.bundle = command.and(bundle.or(default));
         found
     }

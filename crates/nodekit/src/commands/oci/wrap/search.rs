@@ -25,16 +25,19 @@ pub fn find(runtime: &OsStr, is_own_name: bool) -> anyhow::Result<PathBuf> {
     let path = env::var_os("PATH").filter(|path| !path.is_empty()).unwrap_or(DEFAULT_PATH.into());
     // A relative directory would be looked up in the bundle.
     let directories = env::split_paths(&path).filter(|directory| directory.is_absolute());
-    let programs: Vec<_> = directories.map(|it| it.join(name)).filter(|it| can_run(it)).collect();
-    // A program that comes before nodekit may be another wrapper, and the one that started it.
-    let own = programs.iter().position(|program| is_nodekit(program, name));
-    let (before, after) = programs.split_at(own.unwrap_or(0));
-    let (first, second) = match is_own_name || own.is_none() {
-        true => (after, before),
-        false => (before, after),
-    };
-    let real = first.iter().chain(second).find(|program| !is_nodekit(program, name));
-    real.cloned().with_context(|| {
+    let (mut may_stop, mut real) = (!is_own_name, None);
+    // The search ends as early as it can, since a later directory may be on a hung server.
+    for program in directories.map(|it| it.join(name)).filter(|it| can_run(it)) {
+        if is_nodekit(&program, name) {
+            may_stop = true;
+        } else if may_stop {
+            return Ok(program);
+        } else {
+            // A program that comes before nodekit may be another wrapper, and the one that started it.
+            real.get_or_insert(program);
+        }
+    }
+    real.with_context(|| {
         format!("there is no {} on the PATH, other than nodekit itself", printable(name))
     })
 }
