@@ -108,7 +108,12 @@ pub(crate) fn check<'t>(host: &Host<'t>, containers: &'t [Container]) -> Report 
 fn add_fault<'t>(faults: &mut Vec<Fault<'t>>, new: Fault<'t>) {
     if let Some(same) = faults.iter_mut().find(|fault| fault.cause.code() == new.cause.code()) {
         same.severity = new.severity.max(same.severity);
-        same.mount_points.extend(new.mount_points);
+        // A covered bind and the one that replaces it have the same path.
+        for path in new.mount_points {
+            if !same.mount_points.contains(&path) {
+                same.mount_points.push(path);
+            }
+        }
     } else {
         faults.push(new);
     }

@@ -21,10 +21,11 @@ const VOLUME: &str =
 
 pub fn tests() -> Vec<Test> {
     type Case = (&'static str, fn(Runtime));
-    let cases: [Case; 5] = [
+    let cases: [Case; 6] = [
         ("the_link", the_link),
         ("the_bind", the_bind),
         ("the_doctors_bind", the_doctors_bind),
+        ("a_bind_without_peer_is_reported_once", a_bind_without_peer_is_reported_once),
         ("the_fix_in_place", the_fix_in_place),
         ("a_bind_that_cannot_help_is_refused", a_bind_that_cannot_help_is_refused),
     ];
@@ -184,6 +185,18 @@ fn the_doctors_bind(runtime: Runtime) {
     node.publish(&plugin);
     node.assert_cured();
     assert_eq!(doctors_fix(), None);
+}
+
+fn a_bind_without_peer_is_reported_once(runtime: Runtime) {
+    let node = Node::new(runtime);
+    let plugin = node.fail();
+    let cure = doctors_fix().unwrap().lines().last().unwrap().to_owned();
+    node.sh(&cure.replace(" --peer", ""));
+    let fix = doctors_fix().unwrap();
+    assert!(!fix.contains("Do the same"), "{fix}");
+    node.sh(&format!("nodekit unmount /local/csi --into {}\n{cure}", plugin.pid()));
+    node.publish(&plugin);
+    node.assert_cured();
 }
 
 fn the_fix_in_place(runtime: Runtime) {
