@@ -115,6 +115,7 @@ impl Bind {
     }
 
     /// Keeps the bind a peer of its source, so that later mounts below either appear below both.
+    /// They keep their own flags, so they can be writable below a read-only bind.
     ///
     /// This overrides [`propagation`](Self::propagation) with `Shared`, and refuses two requests
     /// that `Shared` accepts. One has a source that is not shared, and so can have no peer. The

@@ -56,8 +56,15 @@ fn require_shared(source: &OwnedFd) -> Result<()> {
         "the source is on the mount {}, which is not shared, so the bind cannot be its peer",
         printable(point)
     );
-    Err(Error::new(ErrorKind::Conflict, "source-not-shared", message)
-        .fix(format!("run `mount --make-shared {}` first", shell_word(point))))
+    let share = format!("run `mount --make-shared {}` first", shell_word(point));
+    let fix = match status.propagation().is_slave() {
+        true => format!(
+            "it is a slave, so bind from the mount namespace of its master. Only if mounts need \
+             not reach the master, {share}"
+        ),
+        false => share,
+    };
+    Err(Error::new(ErrorKind::Conflict, "source-not-shared", message).fix(fix))
 }
 
 fn explain(errno: Errno) -> Error {

@@ -59,7 +59,7 @@ pub struct Bind {
     /// Include the mounts below SOURCE, as mount --rbind does
     #[arg(long)]
     recursive: bool,
-    /// Keep the bind a peer of SOURCE, so that later mounts below either appear below both
+    /// Keep the bind a peer of SOURCE, so that later mounts below either appear below both. --read-only does not apply to those
     #[arg(long)]
     peer: bool,
     #[command(flatten)]

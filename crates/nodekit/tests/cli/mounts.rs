@@ -307,4 +307,9 @@ fn a_peer_bind_propagates_both_ways() {
     testkit::tmpfs("source/a");
     testkit::tmpfs("parent/target/b");
     sh("mountpoint parent/target/a; mountpoint source/b");
+
+    // Sharing a slave would let the bind succeed, and its mounts would still not reach the master.
+    sh("mkdir slave; mount --bind source slave; mount --make-slave slave");
+    let refusal = nodekit(["bind", "slave", "parent/other", "--peer"]).exits(2).stderr;
+    assert!(refusal.contains("the mount namespace of its master"), "{refusal}");
 }
