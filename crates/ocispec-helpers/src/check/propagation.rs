@@ -107,7 +107,7 @@ impl Checker<'_> {
             printable(point)
         );
         let fix = format!("if they must, first run `mount --make-shared {}`", shell_word(point));
-        let finding = self.about(index, Severity::Info, "host-defeats-propagation", message);
+        let finding = self.about(index, Severity::Info, "bind-receives-from-master", message);
         (state.is_slave() && !state.is_shared()).then(|| finding.with_path(point).with_fix(fix))
     }
 

@@ -91,7 +91,7 @@ fn a_difference_names_its_runtime() {
 #[rstest]
 #[case("shared:2", "rshared", "")]
 #[case("", "rslave", "host-defeats-propagation")]
-#[case("master:9", "rslave", "host-defeats-propagation")]
+#[case("master:9", "rslave", "bind-receives-from-master")]
 #[case("shared:2 master:9", "rslave", "")]
 #[case("shared:2 master:9", "rshared", "")]
 #[case("master:9", "rprivate", "")]
@@ -145,7 +145,7 @@ fn a_slave_is_found_behind_a_symlink() {
     let table = MountTable::parse(text).unwrap();
     let check = Check::new().host(&table).host_root(host.path());
     let report = check.run(&document("rslave", "/a=/link:rbind,rslave")).unwrap();
-    assert_eq!(codes(&report), "host-defeats-propagation");
+    assert_eq!(codes(&report), "bind-receives-from-master");
 }
 
 #[test]
