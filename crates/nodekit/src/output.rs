@@ -27,6 +27,33 @@ impl Status {
     }
 }
 
+fn write_finding(to: &mut impl Write, finding: &Finding, colour: bool) -> io::Result<()> {
+    let (severity, code, message) = (finding.severity(), finding.code(), finding.message());
+    let hue = match severity {
+        Severity::Error => AnsiColor::Red,
+        Severity::Warning => AnsiColor::Yellow,
+        Severity::Info => AnsiColor::Cyan,
+    };
+    let style = if colour { hue.on_default().bold() } else { Style::new() };
+    writeln!(to, "{style}{severity}[{code}]{style:#}: {}", printable(message))?;
+    for (number, line) in finding.fix().unwrap_or_default().lines().enumerate() {
+        let label = if number == 0 { "fix:" } else { "" };
+        writeln!(to, "  {label:4} {}", printable(line))?;
+    }
+    Ok(())
+}
+
+/// Writes a report's findings, and then what was not checked, as text.
+pub fn write_report(to: &mut impl Write, report: &Report, colour: bool) -> io::Result<()> {
+    for finding in report.findings() {
+        write_finding(to, finding, colour)?;
+    }
+    for what in report.unchecked() {
+        writeln!(to, "not checked: {}", printable(what))?;
+    }
+    Ok(())
+}
+
 type Stdout = BufWriter<StdoutLock<'static>>;
 
 /// Buffered standard output. A write that fails is reported once, by [`Output::finish`].
@@ -95,26 +122,15 @@ impl Output {
 
     /// Prints a finding as text.
     pub fn finding(&mut self, finding: &Finding) {
-        let colour = match finding.severity() {
-            Severity::Error => AnsiColor::Red,
-            Severity::Warning => AnsiColor::Yellow,
-            Severity::Info => AnsiColor::Cyan,
-        };
-        let label = format!("{}[{}]", finding.severity(), finding.code());
-        self.styled(colour.on_default().bold(), label).raw(": ").text(finding.message()).raw("\n");
-        for (number, line) in finding.fix().unwrap_or_default().lines().enumerate() {
-            let label = if number == 0 { "fix:" } else { "" };
-            self.line(format_args!("  {label:4} {}", printable(line)));
-        }
+        let colour = self.colour;
+        self.write(|out| write_finding(out, finding, colour));
     }
 
     /// Prints a report as JSON or text. The text of a clean report ends with the line `if_clean`.
     pub fn report(&mut self, report: &Report, if_clean: &str) -> Status {
         self.json_or(report, |out| {
-            report.findings().iter().for_each(|finding| out.finding(finding));
-            for what in report.unchecked() {
-                out.line(format_args!("not checked: {}", printable(what)));
-            }
+            let colour = out.colour;
+            out.write(|out| write_report(out, report, colour));
             if report.is_clean() {
                 out.line(if_clean);
             }

@@ -10,7 +10,6 @@ use std::io::{self, Write};
 use std::path::{Path, PathBuf};
 
 use anyhow::Result;
-use nodekit_types::text::printable;
 use ocispec_helpers::cgroupv2::Kernel;
 use ocispec_helpers::{
     Changes, Check, Document, Finding, Fix, MountPropagation, Resources, SharesFormula,
@@ -19,7 +18,7 @@ use ocispec_helpers::{
 use self::inputs::{InputArgs, read_config};
 use self::replace::replace;
 pub use self::wrap::Wrapper;
-use crate::output::{Output, Status};
+use crate::output::{Output, Status, write_report};
 
 #[derive(clap::Subcommand)]
 pub enum Command {
@@ -154,15 +153,7 @@ fn write_changes(changes: &Changes, to: &mut impl Write) -> io::Result<()> {
     for change in changes.list() {
         writeln!(to, "changed: {change}")?;
     }
-    for it in changes.remaining().findings() {
-        writeln!(to, "{}[{}]: {}", it.severity(), it.code(), printable(it.message()))?;
-        for (number, line) in it.fix().unwrap_or_default().lines().enumerate() {
-            writeln!(to, "  {:4} {}", if number == 0 { "fix:" } else { "" }, printable(line))?;
-        }
-    }
-    for what in changes.remaining().unchecked() {
-        writeln!(to, "not checked: {}", printable(what))?;
-    }
+    write_report(to, changes.remaining(), false)?;
     if !changes.remaining().is_clean() {
         writeln!(to, "the config still has faults")?;
     } else if changes.list().is_empty() {
