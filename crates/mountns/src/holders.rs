@@ -122,7 +122,8 @@ impl Holders {
         let predictor =
             Predictor::new(others.iter().map(|(_, table)| table).chain([mount.table()]));
         let removal = predictor.removal_of(mount);
-        let removed: HashSet<_> = removal.places().iter().map(|place| place.mount().id()).collect();
+        let removed: HashSet<_> =
+            removal.mount_points().iter().map(|point| point.mount().id()).collect();
         let mut holders = Self::default();
         let is_held = |fd: BorrowedFd<'_>| Ok(removed.contains(&procfs::mount_id_of(fd)?));
         holders.search(mount.device(), &is_held, deadline)?;

@@ -52,7 +52,7 @@ impl OpenBind<'_> {
         }
 
         let prediction = Predictor::new([target_table]).mount(target_table, &target)?;
-        let (receivers, limit) = (prediction.places().len() - 1, self.bind.max_copies);
+        let (receivers, limit) = (prediction.mount_points().len() - 1, self.bind.max_copies);
         let copies = receivers.saturating_mul(tree.len());
         if copies > limit {
             return Err(too_many_copies(format!(

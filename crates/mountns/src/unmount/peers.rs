@@ -69,7 +69,7 @@ impl Isolation {
         let trees = predictor.with_copies(top);
         let intended: HashSet<_> = trees.iter().flat_map(|tree| tree.subtree()).collect();
         let removed: HashSet<_> =
-            predictor.removal_of(top).places().iter().map(|it| it.mount()).collect();
+            predictor.removal_of(top).mount_points().iter().map(|it| it.mount()).collect();
 
         // A container that was given the tree is meant to lose its submounts with it. Another tree
         // in this namespace, or a peer on the host, may be the source.

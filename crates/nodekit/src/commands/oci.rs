@@ -10,7 +10,7 @@ use std::io::{self, Write};
 use std::path::{Path, PathBuf};
 
 use anyhow::Result;
-use ocispec_helpers::cgroupv2::Kernel;
+use ocispec_helpers::cgroupv2::KernelFeatures;
 use ocispec_helpers::{
     Changes, Check, Document, Finding, Fix, MountPropagation, Resources, SharesFormula,
 };
@@ -135,7 +135,7 @@ fn fix(
         (&args.private, MountPropagation::None),
     ] {
         for destination in destinations {
-            fix = fix.flow(destination, propagation);
+            fix = fix.propagation(destination, propagation);
         }
     }
     let changes = fix.apply(&mut config)?;
@@ -176,7 +176,7 @@ fn resources(args: &ResourcesArgs, out: &mut Output) -> Result<Status> {
         Formula::Quadratic => SharesFormula::Quadratic,
         Formula::Linear => SharesFormula::Linear,
     };
-    let kernel = Kernel::new().swap(!args.no_swap).bfq(args.bfq);
+    let kernel = KernelFeatures::new().swap(!args.no_swap).bfq(args.bfq);
     let resources =
         Resources::new().shares_formula(formula).omit_unsupported(args.omit_unsupported);
     let converted = resources.convert(&config, &kernel)?;

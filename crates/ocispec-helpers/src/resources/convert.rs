@@ -1,6 +1,6 @@
 //! The public entry point to the conversion.
 
-use cgroupv2::{Kernel, Limits, Plan};
+use cgroupv2::{KernelFeatures, Limits, Plan};
 use nodekit_types::{Finding, Report, Severity};
 
 use super::{SharesFormula, reader};
@@ -13,11 +13,11 @@ use crate::{Config, Error, ErrorKind, Result};
 /// swap. Unlike runc, it never ignores a field silently.
 ///
 /// ```
-/// use ocispec_helpers::cgroupv2::Kernel;
+/// use ocispec_helpers::cgroupv2::KernelFeatures;
 /// use ocispec_helpers::{Document, Resources};
 ///
 /// let config = Document::parse(br#"{"linux": {"resources": {"cpu": {"shares": 1024}}}}"#)?;
-/// let converted = Resources::new().convert(&config, &Kernel::new())?;
+/// let converted = Resources::new().convert(&config, &KernelFeatures::new())?;
 /// assert_eq!(converted.plan().files()["cpu.weight"], "100");
 /// # Ok::<(), ocispec_helpers::Error>(())
 /// ```
@@ -95,7 +95,7 @@ impl Resources {
     pub fn convert(
         &self,
         config: &(impl Config + ?Sized),
-        kernel: &Kernel,
+        kernel: &KernelFeatures,
     ) -> Result<ConvertedResources> {
         let text = config.resources_json()?;
         let source = Source::parse(text.as_bytes())?;

@@ -4,8 +4,8 @@ use std::str::FromStr;
 use std::time::Duration;
 
 use cgroupv2::{
-    Bytes, Device, DeviceAccess, DeviceKind, DeviceRule, DeviceRules, IdSet, IoRate, Kernel, Limit,
-    Limits,
+    Bytes, Device, DeviceAccess, DeviceKind, DeviceRule, DeviceRules, IdSet, IoRate,
+    KernelFeatures, Limit, Limits,
 };
 use nodekit_types::text::printable;
 
@@ -16,7 +16,7 @@ use crate::{ErrorKind, Result};
 struct Reader<'a> {
     formula: SharesFormula,
     standard_devices: bool,
-    kernel: &'a Kernel,
+    kernel: &'a KernelFeatures,
     limits: Limits,
     omitted: Vec<Omitted>,
 }
@@ -28,7 +28,7 @@ pub(super) fn read(
     resources: &Object,
     formula: SharesFormula,
     standard_devices: bool,
-    kernel: &Kernel,
+    kernel: &KernelFeatures,
 ) -> Result<(Limits, Vec<Omitted>)> {
     let mut reader =
         Reader { formula, standard_devices, kernel, limits: Limits::new(), omitted: Vec::new() };
