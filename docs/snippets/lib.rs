@@ -15,6 +15,7 @@ macro_rules! pages {
 
 pages! {
     readme: "README.md",
+    changelog: "CHANGELOG.md",
     contributing: "CONTRIBUTING.md",
     architecture: "docs/architecture.md",
     busy_cgroup: "docs/busy-cgroup.md",
