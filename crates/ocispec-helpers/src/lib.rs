@@ -46,6 +46,8 @@ mod mounts;
 mod nesting;
 mod node_plugin;
 mod options;
+#[allow(dead_code)]
+mod proc_mounts;
 mod resources;
 mod runtime;
 mod spec;
