@@ -381,3 +381,22 @@ fn a_broken_target_of_a_single_writer_is_replaced() {
     let error = node.publish(&request, "/other", soon()).unwrap_err();
     assert_eq!(error.finding().map(Finding::code), Some("second-target"));
 }
+
+#[rstest]
+#[case::swarm("/data/published/k3x9t0q7m2b5n8c1v4z6w0y2a", true)]
+#[case::with_a_slash("/data//published/k3x9t0q7m2b5n8c1v4z6w0y2a/", true)]
+#[case::below_swarms("/data/published/k3x9t0q7m2b5n8c1v4z6w0y2a/a", false)]
+#[case::not_swarms_id("/data/published/a", false)]
+fn unpublishing_unstages_under_swarm_alone(#[case] target: &str, #[case] is_swarm: bool) {
+    let staging = "/data/staged/k3x9t0q7m2b5n8c1v4z6w0y2a";
+    let (machine, array) = (Simulator::new(), Array::default());
+    let (node, request) = (machine.node(array.clone()), request("a").staging_path(staging));
+    for _ in 0..2 {
+        node.stage(&request, staging, soon()).unwrap();
+        node.publish(&request, target, soon()).unwrap();
+        node.unpublish("a", target, soon()).unwrap();
+        assert_eq!(machine.mounts().is_empty(), is_swarm);
+        assert_eq!(array.attached.lock().unwrap().is_empty(), is_swarm);
+    }
+    assert_eq!(node.delete("a", soon(), || Ok(())).is_ok(), is_swarm);
+}

@@ -12,7 +12,7 @@ use super::service::Node;
 use crate::machine::interface::{Condition, TopMount};
 use crate::types::error::finding_at;
 use crate::types::names;
-use crate::types::paths::{STAGED_DEVICE, is_swarm_staging, validated};
+use crate::types::paths::{STAGED_DEVICE, is_swarm_staging, swarm_staging_of, validated};
 use crate::types::secrets::Secrets;
 use crate::{Driver, Error, ErrorKind, Location, LoopDevice, Result, Source, Success};
 
@@ -38,6 +38,9 @@ impl<D: Driver> Node<D> {
     /// Nothing is deleted recursively, another volume's mount is left in place, and a symlink is
     /// not followed. Without staging, the volume is detached when its last target is unpublished.
     ///
+    /// Docker Swarm does not send `NodeUnstageVolume`, so at one of its target paths this also
+    /// unstages the volume. Swarm has one target for a volume, and stages before every publish.
+    ///
     /// # Errors
     ///
     /// - [`ErrorKind::Busy`]: the mount is in use, or another mount covers it.
@@ -53,14 +56,22 @@ impl<D: Driver> Node<D> {
         deadline: Instant,
     ) -> Result<Success> {
         let target = target_path.as_ref().to_owned();
-        let subject = Subject::new("unpublish", volume_id, Secrets::NONE).at(&target);
-        self.call(subject, deadline, move |node, id| {
+        let mut subject = Subject::new("unpublish", volume_id, Secrets::NONE);
+        let swarm_staging = swarm_staging_of(&target).filter(|_| self.staging);
+        if let Some(staging) = &swarm_staging {
+            subject = subject.at(staging);
+        }
+        self.call(subject.at(&target), deadline, move |node, id| {
             let target = validated("target_path", &target)?;
             node.tear_down(id, deadline, |work| {
                 if work.unmount(&target)? {
                     work.remove(&target)?;
                 }
-                if node.staging { Ok(()) } else { work.release() }
+                match swarm_staging {
+                    Some(staging) => work.unstage(&staging),
+                    None if node.staging => Ok(()),
+                    None => work.release(),
+                }
             })
         })
     }
@@ -87,16 +98,7 @@ impl<D: Driver> Node<D> {
         self.call(subject, deadline, move |node, id| {
             node.require_staging()?;
             let staging = validated("staging_target_path", &staging)?;
-            let device = staging.join(STAGED_DEVICE);
-            node.tear_down(id, deadline, |work| {
-                if work.unmount(&staging)? && work.unmount(&device)? {
-                    work.remove(&device)?;
-                    if is_swarm_staging(&staging) {
-                        work.remove(&staging)?;
-                    }
-                }
-                work.release()
-            })
+            node.tear_down(id, deadline, |work| work.unstage(&staging))
         })
     }
 
@@ -185,6 +187,17 @@ impl<D: Driver> TearDown<'_, D> {
         if !self.changes.contains(&what) {
             self.changes.push(what);
         }
+    }
+
+    fn unstage(&mut self, staging: &Path) -> Result<()> {
+        let device = staging.join(STAGED_DEVICE);
+        if self.unmount(staging)? && self.unmount(&device)? {
+            self.remove(&device)?;
+            if is_swarm_staging(staging) {
+                self.remove(staging)?;
+            }
+        }
+        self.release()
     }
 
     /// Unmounts the volume's mounts from the top of `path`. Returns `false` if the path must not be

@@ -25,6 +25,12 @@ pub(crate) fn is_swarm_staging(path: &Path) -> bool {
             .any(|it| (it.orchestrator(), it.role()) == (Orchestrator::Swarm, Role::Staging))
 }
 
+/// If `target` is a target path of Docker Swarm, returns the volume's staging path.
+pub(crate) fn swarm_staging_of(target: &Path) -> Option<PathBuf> {
+    let staging = Path::new("/data/staged").join(target.strip_prefix("/data/published").ok()?);
+    is_swarm_staging(&staging).then_some(staging)
+}
+
 /// Validates and normalizes a path from a request. `field` names it in errors.
 pub(crate) fn validated(field: &str, path: &Path) -> Result<PathBuf> {
     if path.as_os_str().is_empty() {

@@ -120,12 +120,19 @@ fn no_descriptor_is_left_open() {
 }
 
 fn swarms_staging_directory_is_made_and_removed() {
-    sh("mkdir -p root/proc root/v; mount --bind root root; mount --rbind /proc root/proc");
+    sh("mkdir -p root/proc root/v root/data/published; mount --bind root root
+        mount --rbind /proc root/proc");
     rustix::process::chroot(at("root")).unwrap();
     let node = Node::new(Always(Source::Directory("/v".into()))).host(Host::Here);
     let staging = "/data/staged/k3x9t0q7m2b5n8c1v4z6w0y2a";
     twice(|| node.stage(&writer("v"), staging, soon()));
     twice(|| node.unstage("v", staging, soon()));
+    assert_eq!(fs::read_dir("/data/staged").unwrap().count(), 0);
+
+    let target = staging.replace("staged", "published");
+    node.stage(&writer("v"), staging, soon()).unwrap();
+    node.publish(&writer("v").staging_path(staging), &target, soon()).unwrap();
+    twice(|| node.unpublish("v", &target, soon()));
     assert_eq!(fs::read_dir("/data/staged").unwrap().count(), 0);
 }
 
