@@ -16,11 +16,20 @@ pub(crate) fn try_out(need: Need) -> Result<(), String> {
         .map_err(|output| output.lines().last().unwrap_or_default().to_owned())
 }
 
+/// How long one test may take.
+pub(crate) fn time_limit() -> Duration {
+    Duration::from_secs(crate::count_from_env("NODEKIT_TEST_SECONDS", 300))
+}
+
 pub(crate) fn supervise(name: &str, needs: &[Need], nocapture: bool) -> Result<(), String> {
-    let contained = needs.iter().any(|need| matches!(need, Need::Container | Need::Controller(_)));
+    let node = needs.iter().any(|need| matches!(need, Need::Node));
+    let contained =
+        node || needs.iter().any(|need| matches!(need, Need::Container | Need::Controller(_)));
+    // A node keeps the limit itself, and then has its loop devices to detach.
+    let limit = time_limit() + Duration::from_secs(if node { 60 } else { 0 });
     let cgroup = contained.then(ScratchCgroup::create).transpose();
     let cgroup = cgroup.map_err(|error| format!("cannot make a scratch cgroup: {error}"))?;
-    let result = run_child(name, cgroup.as_ref(), nocapture);
+    let result = run_child(name, cgroup.as_ref(), limit, nocapture);
     let removed = cgroup.map_or(Ok(()), ScratchCgroup::remove);
     result.map_err(|error| format!("cannot run the test: {error}"))??;
     removed.map_err(|error| format!("cannot remove the scratch cgroup: {error}"))
@@ -29,6 +38,7 @@ pub(crate) fn supervise(name: &str, needs: &[Need], nocapture: bool) -> Result<(
 fn run_child(
     name: &str,
     cgroup: Option<&ScratchCgroup>,
+    limit: Duration,
     nocapture: bool,
 ) -> io::Result<Result<(), String>> {
     let scratch = tempfile::Builder::new().prefix("nk").tempdir()?;
@@ -41,7 +51,6 @@ fn run_child(
         command.stdout(log.try_clone()?).stderr(log.try_clone()?);
     }
     let mut child = command.spawn()?;
-    let limit = Duration::from_secs(crate::count_from_env("NODEKIT_TEST_SECONDS", 300));
     let started = Instant::now();
     let ending = loop {
         match child.try_wait()? {

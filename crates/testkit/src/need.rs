@@ -18,6 +18,12 @@ pub enum Need {
     /// scratch cgroup is the root of its cgroup namespace, `/sys/fs/cgroup` is cgroup2 alone,
     /// `/run` is empty and the network is loopback. What it leaves in that cgroup is killed.
     Container,
+    /// `node`: the test may start an orchestrator. It has all that [`Need::Container`] gives, and
+    /// PID, UTS and IPC namespaces, a process 1 that reaps orphans, and shared mounts that are cut
+    /// off from the machine's. `/sys` and every sysctl but the network's are read-only. `/var/lib`,
+    /// `/var/log`, `/var/tmp` and `/usr/local/sbin` are empty. When the test ends, its processes
+    /// are killed and its loop devices are detached.
+    Node,
     /// The controller's name: it is available in the cgroup of [`Need::Container`], which this
     /// implies.
     Controller(&'static str),
@@ -53,6 +59,7 @@ impl Need {
             Self::UserNamespace => "userns",
             Self::PidNamespace => "pidns",
             Self::Container => "container",
+            Self::Node => "node",
             Self::Loop => "loop",
             Self::Fuse => "fuse",
             Self::Controller(name)

@@ -34,6 +34,11 @@ impl Need {
                 unless(rustix::process::geteuid().is_root() && outermost, "not root")
             }
             Self::Container => Self::Root.check().and_then(|()| cgroup::probe()),
+            Self::Node => {
+                [Self::Container, Self::PidNamespace, Self::Loop, Self::Program("losetup")]
+                    .into_iter()
+                    .try_for_each(Self::check)
+            }
             Self::Controller(name) => {
                 Self::Container.check()?;
                 unless(cgroup::offers(name), "cgroup v2 does not offer it here")

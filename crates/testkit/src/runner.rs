@@ -1,17 +1,20 @@
 //! Lists the tests, and runs each by starting the test program again.
 
 use std::process::{Command, exit};
-use std::{env, fmt, io};
+use std::{env, fmt, io, thread};
 
 use libtest_mimic::{Arguments, Trial};
 use rustix::process::{Signal, set_parent_process_death_signal};
 use rustix::thread::UnshareFlags;
 
 use crate::child::{ENTER, supervise};
-use crate::{Need, sandbox, sys};
+use crate::loops::Detach;
+use crate::{Need, node, sandbox, sys};
 
 /// The first argument of process 1 of a test's PID namespace, followed by the test's name.
 const INIT: &str = "--testkit-init";
+/// The same for the child of a node's process 1, which runs the test itself.
+const ON_NODE: &str = "--testkit-on-node";
 
 /// A test that runs in namespaces of its own. It fails by panicking.
 pub struct Test {
@@ -59,24 +62,41 @@ impl Test {
     }
 
     fn run_here(self, stage: &str) -> io::Result<i32> {
-        if stage == INIT {
-            sandbox::mount_proc()?;
-        } else {
-            sandbox::enter()?;
+        let on_node = self.needs.iter().any(|need| matches!(need, Need::Node));
+        let as_init = self.needs.iter().any(|need| matches!(need, Need::PidNamespace));
+        let program = env::current_exe()?;
+        let next = |stage: &str| {
+            let mut command = Command::new(&program);
+            command.args([stage, &self.name]);
+            command
+        };
+        match stage {
+            ENTER => sandbox::enter()?,
+            INIT => sandbox::mount_proc()?,
+            _ => {}
         }
         set_parent_process_death_signal(Some(Signal::KILL))?;
-        if stage == ENTER && self.needs.iter().any(|need| matches!(need, Need::PidNamespace)) {
-            let program = env::current_exe()?;
-            sys::unshare(UnshareFlags::NEWPID)?;
-            return Ok(Command::new(program)
-                .args([INIT, &self.name])
-                .status()?
-                .code()
-                .unwrap_or(1));
+        match stage {
+            ENTER if on_node => {
+                node::leave_root_cgroup()?;
+                let _detach = Detach;
+                // On a thread, so that this one can still run losetup afterwards.
+                thread::scope(|scope| scope.spawn(|| run_as_init(&mut next(INIT))).join().unwrap())
+            }
+            ENTER if as_init => run_as_init(&mut next(INIT)),
+            INIT if on_node => node::set_up().and_then(|()| node::reap_while(&mut next(ON_NODE))),
+            _ => {
+                (self.body)();
+                Ok(0)
+            }
         }
-        (self.body)();
-        Ok(0)
     }
+}
+
+/// Runs `command` as process 1 of a new PID namespace, after which this thread can start no other.
+fn run_as_init(command: &mut Command) -> io::Result<i32> {
+    sys::unshare(UnshareFlags::NEWPID)?;
+    Ok(command.status()?.code().unwrap_or(1))
 }
 
 /// The empty tests that show whether the machine allows a kind of namespace.
@@ -97,7 +117,7 @@ fn probes() -> [Test; 3] {
 pub fn main(tests: impl IntoIterator<Item = Test>) -> ! {
     let words: Vec<String> = env::args().collect();
     if let [_, stage, name] = &words[..]
-        && [ENTER, INIT].contains(&stage.as_str())
+        && [ENTER, INIT, ON_NODE].contains(&stage.as_str())
     {
         let test = probes().into_iter().chain(tests).find(|test| test.name == *name);
         exit(test.expect("no such test").run_here(stage).unwrap_or_else(|error| {

@@ -73,7 +73,12 @@ pub fn under_each(name: &str, body: fn(Runtime)) -> [Test; 2] {
     })
 }
 
-fn busybox() -> Result<PathBuf, String> {
+/// The statically linked busybox on `PATH`.
+///
+/// # Errors
+///
+/// The reason why there is none.
+pub fn busybox() -> Result<PathBuf, String> {
     let path = env::var_os("PATH").unwrap_or_default();
     let found = env::split_paths(&path).map(|dir| dir.join("busybox")).find(|file| file.is_file());
     let program = found.ok_or("not on PATH")?;

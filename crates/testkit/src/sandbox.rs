@@ -16,7 +16,7 @@ pub fn scratch() -> PathBuf {
     env::var_os(SCRATCH).expect("not inside a testkit test").into()
 }
 
-fn mount_fresh(fs_type: &str, target: impl AsRef<Path>) -> io::Result<()> {
+pub(crate) fn mount_fresh(fs_type: &str, target: impl AsRef<Path>) -> io::Result<()> {
     Ok(mount(fs_type, target.as_ref(), fs_type, MountFlags::empty(), None)?)
 }
 

@@ -115,3 +115,11 @@ pub(crate) fn set_temp_dir(path: &Path) {
         unsafe { std::env::set_var("TMPDIR", path) };
     }
 }
+
+pub(crate) fn set_hostname(name: &str) -> io::Result<()> {
+    // SAFETY: the call reads `name.len()` bytes.
+    match unsafe { libc::sethostname(name.as_ptr().cast(), name.len()) } {
+        0 => Ok(()),
+        _ => Err(io::Error::last_os_error()),
+    }
+}

@@ -5,8 +5,8 @@ use std::fs::{self, File};
 use csinode::*;
 use testkit::{Bindfs, Need, Test, after, sh};
 
-use crate::detach::{Detach, attached};
 use crate::rig::*;
+use testkit::loops::{Detach, attached};
 
 pub fn tests() -> Vec<Test> {
     let mut tests = testkit::tests![

@@ -7,8 +7,8 @@ use std::time::Instant;
 use csinode::{Contents, Disk, ErrorKind, FsType, LoopDevice, Outcome};
 use testkit::{Bindfs, Need, Rng, Test, after, count_from_env, sh, wait_until};
 
-use crate::detach::Detach;
 use crate::rig::*;
+use testkit::loops::Detach;
 
 pub fn tests() -> Vec<Test> {
     let ext4 = on_loops(testkit::tests![

@@ -6,10 +6,10 @@ use std::fs::{self, File};
 use csinode::*;
 use testkit::{Test, Trial, open_descriptors, sweep_faults};
 
-use crate::detach::Detach;
 use crate::rig::*;
 use crate::scene::Call::*;
 use crate::scene::{Call, Kind, Volume, state};
+use testkit::loops::Detach;
 
 pub fn tests() -> Vec<Test> {
     let mut tests = Vec::new();

@@ -8,8 +8,8 @@ use mountns::{MountTable, Unmount};
 use rustix::process::{WaitOptions, wait};
 use testkit::Test;
 
-use crate::detach::{Detach, attached};
 use crate::scene::{Call, Kind, Volume};
+use testkit::loops::{Detach, attached};
 
 /// Does some work as a host with one habit would.
 type Habit = fn(&(dyn Fn() + Sync));

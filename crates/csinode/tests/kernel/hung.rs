@@ -8,10 +8,10 @@ use std::fs;
 use csinode::*;
 use testkit::{Bindfs, Need, Test, after, sh, sweep_moments};
 
-use crate::detach::Detach;
 use crate::rig::*;
 use crate::scene::Call::*;
 use crate::scene::{Call, Kind, Volume, state};
+use testkit::loops::Detach;
 
 #[derive(Clone, Copy, Debug)]
 enum Position {

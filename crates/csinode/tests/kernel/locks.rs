@@ -7,8 +7,8 @@ use std::{fs, thread};
 use csinode::*;
 use testkit::{Test, after};
 
-use crate::detach::{Detach, attached};
 use crate::rig::*;
+use testkit::loops::{Detach, attached};
 
 pub fn tests() -> Vec<Test> {
     let mut tests = testkit::tests![

@@ -7,8 +7,8 @@ use std::thread;
 use csinode::{ErrorKind, LoopDevice, Outcome};
 use testkit::{Test, after, sh, sweep_faults};
 
-use crate::detach::{Detach, attached};
 use crate::rig::*;
+use testkit::loops::{Detach, attached};
 
 pub fn tests() -> Vec<Test> {
     on_loops(testkit::tests![

@@ -7,10 +7,10 @@ use csinode::*;
 use mountns::Unmount;
 use testkit::{Bindfs, Need, Test, sh};
 
-use crate::detach::Detach;
 use crate::rig::*;
 use crate::scene::Call::*;
 use crate::scene::{Kind, Volume, state};
+use testkit::loops::Detach;
 
 pub fn tests() -> Vec<Test> {
     let bodies = [
@@ -105,5 +105,5 @@ fn on_a_server_that_came_back(kind: Kind) {
 fn renamed() {
     let (_detach, volume) = (Detach, published(Volume::new(Kind::Ext4, "v", "", "")));
     fs::rename(volume.storage(), "trash").unwrap();
-    assert!(is_taken_down(&volume) && crate::detach::attached().is_empty());
+    assert!(is_taken_down(&volume) && testkit::loops::attached().is_empty());
 }

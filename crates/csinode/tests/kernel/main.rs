@@ -1,7 +1,6 @@
 //! The node against the real kernel and the real tools.
 
 mod dead;
-mod detach;
 mod disks;
 mod failing;
 mod guest;

@@ -7,8 +7,8 @@ use csinode::*;
 use mountns::{Flags, MountStatus};
 use testkit::{Namespace, Test};
 
-use crate::detach::Detach;
 use crate::rig::*;
+use testkit::loops::Detach;
 
 pub fn tests() -> Vec<Test> {
     let mut tests =

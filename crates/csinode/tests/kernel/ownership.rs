@@ -6,8 +6,8 @@ use std::os::unix::fs::symlink;
 use csinode::*;
 use testkit::{Bindfs, Namespace, Need, Test, sh, wait_until};
 
-use crate::detach::{Detach, attached};
 use crate::rig::*;
+use testkit::loops::{Detach, attached};
 
 pub fn tests() -> Vec<Test> {
     let mut tests = testkit::tests![

@@ -6,8 +6,8 @@ use std::os::unix::fs::FileExt;
 use csinode::*;
 use testkit::{Test, sh};
 
-use crate::detach::{Detach, attached};
 use crate::rig::*;
+use testkit::loops::{Detach, attached};
 
 pub fn tests() -> Vec<Test> {
     on_loops(testkit::tests![

@@ -6,8 +6,8 @@ use csinode::*;
 use rustix::thread::CapabilitySet;
 use testkit::{Namespace, Need, Test, sh};
 
-use crate::detach::{Detach, attached};
 use crate::rig::*;
+use testkit::loops::{Detach, attached};
 
 const MAY_RESIZE: Need = Need::Probe("cap_sys_resource", || {
     has_sys_resource().then_some(()).ok_or("the capability is missing".to_owned())

@@ -5,8 +5,8 @@ use std::fs;
 use csinode::*;
 use testkit::{Need, Test, sh};
 
-use crate::detach::{Detach, attached};
 use crate::rig::*;
+use testkit::loops::{Detach, attached};
 
 pub fn tests() -> Vec<Test> {
     let mut tests = on_loops(testkit::tests![

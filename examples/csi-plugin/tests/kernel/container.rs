@@ -13,8 +13,8 @@ use testkit::{Need, Test, scratch};
 use tonic::Code;
 
 use crate::client::{Client, Kind};
-use crate::detach::{Detach, attached};
 use crate::plugin::{self, PROGRAM};
+use testkit::loops::{Detach, attached};
 
 const PLUGIN_ALLOC: &str = "aa738bdf-87ba-efd0-cb76-ac653799285e";
 const WORKLOAD_ALLOC: &str = "0b1e6c52-3f0a-9d47-e2c8-51a7f4d09b63";

@@ -14,8 +14,8 @@ use testkit::{Need, Rng, Test, count_from_env, scratch, wait_until};
 use tonic::Code;
 
 use crate::client::{Answer, Client, Kind, MIB};
-use crate::detach::{Detach, attached};
 use crate::plugin::{self, Plugin};
+use testkit::loops::{Detach, attached};
 
 const CLIENTS: u64 = 64;
 const KINDS: [&str; 8] =

@@ -3,8 +3,6 @@
 mod client;
 mod container;
 mod controller;
-#[path = "../../../../crates/csinode/tests/kernel/detach.rs"]
-mod detach;
 mod fault;
 #[allow(dead_code, reason = "the tests send only some of them")]
 #[path = "../../src/messages.rs"]

@@ -10,8 +10,8 @@ use serde_json::Value;
 use testkit::runtime::{self, Bundle, Runtime};
 use testkit::{Need, Test, sh, wait_until};
 
-use crate::detach::{Detach, attached};
 use crate::plugin::PROGRAM;
+use testkit::loops::{Detach, attached};
 
 const OLD: &str = "NODEKIT_NOMAD_1_6";
 const NEW: &str = "NODEKIT_NOMAD";

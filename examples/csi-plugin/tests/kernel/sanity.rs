@@ -5,8 +5,8 @@ use std::{env, fs};
 
 use testkit::{Need, Test, scratch};
 
-use crate::detach::{Detach, attached};
 use crate::plugin::{self, Plugin};
+use testkit::loops::{Detach, attached};
 
 const PROGRAM: &str = "NODEKIT_CSI_SANITY";
 

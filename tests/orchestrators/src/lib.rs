@@ -1,0 +1,6 @@
+//! Starts real orchestrators, each on the node of a test with [`testkit::Need::Node`].
+//!
+//! The programs are those on `PATH`. `.ci/orchestrators` unpacks the versions that CI uses.
+
+pub mod image;
+pub mod node;

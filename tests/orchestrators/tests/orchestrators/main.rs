@@ -1,0 +1,10 @@
+//! nodekit and the example plugins under real orchestrators.
+
+mod node;
+
+fn main() {
+    let topics = [
+        node::tests(), //
+    ];
+    testkit::main(topics.into_iter().flatten());
+}
