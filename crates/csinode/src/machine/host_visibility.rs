@@ -5,7 +5,7 @@ use std::fs;
 use std::path::{Path, PathBuf};
 use std::sync::{Mutex, MutexGuard, PoisonError};
 
-use csipath::Directory;
+use csipath::{Directory, Orchestrator};
 use mountns::shared::{MountIndex, is_member_or_slave, is_transient};
 use mountns::{MountId, MountStatus, MountTable, Namespace, NamespaceId, Target};
 use nodekit_types::text::printable;
@@ -16,7 +16,7 @@ use rustix::thread::CapabilitySet;
 use super::identify::no_follow;
 use crate::types::error::unless_absent;
 use crate::types::host::HostPolicy;
-use crate::types::paths::{PathKind, is_swarm_staging};
+use crate::types::paths::{PathKind, is_swarm_staging, orchestrator_of};
 use crate::{Error, ErrorKind, Host, Result};
 
 /// Whether a new mount would appear on the host.
@@ -84,9 +84,30 @@ fn unknown(path: &Path, why: &str) -> Visibility {
          {why}",
         printable(path)
     );
-    let fix = "run the plugin in the host's PID namespace, or give it the host's mountinfo file";
+    let fix = "run the plugin in the host's PID namespace (`hostPID: true` in a pod, `pid_mode = \
+               \"host\"` in a Nomad task, `\"pidhost\": true` in a Docker plugin), or give it the \
+               host's mountinfo file";
     let finding = Finding::new(Severity::Warning, "reach-unknown", message);
     Visibility::Unknown(finding.with_fix(fix).with_path(path))
+}
+
+/// Gives the fix in the terms of the plugin's pod spec, if that is where the fault is.
+fn with_pod_spec_fix(finding: Finding, directory: &Path, exists: bool) -> Result<Finding> {
+    let holder = MountStatus::of(&resolve_existing(directory)?.1)?;
+    Ok(if !exists || holder.mount_point() == Path::new("/") {
+        finding.with_fix(format!(
+            "give the plugin's container a hostPath volume that contains {}, at the same path as \
+             on the host and with `mountPropagation: Bidirectional`",
+            printable(directory)
+        ))
+    } else if !holder.propagation().is_shared() {
+        finding.with_fix(format!(
+            "set `mountPropagation: Bidirectional` on the plugin's volumeMount at {}",
+            printable(holder.mount_point())
+        ))
+    } else {
+        finding
+    })
 }
 
 /// Returns `path` as a path from the root of the mount's filesystem.
@@ -113,12 +134,20 @@ impl VisibilityCache {
             Some(metadata) => metadata.is_dir(),
             None => path_kind == PathKind::Staging && is_swarm_staging(path),
         };
+        // A mount that only the plugin has ends with the plugin. kubelet never stages again while it
+        // believes that a volume is staged, and Nomad looks on the host to see whether it is. Swarm
+        // keeps its staging directory private by design, and CSI itself asks for nothing more.
+        let orchestrator = orchestrator_of(path);
+        let must_be_visible = path_kind == PathKind::Target
+            || matches!(orchestrator, Some(Orchestrator::Kubelet | Orchestrator::Nomad));
         let refuse = |finding| Err(Error::from_finding(ErrorKind::Precondition, finding));
-        match (self.visibility(parent, &policy.host, caller)?, path_kind) {
-            (Visibility::WouldBeDeleted(finding), _) => refuse(finding),
-            // Swarm and some others never look at a staging path, so it need not propagate. The
-            // finding then only explains why the path is missing.
-            (Visibility::NotVisible(finding), _) if path_kind == PathKind::Target || !exists => {
+        match self.visibility(parent, &policy.host, caller)? {
+            Visibility::WouldBeDeleted(finding) => refuse(finding),
+            // If the path need not be visible, the finding still explains why it is missing.
+            Visibility::NotVisible(mut finding) if must_be_visible || !exists => {
+                if orchestrator == Some(Orchestrator::Kubelet) {
+                    finding = with_pod_spec_fix(finding, parent, exists)?;
+                }
                 let error = Error::from_finding(ErrorKind::Precondition, finding);
                 Err(error.during(format_args!("make {} visible to the host", printable(path))))
             }
@@ -135,10 +164,10 @@ impl VisibilityCache {
                     fix,
                 ))
             }
-            (Visibility::Unknown(finding), PathKind::Target) if policy.refuse_unknown => {
+            Visibility::Unknown(finding) if must_be_visible && policy.refuse_unknown => {
                 refuse(finding)
             }
-            (Visibility::Unknown(finding), PathKind::Target) => Ok(Some(finding)),
+            Visibility::Unknown(finding) if must_be_visible => Ok(Some(finding)),
             _ => Ok(None),
         }
     }
@@ -263,6 +292,12 @@ pub(crate) fn check_start(policy: &HostPolicy, directories: &[&Path]) -> Report 
     for directory in directories {
         match cache.visibility(&directory, &policy.host, None) {
             Ok(Visibility::Visible) => {}
+            Ok(Visibility::Unknown(_)) if policy.host == Host::Caller => {
+                report.push_unchecked(format!(
+                    "whether {} is shared with the orchestrator, which is checked when that calls",
+                    printable(&directory)
+                ));
+            }
             Ok(
                 Visibility::Unknown(it)
                 | Visibility::NotVisible(it)

@@ -110,7 +110,8 @@ impl<D: Driver> Node<D> {
     }
 
     /// Refuses to publish unless the host is known to see the mount. By default, if that cannot be
-    /// determined, the publish succeeds with a `reach-unknown` warning.
+    /// determined, the publish succeeds with a `reach-unknown` warning. The same goes for a stage
+    /// under kubelet or Nomad.
     #[must_use]
     pub fn refuse_unknown_reach(mut self, refuse: bool) -> Self {
         self.policy.refuse_unknown = refuse;
@@ -138,8 +139,8 @@ impl<D: Driver> Node<D> {
     ///
     /// It examines `directories`, and each of the plugin's mounts, even a covered one, that is
     /// recognizably a volume directory of Nomad, kubelet or Swarm. There is no caller yet, so
-    /// visibility can be confirmed only with a [`Host`] other than `Caller`. On a simulator the
-    /// report is empty.
+    /// with [`Host::Caller`] a mount that is shared is listed as unchecked. On a simulator the report
+    /// is empty.
     pub fn check(&self, directories: &[&Path]) -> Report {
         self.machine.check_start(&self.policy, directories)
     }

@@ -37,8 +37,9 @@ impl<D: Driver> Node<D> {
     /// # Errors
     ///
     /// - [`ErrorKind::Conflict`]: the path has a mount with another source, access type or flags.
-    /// - [`ErrorKind::Precondition`]: the directory is missing, a tool is missing, or the device
-    ///   contains other data or a damaged filesystem. [`Error::finding`] has the code and the fix.
+    /// - [`ErrorKind::Precondition`]: the directory is missing, kubelet or Nomad would not see the
+    ///   mount, a tool is missing, or the device contains other data or a damaged filesystem.
+    ///   [`Error::finding`] has the code and the fix.
     /// - [`ErrorKind::Busy`]: the device is in use in an incompatible way.
     /// - [`ErrorKind::Unimplemented`]: [`staging`](Self::staging) is turned off.
     /// - The [errors of every call](Node#errors-of-every-call).

@@ -31,6 +31,13 @@ pub(crate) fn swarm_staging_of(target: &Path) -> Option<PathBuf> {
     is_swarm_staging(&staging).then_some(staging)
 }
 
+/// Returns the orchestrator that made up `path`, if it is a staging or target path of a known one.
+pub(crate) fn orchestrator_of(path: &Path) -> Option<Orchestrator> {
+    let readings = csipath::parse(path);
+    let reading = readings.iter().find(|it| matches!(it.role(), Role::Staging | Role::Target))?;
+    Some(reading.orchestrator())
+}
+
 /// Validates and normalizes a path from a request. `field` names it in errors.
 pub(crate) fn validated(field: &str, path: &Path) -> Result<PathBuf> {
     if path.as_os_str().is_empty() {

@@ -23,6 +23,8 @@ pub fn tests() -> Vec<Test> {
         no_failure_lets_an_unseen_publish_through: [Need::Root],
         without_the_host_private_is_no_and_shared_is_unknown,
         staging_need_not_reach_the_host,
+        a_stage_that_kubelet_or_nomad_would_not_see_is_refused,
+        the_check_at_startup_leaves_a_shared_mount_to_the_first_call,
         a_publish_reads_no_table_once_the_route_is_known: [COUNTS_READS],
     ]
 }
@@ -126,6 +128,42 @@ fn staging_need_not_reach_the_host() {
     plugin.run(|| node.stage(&called(), &staging, soon())).unwrap();
     plugin.run(|| node.publish(&called(), at("csi/t"), soon())).unwrap();
     assert!(is_mounted("csi/t") && !is_mounted("s"));
+}
+
+fn a_stage_that_kubelet_or_nomad_would_not_see_is_refused() {
+    let (plugin, node) = (plugin(), Node::new(Local));
+    let kubelet = format!("csi/plugins/kubernetes.io/csi/x/{}/globalmount", "0".repeat(64));
+    let paths = [&kubelet, "csi/staging/default/v/rw-file-system-single-node-writer"];
+    for path in paths.map(directory) {
+        let stage =
+            |node: &Node<Local>, request| plugin.run(|| node.stage(&request, &path, soon()));
+        let strict = node.clone().refuse_unknown_reach(true);
+        refused(stage(&strict, writer("v")), ErrorKind::Precondition, "reach-unknown");
+        assert_eq!(codes(stage(&strict, called())), [""; 0]);
+        assert!(mountns::is_mount_point(&path).unwrap());
+        assert_eq!(codes(stage(&node, writer("v"))), ["reach-unknown"]);
+        plugin.run(|| node.unstage("v", &path, soon())).unwrap();
+    }
+    plugin.run(|| make(Propagation::Slave));
+    for (path, fix) in paths.into_iter().zip(["`mountPropagation: Bidirectional` on", "rshared"]) {
+        for request in [called(), writer("v")] {
+            let staged = plugin.run(|| node.stage(&request, at(path), soon()));
+            let error = refused(staged, ErrorKind::Precondition, "mount-slave");
+            assert!(error.to_string().contains(fix), "{error}");
+            assert!(!plugin.run(|| is_mounted(path)));
+        }
+    }
+}
+
+fn the_check_at_startup_leaves_a_shared_mount_to_the_first_call() {
+    let plugin = plugin();
+    let check = |host| plugin.run(|| unstaged(host).check(&[&at("csi")]));
+    let report = check(Host::Caller);
+    assert!(report.find("reach-unknown").is_none(), "{report}");
+    assert!(report.unchecked().iter().any(|it| it.contains("csi is shared")), "{report}");
+    assert!(check(Host::Table(at("missing"))).find("reach-unknown").is_some());
+    plugin.run(|| make(Propagation::Private));
+    assert!(check(Host::Caller).find("mount-private").is_some());
 }
 
 fn a_publish_reads_no_table_once_the_route_is_known() {
