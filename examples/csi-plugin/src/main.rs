@@ -13,7 +13,7 @@ use std::process::ExitCode;
 
 use clap::Parser;
 use clap::builder::NonEmptyStringValueParser;
-use csinode::grpc::{Identity, NodeService, Server};
+use csinode::grpc::{Identity, NodeService, Registration, Server};
 use csinode::{Endpoint, Error, ErrorKind, FsType, Host, Node, Result};
 use tokio::signal::unix::{SignalKind, signal};
 
@@ -49,6 +49,17 @@ struct Arguments {
     /// Refuse to publish unless the host is known to see the mount
     #[arg(long)]
     refuse_unknown_reach: bool,
+    /// Register with kubelet, which finds the plugin's socket at this endpoint on the host
+    #[arg(long, value_name = "unix://PATH")]
+    kubelet_endpoint: Option<Endpoint>,
+    /// The plugin's path to kubelet's plugins_registry directory
+    #[arg(
+        long,
+        value_name = "DIR",
+        default_value = "/registration",
+        requires = "kubelet_endpoint"
+    )]
+    registration_dir: PathBuf,
 }
 
 fn host(text: &str) -> Result<Host, &'static str> {
@@ -86,11 +97,15 @@ async fn run(arguments: Arguments) -> Result<()> {
         .topology([(NODE_KEY, &arguments.node_id)])
         .observer(|call| log(call));
     log(format_args!("serving {}", arguments.endpoint));
-    Server::new(identity.controller(true).topology(true).online_expansion(true))
+    let mut server = Server::new(identity.controller(true).topology(true).online_expansion(true))
         .node(service)
-        .service(Controller::new(node, arguments.node_id))
-        .serve(&arguments.endpoint, stop)
-        .await
+        .service(Controller::new(node, arguments.node_id));
+    if let Some(on_host) = arguments.kubelet_endpoint {
+        let registration = Registration::new(arguments.registration_dir, on_host)
+            .observer(|it| log(format_args!("{}[{}]: {it}", it.severity(), it.code())));
+        server = server.register(registration);
+    }
+    server.serve(&arguments.endpoint, stop).await
 }
 
 #[tokio::main(flavor = "current_thread")]

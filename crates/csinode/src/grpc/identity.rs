@@ -25,7 +25,7 @@ const ONLINE: i32 = 1;
 #[doc(alias("IdentityServer", "GetPluginInfo"))]
 #[derive(Clone, Debug)]
 pub struct Identity {
-    name: String,
+    pub(super) name: String,
     version: String,
     controller: bool,
     topology: bool,

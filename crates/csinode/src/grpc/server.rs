@@ -14,7 +14,7 @@ use tonic::server::NamedService;
 use tonic::service::Routes;
 
 use super::workers::{Workers, blocking};
-use super::{Identity, NodeService, socket};
+use super::{Identity, NodeService, Registration, registration, socket};
 use crate::{Driver, Endpoint, Error, Result};
 
 /// How long connections have to finish once the node's work has ended.
@@ -27,12 +27,21 @@ const ACCEPT_PAUSE: Duration = Duration::from_millis(50);
 pub struct Server {
     routes: Routes,
     workers: Option<Workers>,
+    name: String,
+    registration: Option<Registration>,
 }
 
 impl Server {
     /// Creates a server with only the identity service.
     pub fn new(identity: Identity) -> Self {
-        Self { routes: Routes::new(identity), workers: None }
+        let name = identity.name.clone();
+        Self { routes: Routes::new(identity), workers: None, name, registration: None }
+    }
+
+    /// Registers the plugin with kubelet for as long as the server runs.
+    #[must_use]
+    pub fn register(self, registration: Registration) -> Self {
+        Self { registration: Some(registration), ..self }
     }
 
     /// Adds the node service.
@@ -66,7 +75,8 @@ impl Server {
     /// # Errors
     ///
     /// Fails with the code `socket-taken` if another process serves the endpoint, or if the path is
-    /// not a socket. It also fails if the socket cannot be created.
+    /// not a socket. It also fails if the socket cannot be created. The same goes for the socket of
+    /// a [`Registration`].
     pub async fn serve(self, endpoint: &Endpoint, stop: impl Future<Output = ()>) -> Result<()> {
         let path = endpoint.path().as_path();
         let failed = |error: std::io::Error| Error::io("serve at", path, error);
@@ -74,6 +84,7 @@ impl Server {
         let timeout = Instant::now() + Duration::from_secs(30);
         let (listener, file) = blocking(timeout, move || socket::bind(&owned)).await?;
         let listener = tokio::net::UnixListener::from_std(listener).map_err(failed)?;
+        let stop = registration::until(self.registration, self.name, stop).await?;
         let incoming = UnixListenerStream::new(listener).then(async |accepted| {
             if accepted.is_err() {
                 tokio::time::sleep(ACCEPT_PAUSE).await;
