@@ -1,6 +1,6 @@
-# The plugin on every node, each with a provisioner for its own volumes. This file has not been run.
+# The plugin on every node, each with a provisioner for its own volumes. See docs/deploy.md.
 #
-# Build an image with nodekit-csi, util-linux, e2fsprogs, xfsprogs and btrfs-progs, and name it below.
+# The image nodekit-csi:local is built from ../Dockerfile.
 # The two sidecars are those of Kubernetes SIG Storage: put their registry before their names.
 # If kubelet's root is not /var/lib/kubelet, change that everywhere: requests contain the host's paths.
 apiVersion: storage.k8s.io/v1
@@ -16,6 +16,7 @@ metadata:
   name: nodekit-image
 provisioner: nodekit-csi
 volumeBindingMode: WaitForFirstConsumer
+allowVolumeExpansion: true
 parameters:
   kind: image
 ---
@@ -37,10 +38,13 @@ rules:
     resources: [persistentvolumeclaims]
     verbs: [get, list, watch, update]
   - apiGroups: [""]
+    resources: [persistentvolumeclaims/status]
+    verbs: [patch]
+  - apiGroups: [""]
     resources: [events]
     verbs: [list, watch, create, update, patch]
   - apiGroups: [""]
-    resources: [nodes]
+    resources: [nodes, pods]
     verbs: [get, list, watch]
   - apiGroups: [storage.k8s.io]
     resources: [storageclasses, csinodes]
@@ -53,6 +57,30 @@ metadata:
 roleRef:
   apiGroup: rbac.authorization.k8s.io
   kind: ClusterRole
+  name: nodekit-csi
+subjects:
+  - kind: ServiceAccount
+    name: nodekit-csi
+    namespace: kube-system
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: Role
+metadata:
+  name: nodekit-csi
+  namespace: kube-system
+rules:
+  - apiGroups: [coordination.k8s.io]
+    resources: [leases]
+    verbs: [get, list, watch, create, update]
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: RoleBinding
+metadata:
+  name: nodekit-csi
+  namespace: kube-system
+roleRef:
+  apiGroup: rbac.authorization.k8s.io
+  kind: Role
   name: nodekit-csi
 subjects:
   - kind: ServiceAccount
@@ -77,35 +105,31 @@ spec:
       hostPID: true
       containers:
         - name: plugin
-          image: nodekit-csi:0.1.0
-          command: [nodekit-csi]
+          image: nodekit-csi:local
           args:
             - --endpoint=unix:///csi/csi.sock
+            - --kubelet-endpoint=unix:///var/lib/kubelet/plugins/nodekit-csi/csi.sock
             - --data-dir=/data
             - --node-id=$(NODE_NAME)
             - --refuse-unknown-reach
+            - --expand-on-node
           env: &node-name
             - name: NODE_NAME
               valueFrom:
                 fieldRef: {fieldPath: spec.nodeName}
           securityContext:
             privileged: true
+          # The default is in /dev, where the runtime would leave a file on the host.
+          terminationMessagePath: /tmp/termination-log
           volumeMounts:
             - {name: socket, mountPath: /csi}
+            - {name: registration, mountPath: /registration}
             - {name: data, mountPath: /data}
             - {name: dev, mountPath: /dev}
             - {name: pods, mountPath: /var/lib/kubelet/pods, mountPropagation: Bidirectional}
             - name: staging
               mountPath: /var/lib/kubelet/plugins/kubernetes.io/csi
               mountPropagation: Bidirectional
-        - name: registrar
-          image: csi-node-driver-registrar:v2.13.0
-          args:
-            - --csi-address=/csi/csi.sock
-            - --kubelet-registration-path=/var/lib/kubelet/plugins/nodekit-csi/csi.sock
-          volumeMounts:
-            - {name: socket, mountPath: /csi}
-            - {name: registration, mountPath: /registration}
         - name: provisioner
           image: csi-provisioner:v5.2.0
           args:
@@ -114,6 +138,13 @@ spec:
             - --strict-topology
             - --immediate-topology=false
           env: *node-name
+          volumeMounts:
+            - {name: socket, mountPath: /csi}
+        - name: resizer
+          image: csi-resizer:v1.13.1
+          args:
+            - --csi-address=/csi/csi.sock
+            - --leader-election
           volumeMounts:
             - {name: socket, mountPath: /csi}
       volumes:

@@ -24,7 +24,7 @@ const GET_CAPACITY: i32 = 4;
 const EXPAND_VOLUME: i32 = 9;
 const SINGLE_NODE_MULTI_WRITER: i32 = 13;
 
-const MIB: u64 = 1 << 20;
+pub const MIB: u64 = 1 << 20;
 
 const TIME_LIMIT: Duration = Duration::from_secs(600);
 
@@ -199,8 +199,15 @@ impl Controller {
     ) -> Result<ControllerExpandVolumeResponse> {
         require("volume_id", !request.volume_id.is_empty())?;
         require("capacity_range", request.capacity_range.is_some())?;
-        let volume = self.store.volume(&request.volume_id)?;
         let range = request.capacity_range.unwrap_or_default();
+        if self.store.expands_on_node {
+            let capacity_bytes = signed(choose_size(&range, MIB, MIB)?);
+            return Ok(ControllerExpandVolumeResponse {
+                capacity_bytes,
+                node_expansion_required: true,
+            });
+        }
+        let volume = self.store.volume(&request.volume_id)?;
         let size = choose_size(&range, volume.capacity, volume.capacity)?;
         self.store.grow(&volume, size)?;
         let node_expansion_required = volume.kind == Kind::Image;

@@ -49,6 +49,10 @@ struct Arguments {
     /// Refuse to publish unless the host is known to see the mount
     #[arg(long)]
     refuse_unknown_reach: bool,
+    /// Grow a volume in NodeExpandVolume, and accept ControllerExpandVolume for any node's volume.
+    /// Kubernetes has one resizer for the whole cluster, which calls only its own node's plugin
+    #[arg(long)]
+    expand_on_node: bool,
     /// Register with kubelet, which finds the plugin's socket at this endpoint on the host
     #[arg(long, value_name = "unix://PATH")]
     kubelet_endpoint: Option<Endpoint>,
@@ -84,7 +88,8 @@ async fn run(arguments: Arguments) -> Result<()> {
         tokio::select! { _ = terminate.recv() => {}, _ = interrupt.recv() => {} }
     };
 
-    let store = Store::open(&arguments.data_dir, arguments.fs_type)?;
+    let mut store = Store::open(&arguments.data_dir, arguments.fs_type)?;
+    store.expands_on_node = arguments.expand_on_node;
     let node = Node::new(store.clone())
         .lock_directory(store.root())
         .staging(!arguments.no_staging)

@@ -4,6 +4,7 @@ use std::time::Instant;
 
 use csinode::{Disk, Driver, ExpandRequest, Location, LoopDevice, Request, Result, Source};
 
+use crate::controller::MIB;
 use crate::store::{Kind, Store};
 
 impl Driver for Store {
@@ -32,6 +33,10 @@ impl Driver for Store {
     }
 
     fn expand(&self, request: &ExpandRequest, _: Instant) -> Result<()> {
+        if let Some(bytes) = request.at_least().filter(|_| self.expands_on_node) {
+            let size = bytes.next_multiple_of(MIB).min(request.at_most().unwrap_or(u64::MAX));
+            self.grow(&self.volume(request.volume_id())?, size)?;
+        }
         self.device(request.volume_id())?.map_or(Ok(()), |device| device.refresh_size())
     }
 }

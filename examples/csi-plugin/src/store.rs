@@ -35,6 +35,8 @@ pub struct Store {
     root: PathBuf,
     /// The filesystem for an image when the request names none.
     pub fs_type: FsType,
+    /// Whether a volume grows in `NodeExpandVolume`, and not in `ControllerExpandVolume`.
+    pub expands_on_node: bool,
 }
 
 /// Returns the ID for a volume name. A name can be any text, so the ID is a hash of it.
@@ -74,7 +76,7 @@ impl Store {
         let failed = |error| Error::io("create", root, error);
         DirBuilder::new().recursive(true).mode(0o700).create(root).map_err(failed)?;
         let root = root.canonicalize().map_err(failed)?;
-        Ok(Self { root, fs_type })
+        Ok(Self { root, fs_type, expands_on_node: false })
     }
 
     pub fn root(&self) -> &Path {
