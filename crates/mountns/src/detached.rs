@@ -1,6 +1,7 @@
 //! Detached mounts: open_tree(2) and move_mount(2).
 
 use std::os::fd::{AsFd, OwnedFd};
+use std::path::Path;
 
 use rustix::io::Errno;
 use rustix::mount::{MoveMountFlags, OpenTreeFlags};
@@ -8,13 +9,21 @@ use rustix::mount::{MoveMountFlags, OpenTreeFlags};
 use crate::sys::Call;
 use crate::{Result, failure};
 
+fn clone_flags(recursive: bool) -> OpenTreeFlags {
+    let mut flags = OpenTreeFlags::OPEN_TREE_CLONE | OpenTreeFlags::OPEN_TREE_CLOEXEC;
+    flags.set(OpenTreeFlags::AT_RECURSIVE, recursive);
+    flags
+}
+
 /// Creates a detached bind mount of `source`.
 pub(crate) fn clone_tree(source: impl AsFd, recursive: bool) -> Result<OwnedFd> {
-    let mut flags = OpenTreeFlags::OPEN_TREE_CLONE
-        | OpenTreeFlags::OPEN_TREE_CLOEXEC
-        | OpenTreeFlags::AT_EMPTY_PATH;
-    flags.set(OpenTreeFlags::AT_RECURSIVE, recursive);
-    rustix::mount::open_tree(source, c"", flags).map_err(|e| failure::of_call(Call::OpenTree, e))
+    rustix::mount::open_tree(source, c"", clone_flags(recursive) | OpenTreeFlags::AT_EMPTY_PATH)
+        .map_err(|errno| failure::of_call(Call::OpenTree, errno))
+}
+
+/// Like [`clone_tree`] for a path. It follows symlinks and triggers automounts.
+pub(crate) fn clone_path(source: &Path, recursive: bool) -> Result<OwnedFd, Errno> {
+    rustix::mount::open_tree(rustix::fs::CWD, source, clone_flags(recursive))
 }
 
 /// Calls move_mount(2) with two descriptors and no paths.

@@ -38,6 +38,17 @@ pub(crate) fn symlink(target: &Path) -> Error {
         .at(target)
 }
 
+pub(crate) fn check_target_type(source_is_dir: bool, target_is_dir: bool) -> Result<(), Error> {
+    let (source, target, needed) = match (source_is_dir, target_is_dir) {
+        (true, false) => ("a directory", "a file", "a directory"),
+        (false, true) => ("a file or a device", "a directory", "an empty file"),
+        _ => return Ok(()),
+    };
+    Err(Error::os(Errno::NOTDIR)
+        .because("wrong-target-type", format!("{source} cannot be mounted on {target}"))
+        .fix(format!("use {needed} as the target")))
+}
+
 pub(crate) fn target_changed() -> Error {
     let message = "another process kept changing the target, or the mounts on it, during the call";
     Error::new(ErrorKind::Busy, "target-changed", message).fix("try again")

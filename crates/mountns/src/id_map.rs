@@ -1,13 +1,14 @@
 //! User namespaces for ID-mapped mounts.
 
+use std::fs::File;
 use std::io::Write;
-use std::os::fd::OwnedFd;
+use std::os::fd::{AsFd, OwnedFd};
 
 use rustix::fs::OFlags;
 use rustix::io::Errno;
 
-use crate::sys::Child;
-use crate::{Error, Result, procfs};
+use crate::sys::{self, Child};
+use crate::{Error, ErrorKind, Result, failure, fd, procfs};
 
 /// A range of user or group IDs on disk, and the IDs that an ID-mapped mount shows in their place.
 ///
@@ -46,23 +47,48 @@ impl IdRange {
 ///   not empty and do not overlap.
 /// - [`PermissionDenied`](crate::ErrorKind::PermissionDenied) without `CAP_SETUID` and `CAP_SETGID`
 ///   for the IDs that are shown.
+/// - [`Conflict`](crate::ErrorKind::Conflict) after `unshare(CLONE_NEWPID)`, until the new PID
+///   namespace has its first process. This call starts a short-lived child, whose exit would end
+///   that namespace.
 pub fn user_namespace(users: &[IdRange], groups: &[IdRange]) -> Result<OwnedFd> {
     let create = || {
-        let child = Child::in_new_user_namespace().map_err(Error::os)?;
-        let pid = child.pid();
-        let namespace = write_map(&format!("{pid}/uid_map"), users)
-            .and_then(|()| write_map(&format!("{pid}/gid_map"), groups))
-            .and_then(|()| procfs::open_with(&format!("{pid}/ns/user"), OFlags::RDONLY));
+        check_child_would_not_be_init()?;
+        let (child, pidfd) = Child::in_new_user_namespace().map_err(Error::os)?;
+        let namespace = pidfd
+            .ok_or_else(|| failure::unsupported("ID mapping requires Linux 5.12"))
+            .and_then(procfs::directory_of)
+            .and_then(|process| {
+                write_map(&process, "uid_map", users)?;
+                write_map(&process, "gid_map", groups)?;
+                fd::open_at(&process, "ns/user", OFlags::RDONLY).map_err(Error::os)
+            });
         child.kill_and_reap();
         namespace
     };
     create().map_err(|error| error.during("create a user namespace"))
 }
 
-fn write_map(name: &str, ranges: &[IdRange]) -> Result<()> {
+fn check_child_would_not_be_init() -> Result<()> {
+    let name = "thread-self/ns/pid_for_children";
+    let has_init = match procfs::open_with(name, OFlags::RDONLY) {
+        Ok(namespace) => !sys::lacks_init(namespace.as_fd()),
+        // Older kernels hide the file until the namespace has a process.
+        Err(error) if error.is_absent() => procfs::read_link("thread-self/ns/pid").is_err(),
+        Err(error) => return Err(error),
+    };
+    if has_init {
+        return Ok(());
+    }
+    let message = "the next child of this thread will be process 1 of a new PID namespace, which \
+                   would end with it";
+    Err(Error::new(ErrorKind::Conflict, "pid-namespace-empty", message)
+        .fix("create the user namespace before unshare(CLONE_NEWPID), or in the new process"))
+}
+
+fn write_map(process: &OwnedFd, name: &str, ranges: &[IdRange]) -> Result<()> {
     let line = |r: &IdRange| format!("{} {} {}\n", r.on_disk, r.shown_as, r.count);
     let text: String = ranges.iter().map(line).collect();
-    let mut file = std::fs::File::from(procfs::open_with(name, OFlags::WRONLY)?);
+    let mut file = File::from(fd::open_at(process, name, OFlags::WRONLY).map_err(Error::os)?);
     match file.write(text.as_bytes()).map_err(Error::io) {
         Err(error) if error.is(Errno::INVAL) => {
             let message =

@@ -6,6 +6,7 @@
 //! | ask about one path | [`is_mount_point`], [`MountStatus`], [`Health`], [`Holders`] |
 //! | predict where a mount will propagate | [`MountTable::reach`], [`Predictor`] |
 //! | mount | [`Bind`], [`Filesystem`] |
+//! | prepare a mount in one process and attach it in another | [`DetachedMount`] |
 //! | change and remove mounts | [`Remount`], [`ensure_shared`], [`Unmount`] |
 //! | work in a rootfs or a running container | [`Target`], [`Namespace`] |
 //!
@@ -37,6 +38,7 @@ mod attach;
 mod bind;
 mod bytes;
 mod detached;
+mod detached_mount;
 mod errno;
 mod error;
 mod failure;
@@ -53,6 +55,7 @@ mod mount_index;
 mod mutex;
 mod namespace;
 mod options;
+mod path_or_fd;
 mod predict;
 mod procfs;
 mod propagation;
@@ -75,6 +78,7 @@ mod worker;
 
 pub use api::Api;
 pub use bind::Bind;
+pub use detached_mount::DetachedMount;
 pub use error::{Error, ErrorKind, Result};
 pub use filesystem::{Filesystem, Helper};
 pub use flags::{Atime, FlagChange, Flags};

@@ -3,6 +3,7 @@
 use std::ffi::{OsStr, OsString};
 use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
 use std::os::unix::ffi::OsStringExt;
+use std::path::Path;
 use std::sync::Arc;
 use std::{fmt, thread};
 
@@ -10,7 +11,7 @@ use rustix::fs::OFlags;
 use rustix::io::Errno;
 use rustix::thread::{LinkNameSpaceType, move_into_link_name_space};
 
-use crate::{Error, ErrorKind, MountTable, Result, fd, procfs, threads};
+use crate::{Error, ErrorKind, MountTable, Result, fd, procfs, sys, threads};
 
 /// The inode number that identifies a mount namespace. It is displayed as `mnt:[4026531841]`.
 ///
@@ -65,7 +66,7 @@ impl fmt::Display for NamespaceId {
     }
 }
 
-/// An open handle to a process's mount namespace and root directory.
+/// An open handle to a mount namespace, and to the root directory of a process in it.
 ///
 /// It refers to the same namespace even if the process exits or its ID is reused. It keeps the
 /// namespace's mounts alive until the last clone is dropped.
@@ -85,7 +86,8 @@ pub struct Namespace(Arc<Handles>);
 struct Handles {
     id: NamespaceId,
     namespace: OwnedFd,
-    root: OwnedFd,
+    /// `None` stands for the namespace's own root, where setns(2) leaves a thread.
+    root: Option<OwnedFd>,
 }
 
 impl Namespace {
@@ -117,6 +119,59 @@ impl Namespace {
         let process = procfs::open_with(process, OFlags::PATH)?;
         let open = |name, flags| fd::open_at(&process, name, flags).map_err(Error::os);
         let (namespace, root) = (open("ns/mnt", OFlags::RDONLY)?, open("root", OFlags::PATH)?);
+        Self::with_root(namespace, Some(root))
+    }
+
+    /// Opens the mount namespace that a file refers to: `/proc/PID/ns/mnt`, or a bind mount of one,
+    /// as in the `path` of an OCI config's namespace. No process has to be in it.
+    ///
+    /// The handle's root directory is the root of the namespace, even if its processes have called
+    /// chroot(2).
+    ///
+    /// ```
+    /// use mountns::{Namespace, NamespaceId};
+    ///
+    /// assert_eq!(Namespace::from_file("/proc/self/ns/mnt")?.id(), NamespaceId::current()?);
+    /// # Ok::<(), mountns::Error>(())
+    /// ```
+    ///
+    /// # Errors
+    ///
+    /// Fails if the file cannot be opened, and with [`ErrorKind::InvalidInput`] if it is not a
+    /// mount namespace.
+    #[doc(alias = "nsfs")]
+    pub fn from_file(path: impl AsRef<Path>) -> Result<Self> {
+        let path = path.as_ref();
+        let open = || {
+            // Opening a device or a FIFO can block, or have an effect.
+            if !std::fs::metadata(path).map_err(Error::io)?.is_file() {
+                return Err(not_a_mount_namespace());
+            }
+            let flags = OFlags::RDONLY | OFlags::NONBLOCK | OFlags::NOCTTY;
+            Self::from_fd(fd::open(path, flags).map_err(Error::os)?)
+        };
+        open().map_err(|error| error.doing("open the mount namespace", path))
+    }
+
+    /// Like [`from_file`](Self::from_file), for a file that is open for reading.
+    ///
+    /// # Errors
+    ///
+    /// Fails with [`ErrorKind::InvalidInput`] if the file is not a mount namespace, or was opened
+    /// with `O_PATH`.
+    pub fn from_fd(file: impl Into<OwnedFd>) -> Result<Self> {
+        let file = file.into();
+        let opened = match sys::is_mount_namespace(file.as_fd()) {
+            Ok(true) => Self::with_root(file, None),
+            Ok(false) => Err(not_a_mount_namespace()),
+            Err(Errno::BADF) => Err(Error::invalid_input("the file was opened with O_PATH")
+                .fix("open it for reading, as setns(2) requires")),
+            Err(errno) => Err(Error::os(errno)),
+        };
+        opened.map_err(|error| error.during("open a mount namespace"))
+    }
+
+    fn with_root(namespace: OwnedFd, root: Option<OwnedFd>) -> Result<Self> {
         let id = NamespaceId(rustix::fs::fstat(&namespace).map_err(Error::os)?.st_ino);
         Ok(Self(Arc::new(Handles { id, namespace, root })))
     }
@@ -161,7 +216,7 @@ impl Namespace {
 
     /// Runs `work` on a new thread inside the namespace.
     ///
-    /// The thread's root and working directory are the process's root directory. No other thread is
+    /// The thread's root and working directory are the handle's root directory. No other thread is
     /// affected, and a panic is passed on to the caller.
     ///
     /// This crate's calls work there even if `/proc` is missing. Any program or library that `work`
@@ -177,8 +232,10 @@ impl Namespace {
         let inside = || {
             procfs::pin(proc)?;
             move_into_link_name_space(self.as_fd(), Some(LinkNameSpaceType::Mount))?;
-            rustix::process::fchdir(&self.0.root)?;
-            rustix::process::chroot(c".")?;
+            if let Some(root) = &self.0.root {
+                rustix::process::fchdir(root)?;
+                rustix::process::chroot(c".")?;
+            }
             Ok(work())
         };
         let result = thread::scope(|scope| {
@@ -231,6 +288,15 @@ pub fn other_mount_tables() -> Result<Vec<(ProcessInfo, MountTable)>> {
         }
     }
     Ok(tables)
+}
+
+fn not_a_mount_namespace() -> Error {
+    Error::new(
+        ErrorKind::InvalidInput,
+        "not-a-mount-namespace",
+        "the file is not a mount namespace",
+    )
+    .fix("use /proc/PID/ns/mnt, or a file on which that has been bind-mounted")
 }
 
 fn explain_entry(errno: Errno) -> Error {

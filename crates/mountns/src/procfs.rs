@@ -94,12 +94,32 @@ pub(crate) fn path_of(fd: impl AsFd) -> Result<PathBuf> {
     read_link(&format!("thread-self/fd/{}", fd.as_fd().as_raw_fd()))
 }
 
-/// Returns the ID of the mount that an open file is on. This does not access its filesystem.
-pub(crate) fn mount_id_of(fd: impl AsFd) -> Result<MountId> {
+/// Returns a name for an open file in a message: its path, or else its entry in `/proc`.
+pub(crate) fn name_of(fd: impl AsFd) -> PathBuf {
+    path_of(&fd).unwrap_or_else(|_| format!("/proc/self/fd/{}", fd.as_fd().as_raw_fd()).into())
+}
+
+/// Opens the directory in `/proc` of the process that `pidfd` refers to.
+///
+/// `/proc` may belong to an outer PID namespace, where the process has another ID than the one that
+/// the caller knows. The pidfd's fdinfo gives the ID that is valid in this `/proc`.
+pub(crate) fn directory_of(pidfd: impl AsFd) -> Result<OwnedFd> {
+    // The field is -1 once the process has been reaped.
+    let pid = || fdinfo_number(&pidfd, "Pid:")?.ok_or_else(|| Error::os(Errno::SRCH));
+    let directory = open_with(&pid()?.to_string(), OFlags::PATH | OFlags::DIRECTORY)?;
+    // The process still has its ID, so the directory is not that of a successor.
+    pid().map(|_| directory)
+}
+
+fn fdinfo_number(fd: impl AsFd, field: &str) -> Result<Option<u32>> {
     let text = read(&format!("thread-self/fdinfo/{}", fd.as_fd().as_raw_fd()))?;
     let text = String::from_utf8_lossy(&text);
-    let id = text.lines().find_map(|line| line.strip_prefix("mnt_id:")?.trim().parse().ok());
-    id.map(MountId).ok_or_else(|| Error::os(Errno::NOSYS))
+    Ok(text.lines().find_map(|line| line.strip_prefix(field)?.trim().parse().ok()))
+}
+
+/// Returns the ID of the mount that an open file is on. This does not access its filesystem.
+pub(crate) fn mount_id_of(fd: impl AsFd) -> Result<MountId> {
+    fdinfo_number(fd, "mnt_id:")?.map(MountId).ok_or_else(|| Error::os(Errno::NOSYS))
 }
 
 /// Runs a system call that accepts only paths, with the path in `/proc` of the descriptor `file`.

@@ -87,6 +87,11 @@ impl LockedTarget {
     pub(super) fn open(request: &Request, is_dir: bool, new: &mut CreatedPaths) -> Result<Self> {
         let how = Resolve { follow_last: true, create_parents: request.create_parents };
         let entry = DirEntry::resolve(&request.target, how, new)?;
+        if request.mode != Mode::Stack && entry.is_root() && request.target.has_open_root() {
+            let message = "the target is the root descriptor itself, which does not show the \
+                           mounts on top of it, so they can be neither compared nor replaced";
+            return Err(Error::invalid_input(message).fix("name it beneath its parent directory"));
+        }
         // Each replacement changes the top mount, so callers that replace it lock the parent.
         let mut on_parent = None;
         if request.mode == Mode::Replace {
@@ -148,13 +153,6 @@ impl LockedTarget {
     }
 
     pub(super) fn check_type(&self, source_is_dir: bool) -> Result<()> {
-        let (source, target, needed) = match (source_is_dir, self.stat.map(|stat| stat.is_dir())) {
-            (true, Some(false)) => ("a directory", "a file", "a directory"),
-            (false, Some(true)) => ("a file or a device", "a directory", "an empty file"),
-            _ => return Ok(()),
-        };
-        Err(Error::os(Errno::NOTDIR)
-            .because("wrong-target-type", format!("{source} cannot be mounted on {target}"))
-            .fix(format!("use {needed} as the target")))
+        self.stat.map_or(Ok(()), |stat| failure::check_target_type(source_is_dir, stat.is_dir()))
     }
 }

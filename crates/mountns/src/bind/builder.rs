@@ -4,6 +4,7 @@ use std::os::fd::OwnedFd;
 use std::path::PathBuf;
 use std::sync::Arc;
 
+use crate::path_or_fd::PathOrFd;
 use crate::{Api, FlagChange, Flags, Propagation};
 
 /// A bind mount of a directory, a file or a device node.
@@ -25,7 +26,7 @@ use crate::{Api, FlagChange, Flags, Propagation};
 #[derive(Clone, Debug)]
 #[must_use]
 pub struct Bind {
-    pub(super) source: PathBuf,
+    pub(super) source: PathOrFd,
     pub(super) recursive: bool,
     pub(super) read_only: bool,
     pub(super) flags: FlagChange,
@@ -43,8 +44,26 @@ pub struct Bind {
 impl Bind {
     /// Describes a bind mount of `source` that inherits its flags and is private.
     pub fn new(source: impl Into<PathBuf>) -> Self {
+        Self::of(PathOrFd::Path(source.into()))
+    }
+
+    /// Like [`new`](Self::new), with a source that is open already, so that no path is resolved.
+    ///
+    /// `O_PATH` is enough. The source must be on a mount of the caller's namespace. To hand a source
+    /// to a process in another namespace, use [`detach`](Self::detach).
+    ///
+    /// ```no_run
+    /// let source = std::fs::File::open("/srv/data")?;
+    /// mountns::Bind::from_fd(source).read_only(true).ensure("/mnt/data")?;
+    /// # Ok::<(), std::io::Error>(())
+    /// ```
+    pub fn from_fd(source: impl Into<OwnedFd>) -> Self {
+        Self::of(PathOrFd::Fd(Arc::new(source.into())))
+    }
+
+    fn of(source: PathOrFd) -> Self {
         Self {
-            source: source.into(),
+            source,
             recursive: false,
             read_only: false,
             flags: FlagChange::new(),

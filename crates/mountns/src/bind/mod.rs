@@ -16,7 +16,10 @@ use self::compare::ExistingBind;
 use self::source::OpenBind;
 use crate::attach::{Leftovers, LockedTarget, Mode, Mountable, PreparedMount, Request};
 use crate::worker::{self, Queue, QueueKey, RunOptions};
-use crate::{Api, Error, MountStatus, MountTable, Outcome, Propagation, Result, Target, wait};
+use crate::{
+    Api, DetachedMount, Error, MountStatus, MountTable, Outcome, Propagation, Result, Target,
+    failure, wait,
+};
 
 impl Bind {
     /// Creates the bind mount at `target`, unless it is there already.
@@ -94,6 +97,26 @@ impl Bind {
         self.run(target.into(), Mode::Replace, wait::in_millis(10_000)).map(drop)
     }
 
+    /// Creates the bind mount without attaching it. [`DetachedMount`] has an example.
+    ///
+    /// There is no target yet, so [`create_target`](Self::create_target),
+    /// [`create_parents`](Self::create_parents) and [`max_copies`](Self::max_copies) have no effect,
+    /// and nothing checks where a shared bind will propagate. An unbindable one cannot be attached
+    /// on a shared mount.
+    ///
+    /// # Errors
+    ///
+    /// Fails as [`mount`](Self::mount) does for its source, and with
+    /// [`Unsupported`](crate::ErrorKind::Unsupported) without the new mount API (Linux 5.12).
+    pub fn detach(&self) -> Result<DetachedMount> {
+        let tree = match self.api {
+            Api::Classic => Err(failure::unsupported("mount(2) cannot make a detached mount")),
+            _ => self.detached(),
+        };
+        tree.map(DetachedMount::new)
+            .map_err(|error| error.doing("make a detached bind of", &self.source.name()))
+    }
+
     fn run(&self, target: Target, mode: Mode, deadline: Instant) -> Result<Outcome> {
         let (&Self { create_target, create_parents, api, .. }, left) = (self, Leftovers::default());
         let request = Request { target, mode, create_target, create_parents, api, deadline, left };
@@ -102,7 +125,8 @@ impl Bind {
     }
 
     fn name_operation(&self, error: Error, target: &Path) -> Error {
-        let (from, to) = (printable(&self.source), printable(target));
+        let source = self.source.name();
+        let (from, to) = (printable(&source), printable(target));
         error.at(target).during(format_args!("bind {from} on {to}"))
     }
 }

@@ -5,33 +5,74 @@ use std::os::fd::{AsFd, OwnedFd};
 use rustix::io::Errno;
 use rustix::mount::{mount_bind, mount_bind_recursive};
 
+use super::Bind;
 use super::source::OpenBind;
 use crate::attach::ScratchMount;
-use crate::detached::clone_tree;
+use crate::detached::{clone_path, clone_tree};
+use crate::path_or_fd::PathOrFd;
 use crate::setattr::{apply, explain_setattr, set_flags, set_propagation};
 use crate::sys::Setattr;
-use crate::{Api, Error, ErrorKind, MountStatus, Result, failure, procfs};
+use crate::{Api, Error, ErrorKind, MountStatus, Propagation, Result, failure, procfs};
 
-impl OpenBind<'_> {
+impl Bind {
+    /// Creates the detached mount with its final flags and propagation type.
     pub(super) fn detached(&self) -> Result<OwnedFd> {
-        let bind = self.bind;
-        let tree =
-            clone_tree(&self.fd, bind.recursive).map_err(|error| self.explain_bind(error))?;
-        let all = bind.flags_of_all_mounts();
-        let top = bind.flags.then(all);
-        let propagation = Some(bind.propagation_before_attaching());
-        let flags = if bind.recursive { all } else { top };
-        apply(&tree, Setattr { flags, propagation, id_map: None, recursive: bind.recursive })
+        // If the path cannot be cloned in one call, opening it first finds the cause.
+        let by_path = match &self.source {
+            PathOrFd::Path(path) if !self.peer => clone_path(path, self.recursive).ok(),
+            _ => None,
+        };
+        let tree = by_path.map_or_else(|| self.clone_source(&*self.open_source()?), Ok)?;
+        self.configure(tree, self.wanted_propagation().unwrap_or(Propagation::Private))
+    }
+
+    fn clone_source(&self, source: &OwnedFd) -> Result<OwnedFd> {
+        clone_tree(source, self.recursive).map_err(|error| self.explain_bind(error, source))
+    }
+
+    fn configure(&self, tree: OwnedFd, propagation: Propagation) -> Result<OwnedFd> {
+        let all = self.flags_of_all_mounts();
+        let top = self.flags.then(all);
+        let (propagation, recursive) = (Some(propagation), self.recursive);
+        let flags = if recursive { all } else { top };
+        apply(&tree, Setattr { flags, propagation, id_map: None, recursive })
             .map_err(explain_setattr)?;
         if flags != top {
             set_flags(&tree, top, false, Api::Descriptor)?;
         }
-        if let Some((namespace, recursive)) = &bind.id_map {
+        if let Some((namespace, recursive)) = &self.id_map {
             let id_map = Some(namespace.as_fd());
             apply(&tree, Setattr { id_map, recursive: *recursive, ..Setattr::default() })
                 .map_err(explain_id_map)?;
         }
         Ok(tree)
+    }
+
+    fn explain_bind(&self, error: Error, fd: &OwnedFd) -> Error {
+        if !error.is(Errno::INVAL) {
+            return error;
+        }
+        let source = &self.source.name();
+        let explained = match MountStatus::of_fd(fd, Api::Auto) {
+            Ok(status) if status.propagation().is_unbindable() => failure::unbindable(source),
+            Err(error) if error.kind() == ErrorKind::InvalidInput => failure::foreign(source),
+            Ok(_) if !self.recursive => {
+                let message = "mounts below the source came from a more privileged namespace, and \
+                               leaving them out would uncover what they hide";
+                Error::new(ErrorKind::Locked, "submounts-locked", message)
+                    .fix("use a recursive bind mount (rbind)")
+                    .at(source)
+            }
+            _ => return error,
+        };
+        explained.with_errno(Errno::INVAL)
+    }
+}
+
+impl OpenBind<'_> {
+    pub(super) fn detached(&self) -> Result<OwnedFd> {
+        let bind = self.bind;
+        bind.configure(bind.clone_source(&self.fd)?, bind.propagation_before_attaching())
     }
 
     pub(super) fn prepare_on_scratch(&self) -> Result<ScratchMount> {
@@ -46,7 +87,7 @@ impl OpenBind<'_> {
             true => mount_bind_recursive(source, &scratch.path),
             false => mount_bind(source, &scratch.path),
         })
-        .map_err(|errno| self.explain_bind(failure::of_mount(errno)))?;
+        .map_err(|errno| bind.explain_bind(failure::of_mount(errno), &self.fd))?;
         let top = scratch.open()?;
         set_propagation(&top, bind.propagation_before_attaching(), true, Api::Classic)?;
         set_flags(&top, bind.flags_of_all_mounts(), true, Api::Classic)?;
@@ -54,26 +95,6 @@ impl OpenBind<'_> {
             set_flags(&top, bind.flags.then(bind.flags_of_all_mounts()), false, Api::Classic)?;
         }
         Ok(scratch)
-    }
-
-    fn explain_bind(&self, error: Error) -> Error {
-        if !error.is(Errno::INVAL) {
-            return error;
-        }
-        let source = &self.bind.source;
-        let explained = match MountStatus::of_fd(&self.fd, Api::Auto) {
-            Ok(status) if status.propagation().is_unbindable() => failure::unbindable(source),
-            Err(error) if error.kind() == ErrorKind::InvalidInput => failure::foreign(source),
-            Ok(_) if !self.bind.recursive => {
-                let message = "mounts below the source came from a more privileged namespace, and \
-                               leaving them out would uncover what they hide";
-                Error::new(ErrorKind::Locked, "submounts-locked", message)
-                    .fix("use a recursive bind mount (rbind)")
-                    .at(source)
-            }
-            _ => return error,
-        };
-        explained.with_errno(Errno::INVAL)
     }
 }
 

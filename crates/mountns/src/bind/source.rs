@@ -2,6 +2,7 @@
 
 use std::os::fd::OwnedFd;
 use std::path::PathBuf;
+use std::sync::Arc;
 
 use nodekit_types::text::{printable, shell_word};
 use rustix::fs::OFlags;
@@ -18,7 +19,7 @@ use crate::{
 pub(super) struct OpenBind<'a> {
     pub(super) bind: &'a Bind,
     pub(super) request: &'a Request,
-    pub(super) fd: OwnedFd,
+    pub(super) fd: Arc<OwnedFd>,
     pub(super) stat: FileStat,
     /// For a shared bind: the source's mount table, mount ID and resolved path.
     pub(super) shared_source: Option<(MountTable, MountId, PathBuf)>,
@@ -26,23 +27,30 @@ pub(super) struct OpenBind<'a> {
 
 impl<'a> OpenBind<'a> {
     pub(super) fn new(bind: &'a Bind, request: &'a Request) -> Result<Self> {
-        // Only a request for a directory triggers an automount.
-        let opened = match fd::open(&bind.source, OFlags::PATH | OFlags::DIRECTORY) {
-            Err(Errno::NOTDIR) => fd::open(&bind.source, OFlags::PATH),
-            opened => opened,
-        };
-        let source_error = |errno| explain(errno).at(&bind.source);
-        let fd = opened.map_err(source_error)?;
-        let stat = FileStat::of(&fd).map_err(source_error)?;
-        if bind.peer {
-            require_shared(&fd).map_err(|error| error.at(&bind.source))?;
-        }
+        let fd = bind.open_source()?;
+        let stat = FileStat::of(&fd).map_err(|errno| Error::os(errno).at(bind.source.name()))?;
         let mut shared_source = None;
         if bind.wanted_propagation() == Some(Propagation::Shared) {
             let (id, path) = (procfs::mount_id_of(&fd)?, procfs::path_of(&fd)?);
             shared_source = Some((MountTable::current()?, id, path));
         }
         Ok(Self { bind, request, fd, stat, shared_source })
+    }
+}
+
+impl Bind {
+    pub(super) fn open_source(&self) -> Result<Arc<OwnedFd>> {
+        // Only a request for a directory triggers an automount.
+        let opened =
+            self.source.open(|path| match fd::open(path, OFlags::PATH | OFlags::DIRECTORY) {
+                Err(Errno::NOTDIR) => fd::open(path, OFlags::PATH),
+                opened => opened,
+            });
+        let checked = opened.map_err(explain).and_then(|fd| match self.peer {
+            true => require_shared(&fd).map(|()| fd),
+            false => Ok(fd),
+        });
+        checked.map_err(|error| error.at(self.source.name()))
     }
 }
 

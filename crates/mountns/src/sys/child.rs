@@ -5,6 +5,7 @@
 use std::ffi::{c_int, c_void};
 use std::num::NonZeroUsize;
 use std::ops::Deref;
+use std::os::fd::{FromRawFd, OwnedFd};
 use std::ptr::{self, NonNull};
 use std::sync::atomic::AtomicU64;
 
@@ -127,6 +128,7 @@ impl Child {
     /// `body` must be async-signal-safe.
     pub(super) unsafe fn start(
         flags: c_int,
+        pidfd: &mut c_int,
         body: &dyn Fn(Result<(), Errno>),
     ) -> Result<Self, Errno> {
         let body = || {
@@ -135,21 +137,23 @@ impl Child {
             body(unsafe { close_from(0) });
         };
         // SAFETY: the child has a copy of the address space, and `body` is async-signal-safe.
-        let pid = unsafe { clone(flags | libc::CLONE_FILES, &Stack::new(), &mut -1, &body) }?;
+        let pid = unsafe { clone(flags | libc::CLONE_FILES, &Stack::new(), pidfd, &body) }?;
         Ok(Self { pid })
     }
 
-    /// Starts a child that waits to be killed, in a new user namespace.
-    pub(crate) fn in_new_user_namespace() -> Result<Self, Errno> {
+    /// Starts a child that waits to be killed, in a new user namespace. From Linux 5.2 it also
+    /// returns the child's pidfd.
+    pub(crate) fn in_new_user_namespace() -> Result<(Self, Option<OwnedFd>), Errno> {
         let idle = |_| loop {
             rustix::event::pause();
         };
-        // SAFETY: the body only makes system calls.
-        unsafe { Self::start(libc::CLONE_NEWUSER, &idle) }
-    }
-
-    pub(crate) fn pid(&self) -> i32 {
-        self.pid.as_raw_pid()
+        let mut pidfd = -1;
+        // SAFETY: the body only makes system calls. A kernel that knows the flag opens the
+        // descriptor, and an older one leaves -1.
+        unsafe {
+            let child = Self::start(libc::CLONE_NEWUSER | libc::CLONE_PIDFD, &mut pidfd, &idle)?;
+            Ok((child, (pidfd >= 0).then(|| OwnedFd::from_raw_fd(pidfd))))
+        }
     }
 
     /// Sends SIGKILL. The child must not have been reaped, or its ID may belong to another process.

@@ -4,12 +4,14 @@
 mod child;
 mod errno;
 mod mount;
+mod nsfs;
 mod probe;
 mod process;
 mod statmount;
 
 pub(crate) use self::child::Child;
 pub(crate) use self::mount::{Call, Setattr, may_mount};
+pub(crate) use self::nsfs::{is_mount_namespace, lacks_init};
 pub(crate) use self::probe::{Probe, ProbeResult, ProbedMount};
 pub(crate) use self::process::{Exec, Process};
 pub(crate) use self::statmount::{Statmount, list_mounts};

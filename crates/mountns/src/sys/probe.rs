@@ -117,7 +117,7 @@ impl Probe {
             shared[ANSWER].store(answer as u64, Ordering::Release);
         };
         // SAFETY: the body only makes system calls, on C strings that exist already.
-        let child = unsafe { Child::start(0, &body) }?;
+        let child = unsafe { Child::start(0, &mut -1, &body) }?;
         Ok(Self { child, shared })
     }
 

@@ -11,6 +11,7 @@ use rustix::mount::UnmountFlags;
 
 use super::walk::{self, DIRECTORY, MAX_SYMLINKS, Resolve, read_link};
 use super::{CreatedPaths, Target};
+use crate::path_or_fd::PathOrFd;
 use crate::{Error, MountTable, Result, errno, failure, fd, procfs, stat};
 
 /// A name in an open directory. Unlike a descriptor of the target itself, it does not keep a mount
@@ -67,7 +68,11 @@ impl DirEntry {
         let how = Resolve { follow_last: how.follow_last && target.follow_symlink, ..how };
         let entry = match &target.root {
             None => Self::plain(target.path(), how, new),
-            Some(root) => {
+            Some(PathOrFd::Fd(root)) => {
+                let root = root.try_clone().map_err(Error::io)?;
+                walk::beneath(root, target.path(), how, new).map(Self::confined)
+            }
+            Some(PathOrFd::Path(root)) => {
                 let root = open_directory(root).map_err(|errno| Error::os(errno).at(root))?;
                 walk::beneath(root, target.path(), how, new).map(Self::confined)
             }

@@ -1,9 +1,14 @@
 //! The path of a mount point, and the rules by which it is resolved.
 
+use std::os::fd::OwnedFd;
 use std::path::{Path, PathBuf};
+use std::sync::Arc;
+
+use rustix::fs::{Mode, OFlags, ResolveFlags, openat2};
 
 use super::creation_log::CreationLog;
-use crate::{Namespace, Result};
+use crate::path_or_fd::PathOrFd;
+use crate::{Namespace, Result, fd};
 
 /// A mount point: a plain path, a path confined beneath a root directory, or a path inside a
 /// container.
@@ -22,7 +27,7 @@ use crate::{Namespace, Result};
 #[derive(Clone, Debug)]
 pub struct Target {
     path: PathBuf,
-    pub(super) root: Option<PathBuf>,
+    pub(super) root: Option<PathOrFd>,
     namespace: Option<Namespace>,
     pub(crate) follow_symlink: bool,
     pub(super) log: Option<CreationLog>,
@@ -35,7 +40,25 @@ impl Target {
     /// `root` itself is trusted.
     #[doc(alias("RESOLVE_IN_ROOT", "SecureJoin"))]
     pub fn beneath(root: impl Into<PathBuf>, path: impl Into<PathBuf>) -> Self {
-        Self { root: Some(root.into()), ..Self::from(path.into()) }
+        Self { root: Some(PathOrFd::Path(root.into())), ..Self::from(path.into()) }
+    }
+
+    /// Like [`beneath`](Self::beneath), with a root directory that is open already, so that
+    /// renaming or covering it cannot redirect the call. `O_PATH` is enough.
+    ///
+    /// ```no_run
+    /// use std::os::fd::OwnedFd;
+    /// use std::sync::Arc;
+    /// use mountns::{Bind, Target};
+    ///
+    /// let root = Arc::new(OwnedFd::from(std::fs::File::open("/run/bundle/rootfs")?));
+    /// for file in ["/etc/hosts", "/etc/resolv.conf"] {
+    ///     Bind::new(file).create_parents(true).mount(Target::beneath_fd(root.clone(), file))?;
+    /// }
+    /// # Ok::<(), std::io::Error>(())
+    /// ```
+    pub fn beneath_fd(root: impl Into<Arc<OwnedFd>>, path: impl Into<PathBuf>) -> Self {
+        Self { root: Some(PathOrFd::Fd(root.into())), ..Self::from(path.into()) }
     }
 
     /// Resolves `path` inside another mount namespace, confined beneath its process's root
@@ -75,7 +98,7 @@ impl Target {
     /// Returns the path for messages, with the root directory in front.
     pub(crate) fn display_path(&self) -> PathBuf {
         match &self.root {
-            Some(root) => root.join(self.path.strip_prefix("/").unwrap_or(&self.path)),
+            Some(root) => root.name().join(self.path.strip_prefix("/").unwrap_or(&self.path)),
             None => self.path.clone(),
         }
     }
@@ -83,6 +106,20 @@ impl Target {
     /// Returns the path if the target is not confined, so that the kernel may resolve it.
     pub(crate) fn plain(&self) -> Option<&Path> {
         self.root.is_none().then_some(&self.path)
+    }
+
+    pub(crate) fn has_open_root(&self) -> bool {
+        matches!(self.root, Some(PathOrFd::Fd(_)))
+    }
+
+    /// Opens an existing target beneath its root with one call of openat2(2). `None` means only that
+    /// the path has to be resolved step by step.
+    pub(crate) fn open_confined(&self) -> Option<OwnedFd> {
+        let root =
+            self.root.as_ref().filter(|_| self.namespace.is_none() && self.follow_symlink)?;
+        let root = root.open(|path| fd::open(path, OFlags::PATH | OFlags::DIRECTORY)).ok()?;
+        let how = ResolveFlags::IN_ROOT | ResolveFlags::NO_MAGICLINKS;
+        openat2(root, &self.path, OFlags::PATH | OFlags::CLOEXEC, Mode::empty(), how).ok()
     }
 
     pub(crate) fn namespace(&self) -> Option<&Namespace> {

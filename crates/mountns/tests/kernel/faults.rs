@@ -1,9 +1,12 @@
 //! Fault sweeps: each system call of a bind, a mount or an unmount fails in turn.
 
 use std::fs;
+use std::os::fd::OwnedFd;
+use std::sync::Arc;
 
 use mountns::{
-    Api, Bind, Error, Filesystem, Health, Outcome, Propagation, Result, Target, Unmount,
+    Api, Bind, DetachedMount, Error, Filesystem, Health, IdRange, Namespace, Outcome, Propagation,
+    Result, Target, Unmount,
 };
 use testkit::{Fixture, Need, State, Test, Trial, after, open_descriptors, sh, wait_until};
 
@@ -14,6 +17,8 @@ pub fn tests() -> Vec<Test> {
         replace: [STATMOUNT],
         replace_a_tree_with_peers: [STATMOUNT],
         bind_into_a_container: [SETATTR],
+        attach_a_detached_mount: [SETATTR],
+        attach_an_id_mapped_mount_on_an_existing_target: [Need::Root, STATMOUNT],
         mount_program,
         mount_program_beneath_a_root,
         mount_program_through_a_relay,
@@ -182,6 +187,32 @@ fn bind_into_a_container() {
     sweep_in("", check, |fixture| {
         let container = mountns::Namespace::of_process(fixture.other().pid())?;
         bind.ensure(Target::inside(&container, at("w/dst")))
+    });
+}
+
+fn attach_a_detached_mount() {
+    let check =
+        |fixture: &Fixture, changes: &[String]| check_points(fixture, changes, &["w/a/dst"]);
+    sweep_in("", check, |fixture| {
+        let container = Namespace::from_file(format!("/proc/{}/ns/mnt", fixture.other().pid()))?;
+        let target = Target::inside(&container, at("w/a/dst"));
+        if mountns::is_mount_point(&target)? {
+            return Ok(Outcome::Unchanged);
+        }
+        let sent = OwnedFd::from(Bind::new("w/src").read_only(true).detach()?);
+        DetachedMount::from(sent).create_parents(true).attach(target).map(|_| Outcome::Changed)
+    });
+}
+
+fn attach_an_id_mapped_mount_on_an_existing_target() {
+    let root = Arc::new(OwnedFd::from(fs::File::open(".").unwrap()));
+    let (target, ids) = (Target::beneath_fd(root, "w/dst"), [IdRange::new(0, 1000, 1)]);
+    sweep("mkdir dst", &["w/dst"], || {
+        if mountns::is_mount_point(&target)? {
+            return Ok(Outcome::Unchanged);
+        }
+        let bind = Bind::new("w/src").id_map(mountns::user_namespace(&ids, &ids)?);
+        bind.detach()?.attach(&target).map(|_| Outcome::Changed)
     });
 }
 

@@ -2,6 +2,7 @@
 
 mod binds;
 mod confined;
+mod descriptors;
 mod faults;
 mod filesystems;
 mod health;
@@ -22,9 +23,13 @@ fn main() {
     if let Some(source) = std::env::var_os(races::RACER) {
         return races::replace_repeatedly(source.into());
     }
+    if std::env::var_os(descriptors::INNER_INIT).is_some() {
+        return descriptors::map_ids_as_inner_init();
+    }
     let areas = [
         binds::tests(),
         confined::tests(),
+        descriptors::tests(),
         faults::tests(),
         filesystems::tests(),
         health::tests(),

@@ -131,16 +131,21 @@ pub fn in_nested_user_namespace(set_up: impl FnOnce(), body: impl FnOnce()) {
         return body();
     }
     set_up();
+    assert!(this_test_in_a_user_namespace().status().unwrap().success());
+}
+
+/// The command that runs this test again, with `NESTED` set.
+pub fn this_test_in_a_user_namespace() -> std::process::Command {
     // The harness's child mounts a fresh tmpfs on its scratch directory, so it gets one below ours.
     fs::create_dir(at("inner")).unwrap();
-    let status = std::process::Command::new("unshare")
+    let mut command = std::process::Command::new("unshare");
+    command
         .args(["--user", "--map-root-user", "--mount"])
         .arg(std::env::current_exe().unwrap())
         .args(std::env::args_os().skip(1))
         .env("NESTED", "1")
-        .env("NODEKIT_TEST_SCRATCH", at("inner"))
-        .status();
-    assert!(status.unwrap().success());
+        .env("NODEKIT_TEST_SCRATCH", at("inner"));
+    command
 }
 
 /// A mount program that runs this shell script.
