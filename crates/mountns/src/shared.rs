@@ -13,6 +13,9 @@ pub use crate::mount_index::MountIndex;
 pub use crate::namespace::other_mount_tables;
 pub use crate::predict::{Dentry, Location, MountKey, MountModel, is_member_or_slave};
 pub use crate::subprocess::{Program, ProgramOutput, Termination, find_program};
+pub use crate::sys::{
+    SharedMemory, Stack, kept_status, pointers, redirect, reset_signals, with_signals_blocked,
+};
 pub use crate::target::{CreatedPath, CreationLog};
 pub use crate::threads::{has_server, on_prepared_thread, run_with_deadline, spawn};
 pub use crate::vocabulary::{Flag, MountOption, PropagationOption};

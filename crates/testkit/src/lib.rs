@@ -39,7 +39,9 @@ pub use runner::{Test, main};
 pub use sandbox::scratch;
 pub use seccomp::{deny_ioctl, deny_syscalls};
 pub use sys::{ignore_sigchld, without_standard_streams};
-pub use util::{after, count_from_env, open_descriptors, sh, tmpfs, wait_until};
+pub use util::{
+    after, copies_address_space, count_from_env, open_descriptors, sh, tmpfs, wait_until,
+};
 
 /// A `Vec` of [`Test`]s named after their functions, each with an optional list of [`Need`]s.
 #[macro_export]

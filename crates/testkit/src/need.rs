@@ -51,6 +51,11 @@ impl Need {
         if version >= vec![6, 15] { Ok(()) } else { Err("Linux is older than 6.15".to_owned()) }
     });
 
+    /// `x86-64`: the processor, for code that has assembly for it alone.
+    pub const X86_64: Self = Self::Probe("x86-64", || {
+        cfg!(target_arch = "x86_64").then_some(()).ok_or("this is another processor".to_owned())
+    });
+
     /// The name of this need in `NODEKIT_REQUIRE`.
     pub(crate) fn name(self) -> &'static str {
         match self {

@@ -47,3 +47,18 @@ pub fn tmpfs(path: impl AsRef<Path>) -> PathBuf {
 pub fn open_descriptors() -> usize {
     fs::read_dir("/proc/self/fd").unwrap().count()
 }
+
+/// Whether `work` forks. A fork write-protects the caller's pages, so writing to each then faults.
+pub fn copies_address_space(work: impl FnOnce()) -> bool {
+    const PAGES: usize = 1000;
+    let faults = || -> usize {
+        let stat = fs::read_to_string("/proc/thread-self/stat").unwrap();
+        stat.rsplit(')').next().unwrap().split_whitespace().nth(7).unwrap().parse().unwrap()
+    };
+    rustix::thread::disable_transparent_huge_pages(true).unwrap();
+    let mut heap = std::hint::black_box(vec![1u8; PAGES * rustix::param::page_size()]);
+    work();
+    let before = faults();
+    std::hint::black_box(&mut heap).fill(2);
+    faults() - before > PAGES / 2
+}

@@ -20,15 +20,22 @@ use super::errno::{checked, from_nix};
 
 /// Six numbers that a child can write and its parent can read. Each starts as zero.
 #[derive(Debug)]
-pub(super) struct SharedMemory(NonNull<[AtomicU64; 6]>);
+pub struct SharedMemory(NonNull<[AtomicU64; 6]>);
 
 // SAFETY: it owns the mapping, and gives out only atomics.
 unsafe impl Send for SharedMemory {}
+// SAFETY: as above.
+unsafe impl Sync for SharedMemory {}
 
 impl SharedMemory {
     const SIZE: usize = size_of::<[AtomicU64; 6]>();
 
-    pub(super) fn new() -> Result<Self, Errno> {
+    /// Maps the memory.
+    ///
+    /// # Errors
+    ///
+    /// Fails if the memory cannot be mapped.
+    pub fn new() -> Result<Self, Errno> {
         let size = const { NonZeroUsize::new(Self::SIZE).unwrap() };
         let access = ProtFlags::PROT_READ | ProtFlags::PROT_WRITE;
         // SAFETY: a new anonymous mapping overlaps nothing.
@@ -48,45 +55,67 @@ impl Deref for SharedMemory {
 
 impl Drop for SharedMemory {
     fn drop(&mut self) {
-        // SAFETY: this value owns the page. A child has its own mapping of it.
+        // SAFETY: this value owns the page. A child has its own mapping of it, or has ended.
         let _ = unsafe { munmap(self.0.cast(), Self::SIZE) };
     }
 }
 
 /// The memory on which a child runs.
-pub(super) struct Stack(Vec<u128>);
+#[derive(Debug)]
+pub struct Stack(Vec<u128>);
 
 impl Stack {
-    pub(super) fn new() -> Self {
+    /// Allocates 64 KiB.
+    #[expect(clippy::new_without_default)]
+    pub fn new() -> Self {
         Self(Vec::with_capacity(4096))
     }
+
+    /// Returns the lowest address, and the size in bytes. Both are aligned for a stack.
+    pub fn bounds(&self) -> (*mut u8, usize) {
+        (self.0.as_ptr().cast_mut().cast(), self.0.capacity() * size_of::<u128>())
+    }
+}
+
+/// Runs `start_child` with every signal blocked, so that no handler runs in the child.
+///
+/// # Errors
+///
+/// Fails if `start_child` does, or if the signals cannot be blocked.
+pub fn with_signals_blocked<T>(start_child: impl FnOnce() -> Result<T, Errno>) -> Result<T, Errno> {
+    let mask_before = SigSet::all().thread_swap_mask(SigmaskHow::SIG_SETMASK).map_err(from_nix)?;
+    let started = start_child();
+    // This cannot fail with a valid mask, and the caller must learn of the child in any case.
+    let _ = mask_before.thread_set_mask();
+    started
 }
 
 /// Starts a child that runs `body`. With `CLONE_PIDFD`, its pidfd is written to `pidfd`.
 ///
 /// # Safety
 ///
-/// `body` runs in a copy of a threaded process, so it must be async-signal-safe. `CLONE_VM` must
-/// come with `CLONE_VFORK`, and no other child may be running on `stack` in this address space.
-pub(super) unsafe fn clone(
+/// `body` runs in a copy of a threaded process, so it must be async-signal-safe. With `CLONE_VM`,
+/// no other child may be running on `stack`. With `CLONE_VM` and no `CLONE_VFORK`, `body` and `stack`
+/// must also outlive the child, and `body` must not touch thread-local storage, such as `errno`.
+pub(super) unsafe fn clone<F: Fn()>(
     flags: c_int,
     stack: &Stack,
     pidfd: &mut c_int,
-    mut body: &dyn Fn(),
+    body: &F,
 ) -> Result<Pid, Errno> {
-    extern "C" fn main(body: *mut c_void) -> c_int {
+    extern "C" fn main<F: Fn()>(body: *mut c_void) -> c_int {
         // SAFETY: `clone` passes a pointer to this type, which the child can read.
-        unsafe { (*body.cast::<&dyn Fn()>())() };
+        unsafe { (*body.cast::<F>())() };
         0
     }
-    let mask_before = SigSet::all().thread_swap_mask(SigmaskHow::SIG_SETMASK).map_err(from_nix)?;
-    // SAFETY: nothing else refers to the stack's spare capacity, whose end is aligned.
-    let pid = checked(unsafe {
-        let top = stack.0.as_ptr().add(stack.0.capacity()).cast_mut().cast();
-        libc::clone(main, top, flags, (&raw mut body).cast(), ptr::from_mut(pidfd)).into()
+    let (bottom, size) = stack.bounds();
+    let (body, pidfd) = (ptr::from_ref(body).cast_mut().cast(), ptr::from_mut(pidfd));
+    let pid = with_signals_blocked(|| {
+        // SAFETY: nothing else refers to the stack's memory.
+        checked(
+            unsafe { libc::clone(main::<F>, bottom.add(size).cast(), flags, body, pidfd) }.into(),
+        )
     });
-    // This cannot fail with a valid mask, and the caller must learn of the child in any case.
-    let _ = mask_before.thread_set_mask();
     Pid::from_raw(pid? as i32).ok_or(Errno::CHILD)
 }
 

@@ -1,15 +1,17 @@
 //! A child process that asks a filesystem whether it answers.
 
 use std::ffi::CStr;
-use std::os::fd::AsFd;
+use std::mem::ManuallyDrop;
+use std::os::fd::{AsFd, AsRawFd};
+use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering};
 
 use rustix::fs::{AtFlags, Mode, OFlags, StatxFlags};
 use rustix::io::Errno;
 use rustix::mount::OpenTreeFlags;
-use rustix::process::WaitOptions;
 
-use super::child::{Child, SharedMemory};
+use super::child::SharedMemory;
+use super::sharing::SharingChild;
 use crate::errno;
 use crate::stat::{UNIQUE_ID, is_mount_root, unique_mount_id};
 
@@ -62,14 +64,15 @@ fn answered<T>(result: Result<T, Errno>) -> Result<Option<T>, Errno> {
     }
 }
 
+/// It runs in a [`SharingChild`], so it drops no descriptor. The child's exit closes them.
 fn examine(path: &CStr, hung: &[u64], shared: &[AtomicU64]) -> Result<ProbeResult, Errno> {
     let mut fd = match rustix::fs::open(path, OFlags::PATH, Mode::empty()) {
         Err(errno) if errno::is_absent(errno) => return Ok(ProbeResult::Absent),
-        opened => opened?,
+        opened => ManuallyDrop::new(opened?),
     };
     let mut is_root = None;
     let cached = AtFlags::EMPTY_PATH | AtFlags::STATX_DONT_SYNC;
-    if let Ok(stat) = rustix::fs::statx(&fd, c"", cached, StatxFlags::empty()) {
+    if let Ok(stat) = rustix::fs::statx(&*fd, c"", cached, StatxFlags::empty()) {
         is_root = is_mount_root(&stat);
         let number = rustix::fs::makedev(stat.stx_dev_major, stat.stx_dev_minor);
         shared[DEVICE].store(number, Ordering::Release);
@@ -80,17 +83,19 @@ fn examine(path: &CStr, hung: &[u64], shared: &[AtomicU64]) -> Result<ProbeResul
             _ => {}
         }
     }
-    if let Ok(stat) = rustix::fs::statx(&fd, c"", cached, UNIQUE_ID) {
+    if let Ok(stat) = rustix::fs::statx(&*fd, c"", cached, UNIQUE_ID) {
         shared[UNIQUE_MOUNT_ID].store(unique_mount_id(&stat).unwrap_or(0), Ordering::Release);
     }
     // A probe that is stuck on a detached copy does not keep the mount itself busy.
     let copy = OpenTreeFlags::OPEN_TREE_CLONE | OpenTreeFlags::AT_EMPTY_PATH;
     if let Ok(copy) = rustix::mount::open_tree(fd.as_fd(), c"", copy) {
-        fd = copy;
+        let original = std::mem::replace(&mut fd, ManuallyDrop::new(copy));
+        // SAFETY: `original` owns the descriptor, and is neither used again nor dropped.
+        unsafe { rustix::io::close(original.as_raw_fd()) };
     }
     // statfs always goes to the server; stat is what fails on a filesystem that has shut down.
-    answered(rustix::fs::fstatfs(&fd))?;
-    if let Some(stat) = answered(rustix::fs::fstat(&fd))? {
+    answered(rustix::fs::fstatfs(&*fd))?;
+    if let Some(stat) = answered(rustix::fs::fstat(&*fd))? {
         shared[ROOT_MODE].store(stat.st_mode.into(), Ordering::Release);
         shared[ROOT_RDEV].store(stat.st_rdev, Ordering::Release);
     }
@@ -101,23 +106,24 @@ fn examine(path: &CStr, hung: &[u64], shared: &[AtomicU64]) -> Result<ProbeResul
 /// that waits for a FUSE server cannot be killed, and keeps its whole process from exiting.
 #[derive(Debug)]
 pub(crate) struct Probe {
-    child: Child,
-    shared: SharedMemory,
+    child: SharingChild,
+    shared: Arc<SharedMemory>,
 }
 
 impl Probe {
     /// `hung` lists the device numbers of filesystems that must not be queried.
     pub(crate) fn start(path: &CStr, hung: &[u64]) -> Result<Self, Errno> {
-        let shared = SharedMemory::new()?;
-        let body = |closed_fds: Result<(), Errno>| {
-            let answer = match closed_fds.and_then(|()| examine(path, hung, &shared[..])) {
+        let shared = Arc::new(SharedMemory::new()?);
+        let (path, hung, results) = (path.to_owned(), hung.to_vec(), Arc::clone(&shared));
+        let body = move |closed_fds: Result<(), Errno>| {
+            let answer = match closed_fds.and_then(|()| examine(&path, &hung, &results[..])) {
                 Ok(found) => FIRST_ANSWER + ANSWERS.iter().take_while(|it| **it != found).count(),
                 Err(errno) => errno.raw_os_error() as usize,
             };
-            shared[ANSWER].store(answer as u64, Ordering::Release);
+            results[ANSWER].store(answer as u64, Ordering::Release);
         };
-        // SAFETY: the body only makes system calls, on C strings that exist already.
-        let child = unsafe { Child::start(0, &mut -1, &body) }?;
+        // SAFETY: the body only makes system calls through rustix, on C strings that exist already.
+        let child = unsafe { SharingChild::start(body) }?;
         Ok(Self { child, shared })
     }
 
@@ -139,9 +145,9 @@ impl Probe {
         Some(self.shared[index].load(Ordering::Acquire)).filter(|number| *number != 0)
     }
 
-    /// Returns the result if the child has exited. Do not call it again after that.
+    /// Returns the result if the child has exited.
     pub(crate) fn result(&self) -> Option<ProbeResult> {
-        if !self.child.reap(WaitOptions::NOHANG) {
+        if !self.child.try_reap() {
             return None;
         }
         Some(match self.shared[ANSWER].load(Ordering::Acquire) as usize {
@@ -151,7 +157,7 @@ impl Probe {
         })
     }
 
-    /// Kills the child. Do not call it once `result` has returned a result.
+    /// Kills the child, unless it has been reaped.
     pub(crate) fn kill(&self) {
         self.child.kill();
     }

@@ -37,23 +37,31 @@ pub(crate) struct Exec<'a> {
     pub(crate) stderr: BorrowedFd<'a>,
 }
 
-fn pointers(strings: &[CString]) -> Vec<*const c_char> {
+/// Returns the list for execve(2), which ends in a null pointer.
+pub fn pointers(strings: &[CString]) -> Vec<*const c_char> {
     strings.iter().map(|string| string.as_ptr()).chain([ptr::null()]).collect()
 }
 
-/// Sets up the standard streams. Only a child with its own descriptor table may call it.
-fn redirect(exec: &Exec<'_>) -> Result<(), Errno> {
+/// Replaces standard input, output and error, or those that are given. Only a child with its own
+/// descriptor table may call it.
+///
+/// # Errors
+///
+/// Fails if a descriptor cannot be duplicated.
+pub fn redirect(streams: [Option<BorrowedFd<'_>>; 3]) -> Result<(), Errno> {
     // If the host program has closed its standard streams, these may be numbered 0, 1 or 2.
-    let stdin = rustix::io::fcntl_dupfd_cloexec(exec.stdin, 3)?;
-    let stdout = rustix::io::fcntl_dupfd_cloexec(exec.stdout, 3)?;
-    let stderr = rustix::io::fcntl_dupfd_cloexec(exec.stderr, 3)?;
-    dup2_stdin(stdin).and(dup2_stdout(stdout)).and(dup2_stderr(stderr)).map_err(from_nix)
+    let [stdin, stdout, stderr] =
+        streams.map(|fd| fd.map(|fd| rustix::io::fcntl_dupfd_cloexec(fd, 3)).transpose());
+    let (stdin, stdout, stderr) = (stdin?, stdout?, stderr?);
+    stdin.map_or(Ok(()), dup2_stdin).map_err(from_nix)?;
+    stdout.map_or(Ok(()), dup2_stdout).map_err(from_nix)?;
+    stderr.map_or(Ok(()), dup2_stderr).map_err(from_nix)
 }
 
 /// Resets the signal handlers and unblocks every signal, in a child that is about to exec.
 ///
 /// It uses libc because nix has no names for the real-time signals.
-fn reset_signals() {
+pub fn reset_signals() {
     // SAFETY: zeroes are a valid `sigaction`, and the child has its own signal actions.
     unsafe {
         for signal in 1..=libc::SIGRTMAX() {
@@ -70,7 +78,11 @@ fn reset_signals() {
 }
 
 /// Returns the wait status that a pidfd keeps after its process has been reaped.
-fn kept_status(pidfd: BorrowedFd<'_>) -> Result<Option<i32>, Errno> {
+///
+/// # Errors
+///
+/// Fails before Linux 6.13, and for a reaped process before Linux 6.15.
+pub fn kept_status(pidfd: BorrowedFd<'_>) -> Result<Option<i32>, Errno> {
     /// The first version of `struct pidfd_info`.
     #[repr(C)]
     #[derive(Default)]
@@ -126,6 +138,7 @@ pub(crate) struct Process {
 impl Process {
     pub(crate) fn start(exec: &Exec<'_>) -> Result<Self, Errno> {
         let (args, env) = (pointers(&exec.args), pointers(&exec.env));
+        let streams = [exec.stdin, exec.stdout, exec.stderr].map(Some);
         let (shared, stack) = (SharedMemory::new()?, Stack::new());
         let fail = |errno: Errno| shared[START_ERROR].store(errno.raw_os_error() as u64, Release);
         let execute = || {
@@ -140,7 +153,7 @@ impl Process {
             fail(last_errno());
         };
         if pidfds_keep_status() {
-            let body = || redirect(exec).map_or_else(fail, |()| execute());
+            let body = || redirect(streams).map_or_else(fail, |()| execute());
             let (flags, mut pidfd) = (VFORK | libc::CLONE_PIDFD | libc::SIGCHLD, -1);
             // SAFETY: the body only makes system calls, and the kernel opens the descriptor.
             let pidfd = unsafe {
@@ -150,7 +163,7 @@ impl Process {
             return Ok(Self { parent: Parent::ThisProcess(pidfd), shared });
         }
         let relay = || {
-            redirect(exec)?;
+            redirect(streams)?;
             // SAFETY: this child has signal actions and descriptors of its own, runs on another
             // stack, and from here on only makes system calls.
             let pid = unsafe {

@@ -10,6 +10,7 @@ use crate::support::*;
 
 pub fn tests() -> Vec<Test> {
     let mut tests = testkit::tests![
+        a_probe_does_not_copy_the_address_space: [Need::X86_64, SETATTR],
         a_thousand_probes_stay_bounded: [Need::Fuse, Need::PidNamespace],
         stuck_probes_are_capped: [Need::Fuse, Need::PidNamespace],
         a_blocked_call_is_still_running_and_is_not_repeated: [Need::Fuse, SETATTR],
@@ -243,4 +244,13 @@ fn a_filesystem_without_statfs_is_alive() {
     deny(&[linux_raw_sys::general::__NR_fstatfs], libc::ENOSYS);
     assert_eq!(health("m"), Health::Healthy);
     assert_eq!(Filesystem::tmpfs().ensure("m", after(60.0)).unwrap(), Outcome::Unchanged);
+}
+
+fn a_probe_does_not_copy_the_address_space() {
+    let volume = testkit::tmpfs("volume");
+    let probe = || assert_eq!(Health::probe(&volume, after(60.0)).unwrap(), Health::Healthy);
+    assert!(!testkit::copies_address_space(probe));
+    // Without close_range(2) the child needs the C library, and so a copy.
+    deny_new_calls(libc::ENOSYS);
+    assert!(testkit::copies_address_space(probe));
 }
