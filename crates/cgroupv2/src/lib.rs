@@ -29,7 +29,7 @@
 //! | find out what would fail | [`check`], [`Cgroup::systemd_owns`] |
 //! | get a subtree, or delegate one | [`Cgroup::nest`], [`Cgroup::descendant`], [`Cgroup::delegate`] |
 //! | set limits | [`Limits`], [`Plan`], [`DeviceRules`] |
-//! | run and stop processes | [`Cgroup::spawn`], [`Cgroup::freeze`], [`Cgroup::kill`] |
+//! | run and stop processes | [`Cgroup::start`], [`Cgroup::spawn`], [`Cgroup::freeze`], [`Cgroup::kill`] |
 //! | watch and measure | [`Watcher`], [`Stats`], [`Sampler`] |
 //!
 //! The crate requires Linux 4.15 and `/proc`. It probes for newer interfaces, and falls back where
@@ -63,6 +63,8 @@ mod from_str;
 mod limits;
 #[cfg(feature = "serde")]
 mod serialize;
+#[doc(hidden)]
+pub mod shared;
 mod stats;
 #[cfg(feature = "systemd")]
 pub mod systemd;
@@ -80,6 +82,8 @@ pub use hierarchy::{Hierarchy, Layout};
 pub use limits::builder::{IoRate, Limits, Partition};
 pub use limits::plan::{FileWrite, KernelFeatures, Plan};
 pub use nodekit_types::{Device, Finding, Outcome, Report, Severity, Verdict};
+pub use operations::process::Process;
+pub use operations::program::Program;
 pub use stats::controllers::{
     CpuStats, HugetlbStats, IoDeviceStats, IoStats, MemoryStats, PidsStats,
 };

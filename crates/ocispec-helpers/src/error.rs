@@ -126,6 +126,26 @@ impl Error {
         converted.caused_by(error)
     }
 
+    /// Converts the error of a call on a real cgroup. Unlike a plan's, it is not about the config.
+    pub(crate) fn from_live_cgroup(error: cgroupv2::Error) -> Self {
+        use cgroupv2::ErrorKind::*;
+        let kind = match error.kind() {
+            InvalidInput => ErrorKind::InvalidInput,
+            TooLarge => ErrorKind::TooLarge,
+            NotFound => ErrorKind::NotFound,
+            PermissionDenied => ErrorKind::PermissionDenied,
+            Conflict | Busy => ErrorKind::Conflict,
+            Unsupported => ErrorKind::Unsupported,
+            _ => ErrorKind::Other,
+        };
+        let mut converted = Self::new(kind, error.to_string());
+        converted.0.errno = error.errno();
+        converted.0.path = error.path().map(Path::to_owned);
+        converted.0.finding = error.finding().cloned();
+        converted.0.not_undone = error.not_undone().to_vec();
+        converted.caused_by(error)
+    }
+
     /// Returns the category of the error.
     pub fn kind(&self) -> ErrorKind {
         self.0.kind

@@ -65,7 +65,7 @@ pub use node_plugin::NodePlugin;
 pub use nodekit_types::{
     BindRequest, Finding, MountPropagation, Outcome, Report, Severity, UnknownPropagation, Verdict,
 };
-pub use resources::{ConvertedResources, Resources, SharesFormula};
+pub use resources::{ConvertedResources, ResourceSource, Resources, SharesFormula};
 pub use runtime::Runtime;
 pub use {cgroupv2, mountns, oci_spec};
 

@@ -108,11 +108,17 @@ impl Store for Spec {
 
     fn resources_json(&self) -> Result<Cow<'_, str>> {
         let resources = self.linux().as_ref().and_then(|linux| linux.resources().as_ref());
-        // Go through `Value`, because its maps have a fixed order.
-        let resources = serde_json::to_value(resources).map_err(|error| {
-            Error::new(ErrorKind::InvalidInput, format!("linux.resources: {error}"))
-                .caused_by(error)
-        })?;
-        Ok(serde_json::json!({"linux": {"resources": resources}}).to_string().into())
+        resources_json(resources).map(Cow::Owned)
     }
+}
+
+/// Returns the text of a config that has only these resources.
+pub(crate) fn resources_json(
+    resources: Option<&oci_spec::runtime::LinuxResources>,
+) -> Result<String> {
+    // Go through `Value`, because its maps have a fixed order.
+    let resources = serde_json::to_value(resources).map_err(|error| {
+        Error::new(ErrorKind::InvalidInput, format!("linux.resources: {error}")).caused_by(error)
+    })?;
+    Ok(serde_json::json!({"linux": {"resources": resources}}).to_string())
 }

@@ -76,23 +76,7 @@ impl Cgroup {
         path: impl AsRef<Path>,
         controllers: impl Into<Controllers>,
     ) -> Result<Self> {
-        let (names, controllers) = (check_names(path.as_ref())?, controllers.into());
-        let mut here = self.clone();
-        // For each level below `self` down to `here`, whether this call created it.
-        let (mut created, mut enabled) = (Vec::new(), Vec::new());
-        let result = names.into_iter().try_for_each(|name| {
-            if here.enable(&controllers)?.is_changed() && created.last() != Some(&true) {
-                enabled.push(format!("{} enables {controllers}", here.display()));
-            }
-            let is_new;
-            (here, is_new) = here.mkdir(name, true)?;
-            created.push(is_new);
-            Ok::<_, Error>(())
-        });
-        match result {
-            Ok(()) => Ok(here),
-            Err(error) => Err(error.leaving(here.remove_upwards(created)).leaving(enabled)),
-        }
+        NewCgroup::create(self, path.as_ref(), &controllers.into()).map(|new| new.cgroup)
     }
 
     /// Removes this cgroup and its ancestors, one for each `true` at the end of `created`. Returns
@@ -108,6 +92,50 @@ impl Cgroup {
         }
         let left = path.ancestors().zip(created.iter().rev()).filter(|(_, is_new)| **is_new);
         left.map(|(path, _)| was_created(path)).collect()
+    }
+}
+
+/// The result of [`Cgroup::descendant`], with what is needed to undo it if a later step fails.
+#[derive(Debug)]
+pub struct NewCgroup {
+    /// The lowest cgroup.
+    pub cgroup: Cgroup,
+    /// For each level down to `cgroup`, whether it was created.
+    created: Vec<bool>,
+    /// A clause for each existing cgroup in which controllers were enabled.
+    enabled: Vec<String>,
+}
+
+impl NewCgroup {
+    /// # Errors
+    ///
+    /// Those of [`Cgroup::descendant`].
+    pub fn create(top: &Cgroup, path: &Path, controllers: &Controllers) -> Result<Self> {
+        let mut new = Self { cgroup: top.clone(), created: Vec::new(), enabled: Vec::new() };
+        match check_names(path)?.into_iter().try_for_each(|name| new.descend(name, controllers)) {
+            Ok(()) => Ok(new),
+            Err(error) => Err(error.leaving(new.undo())),
+        }
+    }
+
+    fn descend(&mut self, name: &OsStr, controllers: &Controllers) -> Result<()> {
+        if self.cgroup.enable(controllers)?.is_changed() && !self.is_new() {
+            self.enabled.push(format!("{} enables {controllers}", self.cgroup.display()));
+        }
+        let is_new;
+        (self.cgroup, is_new) = self.cgroup.mkdir(name, true)?;
+        self.created.push(is_new);
+        Ok(())
+    }
+
+    /// Returns whether the lowest cgroup did not exist before.
+    pub fn is_new(&self) -> bool {
+        self.created.last() == Some(&true)
+    }
+
+    /// Removes the cgroups that were created. Returns a clause for each change that remains.
+    pub fn undo(self) -> Vec<String> {
+        [self.cgroup.remove_upwards(self.created), self.enabled].concat()
     }
 }
 

@@ -1,73 +1,56 @@
-//! Starting a process inside a cgroup.
+//! Making the child of a `Command` join a cgroup.
 
-use std::env;
-use std::ffi::{CString, OsString};
-use std::os::fd::{AsRawFd, OwnedFd};
-use std::os::unix::ffi::{OsStrExt, OsStringExt};
+use std::ffi::{CString, OsStr};
+use std::os::unix::ffi::OsStringExt;
 use std::panic::{self, AssertUnwindSafe};
-use std::path::PathBuf;
+use std::path::Path;
 use std::process::{Child, Command};
-use std::sync::Arc;
+use std::{env, io};
 
+use mountns::shared::{is_absent, is_transient};
 use nodekit_types::text::printable;
-use rustix::event::{EventfdFlags, eventfd};
 use rustix::fs::OFlags;
-use rustix::io::Errno;
+use rustix::io::{Errno, fcntl_dupfd_cloexec};
 
 use super::freeze::frozen;
+use super::program::{DEFAULT_PATH, candidates};
 use crate::cgroup::failure::Attempt;
-use crate::sys::{errno_of, exec};
-use crate::{Cgroup, ErrorKind, Result};
-
-/// Returns a new eventfd, and placeholders that occupy the numbers of any standard streams that the
-/// calling program has closed. In the child, its own streams would replace a descriptor with such a
-/// number.
-fn eventfd_and_placeholders() -> Result<(OwnedFd, Vec<OwnedFd>), Errno> {
-    let mut placeholders = Vec::new();
-    loop {
-        match eventfd(0, EventfdFlags::CLOEXEC | EventfdFlags::NONBLOCK)? {
-            fd if fd.as_raw_fd() > libc::STDERR_FILENO => return Ok((fd, placeholders)),
-            fd => placeholders.push(fd),
-        }
-    }
-}
+use crate::sys::errno_of;
+use crate::sys::exec::Joining;
+use crate::{Cgroup, Error, ErrorKind, Result};
 
 /// Returns every path at which `execvp(3)` may look for the program. A `Command` that does not set
 /// `PATH` does not say whether it inherits it, so the C libraries' defaults are included.
 fn program_paths(command: &Command) -> Vec<CString> {
-    let program = command.get_program();
-    let mut paths = vec![PathBuf::from(program)];
-    if !program.as_bytes().contains(&b'/') {
-        let set = command.get_envs().find_map(|(name, value)| value.filter(|_| name == "PATH"));
-        let defaults = OsString::from("/usr/local/bin:/bin:/usr/bin");
-        let lists = match set {
-            Some(list) => vec![list.to_owned()],
-            None => env::var_os("PATH").into_iter().chain([defaults]).collect(),
-        };
-        paths = lists.iter().flat_map(env::split_paths).map(|path| path.join(program)).collect();
-    }
+    let set = command.get_envs().find_map(|(name, value)| value.filter(|_| name == "PATH"));
+    let inherited = env::var_os("PATH");
+    let lists = match set {
+        Some(list) => vec![list],
+        None => inherited.as_deref().into_iter().chain([DEFAULT_PATH.as_ref()]).collect(),
+    };
+    let paths = candidates(command.get_program(), lists);
     // `Command` refuses a NUL before it forks.
     paths.into_iter().flat_map(|path| CString::new(path.into_os_string().into_vec())).collect()
 }
 
 impl Cgroup {
-    /// Starts `command` in this cgroup. The child joins the cgroup before it execs, so the program
-    /// never runs, forks or allocates outside it.
+    /// Starts `command` in this cgroup. The child joins the cgroup first of all: before it changes
+    /// its user, and before the command's `pre_exec` hooks run.
     ///
-    /// The command is consumed because the hook that joins the cgroup would stay on it. From Linux
-    /// 5.16 the kernel checks the move against the caller's credentials, even if the command sets a
-    /// user.
+    /// This copies the caller's address space, which [`start`](Self::start) avoids. The command is
+    /// consumed because a hook of this call would stay on it.
     ///
     /// # Errors
     ///
-    /// `Exec` if the program is missing or cannot be run. `Conflict` if the cgroup is frozen,
-    /// because the call would not return until it is thawed. Any other kind is a failure to fork,
-    /// or one of the errors of [`add_process`](Self::add_process), and the program has not run.
+    /// `Exec` if the program is missing or cannot be run, its working directory cannot be entered or
+    /// a hook fails. The message says which. `Conflict` if the cgroup is frozen, because the call
+    /// would not return until it is thawed. Any other kind is a failure to fork, or one of the errors
+    /// of [`add_process`](Self::add_process), and the program has not run.
     ///
     /// [`Command::spawn`] panics if a child that failed is reaped by someone else, as when
-    /// `SIGCHLD` is ignored. This call avoids that for a failure to join and for a missing program.
-    /// In the other cases, such as a missing working directory, it catches the panic and returns
-    /// `Exec` without an errno.
+    /// `SIGCHLD` is ignored. This call avoids that for a failure to join, and for a missing program
+    /// or working directory. In the other cases it catches the panic and returns `Exec` without an
+    /// errno.
     ///
     /// ```no_run
     /// let job = cgroupv2::Cgroup::open("/sys/fs/cgroup/job")?;
@@ -77,33 +60,101 @@ impl Cgroup {
     /// # Ok::<(), std::io::Error>(())
     /// ```
     #[doc(alias = "cgexec")]
-    pub fn spawn(&self, mut command: Command) -> Result<Child> {
+    pub fn spawn(&self, command: Command) -> Result<Child> {
+        // Waiting fails if the calling program has reaped the child already.
+        self.spawn_and_check(command, |mut command| command.spawn(), |mut child| drop(child.wait()))
+    }
+
+    /// Like [`spawn`](Self::spawn), but lets `spawn` start the command, so that an async runtime owns
+    /// the child. With tokio:
+    ///
+    /// ```text
+    /// let child = job.spawn_with(command, |command| {
+    ///     tokio::process::Command::from(command).kill_on_drop(true).spawn()
+    /// })?;
+    /// ```
+    ///
+    /// tokio's `Command::into_std` gives the `command`, if you have built one of tokio's.
+    ///
+    /// # Errors
+    ///
+    /// Those of [`spawn`](Self::spawn). A child that has failed is dropped, and tokio then reaps it.
+    #[doc(alias = "tokio")]
+    pub fn spawn_with<C>(
+        &self,
+        command: Command,
+        spawn: impl FnOnce(Command) -> io::Result<C>,
+    ) -> Result<C> {
+        self.spawn_and_check(command, spawn, drop)
+    }
+
+    fn spawn_and_check<C>(
+        &self,
+        mut command: Command,
+        spawn: impl FnOnce(Command) -> io::Result<C>,
+        discard: impl FnOnce(C),
+    ) -> Result<C> {
         let refused = |errno| self.failure(Attempt::Spawn, errno);
-        let (failures, _placeholders) = eventfd_and_placeholders().map_err(refused)?;
-        let procs = self.open_at("cgroup.procs", OFlags::WRONLY).map_err(refused)?;
-        if self.is_frozen()? {
-            return Err(self.refusal(Attempt::Spawn, frozen(self)));
+        // In the child, its own streams replace descriptors 0, 1 and 2.
+        let procs = self.open_at("cgroup.procs", OFlags::WRONLY);
+        let procs = procs.and_then(|fd| fcntl_dupfd_cloexec(fd, 3)).map_err(refused)?;
+        self.check_not_frozen()?;
+        let name = command.get_program().to_owned();
+        let directory = command.get_current_dir().map(Path::to_owned);
+        if let Some(directory) = &directory
+            && let Err(errno) = rustix::fs::stat(directory.join("."))
+            && is_absent(errno)
+        {
+            return Err(self.directory_failure(&name, directory, errno));
         }
-        // `CLONE_INTO_CGROUP` cannot return a `Child`, and on some kernels it kills the new process
-        // if `cgroup.kill` was ever written in that cgroup.
-        let (programs, failures) = (program_paths(&command), Arc::new(failures));
-        exec::join_before_exec(&mut command, procs, programs, Arc::clone(&failures));
-        let action = format!("run {} in", printable(command.get_program()));
-        let Ok(spawned) = panic::catch_unwind(AssertUnwindSafe(|| command.spawn())) else {
+        let programs = program_paths(&command);
+        let joining = Joining::new(&mut command, procs, programs).map_err(refused)?;
+        let spawned = panic::catch_unwind(AssertUnwindSafe(|| joining.during(|| spawn(command))));
+        let Ok(spawned) = spawned else {
             let why = "the child failed, and was reaped before its error could be read";
-            return Err(self.error(ErrorKind::Exec, action, why));
+            return Err(self.error(ErrorKind::Exec, format!("run {} in", printable(&name)), why));
         };
-        spawned.and_then(|child| exec::check_started(child, &failures)).map_err(|error| {
-            if let Some(errno) = exec::join_failure(&error) {
-                return refused(errno);
+        let reported = joining.join_error().map(refused);
+        if let Some(error) = reported.or(joining.exec_error().map(|e| self.exec_failure(&name, e)))
+        {
+            if let Ok(child) = spawned {
+                discard(child);
             }
-            match errno_of(&error) {
-                // A shortage of resources says nothing about the program.
-                e @ (Errno::AGAIN | Errno::NOMEM | Errno::MFILE | Errno::NFILE) => {
-                    self.os_error(action, e)
-                }
-                errno => self.os_error(action, errno).of_kind(ErrorKind::Exec),
+            return Err(error);
+        }
+        spawned.map_err(|cause| {
+            let error = self.exec_failure(&name, errno_of(&cause));
+            if joining.is_set_up()
+                || error.kind() != ErrorKind::Exec
+                || cause.raw_os_error().is_none()
+            {
+                return error;
             }
+            let entering = directory.map(|path| format!("entering {}, ", printable(&path)));
+            let steps = format!("{}a pre_exec hook or another step", entering.unwrap_or_default());
+            error.reason(format!("{steps} failed before the program was looked for"))
         })
+    }
+
+    /// A new process would stop before it could report anything.
+    pub(super) fn check_not_frozen(&self) -> Result<()> {
+        if self.is_frozen()? { Err(self.refusal(Attempt::Spawn, frozen(self))) } else { Ok(()) }
+    }
+
+    pub(super) fn exec_failure(&self, program: &OsStr, errno: Errno) -> Error {
+        let error = self.os_error(format!("run {} in", printable(program)), errno);
+        // A shortage of resources says nothing about the program.
+        if is_transient(errno) { error } else { error.of_kind(ErrorKind::Exec) }
+    }
+
+    /// The error's path is that of the working directory.
+    pub(super) fn directory_failure(
+        &self,
+        program: &OsStr,
+        directory: &Path,
+        errno: Errno,
+    ) -> Error {
+        let action = format!("start {} in the working directory", printable(program));
+        Error::os(action, directory, errno).of_kind(self.exec_failure(program, errno).kind())
     }
 }

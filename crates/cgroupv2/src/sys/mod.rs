@@ -1,8 +1,11 @@
-//! System calls that know nothing of cgroup handles. All of the crate's unsafe code is here.
+//! System calls that know nothing of cgroup handles. All of the crate's unsafe code is here, apart
+//! from the one call in `Cgroup::fork`.
 
 pub(crate) mod bpf;
+pub(crate) mod clone;
 pub(crate) mod exec;
 pub(crate) mod fs;
+pub(crate) mod start;
 
 use std::time::Duration;
 

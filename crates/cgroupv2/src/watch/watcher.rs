@@ -11,6 +11,7 @@ use rustix::fs::OFlags;
 use rustix::io::Errno;
 
 use super::event::WatchId;
+use super::occupancy::Occupancy;
 use super::removals::{self, Removals};
 use super::trigger::{Armed, Fired};
 use crate::cgroup::failure::Attempt;
@@ -23,8 +24,8 @@ use crate::{Cgroup, Error, ErrorKind, Event, PressureTrigger, Result};
 /// Watches any number of cgroups from one thread. Each watch uses one descriptor.
 ///
 /// Call [`wait`](Self::wait), or poll the watcher's own descriptor for input in an event loop and
-/// then call [`events`](Self::events). Changes within about 10 ms of each other are merged, so a
-/// short-lived state may not be reported, but the last state always is. Requires `/proc`.
+/// then call [`events`](Self::events). The kernel keeps no history, so each call compares the
+/// present state with the one that it last read; see [`watch`](Self::watch). Requires `/proc`.
 ///
 /// ```no_run
 /// use std::time::{Duration, Instant};
@@ -63,7 +64,7 @@ struct Watch {
 /// The file that is watched, with the value that was last reported.
 #[derive(Debug)]
 enum Subject {
-    Events(Option<Events>),
+    Events(Occupancy),
     OomKills(u64),
     Pressure(Armed),
 }
@@ -105,7 +106,15 @@ impl Watcher {
     }
 
     /// Watches for [`Event::Populated`] and [`Event::Frozen`]. It reports the current state once,
-    /// so that no earlier change is missed, and then each change. Requires no privilege.
+    /// and then each change that it sees. Requires no privilege.
+    ///
+    /// If processes have come and gone since this call or since the last report, it reports
+    /// `Populated(true)` and then `Populated(false)`, once for all of them. It finds them by the CPU
+    /// time that they used, which requires that the cgroup is still at its path. The last
+    /// instructions of an exiting process can, rarely, look like one more such job.
+    ///
+    /// Any other state that has ended before the next read is not reported: a freeze that was thawed,
+    /// or an empty moment between two jobs.
     ///
     /// # Errors
     ///
@@ -113,9 +122,17 @@ impl Watcher {
     /// [`new`](Self::new).
     #[doc(alias = "cgroup.events")]
     pub fn watch(&mut self, cgroup: &Cgroup) -> Result<WatchId> {
-        let fd = cgroup.open_at(Events::FILE, OFlags::RDONLY);
-        let fd = fd.map_err(|errno| cgroup.failure(Attempt::Read(Events::FILE), errno))?;
-        self.add(cgroup, fd, Subject::Events(None))
+        let fail = |errno| cgroup.failure(Attempt::Read(Events::FILE), errno);
+        let fd = cgroup.open_at(Events::FILE, OFlags::RDONLY).map_err(fail)?;
+        let occupancy = Occupancy::new(cgroup.path().to_owned(), cgroup.id()?, &fd);
+        self.add(
+            cgroup,
+            fd,
+            Subject::Events(occupancy.map_err(|errno| match errno {
+                Errno::MFILE => failure(errno),
+                _ => fail(errno),
+            })?),
+        )
     }
 
     /// Watches for [`Event::OomKills`] from now on. Requires no privilege.
@@ -232,22 +249,7 @@ impl Watcher {
         let Some(Watch { fd, subject, .. }) = self.watches.get_mut(&id) else { return Ok(()) };
         let mut report = |event| events.push((id, event));
         let read = match subject {
-            Subject::Events(last) => {
-                // A cgroup that was removed is empty, even if that was never seen.
-                let read = Events::read(&*fd);
-                let gone = Events { populated: false, ..last.unwrap_or_default() };
-                let now = if read == Err(Errno::NODEV) { Some(gone) } else { read.ok() };
-                if let Some(now) = now {
-                    if last.is_none_or(|last| last.populated != now.populated) {
-                        report(Event::Populated(now.populated));
-                    }
-                    if last.is_none_or(|last| last.frozen != now.frozen) {
-                        report(Event::Frozen(now.frozen));
-                    }
-                    *last = Some(now);
-                }
-                read.map(drop)
-            }
+            Subject::Events(occupancy) => occupancy.refresh(fd, &mut report),
             Subject::OomKills(last) => oom_kills(fd).map(|now| {
                 if now > *last {
                     report(Event::OomKills(now - *last));

@@ -102,6 +102,16 @@ pub fn background(cgroup: &Cgroup, script: &str) {
     drop(cgroup.spawn(shell(script)).unwrap());
 }
 
+/// The ids of this process's children, including those that wait to be reaped.
+pub fn children() -> Vec<u32> {
+    let is_child = |pid: &u32| {
+        let status = fs::read_to_string(format!("/proc/{pid}/status")).unwrap_or_default();
+        status.contains(&format!("\nPPid:\t{}\n", me()))
+    };
+    let names = fs::read_dir("/proc").unwrap().map(|entry| entry.unwrap().file_name());
+    names.filter_map(|name| name.to_str()?.parse().ok()).filter(is_child).collect()
+}
+
 /// Writes to the file directly, without this crate.
 pub fn plain_write(cgroup: &Cgroup, file: &str, text: &str) -> Result<(), i32> {
     fs::write(cgroup.path().join(file), text).map_err(|error| error.raw_os_error().unwrap())

@@ -5,7 +5,7 @@ use std::process::Command;
 use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering::Relaxed};
 use std::{panic, thread};
 
-use cgroupv2::{Api, Cgroup, DeviceRules, ErrorKind, Limits, Rule, Watcher};
+use cgroupv2::{Api, Cgroup, DeviceRules, ErrorKind, Limits, Program, Rule, Watcher};
 use rustix::process::{WaitOptions, wait};
 use testkit::Test;
 
@@ -19,6 +19,11 @@ pub fn tests() -> Vec<Test> {
         standard_streams_may_be_closed,
         no_thread_is_needed,
     ])
+}
+
+fn pidfds_keep_status() -> bool {
+    let release = fs::read_to_string("/proc/sys/kernel/osrelease").unwrap();
+    release.split(['.', '-']).map_while(|it| it.parse().ok()).collect::<Vec<u32>>() >= vec![6, 15]
 }
 
 /// Starts, fails to start and kills processes, with no panic, not even one that is caught.
@@ -39,6 +44,14 @@ fn spawn_and_kill(root: &Cgroup) {
             let error = job.spawn(Command::new(program)).unwrap_err();
             assert_eq!((error.kind(), error.errno()), (ErrorKind::Exec, Some(errno)), "{error}");
         }
+        let mut lost = sleep();
+        lost.current_dir("/no/directory");
+        assert_eq!(job.spawn(lost).unwrap_err().errno(), Some(libc::ENOENT));
+        assert_eq!(job.start(&Program::new("no-program")).unwrap_err().errno(), Some(libc::ENOENT));
+        match job.start(&Program::new("false")).unwrap().wait(soon()) {
+            Ok(status) => assert_eq!(status.code(), Some(1)),
+            Err(error) => assert!(error.errno() == Some(libc::ECHILD) && !pidfds_keep_status()),
+        }
         occupy(&job);
         job.kill(soon()).unwrap();
         background(&job, "true");
@@ -53,9 +66,9 @@ fn sigchld_may_be_ignored() {
     testkit::ignore_sigchld(true);
     spawn_and_kill(&root);
 
-    let mut lost = sleep();
-    lost.current_dir("/no/directory");
-    assert_eq!(root.child("job").unwrap().spawn(lost).unwrap_err().kind(), ErrorKind::Exec);
+    let mut failing = sleep();
+    crate::sys::before_exec(&mut failing, || Err(rustix::io::Errno::IO));
+    assert_eq!(root.child("job").unwrap().spawn(failing).unwrap_err().kind(), ErrorKind::Exec);
 }
 
 fn the_caller_may_reap_every_child() {
@@ -96,6 +109,14 @@ fn standard_streams_may_be_closed() {
     let pid = testkit::without_standard_streams(|| job.spawn(command)).unwrap().id();
     assert_eq!(job.processes().unwrap().pids(), [pid]);
     assert_eq!(fs::read_to_string("log").unwrap(), "");
+
+    // The files get the numbers 0 and 1, so each has to move to where the other is.
+    fs::write("input", "text").unwrap();
+    testkit::without_standard_streams(|| {
+        let (output, input) = (File::create("output").unwrap(), File::open("input").unwrap());
+        job.start(&Program::new("cat").stdin(input).stdout(output)).unwrap().wait(soon()).unwrap()
+    });
+    assert_eq!(fs::read_to_string("output").unwrap(), "text");
 }
 
 fn no_thread_is_needed() {

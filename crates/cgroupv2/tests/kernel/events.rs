@@ -14,6 +14,7 @@ use crate::common::*;
 pub fn tests() -> Vec<Test> {
     contained(testkit::tests![
         each_change_is_reported_once,
+        a_job_between_two_reads_is_reported,
         a_quick_removal_loses_nothing,
         thousands_are_watched_on_one_thread,
         a_trigger_fires_under_pressure: [PSI],
@@ -55,6 +56,31 @@ fn each_change_is_reported_once() {
     assert!(!watcher.unwatch(id));
     drop(watcher);
     assert_eq!(testkit::open_descriptors(), descriptors);
+}
+
+fn a_job_between_two_reads_is_reported() {
+    use Event::{Frozen, Populated};
+    let job = root().child("job").unwrap();
+    let run = || {
+        job.spawn(shell("true")).unwrap().wait().unwrap();
+        job.wait_empty(soon()).unwrap();
+    };
+    let mut watcher = Watcher::new().unwrap();
+    watcher.watch(&job).unwrap();
+    run();
+    assert_eq!(next(&mut watcher), [Populated(true), Populated(false), Frozen(false)]);
+    for _ in 0..3 {
+        run();
+        assert_eq!(next(&mut watcher), [Populated(true), Populated(false)]);
+    }
+
+    let unused = root().child("unused").unwrap();
+    let mut watcher = Watcher::new().unwrap();
+    watcher.watch(&unused).unwrap();
+    assert_eq!(next(&mut watcher), [Populated(false), Frozen(false)]);
+    unused.freeze(soon()).unwrap();
+    unused.thaw(soon()).unwrap();
+    assert!(watcher.wait(after(0.1)).unwrap().is_empty(), "a notification alone is not a job");
 }
 
 fn a_quick_removal_loses_nothing() {

@@ -7,16 +7,18 @@ use std::path::{Path, PathBuf};
 
 use cgroupv2::{
     Api, Bytes, Cgroup, Controller, DeviceRules, Error, Event, Hierarchy, Limits, Nest, Outcome,
-    PageSize, Result, Rule, Watcher,
+    PageSize, Program, Result, Rule, Watcher,
 };
+use rustix::process::{Pid, Signal, WaitOptions};
 use testkit::{Test, Trial, sweep_faults};
 
 use crate::common::*;
 use crate::devices::opens;
 
 pub fn tests() -> Vec<Test> {
-    let sweeps: &[Named] = named![apply, create, nest, kill, freeze_and_thaw, remove, delegate];
-    let mut tests = testkit::tests![discover, check, watch];
+    let sweeps: &[Named] =
+        named![apply, create, nest, kill, freeze_and_thaw, remove, delegate, start, fork];
+    let mut tests = testkit::tests![discover, check, watch, watch_a_finished_job];
     for &(name, sweep) in sweeps {
         for (way, api) in [("auto", Api::Auto), ("classic", Api::Classic)] {
             let name = Test::name_in(module_path!(), &format!("{name}::{way}"));
@@ -272,6 +274,41 @@ fn delegate(root: Cgroup) {
     });
 }
 
+/// Sweeps a call that starts a process in `job` and returns its id. The process must keep running.
+fn sweep_a_start(root: &Cgroup, call: impl Fn(&Cgroup) -> Result<u32> + Sync) {
+    let job = root.child("job").unwrap();
+    let (before, descriptors) = (children(), testkit::open_descriptors());
+    sweep_faults(|trial| {
+        match trial.run(|| call(&job)) {
+            Ok(pid) => {
+                assert_eq!(job.processes().unwrap().pids(), [pid]);
+                let pid = Pid::from_raw(pid.cast_signed()).unwrap();
+                rustix::process::kill_process(pid, Signal::KILL).unwrap();
+                rustix::process::waitpid(Some(pid), WaitOptions::empty()).unwrap();
+            }
+            // A child that cannot write its report can only exit.
+            Err(error) if error.errno().is_none() => assert!(trial.was_disturbed(), "{error}"),
+            Err(error) => assert_eq!(error.errno(), trial.errno(), "{error}"),
+        }
+        assert_eq!(children(), before);
+        job.wait_empty(soon()).unwrap();
+        testkit::wait_until("all is closed", || testkit::open_descriptors() == descriptors);
+    });
+}
+
+fn start(root: Cgroup) {
+    let null = || fs::File::open("/dev/null").unwrap();
+    let program = Program::new("sleep").arg("600").stdin(null()).current_dir("/");
+    sweep_a_start(&root, |job| job.start(&program).map(|process| process.id()));
+}
+
+fn fork(root: Cgroup) {
+    let idle = || loop {
+        rustix::event::pause();
+    };
+    sweep_a_start(&root, |job| Ok(crate::sys::fork_into(job, libc::CLONE_NEWCGROUP, idle)?.id()));
+}
+
 fn discover() {
     let own = nested().open_descendant("init").unwrap();
     sweep_faults(|trial| match trial.run(|| Hierarchy::discover()?.current()) {
@@ -301,5 +338,18 @@ fn watch() {
         let id = watcher.watch(&job).unwrap();
         let events = trial.run(|| watcher.wait(soon())).or_else(|_| watcher.wait(soon()));
         assert_eq!(events.unwrap(), [(id, Event::Populated(true)), (id, Event::Frozen(false))]);
+    });
+}
+
+fn watch_a_finished_job() {
+    let job = root().child("job").unwrap();
+    sweep_faults(|trial| {
+        let mut watcher = Watcher::new().unwrap();
+        watcher.watch(&job).unwrap();
+        job.start(&Program::new("true")).unwrap().wait(soon()).unwrap();
+        job.wait_empty(soon()).unwrap();
+        let events = trial.run(|| watcher.wait(soon())).or_else(|_| watcher.wait(soon()));
+        let events: Vec<_> = events.unwrap().into_iter().map(|(_, event)| event).collect();
+        assert_eq!(events, [Event::Populated(true), Event::Populated(false), Event::Frozen(false)]);
     });
 }

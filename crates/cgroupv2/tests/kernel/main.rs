@@ -13,6 +13,7 @@ mod limits;
 mod nest;
 mod processes;
 mod refusals;
+mod start;
 mod stats;
 mod sys;
 #[cfg(feature = "systemd")]
@@ -32,6 +33,7 @@ fn main() {
         nest::tests(),
         hierarchy::tests(),
         refusals::tests(),
+        start::tests(),
         stats::tests(),
         #[cfg(feature = "systemd")]
         systemd::tests(),

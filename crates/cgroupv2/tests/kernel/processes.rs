@@ -20,6 +20,9 @@ pub fn tests() -> Vec<Test> {
     let mut tests = contained(testkit::tests![
         failing_to_join_is_not_a_missing_program: [HUGETLB],
         a_command_with_another_user_joins,
+        hooks_run_inside_the_cgroup_or_not_at_all: [HUGETLB],
+        a_failure_before_exec_is_not_a_missing_program,
+        a_command_may_be_started_on_another_thread,
         a_freeze_that_times_out_is_cancelled: [Need::Fuse],
         a_kill_that_times_out_is_still_running: [Need::Fuse],
         the_fallback_never_signals_process_zero,
@@ -72,6 +75,51 @@ fn a_command_with_another_user_joins() {
     let mut command = sleep();
     command.uid(NOBODY).gid(NOBODY);
     let pid = job.spawn(command).unwrap().id();
+    assert_eq!(job.processes().unwrap().pids(), [pid]);
+}
+
+fn hooks_run_inside_the_cgroup_or_not_at_all() {
+    let root = nested();
+    let command = || {
+        let mut command = shell("grep ^0:: /proc/self/cgroup");
+        sys::before_exec(command.stdout(Stdio::piped()), || {
+            rustix::fs::mkdir(c"hook-ran", rustix::fs::Mode::RWXU)?;
+            sys::unshare(UnshareFlags::NEWCGROUP);
+            Ok(())
+        });
+        command
+    };
+    refused(root.spawn(command()), Rule::InnerNode, libc::EBUSY);
+    assert!(!fs::exists("hook-ran").unwrap());
+    // The new namespace is rooted where the child was when the hook ran.
+    let output = root.child("job").unwrap().spawn(command()).unwrap().wait_with_output().unwrap();
+    assert_eq!(output.stdout, b"0::/\n");
+
+    let mut later = shell("grep ^0:: /proc/self/cgroup");
+    sys::before_exec(&mut later, || Ok(()));
+    assert_eq!(later.output().unwrap().stdout, b"0::/init\n", "a later fork is left alone");
+}
+
+fn a_failure_before_exec_is_not_a_missing_program() {
+    let job = root().child("job").unwrap();
+    let error_with = |change: fn(&mut Command)| {
+        let mut command = sleep();
+        change(&mut command);
+        job.spawn(command).unwrap_err()
+    };
+    let error = error_with(|command| _ = command.current_dir("/no/directory"));
+    assert_eq!((error.errno(), error.path()), (Some(libc::ENOENT), Some("/no/directory".as_ref())));
+    says(&error, "working directory /no/directory");
+    sh("mkdir -m 700 closed");
+    says(&error_with(|command| _ = command.current_dir("closed").uid(NOBODY)), "entering closed");
+    let error = error_with(|command| sys::before_exec(command, || Err(rustix::io::Errno::NOENT)));
+    says(&error, "a pre_exec hook");
+}
+
+fn a_command_may_be_started_on_another_thread() {
+    let job = root().child("job").unwrap();
+    let elsewhere = |mut command: Command| thread::spawn(move || command.spawn()).join().unwrap();
+    let pid = job.spawn_with(sleep(), elsewhere).unwrap().id();
     assert_eq!(job.processes().unwrap().pids(), [pid]);
 }
 

@@ -3,9 +3,11 @@
 
 use std::alloc::{GlobalAlloc, Layout, System};
 use std::os::fd::{AsFd, AsRawFd};
+use std::os::unix::process::CommandExt;
+use std::process::Command;
 use std::sync::atomic::{AtomicUsize, Ordering};
 
-use cgroupv2::Cgroup;
+use cgroupv2::{Cgroup, Process};
 use rustix::process::{Pid, WaitOptions, waitpid};
 use rustix::thread::UnshareFlags;
 
@@ -50,6 +52,28 @@ pub fn in_child(work: impl FnOnce()) {
     };
     let (_, status) = waitpid(Some(child), WaitOptions::empty()).unwrap().unwrap();
     assert_eq!(status.exit_status(), Some(0));
+}
+
+/// Runs `work` in a child from [`Cgroup::fork`]. The child exits with 0 unless `work` panics.
+pub fn fork_into(
+    cgroup: &Cgroup,
+    namespaces: i32,
+    work: impl FnOnce(),
+) -> cgroupv2::Result<Process> {
+    // SAFETY: a test either has one thread, or gives `work` nothing to do.
+    unsafe { cgroup.fork(namespaces) }.map(|process| {
+        process.unwrap_or_else(|| {
+            let failed = std::panic::catch_unwind(std::panic::AssertUnwindSafe(work)).is_err();
+            // SAFETY: it ends the child.
+            unsafe { libc::_exit(failed.into()) }
+        })
+    })
+}
+
+/// Adds a hook that makes only system calls.
+pub fn before_exec(command: &mut Command, hook: fn() -> rustix::io::Result<()>) {
+    // SAFETY: the tests' hooks neither allocate nor lock.
+    unsafe { command.pre_exec(move || Ok(hook()?)) };
 }
 
 /// Attaches a device program as another manager would, which gives one answer to everything.

@@ -3,11 +3,13 @@
 use cgroupv2::{KernelFeatures, Limits, Plan};
 use nodekit_types::{Finding, Report, Severity};
 
-use super::{SharesFormula, reader};
+use super::reader::{self, DevicePolicy};
+use super::{ResourceSource, SharesFormula};
 use crate::json::Source;
-use crate::{Config, Error, ErrorKind, Result};
+use crate::{Error, ErrorKind, Result};
 
-/// Turns a config's `linux.resources` into cgroup v2 limits, with no system call.
+/// Turns a config's `linux.resources` into a ready cgroup, with [`create_cgroup`](Self::create_cgroup),
+/// or into cgroup v2 limits with no system call.
 ///
 /// Values mean what they mean to runc: 0 is unset, -1 is no limit, and `memory.swap` is memory plus
 /// swap. Unlike runc, it never ignores a field silently.
@@ -24,9 +26,9 @@ use crate::{Config, Error, ErrorKind, Result};
 #[doc(alias = "LinuxResources")]
 #[derive(Clone, Copy, Debug)]
 pub struct Resources {
-    formula: SharesFormula,
-    omit_unsupported: bool,
-    standard_devices: bool,
+    pub(super) formula: SharesFormula,
+    pub(super) omit_unsupported: bool,
+    pub(super) devices: DevicePolicy,
 }
 
 /// The cgroup v2 limits that a config asks for. See [`Resources`] for an example.
@@ -64,7 +66,8 @@ impl Default for Resources {
 impl Resources {
     /// Returns a conversion that fails on an unsupported field, and uses the newer shares formula.
     pub fn new() -> Self {
-        Self { formula: SharesFormula::default(), omit_unsupported: false, standard_devices: true }
+        let devices = DevicePolicy { standard: true, rootless: false, is_update: false };
+        Self { formula: SharesFormula::default(), omit_unsupported: false, devices }
     }
 
     /// Chooses how `cpu.shares` becomes `cpu.weight`.
@@ -79,11 +82,21 @@ impl Resources {
         Self { omit_unsupported, ..self }
     }
 
-    /// Appends rules that allow `/dev/null` and the other devices that the specification promises
-    /// every container, if the config has device rules. This is on by default.
+    /// Appends the device rules that runc gives every container. This is on by default.
+    ///
+    /// They allow `/dev/null` and the other devices that the specification promises, `/dev/net/tun`,
+    /// and mknod(2) of any device. A config with no rules of its own can then open only those. With
+    /// `false`, such a config gets no device program, and can open every device.
     #[must_use]
     pub fn standard_devices(self, standard_devices: bool) -> Self {
-        Self { standard_devices, ..self }
+        Self { devices: DevicePolicy { standard: standard_devices, ..self.devices }, ..self }
+    }
+
+    /// Leaves out all device rules, which require `CAP_SYS_ADMIN` outside any user namespace. If the
+    /// config lists some, the report has a `resource-omitted` finding.
+    #[must_use]
+    pub fn rootless(self, rootless: bool) -> Self {
+        Self { devices: DevicePolicy { rootless, ..self.devices }, ..self }
     }
 
     /// Converts the resources of `config` for a kernel with these interface files.
@@ -94,26 +107,37 @@ impl Resources {
     /// that the kernel would refuse, and `Malformed` for a field of the wrong type.
     pub fn convert(
         &self,
-        config: &(impl Config + ?Sized),
+        config: &(impl ResourceSource + ?Sized),
         kernel: &KernelFeatures,
     ) -> Result<ConvertedResources> {
-        let text = config.resources_json()?;
+        let (limits, mut report) = self.read(config, kernel)?;
+        let plan = limits.plan(kernel).map_err(Error::from_cgroup)?;
+        report.merge(plan.report().clone());
+        Ok(ConvertedResources { limits, plan, report })
+    }
+
+    /// Returns the limits, and a finding for each field that is left out.
+    pub(super) fn read(
+        &self,
+        config: &(impl ResourceSource + ?Sized),
+        kernel: &KernelFeatures,
+    ) -> Result<(Limits, Report)> {
+        let text = config.json()?;
         let source = Source::parse(text.as_bytes())?;
         let resources = source.root().object()?.section("linux")?.section("resources")?;
-        let (limits, omitted) =
-            reader::read(&resources, self.formula, self.standard_devices, kernel)?;
+        let (limits, mut omitted) = reader::read(&resources, self.formula, self.devices, kernel)?;
         if !self.omit_unsupported && !omitted.is_empty() {
             let list: Vec<_> =
                 omitted.iter().map(|(field, why)| format!("{field} {why}")).collect();
             return ErrorKind::Unsupported.fail(format!("linux.resources: {}", list.join("; ")));
         }
-        let plan = limits.plan(kernel).map_err(Error::from_cgroup)?;
+        if self.devices.rootless && !resources.list("devices", |_| Ok(()))?.is_empty() {
+            omitted.push(("devices", "needs a privilege that a rootless runtime lacks"));
+        }
         let omission = |(field, why)| {
             let message = format!("linux.resources.{field} is left out: it {why}");
             Finding::new(Severity::Warning, "resource-omitted", message).with_detail("field", field)
         };
-        let mut report: Report = omitted.into_iter().map(omission).collect();
-        report.merge(plan.report().clone());
-        Ok(ConvertedResources { limits, plan, report })
+        Ok((limits, omitted.into_iter().map(omission).collect()))
     }
 }

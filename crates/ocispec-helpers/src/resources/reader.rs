@@ -13,9 +13,30 @@ use super::SharesFormula;
 use crate::json::{Node, Object};
 use crate::{ErrorKind, Result};
 
+/// Which device rules a cgroup gets besides those that the config lists.
+#[derive(Clone, Copy, Debug)]
+pub(super) struct DevicePolicy {
+    /// Whether runc's default rules are appended.
+    pub(super) standard: bool,
+    /// Whether it gets none at all.
+    pub(super) rootless: bool,
+    /// Whether an empty list means that the present rules stay.
+    pub(super) is_update: bool,
+}
+
+/// The rules that runc appends to every config's.
+fn default_device_rules() -> DeviceRules {
+    let mknod = DeviceRule::allow(DeviceAccess::MKNOD);
+    let tun = DeviceRule::allow(DeviceAccess::all()).kind(DeviceKind::Char).major(10).minor(200);
+    DeviceRules::standard()
+        .rule(tun)
+        .rule(mknod.kind(DeviceKind::Char))
+        .rule(mknod.kind(DeviceKind::Block))
+}
+
 struct Reader<'a> {
     formula: SharesFormula,
-    standard_devices: bool,
+    devices: DevicePolicy,
     kernel: &'a KernelFeatures,
     limits: Limits,
     omitted: Vec<Omitted>,
@@ -27,11 +48,11 @@ type Omitted = (&'static str, &'static str);
 pub(super) fn read(
     resources: &Object,
     formula: SharesFormula,
-    standard_devices: bool,
+    devices: DevicePolicy,
     kernel: &KernelFeatures,
 ) -> Result<(Limits, Vec<Omitted>)> {
     let mut reader =
-        Reader { formula, standard_devices, kernel, limits: Limits::new(), omitted: Vec::new() };
+        Reader { formula, devices, kernel, limits: Limits::new(), omitted: Vec::new() };
     reader.cpu(&resources.section("cpu")?)?;
     reader.memory(&resources.section("memory")?)?;
     reader.block_io(&resources.section("blockIO")?)?;
@@ -231,12 +252,11 @@ impl Reader<'_> {
 
     fn devices(&mut self, resources: &Object) -> Result<()> {
         let mut rules: DeviceRules = resources.list("devices", device_rule)?.into_iter().collect();
-        if !rules.rules().is_empty() {
-            if self.standard_devices {
-                rules.extend(DeviceRules::standard().rules().iter().copied());
-            }
-            self.set(Some(rules), Limits::devices);
+        let DevicePolicy { standard, rootless, is_update } = self.devices;
+        if standard && !(is_update && rules.rules().is_empty()) {
+            rules.extend(default_device_rules().rules().iter().copied());
         }
+        self.set(Some(rules).filter(|it| !rootless && !it.rules().is_empty()), Limits::devices);
         Ok(())
     }
 

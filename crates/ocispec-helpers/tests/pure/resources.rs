@@ -72,7 +72,31 @@ fn what_v2_lacks_is_an_error_or_a_list() {
 #[case(json!({"pids": {}}))]
 #[case(json!({"pids": {"limit": null}, "memory": {"swappiness": -1}, "cpu": {"cpus": ""}, "devices": []}))]
 fn what_is_unset_writes_nothing(#[case] value: Value) {
-    assert_eq!(convert(Resources::new(), value).unwrap().plan().to_string(), "");
+    let converted = convert(Resources::new().standard_devices(false), value).unwrap();
+    assert_eq!(converted.plan().to_string(), "");
+}
+
+#[rstest]
+fn with_no_rules_only_runcs_devices_are_allowed(
+    #[values(json!(null), json!({"devices": []}), json!({"devices": [{"allow": false}]}))]
+    value: Value,
+) {
+    let converted = convert(Resources::new(), value.clone()).unwrap();
+    let rules = converted.plan().devices().unwrap();
+    let allows =
+        |kind, (major, minor), access| rules.allows(kind, Device::new(major, minor), access);
+    for device in [(1, 3), (5, 2), (136, 7), (10, 200)] {
+        assert!(allows(DeviceKind::Char, device, DeviceAccess::all()), "{device:?}");
+    }
+    for (kind, device) in [(DeviceKind::Block, (8, 0)), (DeviceKind::Char, (1, 1))] {
+        assert!(allows(kind, device, DeviceAccess::MKNOD));
+        assert!(
+            !allows(kind, device, DeviceAccess::READ) && !allows(kind, device, DeviceAccess::WRITE)
+        );
+    }
+    let rootless = convert(Resources::new().rootless(true), value.clone()).unwrap();
+    assert_eq!(rootless.plan().devices(), None);
+    assert_eq!(rootless.report().is_clean(), value["devices"][0].is_null());
 }
 
 #[rstest]
