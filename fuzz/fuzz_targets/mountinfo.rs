@@ -1,11 +1,18 @@
 //! Any table that parses is a forest, prints to text that reads the same, and agrees with itself
-//! about which mounts a path leads to.
+//! about which mounts a path leads to. The other forms that people paste give absolute mount points.
 #![no_main]
 
+use mountns::shared::PastedTable;
 use mountns::{Mount, MountTable};
 
 libfuzzer_sys::fuzz_target!(|text: &[u8]| {
-    let Ok(table) = MountTable::parse(text) else { return };
+    let table = match PastedTable::parse(text) {
+        Ok(PastedTable::Whole(table) | PastedTable::Excerpt(table)) => table,
+        Ok(PastedTable::List(list)) => {
+            return assert!(list.iter().all(|mount| mount.mount_point().is_absolute()));
+        }
+        Err(_) => return,
+    };
     assert_eq!(table.roots().flat_map(Mount::subtree).count(), table.len());
 
     let again = MountTable::parse(&table.to_masked_bytes()).expect("what we write must parse");

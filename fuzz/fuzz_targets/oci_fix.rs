@@ -22,6 +22,9 @@ fn rest(config: &Document) -> Option<Value> {
 }
 
 libfuzzer_sys::fuzz_target!(|bytes: &[u8]| {
+    if let Ok(inner) = Document::extract(bytes) {
+        assert_eq!(Document::extract(inner.as_str().as_bytes()).unwrap().as_str(), inner.as_str());
+    }
     let Ok(original) = Document::parse(bytes) else { return };
     assert!(bytes.ends_with(original.as_str().as_bytes()));
     let bind = BindRequest::new("/s", "/local/csi", Flow::Bidirectional);

@@ -16,6 +16,7 @@ pub use crate::subprocess::{Program, ProgramOutput, Termination, find_program};
 pub use crate::sys::{
     SharedMemory, Stack, kept_status, pointers, redirect, reset_signals, with_signals_blocked,
 };
+pub use crate::table::{ListedMount, PastedTable};
 pub use crate::target::{CreatedPath, CreationLog};
 pub use crate::threads::{has_server, on_prepared_thread, run_with_deadline, spawn};
 pub use crate::vocabulary::{Flag, MountOption, PropagationOption};

@@ -8,7 +8,8 @@ use std::str::FromStr;
 use std::time::{Duration, Instant};
 
 use anyhow::{Context, ensure};
-use mountns::MountTable;
+use mountns::shared::PastedTable;
+use mountns::{ErrorKind, MountTable};
 use nodekit_types::text::printable;
 
 /// Reads the file at `path`, or standard input for `-`, and parses it. An error names the file.
@@ -57,10 +58,31 @@ impl TableSource {
         } else {
             MountTable::from_file(path)?
         };
-        let hint = "Its process may have exited before it was saved";
-        ensure!(!table.is_empty(), "{} lists no mounts. {hint}", printable(path));
+        ensure_mounts(&table, path)?;
         Ok(table)
     }
+
+    /// Reads a table that may be an excerpt, `/proc/mounts` or the output of `mount`.
+    pub fn read_pasted(&self) -> anyhow::Result<PastedTable> {
+        let Self::File(path) = self else { return self.read().map(PastedTable::Whole) };
+        // A regular file can be read twice, and this way a large table is not copied.
+        let is_regular = path != Path::new("-") && path.is_file();
+        let pasted = match is_regular.then(|| MountTable::from_file(path)) {
+            Some(Ok(table)) => PastedTable::Whole(table),
+            Some(Err(error)) if error.kind() != ErrorKind::Malformed => return Err(error.into()),
+            _ => parse(path, MountTable::MAX_BYTES, PastedTable::parse)?,
+        };
+        if let PastedTable::Whole(table) | PastedTable::Excerpt(table) = &pasted {
+            ensure_mounts(table, path)?;
+        }
+        Ok(pasted)
+    }
+}
+
+fn ensure_mounts(table: &MountTable, path: &Path) -> anyhow::Result<()> {
+    let hint = "Its process may have exited before it was saved";
+    ensure!(!table.is_empty(), "{} lists no mounts. {hint}", printable(path));
+    Ok(())
 }
 
 /// A time limit, given as a number of seconds that may have a fraction.

@@ -8,8 +8,10 @@ use mountns::IdRange;
 use serde::Serialize;
 
 use crate::config::Store;
+use crate::inspect::find_config;
 use crate::json::{self, Node, Object, Source, Style};
 use crate::layout::{self, Entry, Layout, Namespace};
+use crate::startup::Startup;
 use crate::{ErrorKind, Result};
 
 /// The text of a `config.json`. Edits change as little of it as they can.
@@ -52,10 +54,39 @@ impl Document {
     /// bytes, or a mount with more than 64 options.
     pub fn parse(bytes: &[u8]) -> Result<Self> {
         let source = Source::parse(bytes)?;
-        let mut layout = read_layout(&source.root().object()?)?;
+        Self::read(&source, &source.root(), source.text())
+    }
+
+    /// Parses a config as people paste it, and refuses JSON that is not one.
+    ///
+    /// The config may stand alone, or be inside the output of `crictl inspect`, `crictl inspectp`,
+    /// `ctr containers info` or `nerdctl inspect --mode=native`. The document is then only the
+    /// config, so do not write it over the file that it came from.
+    ///
+    /// ```
+    /// use ocispec_helpers::Document;
+    ///
+    /// let config = Document::extract(br#"{"info": {"runtimeSpec": {"ociVersion": "1.2.0"}}}"#)?;
+    /// assert_eq!(config.as_str(), r#"{"ociVersion": "1.2.0"}"#);
+    /// assert!(Document::extract(br#"{"name": "web"}"#).is_err());
+    /// # Ok::<(), ocispec_helpers::Error>(())
+    /// ```
+    ///
+    /// # Errors
+    ///
+    /// `Malformed` if there is no config, or several. Otherwise as [`parse`](Self::parse).
+    pub fn extract(bytes: &[u8]) -> Result<Self> {
+        let source = Source::parse(bytes)?;
+        let config = find_config(source.root())?;
+        let is_alone = config.as_str() == source.root().as_str();
+        Self::read(&source, &config, if is_alone { source.text() } else { config.as_str() })
+    }
+
+    fn read(source: &Source, config: &Node, text: &str) -> Result<Self> {
+        let mut layout = read_layout(&config.object()?)?;
         layout.miscased = source.miscased();
         layout.within_limits()?;
-        Ok(Self { text: source.text().to_owned(), layout })
+        Ok(Self { text: text.to_owned(), layout })
     }
 
     /// Returns the config's text.
@@ -125,6 +156,7 @@ fn read_layout(config: &Object) -> Result<Layout> {
         uid_map: linux.list("uidMappings", read_range)?,
         gid_map: linux.list("gidMappings", read_range)?,
         miscased: Vec::new(),
+        startup: Startup::read(config),
     })
 }
 

@@ -12,6 +12,7 @@ use nodekit_types::text::printable;
 use crate::ErrorKind::TooLarge;
 use crate::Result;
 use crate::options::OciOption;
+use crate::startup::Startup;
 
 pub(crate) const MAX_MOUNTS: usize = 10_000;
 const MAX_PATH: usize = 4096;
@@ -167,6 +168,7 @@ pub struct Layout {
     pub(crate) gid_map: Vec<IdRange>,
     /// The fields whose key is not in the letter case of the specification.
     pub(crate) miscased: Vec<String>,
+    pub(crate) startup: Startup,
 }
 
 /// Prints only the destinations, because options may hold passwords.

@@ -39,6 +39,7 @@ mod document;
 mod edit;
 mod error;
 mod features;
+mod inspect;
 mod json;
 mod layout;
 mod model;
@@ -46,11 +47,11 @@ mod mounts;
 mod nesting;
 mod node_plugin;
 mod options;
-#[allow(dead_code)]
 mod proc_mounts;
 mod resources;
 mod runtime;
 mod spec;
+mod startup;
 
 pub use cgroups_path::{CgroupDriver, CgroupsPath};
 pub use changes::{Change, ChangeKind, Changes};

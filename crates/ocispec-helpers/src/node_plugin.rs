@@ -1,6 +1,5 @@
 //! Recognizes a CSI node plugin's config, and fixes it where no person decides.
 
-use std::collections::HashMap;
 use std::fs;
 use std::path::{Path, PathBuf};
 
@@ -10,7 +9,6 @@ use nodekit_types::text::printable;
 use nodekit_types::{Finding, MountPropagation, Report, Severity, Verdict};
 
 use crate::config::Store;
-use crate::json::{Node, Source};
 use crate::layout::{Entry, Layout};
 use crate::{Changes, Check, Document, Error, ErrorKind, Fix, Result, Runtime};
 
@@ -78,7 +76,7 @@ impl<'a> NodePlugin<'a> {
         bundle: impl AsRef<Path>,
         runtime: Option<Runtime>,
     ) -> Result<(Document, Changes)> {
-        if !may_mount(self.config)? {
+        if !self.config.layout()?.startup.may_mount() {
             return ErrorKind::PermissionDenied
                 .fail("the container lacks CAP_SYS_ADMIN; a CSI node plugin must be privileged");
         }
@@ -104,11 +102,6 @@ impl<'a> NodePlugin<'a> {
             let cure = fault.fix().map(|fix| format!(". Fix: {}", fix.replace('\n', ". ")));
             let (fault, cure) = (fault.message(), cure.unwrap_or_default());
             return ErrorKind::Conflict.fail(format!("with the config fixed, {fault}{cure}"));
-        }
-        let (before, after) = (self.config.layout()?, fixed.layout()?);
-        let old = unfit_mount_points(&before);
-        if let Some(fault) = unfit_mount_points(&after).iter().find(|it| !old.contains(it)) {
-            return ErrorKind::Conflict.fail(format!("with the config fixed, {fault}"));
         }
         if !self.surely_reaches_host(&check, &fixed)? {
             return ErrorKind::Conflict.fail(format!(
@@ -142,42 +135,6 @@ impl<'a> NodePlugin<'a> {
     }
 }
 
-/// Describes each mount that would fail because the bind around it has a file where it needs a
-/// directory, or the reverse. Moving a mount changes the files that it lands on.
-fn unfit_mount_points(layout: &Layout) -> Vec<String> {
-    let (mut earlier, mut faults) = (HashMap::new(), Vec::new());
-    for (index, entry) in layout.mounts.iter().enumerate() {
-        let target = entry.target();
-        let enclosing = target.ancestors().filter_map(|it| earlier.get(it).copied());
-        if let Some(around) = enclosing.max().map(|it: usize| &layout.mounts[it]) {
-            faults.extend(misfit(entry, around));
-        }
-        earlier.insert(target, index);
-    }
-    faults
-}
-
-fn misfit(entry: &Entry, around: &Entry) -> Option<String> {
-    if !around.is_bind() || around.source.is_relative() {
-        return None;
-    }
-    let (target, mut path) = (entry.target(), around.source.clone());
-    let mut names = target.strip_prefix(around.target()).ok()?.iter().peekable();
-    while let Some(name) = names.next() {
-        path.push(name);
-        // The runtime creates what is missing, and resolves symlinks in the container.
-        let found = fs::symlink_metadata(&path).ok().filter(|it| !it.is_symlink())?;
-        let needs_directory = names.peek().is_some()
-            || !entry.is_bind()
-            || fs::metadata(&entry.source).ok()?.is_dir();
-        if found.is_dir() != needs_directory {
-            let (path, is) = (printable(&path), if needs_directory { "is not" } else { "is" });
-            return Some(format!("{entry} cannot be mounted: {path} {is} a directory"));
-        }
-    }
-    None
-}
-
 fn resolve(path: &Path) -> Result<PathBuf> {
     fs::canonicalize(path).map_err(|error| Error::from_io(path, error))
 }
@@ -202,12 +159,4 @@ fn has_socket_beside(layout: &Layout, plugin_root: &Path) -> bool {
             && Directory::deleted_above(&entry.source)
                 .is_some_and(|it| it.kind() == DirectoryKind::NomadSocket)
     })
-}
-
-fn may_mount(config: &Document) -> Result<bool> {
-    let source = Source::parse(config.as_str().as_bytes())?;
-    let sets = source.root().object()?.section("process")?.section("capabilities")?;
-    let has_it =
-        |set| sets.list(set, Node::string).map(|all| all.iter().any(|it| it == "CAP_SYS_ADMIN"));
-    Ok(has_it("bounding")? && has_it("effective")?)
 }

@@ -7,7 +7,9 @@ use mountns::IdRange;
 use oci_spec::runtime::{Linux, LinuxIdMapping, LinuxNamespace, LinuxNamespaceType, Mount, Spec};
 
 use crate::config::Store;
+use crate::json::Source;
 use crate::layout::{Entry, Layout, Namespace};
+use crate::startup::Startup;
 use crate::{Error, ErrorKind, Result};
 
 fn ranges(mappings: &Option<Vec<LinuxIdMapping>>) -> Vec<IdRange> {
@@ -36,6 +38,13 @@ fn read_namespace(namespace: &LinuxNamespace) -> Namespace {
     }
 }
 
+/// Reads these fields from the text that a runtime would be given, as for a `Document`.
+fn read_startup(spec: &Spec) -> Result<Startup, Box<dyn std::error::Error>> {
+    let text = serde_json::to_vec(spec)?;
+    let source = Source::parse(&text)?;
+    Ok(Startup::read(&source.root().object()?))
+}
+
 /// The `linux` section, added empty if absent. `Linux::default()` would add namespaces and masks.
 fn linux_of(spec: &mut Spec) -> &mut Linux {
     let empty = || serde_json::from_str("{}").expect("every field of Linux is optional");
@@ -62,6 +71,7 @@ impl Store for Spec {
         let mut layout = Layout {
             root: self.root().as_ref().map(|root| root.path().clone()).unwrap_or_default(),
             mounts: self.mounts().iter().flatten().enumerate().map(read_entry).collect(),
+            startup: read_startup(self).unwrap_or_else(Startup::malformed),
             ..Layout::default()
         };
         if let Some(linux) = self.linux() {

@@ -251,7 +251,7 @@ pub(super) fn entries(text: &mut [u8], hash: impl Fn(&[u8]) -> u32) -> Result<Ve
 fn malformed(line_number: usize, problem: SyntaxError) -> Error {
     let message = format!("line {line_number} is not a mountinfo line: {problem}");
     Error::new(ErrorKind::Malformed, "malformed-table", message)
-        .fix("use whole lines of /proc/PID/mountinfo, not /proc/mounts or the output of `mount`")
+        .fix("use all of /proc/PID/mountinfo, not /proc/mounts or the output of `mount`")
 }
 
 #[cold]

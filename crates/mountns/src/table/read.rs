@@ -140,7 +140,7 @@ impl MountTable {
         Ok(())
     }
 
-    fn from_vec(mut text: Vec<u8>) -> Result<Self> {
+    pub(super) fn from_vec(mut text: Vec<u8>) -> Result<Self> {
         let hasher = RandomState::default();
         let entries = parse::entries(&mut text, |point| index::hash_point(&hasher, point))?;
         Ok(Self::indexed(text, entries, hasher))

@@ -1,11 +1,13 @@
 //! `nodekit mounts`.
 
+mod partial;
+
 use std::ffi::OsStr;
 use std::os::unix::ffi::OsStrExt;
 
 use anstyle::{AnsiColor, Style};
 use csipath::ParsedPath;
-use mountns::shared::url_password;
+use mountns::shared::{PastedTable, url_password};
 use mountns::{Flags, Mount, MountTable};
 use nodekit_types::text::printable;
 
@@ -17,14 +19,16 @@ const MAX_INDENT: usize = 24;
 
 /// Show a mount table as a tree, with the propagation type of each mount
 ///
-/// Passwords in mount sources are masked.
+/// It also reads /proc/mounts, the output of `mount`, and excerpts with a line of dots. What those
+/// cannot show is "unknown". Passwords in mount sources are masked.
 #[derive(clap::Args)]
 #[command(after_help = "Examples:
   nodekit mounts
   nodekit mounts 4242
-  nodekit mounts bug-report.mountinfo")]
+  nodekit mounts bug-report.mountinfo
+  mount | nodekit mounts -")]
 pub struct Command {
-    /// A process ID, a saved mountinfo file, or - for standard input [default: this process]
+    /// A process ID, a saved mount table, or - for standard input [default: this process]
     #[arg(value_name = "NS")]
     namespace: Option<TableSource>,
 }
@@ -54,10 +58,19 @@ fn csi_volume(table: &MountTable, mount: Mount<'_>) -> Option<ParsedPath> {
 impl Command {
     pub fn run(self, out: &mut Output) -> anyhow::Result<Status> {
         let table = match self.namespace {
-            Some(source) => source.read()?,
-            None => MountTable::current()?,
+            Some(source) => source.read_pasted()?,
+            None => PastedTable::Whole(MountTable::current()?),
         };
-        out.json_or(&Rows(&table), |out| print_tree(&table, out));
+        match &table {
+            PastedTable::Whole(table) => out.json_or(&Rows(table), |out| print_tree(table, out)),
+            PastedTable::Excerpt(table) => {
+                out.json_or(&partial::ExcerptRows(table), |out| {
+                    print_tree(table, out);
+                    out.line("unknown: the mounts that were cut, and which of these they cover");
+                });
+            }
+            PastedTable::List(mounts) => partial::print_list(mounts, out),
+        }
         Ok(Status::Success)
     }
 }

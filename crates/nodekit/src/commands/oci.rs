@@ -22,10 +22,11 @@ use crate::output::{Output, Status, write_report};
 
 #[derive(clap::Subcommand)]
 pub enum Command {
-    /// Find mounts that are covered, leak or do not propagate, and invalid cgroup settings
+    /// Find what keeps a container from starting, and mounts that are covered, leak or do not propagate
     #[command(after_help = "\
 Examples:
   nodekit oci check config.json
+  crictl inspect ID | nodekit oci check -
   nodekit oci check /run/bundles/web --host 1 --runtime crun --cgroup-driver systemd")]
     Check(InputArgs),
     /// Print the fixed config. The changes and any remaining problems go to standard error
@@ -108,8 +109,12 @@ pub struct ResourcesArgs {
 impl Command {
     pub fn run(self, out: &mut Output) -> Result<Status> {
         match self {
-            Self::Check(inputs) => inputs
-                .load(|config, check| Ok(out.report(&check.run(&config)?, "No faults found."))),
+            Self::Check(inputs) => inputs.load(|config, check| {
+                let report = check.run(&config)?;
+                let scope =
+                    if report.unchecked().is_empty() { "" } else { " in what could be checked" };
+                Ok(out.report(&report, &format!("No faults found{scope}.")))
+            }),
             Self::Fix(args) => {
                 let file = args.in_place.then(|| args.inputs.file_to_replace()).transpose()?;
                 args.inputs.load(|config, check| fix(&args, file.as_deref(), config, check, out))

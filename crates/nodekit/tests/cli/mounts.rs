@@ -16,6 +16,8 @@ pub fn tests() -> Vec<testkit::Test> {
         mounts_keeps_odd_bytes_off_the_terminal,
         mounts_masks_passwords_in_sources,
         bad_tables_are_named,
+        lists_show_what_mountinfo_shows_or_unknown: [Need::Program("mount")],
+        an_excerpt_calls_no_mount_uncovered,
         reach_answers_for_processes_and_files,
         bind_and_unmount_converge,
         a_bind_on_the_root_advises_no_unmount,
@@ -89,6 +91,53 @@ fn mounts_masks_passwords_in_sources() {
     std::fs::write("table", b"1 0 0:1 / / rw - t //u:pw@\xff rw\n").unwrap();
     let json = nodekit(["mounts", "table", "--json"]).json();
     assert_eq!(json[0]["source_bytes"], json!(b"//u:***@\xff"));
+}
+
+fn lists_show_what_mountinfo_shows_or_unknown() {
+    sh("mkdir 'a b' c; mount -t tmpfs 'x y' 'a b'; mount -t tmpfs -o ro //u:hunter2@h 'a b'");
+    sh("mount -t tmpfs '' c; cat /proc/mounts >proc; mount >printed");
+    let unknown = json!("unknown");
+    let whole = nodekit(["mounts", "--json"]).exits(0).json();
+    for file in ["proc", "printed"] {
+        let text = std::fs::read_to_string(file).unwrap();
+        std::fs::write(file, format!("\u{feff}{}...\r\n", text.replace('\n', "\r\n\r\n"))).unwrap();
+        let listed = nodekit(["mounts", file, "--json"]).exits(0).json();
+        assert_eq!(listed.as_array().unwrap().len(), whole.as_array().unwrap().len());
+        let rows = listed.as_array().unwrap().iter().zip(whole.as_array().unwrap());
+        for (listed, whole) in rows.rev().take(3) {
+            for (field, value) in whole.as_object().unwrap() {
+                let is_shown =
+                    ["mount_point", "fs_type", "source", "flags", "csi"].contains(&&**field);
+                assert_eq!(&listed[field], if is_shown { value } else { &unknown }, "{field}");
+            }
+        }
+        let text = nodekit(["mounts", file]).exits(0).stdout;
+        assert!(text.contains("/a b  unknown  tmpfs //u:***@h  ro  same mount point"), "{text}");
+        assert!(!text.contains("private"), "{text}");
+        nodekit(["reach", "/", "--from", file, "--to", file]).exits(2);
+    }
+    for line in ["a on /b type c", "a on /b on /c type d (rw)", "1 0 0:1 / / rw - t s rw"] {
+        std::fs::write("table", format!("a on / type b (rw)\n{line}\n")).unwrap();
+        assert!(nodekit(["mounts", "table"]).exits(2).stderr.contains("line 2 "), "{line}");
+    }
+}
+
+fn an_excerpt_calls_no_mount_uncovered() {
+    for dots in ["...", "  [...]", "…", ". . ."] {
+        let cut = |line: &str| if line.starts_with("24") { dots } else { line }.to_owned() + "\n";
+        std::fs::write("table", TABLE.lines().map(cut).collect::<String>()).unwrap();
+        let json = nodekit(["mounts", "table", "--json"]).exits(0).json();
+        let fields =
+            [&json[0]["covered_by"], &json[1]["covered_by"], &json[1]["shared"], &json[4]["csi"]];
+        assert_eq!(json!(fields), json!(["unknown", 23, 7, "unknown"]));
+        assert!(
+            nodekit(["mounts", "table"]).stdout.contains("\nunknown: the mounts that were cut")
+        );
+    }
+    for (text, cause) in [("...\n", "lists no mounts"), ("...\n\noops\n", "line 3 ")] {
+        std::fs::write("table", text).unwrap();
+        assert!(nodekit(["mounts", "table"]).exits(2).stderr.contains(cause), "{text}");
+    }
 }
 
 fn bad_tables_are_named() {

@@ -15,6 +15,8 @@ pub fn tests() -> Vec<Test> {
         a_saved_table_shows_a_private_host,
         fix_prints_findings_as_check_does,
         bad_input_is_located,
+        a_wrapped_config_is_read_and_never_overwritten,
+        a_bundle_on_this_host_needs_its_rootfs,
         resources_are_files,
         a_rootfs_beside_the_config_is_used,
         an_unreadable_rootfs_is_not_called_absent,
@@ -204,6 +206,7 @@ fn bad_input_is_located() {
         ("{\n  \"mounts\": [,]\n}", "line 2 column 14"),
         (r#"{"mounts": [{"destination": "/a", "options": ["ro", 1]}]}"#, "mounts[0].options[1]"),
         ("", "not JSON"),
+        (r#"{"name": "left-pad"}"#, "not an OCI runtime config"),
     ] {
         for verb in ["check", "fix", "resources"] {
             let run = oci(verb, save(text), &[]).exits(2);
@@ -214,6 +217,23 @@ fn bad_input_is_located() {
     let config = save(with_binds("", &[(Path::new("/srv"), "/data")]));
     let run = oci("fix", config, &["--bidirectional", "/dta"]).exits(2);
     assert!(run.stdout.is_empty() && run.stderr.contains("the binds are at /data"), "{run:?}");
+}
+
+fn a_wrapped_config_is_read_and_never_overwritten() {
+    let config = with_binds("", &[(Path::new("/srv/b"), "/a/b"), (Path::new("/srv/a"), "/a")]);
+    let printed = json!({"status": {"id": "c1"}, "info": {"runtimeSpec": config}});
+    let file = save(&printed);
+    assert_eq!(oci("check", file, &["--json"]).exits(1).codes(), ["mount-covered"]);
+    assert_eq!(oci("fix", file, &[]).exits(0).json()["mounts"][3]["destination"], "/a/b");
+    assert!(oci("fix", file, &["--in-place"]).exits(2).stderr.contains("only contains one"));
+    assert_eq!(fs::read_to_string(file).unwrap(), printed.to_string());
+}
+
+fn a_bundle_on_this_host_needs_its_rootfs() {
+    save(runtime::config(""));
+    assert!(oci("check", ".", &[]).exits(0).stdout.ends_with("in what could be checked.\n"));
+    let host = ["--host", &std::process::id().to_string(), "--json"];
+    assert_eq!(oci("check", ".", &host).exits(1).codes(), ["rootfs-missing"]);
 }
 
 fn resources_are_files() {
@@ -244,7 +264,8 @@ fn a_rootfs_beside_the_config_is_used() {
     let source = scratch().join("src");
     let config = save(with_binds("", &[(&source, "/var/run/x"), (&source, "/run")]));
     oci("check", config, &[]).exits(0);
-    sh("mkdir -p rootfs/var; ln -s /run rootfs/var/run");
+    sh("mkdir -p rootfs/var rootfs/bin; ln -s /run rootfs/var/run");
+    sh("printf '\\177ELF' >rootfs/bin/sh; chmod +x rootfs/bin/sh");
     assert_eq!(oci("check", config, &["--json"]).exits(1).codes(), ["mount-covered"]);
     assert_eq!(oci("fix", config, &[]).exits(0).json()["mounts"][3]["destination"], "/var/run/x");
 }
@@ -256,6 +277,6 @@ fn other_peoples_configs_come_back_unchanged() {
     files.retain(|file| file.extension().is_some_and(|extension| extension == "json"));
     assert!(!files.is_empty());
     for file in files {
-        assert_eq!(oci("fix", &file, &[]).exits(0).stdout, fs::read_to_string(&file).unwrap());
+        assert_eq!(oci("fix", &file, &[]).stdout, fs::read_to_string(&file).unwrap());
     }
 }

@@ -185,12 +185,12 @@ fn a_plugin_is_fixed_wholly_or_not_at_all() {
     mount(&mut failing, "/local")["options"] = json!(["rbind", "ro"]);
     assert_left(failing, "read-only");
     sh(&format!("touch {ALLOC}/plugin/local/csi"));
-    assert_left(&plugin, "plugin/local/csi is not a directory");
+    assert_left(&plugin, "/local/csi is not a directory (it is the host's");
     sh(&format!("rm {ALLOC}/plugin/local/csi; mkdir {ALLOC}/plugin/local/file"));
     let mut uncovering = plugin.clone();
     let file = json!({"destination": "/local/file", "source": "/dev/null", "options": ["bind"]});
     uncovering["mounts"].as_array_mut().unwrap().insert(0, file);
-    assert_left(uncovering, "plugin/local/file is a directory");
+    assert_left(uncovering, "/local/file is a directory (it is the host's");
     sh("mount --make-private nomad");
     assert_left(&plugin, "mount --make-shared");
 }

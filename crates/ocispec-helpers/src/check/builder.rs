@@ -10,7 +10,7 @@ use super::{Inputs, Prediction};
 use crate::layout::Layout;
 use crate::{CgroupDriver, Config, Features, Result, Runtime};
 
-/// Checks a config's mounts and cgroup settings.
+/// Checks a config's mounts and cgroup settings, and whether the container can start.
 ///
 /// The more it is told about the host and the runtime, the more it can check.
 ///

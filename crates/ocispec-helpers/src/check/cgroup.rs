@@ -17,8 +17,15 @@ impl Checker<'_> {
             self.add(Severity::Error, "runtime-lacks-feature", &message, fix);
         }
         let has_namespace = self.layout.namespace("cgroup").is_some();
+        // An engine gives a privileged container both, and it could mount the cgroups itself.
+        let is_privileged = self.layout.startup.may_mount()
+            && self
+                .layout
+                .mounts
+                .iter()
+                .any(|it| it.target().as_os_str() == "/sys" && !it.is_read_only());
         for (index, entry) in self.layout.mounts.iter().enumerate() {
-            if !has_namespace && entry.is_cgroup() && !entry.is_read_only() {
+            if !has_namespace && !is_privileged && entry.is_cgroup() && !entry.is_read_only() {
                 let message = format!(
                     "{entry} is a writable cgroup mount, and there is no cgroup namespace: with \
                      cgroup v2 the container can change every cgroup on the host"

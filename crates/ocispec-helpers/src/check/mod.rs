@@ -3,13 +3,18 @@
 mod builder;
 mod cgroup;
 mod checker;
+mod failures;
+mod filesystem_types;
 mod inputs;
+mod kubernetes;
 mod mounts;
+mod namespaces;
 mod options;
 mod prediction;
 mod propagation;
 mod report;
 mod scope;
+mod startup;
 
 pub use builder::Check;
 use checker::Checker;

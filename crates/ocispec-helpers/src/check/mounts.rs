@@ -1,4 +1,4 @@
-//! The rules for mounts that are hidden by another, or that will fail.
+//! The rules for mounts that are hidden by another, or whose destination is odd.
 
 use std::path::Path;
 
@@ -9,7 +9,6 @@ use nodekit_types::{Finding, Severity};
 use super::Checker;
 use super::scope::Scope;
 use crate::layout::Entry;
-use crate::model::Failure;
 
 impl Checker<'_> {
     pub(super) fn check_mount(&mut self, index: usize, entry: &Entry) {
@@ -20,8 +19,8 @@ impl Checker<'_> {
         if let Some((parent, scope)) = unchecked_parent {
             let parent = &self.layout.mounts[parent];
             self.unchecked.push(format!(
-                "whether the mount point of {entry} exists in the read-only {parent}, as it \
-                 must{scope}. To check, look for it in the host's {}",
+                "whether the mount point of {entry} exists in {parent}, where it cannot be \
+                 created{scope}. To check, look for it in the host's {}",
                 printable(&parent.source)
             ));
         }
@@ -45,6 +44,10 @@ impl Checker<'_> {
             let fix = format!("do not mount {hider} below a bidirectional bind");
             (scope.severity(), "mount-covered", message, fix)
         } else if entry.is_replaced_by(theirs) && (hider.is_bind() || own == theirs) {
+            // Nobody can edit the config that an engine writes for a pod.
+            if self.layout.startup.pod.is_some() {
+                return None;
+            }
             let message = format!("the standard {entry} is replaced by {later}");
             let fix = format!("mounts[{index}] can be removed");
             (Severity::Info, "standard-mount-replaced", message, fix)
@@ -57,44 +60,6 @@ impl Checker<'_> {
         };
         let finding = scope.mark(self.about(index, severity, code, message));
         Some(finding.with_path(&hider.destination).with_fix(fix))
-    }
-
-    fn failure(&self, index: usize, entry: &Entry) -> Option<Finding> {
-        let (failure, scope) = Scope::of(&self.runs, |run| run.outcomes[index].failure.as_ref())?;
-        let source = printable(&entry.source);
-        let finding = |code, cause: &str, fix: &str| {
-            let message = format!("{entry} cannot be mounted{scope}: {cause}");
-            scope.mark(self.about(index, scope.severity(), code, message)).with_fix(fix)
-        };
-        let finding = match failure {
-            Failure::SourceMissing => finding(
-                "source-missing",
-                &format!("its source {source} does not exist on the host"),
-                "create the source first; if a plugin should mount it, check the plugin's config",
-            ),
-            Failure::SourceUnbindable => finding(
-                "source-unbindable",
-                &format!("its source {source} is made unbindable first"),
-                "remove \"unbindable\" from linux.rootfsPropagation, or from the source's mount",
-            ),
-            Failure::SymlinkLoop => {
-                finding("symlink-loop", "the symlinks in its path form a loop", "fix the symlinks")
-            }
-            Failure::ReadOnlyParent(parent) => {
-                let parent = parent.map(|parent| &self.layout.mounts[parent]);
-                let name = parent.map_or("the rootfs".to_owned(), Entry::to_string);
-                let mut cause = format!("its mount point does not exist, and {name} is read-only");
-                if scope.severity() != Severity::Error {
-                    cause += "; crun creates it in the source, on the host";
-                }
-                let files = printable(parent.map_or(&self.layout.root, |parent| &parent.source));
-                let fix = format!("create the mount point in {files} first");
-                let finding = finding("mount-point-missing", &cause, &fix);
-                let Some(parent) = parent else { return Some(finding) };
-                return Some(finding.with_path(&parent.destination));
-            }
-        };
-        Some(finding.with_path(&entry.source))
     }
 
     fn destination(&self, index: usize, entry: &Entry) -> Option<Finding> {

@@ -94,8 +94,8 @@ impl Prediction {
         Self { fails, mounts: (0..layout.mounts.len()).map(mount).collect() }
     }
 
-    /// Returns whether the runtime will fail because of a source, a mount point or a propagation
-    /// option. If the answer is no, it can still fail for another reason.
+    /// Returns whether the runtime will fail at one of the mounts. If the answer is no, it can
+    /// still fail for another reason, which [`Check::run`](crate::Check::run) reports or lists.
     pub fn fails(&self) -> Verdict {
         self.fails
     }

@@ -21,9 +21,13 @@ pub(super) fn report(inputs: &Inputs, layout: &Layout) -> Report {
         checker.check_propagation(index, entry);
         checker.check_options(index, entry);
     }
+    checker.check_filesystem_types();
     checker.check_protected_paths();
+    checker.check_kubernetes_plugin();
+    checker.check_startup();
     checker.check_cgroup();
     checker.list_unchecked();
+    checker.list_host_fields();
     let mut report: Report = checker.findings.into_iter().collect();
     checker.unchecked.into_iter().for_each(|what| report.push_unchecked(what));
     report
@@ -79,8 +83,9 @@ impl Checker<'_> {
             "whether the binds' sources exist or are symlinks. To check, use --host PID as root",
         );
         list_if(
-            !layout.mounts.is_empty() && environment.rootfs.is_none(),
-            "whether symlinks in the image put one destination inside another. To check, use --rootfs",
+            environment.rootfs.is_none(),
+            "whether the image has the program, and whether its files and symlinks suit the \
+             destinations. To check, use --rootfs",
         );
         list_if(
             layout.mounts.iter().any(propagates) && !environment.shows_rootfs(layout),

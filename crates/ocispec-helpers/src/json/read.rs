@@ -1,6 +1,7 @@
 //! Reads typed fields from JSON text. Each error names the field.
 
 use std::cell::RefCell;
+use std::collections::HashSet;
 use std::fmt::{self, Display};
 use std::str::FromStr;
 
@@ -119,7 +120,9 @@ impl<'a> Source<'a> {
 
     /// The fields read so far whose key is not in the letter case of the specification.
     pub(crate) fn miscased(&self) -> Vec<String> {
-        self.miscased.take()
+        let (mut fields, mut seen) = (self.miscased.take(), HashSet::new());
+        fields.retain(|field| seen.insert(field.clone()));
+        fields
     }
 }
 
@@ -155,6 +158,11 @@ impl<'a> Node<'a> {
             _ => "a number",
         };
         self.malformed(format_args!("must be {expected}, not {found}"))
+    }
+
+    /// The value as it is written.
+    pub(crate) fn as_str(&self) -> &'a str {
+        self.text
     }
 
     fn child(&self, text: &'a str, path: String) -> Self {

@@ -5,9 +5,14 @@
 
 mod files;
 mod outcome;
+mod program;
+mod refusals;
 mod run;
 mod scenario;
 
+pub(crate) use files::FileState;
 pub(crate) use outcome::{Failure, MountOutcome, Obstacle};
+pub(crate) use program::ProgramFault;
+pub(crate) use refusals::known_options;
 pub(crate) use run::Run;
 pub(crate) use scenario::{Environment, RuntimeVersion, Scenario};

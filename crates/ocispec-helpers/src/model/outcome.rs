@@ -4,6 +4,8 @@ use std::path::PathBuf;
 
 use nodekit_types::MountPropagation;
 
+use crate::proc_mounts::ProcRefusal;
+
 /// The reason why the runtime fails at a mount.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub(crate) enum Failure {
@@ -13,6 +15,24 @@ pub(crate) enum Failure {
     /// The mount point would have to be created in a read-only mount: the one with this index in
     /// `mounts`, or else the rootfs.
     ReadOnlyParent(Option<usize>),
+    /// The mount point would have to be created in a filesystem such as sysfs, whose files only
+    /// the kernel creates: the one with this index in `mounts`.
+    KernelParent(usize),
+    /// The mount point, or a directory above it, is a file. The path is in the container.
+    NotADirectory(PathBuf),
+    /// The source is a file, and the mount point at this path in the container is a directory.
+    IsADirectory(PathBuf),
+    /// proc or sysfs would be mounted through a symlink.
+    OnSymlink,
+    Proc(ProcRefusal),
+    /// It has no filesystem type, and is no bind.
+    NoType,
+    /// In a user namespace, the filesystem needs a namespace of this kind that it owns.
+    NeedsNamespace(&'static str),
+    NotInUserNamespace,
+    BadOption(String),
+    /// A `uid=` or `gid=` option names an ID that the user namespace does not map.
+    UnmappedOption(String),
 }
 
 /// What disconnects a bind from the peer group of its source. A path is a mount point on the host.
@@ -34,7 +54,7 @@ pub(crate) struct MountOutcome {
     /// A bind's source on the host, with symlinks resolved.
     pub(crate) source: Option<PathBuf>,
     pub(crate) failure: Option<Failure>,
-    /// A read-only bind in which the mount point must already exist, but could not be looked for.
+    /// A mount in which the mount point must already exist, but could not be looked for.
     pub(crate) unchecked_parent: Option<usize>,
     pub(crate) covered_by: Option<usize>,
     /// The propagation between a bind and its source, before its own options are applied.

@@ -1,5 +1,7 @@
 //! A runtime's steps, from creating the mount namespace to the last of the config's mounts.
 
+mod mount_point;
+
 use std::path::{Path, PathBuf};
 
 use mountns::Propagation;
@@ -8,6 +10,8 @@ use nodekit_types::MountPropagation;
 
 use super::files::{FileState, Files, Resolved};
 use super::outcome::{Failure, MountOutcome, Obstacle};
+use super::program::{ProgramFault, program_fault};
+use super::refusals::refusal;
 use super::scenario::{Environment, RuntimeVersion, Scenario};
 use crate::layout::{Entry, Layout};
 use crate::nesting::Nesting;
@@ -30,10 +34,14 @@ pub(crate) struct Run {
     pub(crate) exhausted: bool,
     /// The first path whose lookup failed, with the error. It was assumed to be a directory.
     pub(crate) failed_lookup: Option<String>,
+    /// Why `process.cwd` can be neither entered nor created.
+    pub(crate) cwd_failure: Option<Failure>,
+    pub(crate) program_fault: Option<ProgramFault>,
 }
 
 struct Runner<'a> {
     layout: &'a Layout,
+    environment: &'a Environment<'a>,
     scenario: Scenario,
     model: MountModel<'a>,
     files: Files,
@@ -78,6 +86,10 @@ impl Run {
         let protected_leaks =
             layout.protected.iter().filter_map(|path| runner.protected_leak(path)).collect();
         let exhausted = runner.model.is_exhausted();
+        // After a failed mount the files are not what the process would find.
+        let starts = !exhausted && mounts.iter().all(Option::is_some);
+        let (cwd_failure, program_fault) =
+            if starts { runner.start_process() } else { (None, None) };
         if exhausted {
             for (index, target) in targets.into_iter().enumerate() {
                 let covered_by = nesting.hider(index);
@@ -85,7 +97,16 @@ impl Run {
             }
         }
         let (lost_track, failed_lookup) = (runner.lost_track, runner.files.failed_lookup);
-        Self { scenario, outcomes, protected_leaks, lost_track, exhausted, failed_lookup }
+        Self {
+            scenario,
+            outcomes,
+            protected_leaks,
+            lost_track,
+            exhausted,
+            failed_lookup,
+            cwd_failure,
+            program_fault,
+        }
     }
 }
 
@@ -102,6 +123,7 @@ impl<'a> Runner<'a> {
         files.states.insert(host_root.dentry, FileState::at(environment.host_files.clone()));
         let mut runner = Self {
             layout,
+            environment,
             scenario,
             files,
             bundle: environment.bundle.as_deref().unwrap_or(Path::new(UNKNOWN_BUNDLE)),
@@ -114,11 +136,12 @@ impl<'a> Runner<'a> {
             first_keys: Vec::new(),
             lost_track: false,
         };
-        runner.mount_rootfs(environment);
+        runner.mount_rootfs();
         runner
     }
 
-    fn mount_rootfs(&mut self, environment: &Environment) {
+    fn mount_rootfs(&mut self) {
+        let environment = self.environment;
         let named = Some(self.layout.root.as_path()).filter(|root| root.file_name().is_some());
         let path = named.unwrap_or(Path::new("\0rootfs"));
         let found = self.resolve(self.runtime_root, path).filter(|it| it.path.parent().is_some());
@@ -187,27 +210,6 @@ impl<'a> Runner<'a> {
         (entry.is_bind() && found.missing.is_empty()).then_some(found)
     }
 
-    fn create_mount_point(
-        &mut self,
-        entry: &Entry,
-        outcome: &mut MountOutcome,
-    ) -> Result<Location, Failure> {
-        let found = self.resolve_in_rootfs(&entry.destination).ok_or(Failure::SymlinkLoop)?;
-        let parent = found.missing.first().unwrap_or(&found.end).mount;
-        if self.model[parent].read_only || self.model[parent].filesystem_read_only {
-            if !found.missing.is_empty() {
-                outcome.failure = Some(Failure::ReadOnlyParent(self.made_by(parent)));
-            } else if found.end != self.model.root_of(parent)
-                && self.files.states[&found.end.dentry] == FileState::Unknown
-            {
-                outcome.unchecked_parent = self.made_by(parent);
-            }
-        }
-        self.files.create_missing(&found);
-        outcome.target = found.path;
-        Ok(found.end)
-    }
-
     /// Makes one of the config's mounts and returns it, unless the runtime would fail.
     fn mount(&mut self, entry: &Entry, outcome: &mut MountOutcome) -> Option<MountKey> {
         if self.model.is_exhausted() {
@@ -218,8 +220,17 @@ impl<'a> Runner<'a> {
         let on_host = self.source_on_host(entry);
         let host_mount = on_host.as_ref().map(|source| source.end.mount);
         outcome.source = on_host.map(|source| source.path);
-        let found = self.create_mount_point(entry, outcome).and_then(|point| Ok((source?, point)));
+        let is_directory = match &source {
+            Ok(None) => Some(true),
+            Ok(Some(source)) => self.files.states[&source.dentry].is_directory(),
+            Err(_) => None,
+        };
+        let point = self.create_mount_point(entry, is_directory, outcome);
+        let found = point.and_then(|point| Ok((source?, point)));
         let (source, point) = found.map_err(|failure| outcome.failure = Some(failure)).ok()?;
+        let refused = refusal(self.layout, entry, self.scenario.version.runtime());
+        outcome.failure =
+            refused.or(self.refused_in_proc(entry, outcome)).or(outcome.failure.take());
         // crun has one MS_REC flag for the bind and for all of its propagation options.
         let crun_recursive = self.is_crun()
             && (entry.is_rbind() || entry.propagation_options().any(|option| option.recursive));
@@ -231,7 +242,7 @@ impl<'a> Runner<'a> {
         {
             self.new_filesystem(FileState::Created)
         } else {
-            self.new_filesystem(FileState::Unknown)
+            self.new_filesystem(self.same_as_hosts(&entry.fs_type))
         };
         self.attach(top, point, outcome);
 
@@ -332,6 +343,28 @@ impl<'a> Runner<'a> {
             let group = self.model[source.end.mount].propagation.peer_group();
             outcome.receives = self.model.receives(end.mount, group);
         }
+    }
+
+    /// Enters the working directory, and looks for the program.
+    fn start_process(&mut self) -> (Option<Failure>, Option<ProgramFault>) {
+        let Some(process) = &self.layout.startup.process else { return (None, None) };
+        let mut outcome = MountOutcome::default();
+        // The runtime creates it as it does a mount point.
+        let cwd =
+            Entry { destination: process.cwd.clone().unwrap_or_default(), ..Entry::default() };
+        let cwd_failure = self.create_mount_point(&cwd, Some(true), &mut outcome).err();
+        let mut lookup = |path: &Path| {
+            if self.model.is_exhausted() {
+                return (FileState::Unknown, false);
+            }
+            let Some(found) = self.resolve_in_rootfs(path) else {
+                return (FileState::Missing, false);
+            };
+            let entry = self.made_by(found.end.mount).map(|index| &self.layout.mounts[index]);
+            let noexec = entry.and_then(|entry| entry.flag_values(Flag::NoExec, false).last());
+            (self.files.states[&found.end.dentry].clone(), noexec == Some(true))
+        };
+        (cwd_failure.or(outcome.failure), program_fault(process, &mut lookup))
     }
 
     fn protected_leak(&mut self, path: &Path) -> Option<(PathBuf, usize)> {

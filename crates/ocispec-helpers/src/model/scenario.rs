@@ -4,6 +4,7 @@ use std::path::PathBuf;
 
 use mountns::MountTable;
 
+use super::files::HostFiles;
 use crate::Runtime;
 use crate::layout::Layout;
 
@@ -40,6 +41,10 @@ pub(crate) struct Environment<'a> {
 }
 
 impl Environment<'_> {
+    pub(crate) fn host(&self) -> HostFiles {
+        HostFiles::new(self.host_files.clone())
+    }
+
     /// Returns true if the table can be trusted to show whether the rootfs is a separate mount.
     pub(crate) fn shows_rootfs(&self, layout: &Layout) -> bool {
         let has_path = layout.root.is_absolute() || self.bundle.is_some();

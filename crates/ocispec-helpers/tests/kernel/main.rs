@@ -7,6 +7,7 @@ mod edits;
 mod faults;
 mod limits;
 mod runtimes;
+mod starting;
 mod systemd;
 
 fn main() {
@@ -17,6 +18,7 @@ fn main() {
         faults::tests(),
         limits::tests(),
         runtimes::tests(),
+        starting::tests(),
         systemd::tests(),
     ];
     testkit::main(topics.into_iter().flatten());

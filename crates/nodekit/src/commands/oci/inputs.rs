@@ -12,7 +12,8 @@ use crate::input::{self, TableSource};
 
 #[derive(clap::Args)]
 pub struct InputArgs {
-    /// A config.json, its bundle directory, or - for standard input
+    /// A config.json, its bundle directory, the output of `crictl inspect` or the like, or - for
+    /// standard input
     config: PathBuf,
     /// The mount namespace in which the runtime starts: a process ID, or a saved mountinfo file
     #[arg(long, value_name = "NS")]
@@ -31,11 +32,11 @@ pub struct InputArgs {
     features: Option<PathBuf>,
 }
 
-/// Returns the config, and its bundle directory if it was read from a regular file.
+/// Returns the config, and its bundle directory if it is the whole of a regular file.
 pub fn read_config(path: &Path) -> anyhow::Result<(Document, Option<PathBuf>)> {
     let path = config_file(path)?;
-    let config = input::parse(&path, Document::MAX_BYTES, Document::parse)?;
-    if path == Path::new("-") || !metadata(&path)?.is_file() {
+    let (config, is_wrapped) = extract(&path)?;
+    if is_wrapped || path == Path::new("-") || !metadata(&path)?.is_file() {
         return Ok((config, None));
     }
     let resolve_parent = || std::path::absolute(&path)?.parent().map(fs::canonicalize).transpose();
@@ -45,6 +46,15 @@ pub fn read_config(path: &Path) -> anyhow::Result<(Document, Option<PathBuf>)> {
         bundle => bundle.with_context(|| format!("cannot resolve {}", printable(&path)))?,
     };
     Ok((config, bundle))
+}
+
+/// Returns the config in a file, and whether the output of an inspect command surrounds it.
+fn extract(path: &Path) -> anyhow::Result<(Document, bool)> {
+    input::parse(path, Document::MAX_BYTES, |bytes| {
+        let config = Document::extract(bytes)?;
+        let is_wrapped = !bytes.ends_with(config.as_str().as_bytes());
+        anyhow::Ok((config, is_wrapped))
+    })
 }
 
 fn config_file(path: &Path) -> anyhow::Result<PathBuf> {
@@ -71,6 +81,9 @@ impl InputArgs {
         let path = config_file(&self.config)?;
         if path == Path::new("-") || !metadata(&path)?.is_file() {
             bail!("--in-place requires a regular file, and {} is not one", printable(&path));
+        }
+        if extract(&path)?.1 {
+            bail!("--in-place requires a config, and {} only contains one", printable(&path));
         }
         Ok(path)
     }
@@ -107,8 +120,11 @@ impl InputArgs {
         if let Some(bundle) = bundle {
             check = check.bundle(bundle);
         }
-        if let Some(rootfs) = self.rootfs.clone().or(bundle_rootfs.filter(|it| may_have_files(it)))
-        {
+        // A bundle that is to start on this machine must have its rootfs. A copy of one need not.
+        let is_to_start =
+            matches!(self.host, Some(TableSource::Process(_))) && self.config.is_dir();
+        let is_of_use = |it: &PathBuf| may_have_files(it) || (is_to_start && !it.is_dir());
+        if let Some(rootfs) = self.rootfs.clone().or(bundle_rootfs.filter(is_of_use)) {
             check = check.rootfs(rootfs);
         }
         if let Some(runtime) = self.runtime {
