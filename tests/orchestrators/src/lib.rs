@@ -2,5 +2,8 @@
 //!
 //! The programs are those on `PATH`. `.ci/orchestrators` unpacks the versions that CI uses.
 
+pub mod example;
 pub mod image;
+pub mod kubernetes;
 pub mod node;
+pub mod rows;
