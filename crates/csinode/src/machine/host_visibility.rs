@@ -290,7 +290,15 @@ pub(crate) fn check_start(policy: &HostPolicy, directories: &[&Path]) -> Report 
     }
     let cache = VisibilityCache::default();
     for directory in directories {
-        match cache.visibility(&directory, &policy.host, None) {
+        let is_kubelets = Directory::given_to_plugin(&directory)
+            .is_some_and(|it| it.orchestrator() == Orchestrator::Kubelet);
+        let visibility = match cache.visibility(&directory, &policy.host, None) {
+            Ok(Visibility::NotVisible(it)) if is_kubelets => {
+                with_pod_spec_fix(it, &directory, true).map(Visibility::NotVisible)
+            }
+            other => other,
+        };
+        match visibility {
             Ok(Visibility::Visible) => {}
             Ok(Visibility::Unknown(_)) if policy.host == Host::Caller => {
                 report.push_unchecked(format!(
