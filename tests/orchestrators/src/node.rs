@@ -107,15 +107,15 @@ impl Run for Command {
     }
 }
 
-/// Repeats `attempt` until it succeeds. After three minutes it prints the end of each log, and
-/// panics with `what` and the last error.
+/// Repeats `attempt` until it succeeds. After three minutes, or `NODEKIT_WAIT_SECONDS`, it prints
+/// the end of each log, and panics with `what` and the last error.
 #[track_caller]
 pub fn eventually<T>(what: &str, mut attempt: impl FnMut() -> Result<T, String>) -> T {
-    let started = Instant::now();
+    let (started, limit) = (Instant::now(), testkit::count_from_env("NODEKIT_WAIT_SECONDS", 180));
     loop {
         match attempt() {
             Ok(value) => return value,
-            Err(error) if started.elapsed() > Duration::from_secs(180) => {
+            Err(error) if started.elapsed() > Duration::from_secs(limit) => {
                 eprintln!("{}", shell("tail -n 20 /var/log/*.log || true").run());
                 panic!("gave up waiting until {what}: {error}");
             }

@@ -59,8 +59,10 @@ impl Cluster {
 
     /// Reads a manifest of the repository.
     pub fn manifest(&self, path: &str) -> Manifest {
-        let mut read = self.kubectl("apply --dry-run=client --output json --filename");
-        Manifest::from_list(serde_json::from_str(&read.arg(repository(path)).run()).unwrap())
+        let mut read = self.kubectl("create --dry-run=client --output json --filename");
+        let objects = read.arg(repository(path)).run();
+        let objects = serde_json::Deserializer::from_str(&objects).into_iter();
+        Manifest::new(objects.map(Result::unwrap).collect())
     }
 
     /// Reads the example plugin's manifest.

@@ -18,8 +18,7 @@ fn named<'a>(list: &'a mut Value, name: &str) -> &'a mut Value {
 }
 
 impl Manifest {
-    pub(super) fn from_list(list: Value) -> Self {
-        let objects = list["items"].as_array().unwrap().clone();
+    pub(super) fn new(objects: Vec<Value>) -> Self {
         let daemon_set = objects.iter().position(|it| it["kind"] == "DaemonSet").unwrap();
         let mut manifest = Self { objects, daemon_set };
         manifest.pod_spec()["containers"].as_array_mut().unwrap().retain(|container| {

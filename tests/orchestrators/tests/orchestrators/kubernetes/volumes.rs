@@ -50,9 +50,9 @@ fn the_shipped_manifest_serves_volumes() {
 fn assert_clean_log(cluster: &Cluster) {
     let log = cluster.wait_for_log(&cluster.example(), "serving");
     // kubelet may ask for the statistics of a volume that it has just unpublished.
-    let is_late = |line: &str| line.starts_with("NodeGetVolumeStats") && line.contains("NotFound");
+    let is_late = |line: &str| line.contains("NodeGetVolumeStats") && line.contains("NotFound");
     for line in log.lines().filter(|line| !is_late(line)) {
-        let has_failed = line.starts_with("Node") && !line.contains("): ok");
+        let has_failed = line.contains("Node") && !line.contains("): ok");
         assert!(!has_failed && !line.contains("warning[") && !line.contains("error["), "{log}");
     }
 }
@@ -227,6 +227,8 @@ fn a_manifest_without_bidirectional_is_refused_until_it_is_corrected(cluster: &C
     let warning = cluster.wait_for_warning("late", fix);
     assert!(warning.contains("MountDevice failed") && warning.contains("FailedPrecondition"));
     assert_eq!(testkit::loops::attached(), [""; 0]);
+    let log = cluster.wait_for_log(&manifest, "serving");
+    assert!(log.lines().any(|line| line.contains("error[mount-private]") && line.ends_with(fix)));
 
     cluster.deploy(&cluster.example());
     cluster.wait_for_pod("late");
