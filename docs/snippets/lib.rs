@@ -23,6 +23,7 @@ pages! {
     csinode: "docs/csinode.md",
     csipath: "docs/csipath.md",
     csiswarm: "docs/csiswarm.md",
+    deploy: "docs/deploy.md",
     doctor: "docs/doctor.md",
     missing_mount: "docs/missing-mount.md",
     missing_volume: "docs/missing-volume.md",
