@@ -106,7 +106,7 @@ fn convert(error: nodekit_doctor::Error) -> Error {
         Cause::Io { verb, path, source, not_undone: Some(sentence) } => {
             Error::io(verb, path, source).leaving(sentence)
         }
-        cause @ Cause::TooLarge(_) => Error::new(ErrorKind::TooLarge, cause.to_string()),
+        cause @ Cause::TooLarge(..) => Error::new(ErrorKind::TooLarge, cause.to_string()),
         cause @ Cause::EmptyTable(_) => Error::new(ErrorKind::InvalidInput, cause.to_string()),
     }
 }

@@ -63,7 +63,8 @@ pub(crate) fn check(required: &[BindRequest], given: &[BindRequest]) -> Report {
     report
 }
 
-fn check_one(required: &BindRequest, given: &[BindRequest]) -> Vec<Finding> {
+/// Reports what keeps `given` from providing one required bind mount.
+pub fn check_one(required: &BindRequest, given: &[BindRequest]) -> Vec<Finding> {
     let (source, destination) = (required.source(), required.destination());
     let (from, at) = (printable(source), printable(destination));
     let error = |code, message: String, fix: String| {

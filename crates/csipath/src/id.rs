@@ -69,12 +69,12 @@ pub fn is_swarm_id(id: &str) -> bool {
 }
 
 /// Checks only the groups of hex digits, because Nomad's ids do not set the UUID version bits.
-pub(crate) fn is_uuid(id: &str) -> bool {
+pub fn is_uuid(id: &str) -> bool {
     let mut groups = id.split('-');
     id.len() == 36 && [8, 4, 4, 4, 12].iter().all(|&n| groups.next().is_some_and(|g| is_hex(g, n)))
 }
 
 /// The uid of a static pod is a hash without dashes.
-pub(crate) fn is_pod_uid(id: &str) -> bool {
+pub fn is_pod_uid(id: &str) -> bool {
     is_uuid(id) || is_hex(id, 32)
 }

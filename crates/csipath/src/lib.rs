@@ -34,6 +34,7 @@
 #![cfg_attr(docsrs, feature(doc_cfg))]
 
 mod access;
+mod advice;
 mod binds;
 mod capability;
 mod directory;
@@ -53,7 +54,9 @@ mod version;
 /// Helpers for the other nodekit crates. They are not part of the public API.
 #[doc(hidden)]
 pub mod shared {
-    pub use crate::id::is_swarm_id;
+    pub use crate::advice::{add_bind, mount_again, share_bind};
+    pub use crate::binds::check_one as check_bind;
+    pub use crate::id::{is_pod_uid, is_swarm_id, is_uuid};
 }
 
 pub use access::{AccessMode, AccessType};

@@ -20,7 +20,7 @@ pub type Result<T, E = Error> = std::result::Result<T, E>;
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 #[non_exhaustive]
 pub enum ErrorKind {
-    /// A mount table does not parse or is empty, or a path cannot be used.
+    /// A saved file does not parse, a mount table is empty, or a path cannot be used.
     InvalidInput,
     /// A file is larger than its limit.
     TooLarge,
@@ -64,9 +64,9 @@ pub enum Cause {
     #[error("cannot {verb} {}: {source}{}", printable(path), after_full_stop(not_undone))]
     #[allow(missing_docs)]
     Io { verb: &'static str, path: PathBuf, source: io::Error, not_undone: Option<String> },
-    /// A saved text file is too large.
-    #[error("{} is larger than the limit of 1 MiB", printable(.0))]
-    TooLarge(PathBuf),
+    /// A saved file is larger than this many MiB.
+    #[error("{} is larger than the limit of {} MiB", printable(.0), .1)]
+    TooLarge(PathBuf, usize),
     /// The saved table of the host is empty.
     #[error("{} lists no mounts", printable(.0))]
     EmptyTable(PathBuf),
@@ -105,7 +105,9 @@ impl Error {
     pub fn path(&self) -> Option<&Path> {
         match &self.0 {
             Cause::Table(error) => error.path(),
-            Cause::Io { path, .. } | Cause::TooLarge(path) | Cause::EmptyTable(path) => Some(path),
+            Cause::Io { path, .. } | Cause::TooLarge(path, _) | Cause::EmptyTable(path) => {
+                Some(path)
+            }
         }
     }
 
@@ -134,7 +136,7 @@ impl Error {
                 _ => io::ErrorKind::Other,
             },
             Cause::Io { source, .. } => source.kind(),
-            Cause::TooLarge(_) => io::ErrorKind::FileTooLarge,
+            Cause::TooLarge(..) => io::ErrorKind::FileTooLarge,
             Cause::EmptyTable(_) => io::ErrorKind::InvalidData,
         }
     }

@@ -6,9 +6,10 @@
 //! ```no_run
 //! use std::time::{Duration, Instant};
 //!
-//! let tables = nodekit_doctor::Tables::gather(1)?;
+//! let deadline = Instant::now() + Duration::from_secs(5);
+//! let tables = nodekit_doctor::Tables::examine(1, deadline)?;
 //! let mut report = tables.check();
-//! report.merge(tables.check_volumes(Instant::now() + Duration::from_secs(5)));
+//! report.merge(tables.check_volumes(deadline));
 //! print!("{report}");
 //! # Ok::<(), nodekit_doctor::Error>(())
 //! ```
@@ -18,15 +19,18 @@
 //! - `serde`: implements `Serialize` for [`Report`] and [`Finding`].
 #![cfg(target_os = "linux")]
 #![cfg_attr(docsrs, feature(doc_cfg))]
-#![forbid(unsafe_code)]
 
 mod error;
-mod host;
-mod messages;
+mod facts;
+#[allow(dead_code)]
+mod faults;
+mod gather;
+mod node;
 mod rules;
 mod saved;
 #[doc(hidden)]
 pub mod shared;
+mod sys;
 mod tables;
 
 pub use error::{Error, ErrorKind, Result};

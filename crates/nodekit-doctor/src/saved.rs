@@ -1,25 +1,39 @@
-//! Saving and loading the tables. This is version 1 of the format, which has no version marker: a
-//! directory with `host.mountinfo`, one `NAME.mountinfo` for each other namespace, and the optional
-//! text files `mount-max` and `unseen`.
+//! Saving and loading what is known about a node.
+//!
+//! Version 1 of the format is a directory with `host.mountinfo`, one `NAME.mountinfo` for each other
+//! namespace, and the optional text files `mount-max` and `unseen`. Version 2 adds `facts.json`.
 
 use std::fs::{self, File};
 use std::io::{self, Read};
 use std::path::{Path, PathBuf};
+use std::sync::Arc;
 
 use mountns::MountTable;
 use nodekit_types::text::printable;
+use serde::{Deserialize, Serialize};
 
 use crate::error::{Cause, Error, Result};
+use crate::facts::{Probes, Survey};
 use crate::tables::Tables;
 
 const HOST_FILE: &str = "host.mountinfo";
+const FACTS_FILE: &str = "facts.json";
+const VERSION: u32 = 2;
+
+/// The contents of `facts.json`.
+#[derive(Serialize, Deserialize)]
+struct SavedFacts {
+    version: u32,
+    survey: Survey,
+    probes: Option<Probes>,
+}
 
 /// Reads one of the optional text files. It may come from a stranger, so its size is limited.
-fn read_optional(path: &Path) -> Result<String> {
-    const MAX_BYTES: usize = 1 << 20;
-    let read = |file: File| io::read_to_string(file.take(MAX_BYTES as u64 + 1));
+fn read_optional(path: &Path, max_mib: usize) -> Result<String> {
+    let max_bytes = max_mib << 20;
+    let read = |file: File| io::read_to_string(file.take(max_bytes as u64 + 1));
     match File::open(path).and_then(read) {
-        Ok(text) if text.len() > MAX_BYTES => Err(Error(Cause::TooLarge(path.to_owned()))),
+        Ok(text) if text.len() > max_bytes => Err(Error(Cause::TooLarge(path.to_owned(), max_mib))),
         Ok(text) => Ok(text.replace('\u{feff}', "")),
         Err(error) if error.kind() == io::ErrorKind::NotFound => Ok(String::new()),
         Err(error) => Err(Error::io("read", path, error)),
@@ -42,7 +56,8 @@ fn file_name(number: usize, container: &str) -> String {
 }
 
 impl Tables {
-    /// Writes the tables to a new directory, for a bug report. Each is a plain mountinfo file.
+    /// Writes the tables to a new directory, for a bug report. Each is a plain mountinfo file. The
+    /// other facts that were gathered go into `facts.json`.
     ///
     /// Secrets in mount options and sources are masked. Paths and server names are not.
     ///
@@ -57,8 +72,8 @@ impl Tables {
     /// removes the directory that it created, or says in [`Error::not_undone`] that it could not.
     pub fn save(&self, directory: impl AsRef<Path>) -> Result<()> {
         let directory = directory.as_ref();
-        let mut files = vec![(HOST_FILE.to_owned(), self.host.to_masked_bytes())];
-        for (number, container) in (1..).zip(&self.containers) {
+        let mut files = vec![(HOST_FILE.to_owned(), self.host.table.to_masked_bytes())];
+        for (number, container) in (1..).zip(self.others.iter()) {
             files.push((file_name(number, &container.name), container.table.to_masked_bytes()));
         }
         if let Some(limit) = self.mount_max {
@@ -66,6 +81,12 @@ impl Tables {
         }
         if !self.unseen.is_empty() {
             files.push(("unseen".to_owned(), self.unseen.join("\n").into()));
+        }
+        if self.is_surveyed() {
+            let (survey, probes) = (self.survey.clone(), self.probes.clone());
+            let json = serde_json::to_vec_pretty(&SavedFacts { version: VERSION, survey, probes });
+            let json = json.map_err(|error| Error::io("write to", directory, error.into()))?;
+            files.push((FACTS_FILE.to_owned(), json));
         }
 
         fs::create_dir(directory).map_err(|error| Error::io("create", directory, error))?;
@@ -90,7 +111,7 @@ impl Tables {
     ///
     /// # Errors
     ///
-    /// Fails if the directory or one of its files cannot be read, if a table does not parse, if the
+    /// Fails if the directory or one of its files cannot be read, if a file does not parse, if the
     /// host's table is missing or empty, or if a file is larger than its limit.
     pub fn from_directory(directory: impl AsRef<Path>) -> Result<Self> {
         let directory = directory.as_ref();
@@ -102,17 +123,42 @@ impl Tables {
             None => directory.join(HOST_FILE),
         };
         let mut tables = Self::new(MountTable::from_file(&host)?);
-        if tables.host.is_empty() {
+        if tables.host.table.is_empty() {
             return Err(Error(Cause::EmptyTable(host)));
         }
         for path in &paths {
             let name = printable(path.file_stem().unwrap_or_default()).to_string();
             tables = tables.container(name, MountTable::from_file(path)?);
         }
-        tables.mount_max = read_optional(&directory.join("mount-max"))?.trim().parse().ok();
-        let unseen = read_optional(&directory.join("unseen"))?;
+        tables.mount_max = read_optional(&directory.join("mount-max"), 1)?.trim().parse().ok();
+        let unseen = read_optional(&directory.join("unseen"), 1)?;
         tables.unseen =
             unseen.lines().filter(|line| !line.trim().is_empty()).map(str::to_owned).collect();
-        Ok(tables)
+        let path = directory.join(FACTS_FILE);
+        match read_optional(&path, 64)? {
+            json if json.is_empty() => Ok(tables),
+            json => tables.with_facts(&json).map_err(|error| Error::io("read", &path, error)),
+        }
+    }
+
+    /// Adds the contents of `facts.json`, and gives the namespaces back their names and their order.
+    pub(crate) fn with_facts(mut self, json: &str) -> io::Result<Self> {
+        let invalid = |problem: String| io::Error::new(io::ErrorKind::InvalidData, problem);
+        let SavedFacts { version, survey, probes } =
+            serde_json::from_str(json).map_err(|error| invalid(error.to_string()))?;
+        if version != VERSION {
+            let problem = format!("it has version {version}, and this nodekit reads {VERSION}");
+            return Err(invalid(problem));
+        }
+        Arc::make_mut(&mut self.host).pid = survey.host;
+        let others = Arc::make_mut(&mut self.others);
+        others.sort_by_key(|namespace| namespace.pid);
+        for namespace in others {
+            if let Some(known) = survey.namespaces.get(&namespace.pid) {
+                namespace.name.clone_from(&known.name);
+            }
+        }
+        (self.survey, self.probes) = (survey, probes);
+        Ok(self)
     }
 }

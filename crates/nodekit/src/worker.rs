@@ -14,43 +14,53 @@ use std::path::Path;
 use std::process::{self, Child, Command};
 use std::time::{Duration, Instant};
 
-use anyhow::{anyhow, bail};
+use anyhow::anyhow;
 use mountns::Outcome;
 use nodekit_types::shared::until;
 use rustix::process::{Signal, set_parent_process_death_signal};
+use serde::Serialize;
+use serde::de::DeserializeOwned;
 
 /// This environment variable marks a worker. It holds the process ID of the worker's parent.
 const PARENT_VARIABLE: &str = "NODEKIT_WORKER_OF";
 /// How long a worker has to answer after the deadline, and then to exit.
 const GRACE_PERIOD: Duration = Duration::from_millis(250);
 
-/// Whether anything changed, or the error message.
-type Answer = Result<bool, String>;
+/// The result of the work, or the error message.
+type Answer<T> = Result<T, String>;
 
-/// Runs `work` in a worker, or in this process if none can be started. `work` must itself return at
-/// the deadline. In the worker, this function does not return.
+/// Makes a change to `paths` as [`ask`] does.
 pub fn run<'a>(
     mut paths: impl Iterator<Item = &'a Path>,
     deadline: Instant,
     work: impl FnOnce() -> mountns::Result<Outcome>,
 ) -> anyhow::Result<Outcome> {
-    if let Ok(parent) = env::var(PARENT_VARIABLE) {
-        serve(&parent, work);
-    }
     if paths.any(is_own_output) {
         return Ok(work()?);
     }
-    let Ok((mut worker, socket)) = start() else { return Ok(work()?) };
+    let no_result = "the operation gave no result, but it may yet take effect";
+    ask(deadline, no_result, || Ok(work()?.is_changed())).map(Outcome::changed_if)
+}
+
+/// Runs `work` in a worker, or in this process if none can be started. `work` must itself return at
+/// the deadline; if it does not, the error starts with `no_result`. In the worker, this function
+/// does not return, so a command can call it only once.
+pub fn ask<T: Serialize + DeserializeOwned>(
+    deadline: Instant,
+    no_result: &str,
+    work: impl FnOnce() -> anyhow::Result<T>,
+) -> anyhow::Result<T> {
+    if let Ok(parent) = env::var(PARENT_VARIABLE) {
+        serve(&parent, work);
+    }
+    let Ok((mut worker, socket)) = start() else { return work() };
     let answer = read_answer(socket, deadline + GRACE_PERIOD);
     // A worker that has answered or closed the socket exits by itself, and may already be reaped.
     if answer.as_ref().is_err_and(|error| error.kind() != io::ErrorKind::UnexpectedEof) {
         let _ = worker.kill();
     }
     until(Instant::now() + GRACE_PERIOD, || worker.try_wait().transpose());
-    match answer {
-        Ok(answer) => answer.map(Outcome::changed_if).map_err(|text| anyhow!(text)),
-        Err(error) => bail!("the operation gave no result, but it may yet take effect: {error}"),
-    }
+    answer.map_err(|error| anyhow!("{no_result}: {error}"))?.map_err(|text| anyhow!(text))
 }
 
 /// Returns whether `path` is this process's standard output or error, which a worker does not share.
@@ -58,7 +68,7 @@ fn is_own_output(path: &Path) -> bool {
     ["/dev/stdout", "/dev/stderr", "fd/1", "fd/2"].iter().any(|name| path.ends_with(name))
 }
 
-fn serve(parent: &str, work: impl FnOnce() -> mountns::Result<Outcome>) -> ! {
+fn serve<T: Serialize>(parent: &str, work: impl FnOnce() -> anyhow::Result<T>) -> ! {
     let _ = set_parent_process_death_signal(Some(Signal::KILL));
     // The parent may have been killed before the signal was set.
     if parent != parent_id().to_string() {
@@ -66,7 +76,7 @@ fn serve(parent: &str, work: impl FnOnce() -> mountns::Result<Outcome>) -> ! {
     }
     // The kernel has named this process after /proc/self/exe.
     let _ = rustix::thread::set_name(c"nodekit");
-    let answer: Answer = work().map(Outcome::is_changed).map_err(|error| error.to_string());
+    let answer: Answer<T> = work().map_err(|error| error.to_string());
     let sent = writeln!(io::stdout(), "\n{}", serde_json::json!(answer));
     process::exit(if sent.is_ok() { 0 } else { 2 })
 }
@@ -85,7 +95,10 @@ fn start() -> io::Result<(Child, UnixStream)> {
 }
 
 /// Reads up to the line with the answer. A worker that is stuck never closes the socket.
-fn read_answer(mut socket: UnixStream, deadline: Instant) -> io::Result<Answer> {
+fn read_answer<T: DeserializeOwned>(
+    mut socket: UnixStream,
+    deadline: Instant,
+) -> io::Result<Answer<T>> {
     let (mut received, mut buffer) = (Vec::new(), [0; 4096]);
     loop {
         let left = deadline.saturating_duration_since(Instant::now());
@@ -95,6 +108,10 @@ fn read_answer(mut socket: UnixStream, deadline: Instant) -> io::Result<Answer> 
                 let received = String::from_utf8_lossy(&received);
                 let message = format!("its process exited early. {}", received.trim());
                 return Err(io::Error::new(io::ErrorKind::UnexpectedEof, message.trim_end()));
+            }
+            Ok(length) if !buffer[..length].contains(&b'\n') => {
+                received.extend(&buffer[..length]);
+                continue;
             }
             Ok(length) => received.extend(&buffer[..length]),
             Err(error) if error.kind() == io::ErrorKind::Interrupted => {}

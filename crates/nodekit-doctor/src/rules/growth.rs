@@ -7,8 +7,9 @@ use std::path::Path;
 use nodekit_types::text::printable;
 use nodekit_types::{Finding, Severity};
 
-use crate::host::{Container, Host, attached_to, is_stacked};
-use crate::messages;
+use super::messages;
+use crate::faults::{MountRow, Stack};
+use crate::node::{Node, View, attached_to, is_stacked};
 
 /// The smallest stack that is reported on a path that is not a volume's. Systems stack two mounts on
 /// purpose, as on `/dev/shm`, but a volume should never have two.
@@ -16,11 +17,24 @@ const MIN_STACK: usize = 4;
 /// The smallest number of propagated copies that is reported: three doublings.
 const MIN_COPIES: usize = 8;
 
-pub(crate) fn check(host: &Host<'_>) -> impl Iterator<Item = Finding> {
-    stacked(host).into_iter().chain(multiplying(host))
+pub(super) fn check(node: &Node<'_>, view: &View<'_>) -> impl Iterator<Item = Finding> {
+    stacked(node, view).into_iter().chain(multiplying(view))
 }
 
-fn stacked(host: &Host<'_>) -> Option<Finding> {
+/// Returns the stacks on staging and target paths.
+pub(super) fn stacks(node: &Node<'_>) -> Vec<Stack> {
+    let tops = node.volumes().filter(|volume| is_stacked(volume.mount));
+    tops.map(|top| {
+        let mounts =
+            std::iter::successors(Some(top.mount), |it| it.parent().filter(|_| is_stacked(*it)));
+        let mut mounts: Vec<_> = mounts.map(MountRow::from).collect();
+        mounts.reverse();
+        Stack { orchestrator: node.process(node.view_with(top).namespace), mounts }
+    })
+    .collect()
+}
+
+fn stacked(node: &Node<'_>, host: &View<'_>) -> Option<Finding> {
     let mut heights: BTreeMap<&Path, usize> = BTreeMap::new();
     for mount in host.table.iter().filter(|mount| is_stacked(*mount)) {
         *heights.entry(mount.mount_point()).or_insert(1) += 1;
@@ -31,24 +45,27 @@ fn stacked(host: &Host<'_>) -> Option<Finding> {
     let (highest, height) = heights.iter().max_by_key(|(_, height)| **height)?;
     let mut message = format!("{height} mounts are stacked on {}", printable(highest));
     if let Some(parsed) = volumes.get(highest) {
-        message += &format!(" ({parsed})");
+        message += &format!(" ({})", node.volume_label(parsed).text);
     }
     if heights.len() > 1 {
         message += &format!(", and {} other paths have stacked mounts", heights.len() - 1);
     }
     message += ". Something mounts there without checking for an existing mount, and a single \
                 unmount removes only the top one";
-    let unmount = messages::commands("nodekit unmount", heights.keys().copied());
-    let fix = format!("stop the workload, remove all these mounts, and start it again:{unmount}");
+    let unmount = messages::commands(heights.keys().map(|path| messages::unmount(host, "", path)));
+    let fix = format!(
+        "`nodekit repair` removes the duplicates on a volume's path while it is in use. Otherwise \
+         stop the workload, remove all these mounts, and start it again:{unmount}"
+    );
     let finding = Finding::new(Severity::Warning, "mounts-stacked", message).with_fix(fix);
-    let finding = messages::with_volumes(finding, &Vec::from_iter(volumes.clone()));
+    let finding = messages::with_volumes(node, finding, &Vec::from_iter(volumes.clone()));
     let other_paths = heights.keys().filter(|path| !volumes.contains_key(*path));
     Some(other_paths.fold(finding, Finding::with_path))
 }
 
 /// Many mounts of one source that are attached to one directory are propagated copies. They come
 /// from bind mounts that are peers of their own parents.
-fn multiplying(host: &Host<'_>) -> Option<Finding> {
+fn multiplying(host: &View<'_>) -> Option<Finding> {
     let mut copies: HashMap<_, Vec<&Path>> = HashMap::new();
     for (source, mounts) in host.sources().filter(|mounts| mounts.len() >= MIN_COPIES).enumerate() {
         for mount in mounts.iter().filter(|mount| !is_stacked(**mount)) {
@@ -69,17 +86,22 @@ fn multiplying(host: &Host<'_>) -> Option<Finding> {
     let fix = format!(
         "make that bind mount rslave, or move it out of the other one. Then stop the processes \
          that use it and remove the copies:{}",
-        messages::commands("nodekit unmount --recursive", outermost.iter().copied())
+        messages::commands(outermost.iter().map(|path| messages::unmount(
+            host,
+            " --recursive",
+            path
+        )))
     );
     let finding = Finding::new(Severity::Warning, "mounts-multiplying", message).with_fix(fix);
     Some(outermost.into_iter().fold(finding, Finding::with_path))
 }
 
 /// Reports the namespace with the most mounts, if it is near `limit`.
-pub(crate) fn near_limit(host: &Host<'_>, others: &[Container], limit: usize) -> Option<Finding> {
-    let others = others.iter().map(|container| (container.name.as_str(), container.table.len()));
-    let counts = [("the host", host.table.len())].into_iter().chain(others);
-    let (name, count) = counts.min_by_key(|(_, count)| Reverse(*count))?;
+pub(super) fn near_limit(node: &Node<'_>, limit: usize) -> Option<Finding> {
+    let views = node.views.iter().map(|view| view.namespace);
+    let all = views.chain(node.containers.iter().map(|container| container.namespace));
+    let fullest = all.min_by_key(|namespace| Reverse(namespace.table.len()))?;
+    let (name, count) = (node.process(fullest).name, fullest.table.len());
     let severity = match count * 100 / limit.max(1) {
         ..80 => return None,
         80..99 => Severity::Warning,

@@ -1,112 +1,118 @@
-//! Broken and hung volumes. mountns classifies each mount, and this module shares out the time.
+//! Volumes that are broken, hung, or no longer writable.
 
-use std::collections::BTreeMap;
-use std::sync::Mutex;
-use std::time::Instant;
-use std::{panic, thread};
+use std::collections::HashMap;
+use std::ffi::OsStr;
 
-use mountns::shared::{Diagnosis, MountFacts, is_local};
+use csipath::shared::mount_again;
+use mountns::{Flags, Mount};
 use nodekit_types::text::printable;
 use nodekit_types::{Finding, Report, Severity};
 
-use crate::host::{Host, HostRoot};
-use crate::messages::{self, VolumePath};
+use super::messages;
+use crate::facts::{Condition, Probes};
+use crate::node::{Namespace, Node, Volume, source_of};
 
-/// The number of threads that probe filesystems with a server.
-const MAX_THREADS: usize = 16;
+/// The results of the probes, by mount point.
+pub(super) struct Conditions<'p>(HashMap<(u32, &'p OsStr), &'p Condition>);
 
-/// The diagnosis of some volumes, or the reason why there is none.
-type Answer<'t> = (Result<Diagnosis, String>, Vec<VolumePath<'t>>);
-
-pub(crate) fn check<'t>(host: &Host<'t>, root: &HostRoot, deadline: Instant) -> Report {
-    // A server is asked once, however often its filesystem is mounted. But one bind mount can lose
-    // its source while the others work, and each device node on devtmpfs is a volume of its own.
-    let mut groups = BTreeMap::new();
-    for (mount, parsed) in host.visible_volumes() {
-        let is_separate = mount.is_deleted() || is_local(mount.fs_type());
-        let key = (mount.device(), is_separate.then(|| mount.root().as_os_str()));
-        let (_, volumes) =
-            groups.entry(key).or_insert_with(|| (MountFacts::from_row(mount), Vec::new()));
-        volumes.push((mount.mount_point(), parsed));
+impl<'p> Conditions<'p> {
+    pub(super) fn new(probes: &'p Probes) -> Self {
+        // If a mount has two results, the first is its loop device's, which explains the second.
+        let results = probes.unhealthy.iter().rev();
+        Self(results.map(|it| ((it.namespace, it.path.as_os_str()), &it.condition)).collect())
     }
-    let (remote, local): (Vec<_>, Vec<_>) =
-        groups.into_values().partition(|(facts, _)| facts.may_hang());
 
-    // A filesystem is never reported as hung without its full share of the time.
-    let time_each = deadline.saturating_duration_since(Instant::now()) / 3;
-    let diagnose = |(facts, volumes): (MountFacts, Vec<VolumePath<'t>>)| -> Answer<'t> {
-        let due = Instant::now() + time_each;
-        if due > deadline && facts.may_hang() {
-            return (Err("the time ran out".to_owned()), volumes);
-        }
-        let diagnosis = facts.diagnose(&root.join(volumes[0].0), due);
-        (diagnosis.map_err(|error| error.to_string()), volumes)
-    };
-    let thread_count = remote.len().min(MAX_THREADS);
-    let queue = Mutex::new(remote.into_iter());
-    let drain_queue =
-        || Vec::from_iter(std::iter::from_fn(|| queue.lock().ok()?.next()).map(diagnose));
-    let answers = thread::scope(|scope| {
-        // If no thread can be started, this one drains the queue alone.
-        let spawn = |_| thread::Builder::new().spawn_scoped(scope, drain_queue);
-        let threads: Vec<_> = (0..thread_count).flat_map(spawn).collect();
-        let mut answers: Vec<_> = local.into_iter().map(diagnose).collect();
-        answers.extend(drain_queue());
-        for thread in threads {
-            answers.extend(thread.join().unwrap_or_else(|panic| panic::resume_unwind(panic)));
-        }
-        answers
-    });
-    report(answers)
+    /// Returns `None` for a mount that is healthy, or that there was no reason to probe.
+    pub(super) fn of(&self, namespace: &Namespace, mount: Mount<'_>) -> Option<&'p Condition> {
+        let results: &HashMap<(u32, &OsStr), &'p Condition> = &self.0;
+        results.get(&(namespace.pid, mount.mount_point().as_os_str())).copied()
+    }
 }
 
-fn report(answers: Vec<Answer<'_>>) -> Report {
-    let (mut broken, mut hung, mut unknown) = (Vec::new(), Vec::new(), Vec::new());
-    for (diagnosis, volumes) in answers {
-        let (first_path, _) = volumes[0];
-        match diagnosis {
-            Ok(Diagnosis::Healthy) => {}
-            Ok(Diagnosis::Broken(fault)) => broken.extend(volumes.iter().map(|it| (*it, fault))),
-            Ok(Diagnosis::Hung) => hung.extend(volumes),
-            Ok(Diagnosis::Unmounted) => {
-                unknown.push((first_path, "it is no longer mounted".into()))
+/// Returns whether a writable mount's filesystem has become read-only, as it does after errors.
+fn has_become_read_only(mount: Mount<'_>) -> bool {
+    let is_stopped =
+        |options: mountns::Options| options.contains("ro") || options.contains("emergency_ro");
+    !mount.flags().contains(Flags::READ_ONLY) && is_stopped(mount.fs_options())
+}
+
+/// Names the containers that use the volumes, in a sentence that starts with a full stop.
+fn users<'t>(node: &Node<'t>, volumes: &[&Volume<'t>]) -> String {
+    let users = node.users_of(volumes.iter().map(|volume| source_of(volume.mount)));
+    let mut users: Vec<_> = users.into_values().flatten().collect();
+    users.sort_by_key(|(namespace, mount)| (namespace.pid, &namespace.name, mount.id()));
+    let name = |(namespace, mount): &(&Namespace, Mount<'_>)| {
+        format!("{} at {}", node.container_label(namespace).text, printable(mount.mount_point()))
+    };
+    match users.is_empty() {
+        true => String::new(),
+        false => format!(". It is used by {}", messages::list(users.iter().map(name))),
+    }
+}
+
+pub(super) fn check<'t>(node: &Node<'t>, conditions: &Conditions<'_>) -> Report {
+    let (mut broken, mut hung, mut read_only, mut unknown) =
+        (Vec::new(), Vec::new(), Vec::new(), Vec::new());
+    let mut stopped = HashMap::new();
+    for volume in node.volumes() {
+        let key = (volume.mount.device(), volume.mount.flags().contains(Flags::READ_ONLY));
+        match conditions.of(node.view_with(volume).namespace, volume.mount) {
+            Some(Condition::Broken(fault)) => broken.push((volume, fault)),
+            Some(Condition::Hung) => hung.push(volume),
+            Some(Condition::Unknown(reason)) => unknown.push((volume, reason)),
+            None if *stopped.entry(key).or_insert_with(|| has_become_read_only(volume.mount)) => {
+                read_only.push(volume)
             }
-            Ok(Diagnosis::Denied(errno)) => unknown.push((first_path, errno.to_string())),
-            Err(reason) => unknown.push((first_path, reason)),
+            None => {}
         }
     }
+    // Only a target names its workload, so those come first.
+    let order =
+        |volume: &Volume<'t>| (volume.parsed.workload().is_none(), volume.mount.mount_point());
+    broken.sort_by_key(|(volume, _)| order(volume));
+    hung.sort_by_key(|volume| order(volume));
+    read_only.sort_by_key(|volume| order(volume));
+    let name = |volume: &Volume<'_>| messages::name_volume(node, &messages::path_of(volume));
+    let names = |volumes: &[&Volume<'_>]| messages::list(volumes.iter().map(|it| name(it)));
+
     let mut report = Report::new();
-    if !broken.is_empty() {
-        broken.sort_by_key(|((path, _), _)| *path);
-        let reasons = broken
-            .iter()
-            .map(|(volume, fault)| format!("{} is broken: {fault}", messages::name_volume(volume)));
-        let message = format!("the mount at {}", messages::list(reasons));
-        let fix = "remove the broken mount as follows, and then restart the plugin and the \
-                   workload so that the volume is mounted again";
-        let volumes: Vec<_> = broken.into_iter().map(|(volume, _)| volume).collect();
-        report.push(finding("volume-broken", message, fix, &volumes));
+    let mut push = |code, message: String, fix: String, volumes: &[&Volume<'t>]| {
+        let finding = Finding::new(Severity::Error, code, message + &users(node, volumes));
+        report.push(messages::with_mounted(node, finding.with_fix(fix), volumes));
+    };
+    if let Some((first, _)) = broken.first() {
+        let reasons = broken.iter().map(|(it, fault)| format!("{} is broken: {fault}", name(it)));
+        let volumes: Vec<_> = broken.iter().map(|(volume, _)| *volume).collect();
+        let fix = format!(
+            "restore the storage, and {}. If the plugin cannot remove a broken mount, do it for it:{}",
+            mount_again(first.parsed.orchestrator()),
+            messages::unmount_all(node, &volumes)
+        );
+        push("volume-broken", messages::list(reasons), fix, &volumes);
     }
     if !hung.is_empty() {
-        hung.sort_by_key(|(path, _)| *path);
-        let list = messages::list_volumes(&hung);
-        let message = format!("the server or device does not answer for {list}");
-        let fix = "bring the server or device back. If it is gone for good, stop the workload and \
-                   remove the mount";
-        report.push(finding("volume-hung", message, fix, &hung));
+        let message = format!("the server or device does not answer for {}", names(&hung));
+        let fix = format!(
+            "bring the server or device back. If it is gone for good, stop the workload and remove \
+             the mount:{}",
+            messages::unmount_all(node, &hung)
+        );
+        push("volume-hung", message, fix, &hung);
     }
-    if let Some((path, reason)) = unknown.first() {
-        let (count, path) = (unknown.len(), printable(path));
+    if let Some(first) = read_only.first() {
+        let message = format!(
+            "the filesystem of {} is read-only although its mount is writable, which happens after errors",
+            names(&read_only)
+        );
+        let fix = format!("read the kernel log, and {}", mount_again(first.parsed.orchestrator()));
+        push("filesystem-read-only", message, fix, &read_only);
+    }
+    if let Some((volume, reason)) = unknown.first() {
+        let (count, path) = (unknown.len(), printable(volume.mount.mount_point()));
         report.push_unchecked(match count {
             1 => format!("the health of {path}: {reason}"),
             _ => format!("the health of {count} volumes, such as {path}: {reason}"),
         });
     }
     report
-}
-
-fn finding(code: &'static str, message: String, fix: &str, volumes: &[VolumePath<'_>]) -> Finding {
-    let unmount = messages::commands("nodekit unmount", volumes.iter().map(|(path, _)| *path));
-    let finding = Finding::new(Severity::Error, code, message).with_fix(format!("{fix}:{unmount}"));
-    messages::with_volumes(finding, volumes)
 }

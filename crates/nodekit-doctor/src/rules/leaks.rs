@@ -8,8 +8,8 @@ use mountns::{Mount, MountId};
 use nodekit_types::text::printable;
 use nodekit_types::{Finding, Severity};
 
-use crate::host::{Host, attached_to, is_stacked, source_of};
-use crate::messages::{self, VolumePath};
+use super::messages::{self, VolumePath};
+use crate::node::{Node, View, attached_to, is_stacked, source_of};
 
 /// Returns the directory at or above `path` that the orchestrator deletes recursively, even across
 /// mount points.
@@ -40,6 +40,14 @@ fn may_be_bound_from(mount: Mount<'_>, other: Option<Mount<'_>>) -> bool {
     other.is_some_and(|other| mount.root().starts_with(other.root()))
 }
 
+/// Returns whether `copy` has the path of `original` below another directory. Only a bind mount into
+/// a chroot gives that, and GKE makes one on purpose for its mount helpers.
+fn is_in_chroot(copy: Mount<'_>, original: Mount<'_>) -> bool {
+    let path = original.mount_point().strip_prefix("/");
+    path.is_ok_and(|path| copy.mount_point().ends_with(path))
+        && deleted_recursively(copy.mount_point()).is_none()
+}
+
 /// Returns whether `mounts` is the only mount of a whole filesystem, and so is not a bind mount.
 fn is_only_mount(mounts: &[Mount<'_>]) -> bool {
     matches!(mounts, [only] if only.root().as_os_str() == "/")
@@ -48,7 +56,7 @@ fn is_only_mount(mounts: &[Mount<'_>]) -> bool {
 /// Each mount that should not be there, with the volumes that are visible through it.
 type Leaks<'t> = BTreeMap<MountId, (Mount<'t>, Vec<VolumePath<'t>>)>;
 
-pub(crate) fn check(host: &Host<'_>) -> Vec<Finding> {
+pub(super) fn check<'t>(node: &Node<'t>, host: &View<'t>) -> Vec<Finding> {
     let mut leaks = Leaks::new();
     // A copy of a plugin's whole directory is a leak even before the plugin mounts a volume.
     for &mount in host.sources().filter(|mounts| !is_only_mount(mounts)).flatten() {
@@ -65,7 +73,7 @@ pub(crate) fn check(host: &Host<'_>) -> Vec<Finding> {
     for volumes in by_source.values() {
         find_copies(host.with_source_of(volumes[0].0), volumes, &mut leaks);
     }
-    leaks.into_values().map(|(leak, volumes)| describe(host, leak, volumes)).collect()
+    leaks.into_values().map(|(leak, volumes)| describe(node, host, leak, volumes)).collect()
 }
 
 /// `mounts` all have the same source, and `volumes` are those of them that are at CSI paths.
@@ -96,6 +104,7 @@ fn find_copies<'t>(
             (Some((original, _)), _) if original.mount_point() == copy.mount_point() => continue,
             // A stacked mount is attached to the root of the mount below, wherever the stack is.
             (Some(_), _) if is_stacked(copy) => continue,
+            (Some((original, _)), _) if is_in_chroot(copy, *original) => continue,
             (Some(original), Some(parent))
                 if may_be_bound_from(parent, original.0.parent())
                     || deleted_recursively(parent.mount_point()).is_some() =>
@@ -113,7 +122,12 @@ fn find_copies<'t>(
     }
 }
 
-fn describe<'t>(host: &Host<'t>, leak: Mount<'t>, mut volumes: Vec<VolumePath<'_>>) -> Finding {
+fn describe<'t>(
+    node: &Node<'t>,
+    host: &View<'t>,
+    leak: Mount<'t>,
+    mut volumes: Vec<VolumePath<'_>>,
+) -> Finding {
     volumes.sort_by_key(|(path, _)| *path);
     volumes.dedup_by_key(|(path, _)| *path);
     let (path, directory) = (leak.mount_point(), host.plugin_directory(leak));
@@ -121,7 +135,7 @@ fn describe<'t>(host: &Host<'t>, leak: Mount<'t>, mut volumes: Vec<VolumePath<'_
         Some(directory) if volumes.is_empty() => {
             format!("every volume in {} will", printable(directory.path().as_path()))
         }
-        _ => format!("{} can", messages::list_volumes(&volumes)),
+        _ => format!("{} can", messages::list_volumes(node, &volumes)),
     };
     let (severity, risk, remove) = match deleted_recursively(path) {
         Some(deleted) => (
@@ -139,11 +153,11 @@ fn describe<'t>(host: &Host<'t>, leak: Mount<'t>, mut volumes: Vec<VolumePath<'_
     let fix = format!(
         "{remove} restart the plugin with rprivate on its other bind mounts, as `nodekit oci fix` \
          sets them. To remove the copy:{}",
-        messages::commands("nodekit unmount --recursive", [path].into_iter())
+        messages::commands([messages::unmount(host, " --recursive", path)].into_iter())
     );
     let mut finding = Finding::new(severity, "volume-leaked", message).with_fix(fix);
     if let Some(plugin) = directory.as_ref().and_then(Directory::plugin) {
         finding = finding.with_detail("plugin", plugin);
     }
-    messages::with_volumes(finding.with_path(path), &volumes)
+    messages::with_volumes(node, finding.with_path(path), &volumes)
 }

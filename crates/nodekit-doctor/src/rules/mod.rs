@@ -1,9 +1,20 @@
-//! The checks. `health` and `unmounted_targets` examine the machine. The others are pure functions
-//! of the mount tables.
+//! The checks. Each is a pure function of the mount tables and the saved facts.
 
-pub(crate) mod growth;
-pub(crate) mod health;
-pub(crate) mod leaks;
-mod nomad_cures;
-pub(crate) mod plugins;
-pub(crate) mod unmounted_targets;
+mod all;
+mod bind_fixes;
+mod binds;
+mod dead_mounts;
+mod drivers;
+mod growth;
+mod health;
+mod leaks;
+mod messages;
+mod node_disk;
+mod orphans;
+mod outcome;
+mod pins;
+mod plugins;
+mod roots;
+mod staging;
+
+pub(crate) use all::{check_setup, check_volumes};

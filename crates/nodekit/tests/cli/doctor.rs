@@ -204,9 +204,14 @@ fn each_way_not_to_reach_the_host(layout: Layout) {
         let finding = the_finding(code);
         assert_eq!([&finding["severity"], &finding["details"]["plugin"]], ["error", "nfs"]);
         assert_says(&finding, "message", &format!("cat (pid {})", plugin.pid()));
-        assert_says(&finding, "fix", fix);
         let offers = |cure| finding["fix"].as_str().unwrap().contains(cure);
         let is_nomad = layout.name == "nomad";
+        assert_says(
+            &finding,
+            "fix",
+            if is_nomad { fix } else { "mountPropagation: Bidirectional" },
+        );
+        assert_eq!(offers("rootfsPropagation"), is_nomad);
         assert_eq!([offers("docker driver"), offers("/usr/local/sbin/runc")], [is_nomad; 2]);
         assert_eq!(offers("--peer"), is_nomad && (root, code) == ("slave", "mount-covered"));
         drop(plugin);
@@ -219,6 +224,7 @@ fn a_private_host_is_named(layout: Layout) {
     let plugin = layout.plugin("private", [(layout.above, ""), (layout.volumes, "shared")]);
     let finding = the_finding("mount-private");
     drop(plugin);
+    assert!(!finding["fix"].as_str().unwrap().contains("HostToContainer"), "{finding:#}");
     sh(finding["fix"].as_str().unwrap().split('`').nth(1).unwrap());
     layout.assert_works(&layout.fixed_plugin());
 }
@@ -333,9 +339,15 @@ fn saved_tables_give_the_same_findings(layout: Layout) {
     let live = nodekit(["doctor", "--json", "--save", "saved"]).exits(1);
     drop(plugin);
     let saved = nodekit(["doctor", "--json", "--from", "saved"]).exits(1);
-    assert_eq!([live.codes(), saved.codes()], [["mount-covered"]; 2]);
-    assert_eq!(saved.json()["findings"][0]["fix"], live.json()["findings"][0]["fix"]);
-    assert!(saved.json()["unchecked"][0].as_str().unwrap().contains("health"));
+    assert_eq!(live.codes(), ["mount-covered"]);
+    assert_eq!(saved.stdout, live.stdout);
+
+    // The first release saved only the tables.
+    sh("mv saved/facts.json .");
+    let released = nodekit(["doctor", "--json", "--from", "saved"]).exits(1);
+    assert_eq!(released.json()["findings"][0]["fix"], live.json()["findings"][0]["fix"]);
+    assert!(released.json()["unchecked"][0].as_str().unwrap().contains("health"));
+    sh("mv facts.json saved");
     let text = sh("cat saved/*");
     assert!(text.contains("//me:***@host") && !text.contains("hunter2"));
     assert!(nodekit(["doctor", "--save", "saved"]).exits(2).stderr.contains("exists"));
