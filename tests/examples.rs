@@ -1,14 +1,17 @@
 //! Runs the examples, which `cargo test` builds beside this program.
 
+use std::io::{BufRead, BufReader};
 use std::os::unix::process::CommandExt;
 use std::path::PathBuf;
-use std::process::{Command, Output};
+use std::process::{Command, Output, Stdio};
 
+use cgroupv2::Cgroup;
+use rustix::process::{Pid, Signal, kill_process};
 use testkit::Need;
 
 fn main() {
     let built = Need::Probe("examples", || {
-        ["missing_mount", "nest", "tokio"]
+        ["missing_mount", "nest", "task_driver", "tokio"]
             .iter()
             .all(|name| example(name).is_file())
             .then_some(())
@@ -20,6 +23,8 @@ fn main() {
         missing_mount_says_how_to_go_on: [built],
         a_cancelled_call_keeps_its_lock: [built],
         nest_runs_a_job_in_a_child_cgroup: [built, Need::Controller("hugetlb")],
+        a_task_driver_runs_a_task_to_its_end: [built, Need::Container],
+        a_task_driver_recovers_its_task_and_kills_it: [built, Need::Container],
     ]);
 }
 
@@ -79,4 +84,40 @@ fn a_cancelled_call_keeps_its_lock() {
 
 fn nest_runs_a_job_in_a_child_cgroup() {
     assert!(stdout_of("nest", &["grep", "^0::", "/proc/self/cgroup"]).contains("0::/job-"));
+}
+
+fn a_task_driver_runs_a_task_to_its_end() {
+    let script = "(sleep 0.1; grep ^0:: /proc/self/cgroup) & exit 3";
+    let said = stdout_of("task_driver", &["web", "{}", "sh", "-c", script]);
+    assert!(said.contains("0::/task-driver/task-web\n"), "{said}");
+    assert!(said.ends_with("ended with exit status: 3\n"), "{said}");
+    let missing = Command::new(example("task_driver")).args(["web", "{}", "no-program"]).output();
+    assert_eq!(missing.unwrap().status.code(), Some(2));
+    assert!(Cgroup::open("/sys/fs/cgroup/task-driver").unwrap().child_names().unwrap().is_empty());
+}
+
+fn a_task_driver_recovers_its_task_and_kills_it() {
+    let root = Cgroup::open("/sys/fs/cgroup").unwrap();
+    let run_until_sampled = |first_words: &str| {
+        let limits = r#"{"unified": {"cgroup.max.depth": "2"}}"#;
+        let mut driver = Command::new(example("task_driver"));
+        driver.args(["web", limits, "sleep", "600"]).stdout(Stdio::piped());
+        let mut driver = driver.spawn().unwrap();
+        let mut lines = BufReader::new(driver.stdout.as_mut().unwrap()).lines();
+        for words in [first_words, "used "] {
+            let line = lines.next().unwrap().unwrap();
+            assert!(line.starts_with(words), "{line}");
+        }
+        driver
+    };
+    let mut first = run_until_sampled("started process");
+    let task = root.open_descendant("task-driver/task-web").unwrap();
+    let processes = task.processes().unwrap();
+    assert_eq!((processes.len(), task.read("cgroup.max.depth").unwrap().as_str()), (1, "2"));
+    first.kill().and_then(|()| first.wait()).unwrap();
+
+    let mut second = run_until_sampled("recovered a task");
+    assert_eq!(task.processes().unwrap(), processes);
+    kill_process(Pid::from_child(&second), Signal::TERM).unwrap();
+    assert!(second.wait().unwrap().success() && !task.exists());
 }

@@ -13,6 +13,7 @@ pub enum Suite {
     Mounts,
     Sampling,
     Jobs,
+    Heap,
     Doctor,
 }
 
@@ -50,6 +51,12 @@ pub enum Measure {
     Job,
     JobLibcgroups,
     JobBare,
+    JobCommand,
+    JobFloor,
+    StartSmall,
+    StartLarge,
+    ProbeSmall,
+    ProbeLarge,
     Doctor,
     DoctorReading,
 }

@@ -4,7 +4,7 @@ use std::hint::black_box;
 use std::path::{Path, PathBuf};
 use std::process::Command;
 
-use cgroupv2::{Cgroup, Resource, Sampler, Sources};
+use cgroupv2::{Cgroup, Program, Resource, Sampler, Sources};
 use mountns::{Bind, MountStatus, MountTable, Unmount};
 use nodekit_doctor::Tables;
 use testkit::after;
@@ -72,10 +72,22 @@ pub fn sleeper() -> Command {
 /// Creates a cgroup, starts a process in it, kills it and removes the cgroup.
 pub fn run_job(root: &Cgroup) {
     let job = root.create_child("job").unwrap();
+    let mut process = job.start(&Program::new("/bin/sleep").arg("600")).unwrap();
+    kill_and_remove(&job);
+    assert!(!process.wait(after(30.0)).unwrap().success());
+}
+
+/// The same with a `Command`.
+pub fn run_job_by_command(root: &Cgroup) {
+    let job = root.create_child("job").unwrap();
     let mut child = job.spawn(sleeper()).unwrap();
+    kill_and_remove(&job);
+    assert!(!child.wait().unwrap().success());
+}
+
+fn kill_and_remove(job: &Cgroup) {
     job.kill(after(30.0)).unwrap();
     assert!(job.remove().unwrap().is_changed());
-    assert!(!child.wait().unwrap().success());
 }
 
 /// All that `nodekit doctor` does about the mounts of a [`live::busy_node`].

@@ -128,7 +128,25 @@ pub const WORKS: &[Work] = &[
         suite: Suite::Jobs,
         name: "create, start, kill, remove",
         measure: Job,
-        beside: &[("libcgroups", JobLibcgroups, Faster(10.0)), ("bare calls", JobBare, Floor)],
+        beside: &[("libcgroups", JobLibcgroups, Faster(10.0)), ("never joining", JobFloor, Floor)],
+    },
+    Work {
+        suite: Suite::Jobs,
+        name: "the same with a Command",
+        measure: JobCommand,
+        beside: &[("bare calls", JobBare, Floor)],
+    },
+    Work {
+        suite: Suite::Heap,
+        name: "start a process, 1 GiB heap",
+        measure: StartLarge,
+        beside: &[("a small heap", StartSmall, AtMost(2.0))],
+    },
+    Work {
+        suite: Suite::Heap,
+        name: "probe a mount, 1 GiB heap",
+        measure: ProbeLarge,
+        beside: &[("a small heap", ProbeSmall, AtMost(2.0))],
     },
     Work {
         suite: Suite::Doctor,

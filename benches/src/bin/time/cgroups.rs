@@ -39,6 +39,15 @@ fn run_job_by_bare_calls(job: &Path) {
     fs::remove_dir(job).unwrap();
 }
 
+/// Less than any job can cost: the process is started by posix_spawn(3), and never enters the cgroup.
+fn run_job_outside_its_cgroup(job: &Path) {
+    fs::create_dir(job).unwrap();
+    let mut child = work::sleeper().spawn().unwrap();
+    child.kill().unwrap();
+    assert!(!child.wait().unwrap().success());
+    fs::remove_dir(job).unwrap();
+}
+
 pub fn sampling() {
     let cgroups = live::cgroups(&live::cgroup_root(), 1_000);
     let readers: Vec<_> =
@@ -66,7 +75,9 @@ pub fn jobs() {
     let root = live::cgroup_root();
     for _ in rounds() {
         time(Measure::JobBare, || run_job_by_bare_calls(&root.path().join("job")));
+        time(Measure::JobFloor, || run_job_outside_its_cgroup(&root.path().join("job")));
         time(Measure::Job, || work::run_job(&root));
+        time(Measure::JobCommand, || work::run_job_by_command(&root));
         time(Measure::JobLibcgroups, || {
             let manager = Manager::new(root.path().into(), "job".into()).unwrap();
             let mut child = work::sleeper().spawn().unwrap();

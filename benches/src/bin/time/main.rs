@@ -3,6 +3,7 @@
 mod cgroups;
 mod clock;
 mod driver;
+mod heap;
 mod mounts;
 mod tables;
 
@@ -21,6 +22,7 @@ fn main() {
         suite(Suite::Mounts, mounts::one_volume, &[mounts::MOUNT_SETATTR, Need::Program("mount")]),
         suite(Suite::Sampling, cgroups::sampling, &[Need::Container, SAMPLING]),
         suite(Suite::Jobs, cgroups::jobs, &[Need::Container]),
+        suite(Suite::Heap, heap::small_and_large, &[Need::Container]),
         suite(Suite::Doctor, mounts::doctor, &[Need::PidNamespace]),
     ]);
 }

@@ -1,6 +1,7 @@
 //! Making the child of a `Command` join a cgroup.
 
 use std::ffi::{CString, OsStr};
+use std::os::fd::{AsRawFd, OwnedFd};
 use std::os::unix::ffi::OsStringExt;
 use std::panic::{self, AssertUnwindSafe};
 use std::path::Path;
@@ -10,7 +11,7 @@ use std::{env, io};
 use mountns::shared::{is_absent, is_transient};
 use nodekit_types::text::printable;
 use rustix::fs::OFlags;
-use rustix::io::{Errno, fcntl_dupfd_cloexec};
+use rustix::io::Errno;
 
 use super::freeze::frozen;
 use super::program::{DEFAULT_PATH, candidates};
@@ -95,9 +96,7 @@ impl Cgroup {
         discard: impl FnOnce(C),
     ) -> Result<C> {
         let refused = |errno| self.failure(Attempt::Spawn, errno);
-        // In the child, its own streams replace descriptors 0, 1 and 2.
-        let procs = self.open_at("cgroup.procs", OFlags::WRONLY);
-        let procs = procs.and_then(|fd| fcntl_dupfd_cloexec(fd, 3)).map_err(refused)?;
+        let (procs, _placeholders) = self.procs_and_placeholders().map_err(refused)?;
         self.check_not_frozen()?;
         let name = command.get_program().to_owned();
         let directory = command.get_current_dir().map(Path::to_owned);
@@ -134,6 +133,19 @@ impl Cgroup {
             let steps = format!("{}a pre_exec hook or another step", entering.unwrap_or_default());
             error.reason(format!("{steps} failed before the program was looked for"))
         })
+    }
+
+    /// Opens `cgroup.procs`, and placeholders that occupy the numbers of any standard streams that
+    /// the calling program has closed. In the child, its own streams would replace a descriptor with
+    /// such a number, be it this file or the pipe on which `Command` waits for the exec.
+    fn procs_and_placeholders(&self) -> Result<(OwnedFd, Vec<OwnedFd>), Errno> {
+        let mut placeholders = Vec::new();
+        while let fd = self.open_at(".", OFlags::PATH)?
+            && fd.as_raw_fd() <= libc::STDERR_FILENO
+        {
+            placeholders.push(fd);
+        }
+        Ok((self.open_at("cgroup.procs", OFlags::WRONLY)?, placeholders))
     }
 
     /// A new process would stop before it could report anything.

@@ -27,7 +27,10 @@ impl Cgroup {
     /// address space is not copied, so the cost does not grow with the caller. [`Process`] has an
     /// example.
     ///
-    /// That needs Linux 5.7. Where clone3(2) is missing or blocked, a copy of the caller joins the
+    /// It is copied for a program with a [`user`](Program::user), and if this cgroup or an ancestor
+    /// already has processes and sets `memory.oom.group`, where an OOM kill would reach the caller.
+    ///
+    /// Creating it there needs Linux 5.7. Where clone3(2) is missing or blocked, a copy of the caller joins the
     /// cgroup before it execs, which needs Linux 5.4 and is not stopped by `pids.max`.
     ///
     /// # Errors
@@ -45,7 +48,9 @@ impl Cgroup {
         let action = || format!("run {} in", printable(&program.name));
         let exec =
             program.prepare().map_err(|why| self.error(ErrorKind::InvalidInput, action(), why))?;
-        let child = self.create_process(|entry| exec.start(entry))?;
+        // Copying is always safe, so a lookup that fails only costs time.
+        let may_share = matches!(self.may_be_oom_killed_as_group(), Ok(false));
+        let child = self.create_process(|entry| exec.start(entry, may_share))?;
         child.map(Process::new).map_err(|(step, errno)| match (step, &program.directory) {
             (Step::Directory, Some(directory)) => {
                 self.directory_failure(&program.name, directory, errno)
@@ -97,6 +102,20 @@ impl Cgroup {
         Ok(child.map_err(|failure| self.process_failure(failure))?.map(Process::new))
     }
 
+    /// Returns whether this cgroup or an ancestor has processes and `memory.oom.group` set. The OOM
+    /// killer would then take a new process along with them, and every process that shares its memory.
+    /// The root of the mount is left out: in a container it holds the caller anyway.
+    fn may_be_oom_killed_as_group(&self) -> Result<bool> {
+        for cgroup in self.visible_ancestors() {
+            let cgroup = cgroup?;
+            let is_group = cgroup.read_if_present("memory.oom.group")?.is_some_and(|it| it == "1");
+            if is_group && cgroup.is_populated()? && cgroup.parent()?.is_some() {
+                return Ok(true);
+            }
+        }
+        Ok(false)
+    }
+
     /// Calls `create` with each way into the cgroup, until one is supported.
     fn create_process<T>(
         &self,
@@ -137,5 +156,30 @@ impl Cgroup {
             }
             _ => error,
         }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use rstest::rstest;
+
+    use crate::cgroup::tests::fake;
+
+    #[rstest]
+    #[case("1", "populated 1", true)]
+    #[case("1", "populated 0", false)]
+    #[case("0", "populated 1", false)]
+    fn an_oom_group_above_counts_if_it_has_processes(
+        #[case] group: &str,
+        #[case] events: &str,
+        #[case] expected: bool,
+    ) {
+        let (_directory, root) = fake(&[
+            ("pod/memory.oom.group", group),
+            ("pod/cgroup.events", events),
+            ("pod/job/memory.oom.group", "0"),
+        ]);
+        let job = root.open_descendant("pod/job").unwrap();
+        assert_eq!(job.may_be_oom_killed_as_group().unwrap(), expected);
     }
 }

@@ -65,7 +65,7 @@ impl Cgroup {
     }
 
     /// Returns the processes in the subtree. Fails if the caller is one of them.
-    pub(super) fn processes_without_caller(&self, action: &str) -> Result<Processes> {
+    pub(crate) fn processes_without_caller(&self, action: &str) -> Result<Processes> {
         if self.try_is_true_root()? {
             return Err(self.refusal(action, host_root(self)));
         }

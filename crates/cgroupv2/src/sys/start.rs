@@ -79,8 +79,9 @@ pub(crate) struct Exec<'a> {
 }
 
 impl Exec<'_> {
-    /// Starts the program. Returns when it has been executed.
-    pub(crate) fn start(&self, entry: Entry<'_>) -> Result<Child, Failure> {
+    /// Starts the program. Returns when it has been executed. With `may_share`, the child may borrow
+    /// the address space until then.
+    pub(crate) fn start(&self, entry: Entry<'_>, may_share: bool) -> Result<Child, Failure> {
         let (args, env) = (pointers(&self.args), pointers(&self.env));
         let report = SharedMemory::new().map_err(|errno| (Step::Clone, errno))?;
         let body = || {
@@ -92,7 +93,7 @@ impl Exec<'_> {
         // SAFETY: the body only makes system calls, and the signals are blocked.
         let child = with_signals_blocked(|| unsafe {
             match entry {
-                Entry::Clone(directory) if self.user.is_none() => {
+                Entry::Clone(directory) if may_share && self.user.is_none() => {
                     clone::run_shared(directory, &body)
                 }
                 // A process of another user must never share our memory. Nor may one that moves,

@@ -110,6 +110,13 @@ fn standard_streams_may_be_closed() {
     assert_eq!(job.processes().unwrap().pids(), [pid]);
     assert_eq!(fs::read_to_string("log").unwrap(), "");
 
+    for _ in 0..10 {
+        let (mut missing, null) = (Command::new("no-program"), || File::open("/dev/null").unwrap());
+        missing.stdin(null()).stdout(null()).stderr(null());
+        let error = testkit::without_standard_streams(|| job.spawn(missing)).unwrap_err();
+        assert_eq!(error.errno(), Some(libc::ENOENT));
+    }
+
     // The files get the numbers 0 and 1, so each has to move to where the other is.
     fs::write("input", "text").unwrap();
     testkit::without_standard_streams(|| {

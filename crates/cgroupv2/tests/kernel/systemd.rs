@@ -1,12 +1,16 @@
 //! Scopes from a real `systemd --user`, run unprivileged inside the test's container.
 
 use std::os::unix::net::UnixListener;
+use std::os::unix::process::ExitStatusExt;
 use std::path::Path;
 use std::process::{Command, Stdio};
+use std::time::Duration;
 use std::{env, fs};
 
 use cgroupv2::systemd::{Manager, Scope};
-use cgroupv2::{ErrorKind, Hierarchy, Nest, Rule, Verdict};
+use cgroupv2::{
+    Bytes, Device, ErrorKind, Hierarchy, IoRate, Limit, Limits, Nest, Outcome, Rule, Verdict,
+};
 use testkit::{Need, Test, after, sh, wait_until};
 
 use crate::common::*;
@@ -23,6 +27,9 @@ pub fn tests() -> Vec<Test> {
     contained(testkit::tests![
         a_scope_comes_over_the_bus: [INSTALLED, Need::Program("dbus-daemon")],
         a_scope_needs_no_thread: [INSTALLED, Need::Program("dbus-daemon")],
+        a_scope_is_limited_updated_and_stopped: [INSTALLED, Need::Program("dbus-daemon")],
+        systemd_learns_each_limit: [INSTALLED, Need::Program("dbus-daemon")],
+        a_limit_survives_a_reload: [INSTALLED, Need::Program("dbus-daemon"), Need::Controller("pids")],
         a_missing_or_silent_manager_is_reported,
     ])
 }
@@ -104,6 +111,94 @@ fn a_scope_needs_no_thread() {
         assert_eq!(scope.processes().unwrap().pids(), [me()]);
     }
     assert_eq!(testkit::open_descriptors(), descriptors);
+}
+
+fn a_scope_is_limited_updated_and_stopped() {
+    log_in();
+    let mut child = sleep().spawn().unwrap();
+    let wanted = |depth| {
+        Scope::new(Manager::User, "job").process(child.id()).limits(Limits::new().max_depth(depth))
+    };
+    let cgroup = wanted(3).start(soon()).unwrap();
+    let depth = || cgroup.read("cgroup.max.depth").unwrap();
+    assert_eq!(depth(), "3");
+    wanted(4).start(soon()).unwrap();
+    assert_eq!(depth(), "4");
+
+    let (by_name, limits) = (Scope::new(Manager::User, "job"), Limits::new().max_depth(5));
+    assert_eq!(by_name.update(&limits, soon()).unwrap(), Outcome::Changed);
+    assert_eq!(by_name.update(&limits, soon()).unwrap(), Outcome::Unchanged);
+    let error = by_name.update(&Limits::new().max_depth(6).raw("cgroup.none", "1"), soon());
+    assert!(error.unwrap_err().not_undone().is_empty() && depth() == "5");
+
+    assert_eq!(by_name.stop(soon()).unwrap(), Outcome::Changed);
+    assert_eq!(child.wait().unwrap().signal(), Some(libc::SIGTERM));
+    wait_until("it is forgotten", || by_name.stop(soon()).unwrap() == Outcome::Unchanged);
+    assert!(!cgroup.exists());
+    assert_eq!(by_name.update(&limits, soon()).unwrap_err().kind(), ErrorKind::NotFound);
+
+    let own = Scope::new(Manager::User, "own");
+    own.start(soon()).unwrap();
+    refused(own.stop(soon()), Rule::CallerInside, None);
+}
+
+fn systemd_learns_each_limit() {
+    log_in();
+    let disk = Device::new(7, 0);
+    let limits = Limits::new()
+        .memory_min(Bytes::mib(1))
+        .memory_low(Bytes::mib(2))
+        .memory_high(Limit::Max)
+        .memory_max(Bytes::mib(64))
+        .memory_swap_max(Bytes::new(0))
+        .pids_max(9)
+        .cpu_weight(7)
+        .cpu_quota(Duration::from_micros(12_345))
+        .cpu_period(Duration::from_millis(50))
+        .cpuset_cpus("0,9-10".parse().unwrap())
+        .cpuset_mems("0".parse().unwrap())
+        .io_weight(None, 30)
+        .io_weight(disk, 40)
+        .io_max(disk, IoRate::ReadBytes, 5000)
+        .io_max(disk, IoRate::WriteOps, 60);
+    let scope = Scope::new(Manager::User, "job").process(sleep().spawn().unwrap().id());
+    let raw =
+        scope.clone().limits(Limits::new().raw("memory.max", "1G")).start(soon()).unwrap_err();
+    assert!(raw.kind() == ErrorKind::InvalidInput && raw.not_undone().is_empty(), "{raw}");
+    // A user's manager rarely has all of these controllers, and no limit may be dropped in silence.
+    if let Err(error) = scope.limits(limits).start(soon()) {
+        assert!(error.not_undone().contains(&"job.scope was started".to_owned()), "{error}");
+    }
+    let shown = sh("systemctl --user daemon-reload; systemctl --user show job.scope");
+    for line in [
+        "MemoryMin=1048576",
+        "MemoryLow=2097152",
+        "MemoryHigh=infinity",
+        "MemoryMax=67108864",
+        "MemorySwapMax=0",
+        "TasksMax=9",
+        "CPUWeight=7",
+        "CPUQuotaPerSecUSec=250ms",
+        "CPUQuotaPeriodUSec=50ms",
+        "AllowedCPUs=0 9-10",
+        "AllowedMemoryNodes=0",
+        "IOWeight=30",
+        "IODeviceWeight=/dev/block/7:0 40",
+        "IOReadBandwidthMax=/dev/block/7:0 5000",
+        "IOWriteIOPSMax=/dev/block/7:0 60",
+    ] {
+        assert!(shown.lines().any(|it| it == line), "no {line} in {shown}");
+    }
+}
+
+fn a_limit_survives_a_reload() {
+    log_in();
+    let scope = Scope::new(Manager::User, "job").process(sleep().spawn().unwrap().id());
+    let cgroup = scope.clone().limits(Limits::new().pids_max(9)).start(soon()).unwrap();
+    assert_eq!(cgroup.read("pids.max").unwrap(), "9");
+    scope.update(&Limits::new().pids_max(5), soon()).unwrap();
+    let shown = sh("systemctl --user daemon-reload; systemctl --user show -p TasksMax job.scope");
+    assert_eq!([shown.trim(), &cgroup.read("pids.max").unwrap()], ["TasksMax=5", "5"]);
 }
 
 fn a_missing_or_silent_manager_is_reported() {
