@@ -9,6 +9,7 @@
 //! | serve those calls on a Unix socket | `grpc::Server`, with the `grpc` feature |
 //! | test a driver without root | [`Simulator`] |
 //! | format a block device, or attach a file to a loop device | [`Disk`], [`LoopDevice`] |
+//! | freeze a filesystem for a snapshot | [`Freezer`] |
 //! | find what is wrong with a node's volumes | [`doctor`] |
 //!
 //! This is a complete driver for NFS:
@@ -44,6 +45,7 @@
 //! | --- | --- |
 //! | `grpc` | the `grpc` module: the identity and node services for tonic, and a server |
 //! | `serde` | `Serialize` for [`Success`], [`Stats`], [`Usage`] and [`FsType`] |
+//! | `tracing` | `grpc`, with a span and an event for each call |
 #![cfg(target_os = "linux")]
 #![cfg_attr(docsrs, feature(doc_cfg))]
 
@@ -63,6 +65,7 @@ mod wait;
 
 pub use block::loop_device::LoopDevice;
 pub use csipath::{AccessMode, AccessType, Capability, Endpoint, MountVolume};
+pub use disk::freeze::{Freezer, Frozen};
 pub use mountns::{Helper, Options};
 pub use node::service::Node;
 pub use nodekit_types::{Finding, Outcome, Report, Secret, Severity, text};
@@ -70,6 +73,7 @@ pub use simulator::Simulator;
 pub use types::disk::{Contents, Disk, FsType};
 pub use types::driver::Driver;
 pub use types::error::{Error, ErrorKind, Result};
+pub use types::format_limit::FormatLimit;
 pub use types::host::Host;
 pub use types::request::{ExpandRequest, Request};
 pub use types::response::{Stats, Success, Usage};

@@ -5,7 +5,7 @@
 use std::os::fd::{AsRawFd, BorrowedFd};
 use std::path::Path;
 
-use linux_raw_sys::ioctl::BLKROGET;
+use linux_raw_sys::ioctl::{BLKROGET, FIFREEZE, FITHAW};
 use linux_raw_sys::loop_device::{self as raw, loop_config, loop_info64};
 use mountns::shared::on_prepared_thread;
 use nix::fcntl::{FcntlArg, fcntl};
@@ -76,6 +76,18 @@ pub(crate) fn loop_clear(device: BorrowedFd<'_>) -> Result<()> {
 pub(crate) fn is_read_only(device: BorrowedFd<'_>) -> Result<bool> {
     // SAFETY: BLKROGET fills one `int`.
     unsafe { ioctl(device, Getter::<{ BLKROGET as Opcode }, i32>::new()) }.map(|flag| flag != 0)
+}
+
+/// Freezes the filesystem that `file` is in. The errno is `EBUSY` if it is already frozen.
+pub(crate) fn freeze(file: BorrowedFd<'_>) -> Result<()> {
+    // SAFETY: FIFREEZE ignores its argument.
+    unsafe { ioctl(file, NoArg::<{ FIFREEZE as Opcode }>::new()) }
+}
+
+/// Thaws the filesystem that `file` is in. The errno is `EINVAL` if it is not frozen.
+pub(crate) fn thaw(file: BorrowedFd<'_>) -> Result<()> {
+    // SAFETY: FITHAW ignores its argument.
+    unsafe { ioctl(file, NoArg::<{ FITHAW as Opcode }>::new()) }
 }
 
 /// Runs `work` on a thread with its own descriptor table, so that no child process inherits what it

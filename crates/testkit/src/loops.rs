@@ -73,3 +73,27 @@ impl Drop for Detach {
         }
     }
 }
+
+/// Thaws the filesystem that is mounted at `path`, and returns whether it was frozen.
+pub fn thaw(path: impl AsRef<Path>) -> bool {
+    let ran = Command::new("fsfreeze").arg("--unfreeze").arg(path.as_ref()).output();
+    ran.expect("start fsfreeze").status.success()
+}
+
+/// Thaws the filesystems on this test's loop devices when it is dropped. One that stayed frozen
+/// would keep its device for ever.
+#[derive(Debug)]
+pub struct Thaw;
+
+impl Drop for Thaw {
+    fn drop(&mut self) {
+        let (devices, table) = (attached(), fs::read_to_string("/proc/self/mounts").unwrap());
+        for mut fields in table.lines().map(|line| line.split(' ')) {
+            if let (Some(source), Some(point)) = (fields.next(), fields.next())
+                && devices.iter().any(|device| device == source)
+            {
+                thaw(point);
+            }
+        }
+    }
+}

@@ -6,6 +6,9 @@
 
 use std::collections::HashSet;
 use std::ffi::OsStr;
+use std::fs::File;
+use std::os::fd::AsRawFd;
+use std::os::unix::fs::OpenOptionsExt;
 use std::path::{Path, PathBuf};
 use std::time::Instant;
 
@@ -122,6 +125,31 @@ pub(crate) fn filesystem_mounts(path: &Path) -> Result<Vec<(PathBuf, bool)>> {
         }
     }
     Ok(found)
+}
+
+/// Describes the mount that an open directory is in.
+pub(crate) fn status_of(directory: &File) -> Result<MountStatus> {
+    Ok(MountStatus::of(format!("/proc/thread-self/fd/{}/.", directory.as_raw_fd()))?)
+}
+
+/// Opens a directory of the filesystem on a device, if that is mounted in this namespace.
+pub(crate) fn open_filesystem(path: &Path) -> Result<Option<File>> {
+    let device = block::number(path)?;
+    for (point, _) in filesystem_mounts(path)? {
+        // A mount of a single file gives ENOTDIR, and is passed over.
+        let opened = File::options().read(true).custom_flags(libc::O_DIRECTORY).open(&point);
+        let Some(directory) = unless_absent("open", &point, opened)? else { continue };
+        // If the mount went away meanwhile, this directory is in some other filesystem.
+        let status = status_of(&directory)?;
+        let under = match status.fs_type() == "btrfs" {
+            true => block::number_at(Path::new(&status.source()?))?,
+            false => Some(status.device()),
+        };
+        if under == Some(device) {
+            return Ok(Some(directory));
+        }
+    }
+    Ok(None)
 }
 
 pub(crate) fn writable_mount(device: &Path) -> Result<Option<PathBuf>> {

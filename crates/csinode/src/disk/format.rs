@@ -151,6 +151,8 @@ impl LockedDisk<'_> {
     pub(crate) fn format(&self, fs_type: FsType, contents: &Contents) -> Result<()> {
         let mkfs = fs_type.mkfs(*contents == Contents::Unfinished)?;
         let mkfs = mkfs.args(&self.disk.format_args).args([&self.path]);
+        let _place =
+            self.disk.format_limit.as_ref().map(|it| it.enter(self.deadline)).transpose()?;
         let markers: Vec<_> = self.marker_offsets().map(|at| (at, marker(at))).collect();
         let format = || {
             self.write_sectors(&markers)?;

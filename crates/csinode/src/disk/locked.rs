@@ -3,7 +3,7 @@
 use std::fs::File;
 use std::os::fd::AsFd;
 use std::os::unix::fs::FileExt;
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 use std::time::Instant;
 
 use crate::block::users::{self, OwnFiles};
@@ -22,6 +22,16 @@ impl Disk {
             return Err(Error::precondition("device-missing", &path, "has no medium", fix));
         }
         Ok(LockedDisk { disk: self, path, file, size, deadline })
+    }
+}
+
+/// Fails if the device is open exclusively. It waits up to two seconds, because the kernel releases
+/// an unmounted device in the background.
+pub(super) fn require_unclaimed(path: &Path, deadline: Instant) -> Result<()> {
+    let is_free = || Ok(!sys::is_claimed(path).map_err(|error| Error::io("open", path, error))?);
+    match wait::until_true(wait::at_most(2, deadline), is_free)? {
+        true => Ok(()),
+        false => Err(users::in_use(path, OwnFiles::Ignored, deadline)),
     }
 }
 
@@ -45,13 +55,8 @@ impl LockedDisk<'_> {
             .map_err(|errno| Error::io("examine", &self.path, errno))
     }
 
-    /// Fails if the device is open exclusively. It waits up to two seconds, because the kernel
-    /// releases an unmounted device in the background.
     pub(crate) fn require_unclaimed(&self) -> Result<()> {
-        match wait::until_true(wait::at_most(2, self.deadline), || Ok(!self.is_claimed()?))? {
-            true => Ok(()),
-            false => Err(users::in_use(&self.path, OwnFiles::Ignored, self.deadline)),
-        }
+        require_unclaimed(&self.path, self.deadline)
     }
 
     /// Fails if the device is open exclusively, or is in use as a block volume.

@@ -1,6 +1,7 @@
 //! Formatting, checking and growing the filesystem on a block device.
 
 mod format;
+pub(crate) mod freeze;
 mod fsck;
 pub(crate) mod locked;
 mod resize;

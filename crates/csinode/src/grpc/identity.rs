@@ -1,22 +1,35 @@
 //! CSI's identity service.
 
 use std::convert::Infallible;
+use std::fmt;
+use std::panic::AssertUnwindSafe;
+use std::sync::Arc;
 use std::task::{Context, Poll};
 
 use tonic::body::Body;
-use tonic::codegen::{Service, http};
+use tonic::codegen::{BoxFuture, Service, http};
 use tonic::server::NamedService;
 
+use super::incoming::{Expansion, Incoming};
 use super::proto::*;
-use super::unary::{ResponseFuture, constant, method, unimplemented};
+use super::unary::{ResponseFuture, constant, method, unary, unimplemented};
 use crate::{Error, Result};
 
 const CONTROLLER_SERVICE: i32 = 1;
 const VOLUME_ACCESSIBILITY_CONSTRAINTS: i32 = 2;
 const ONLINE: i32 = 1;
+const OFFLINE: i32 = 2;
 
-/// The CSI identity service: the plugin's name, version and capabilities. `Probe` always reports
-/// that the plugin is ready.
+/// The driver's answer to `Probe`. Nothing here is left half changed if it panics.
+struct Probe(AssertUnwindSafe<Box<dyn Fn() -> BoxFuture<bool, Error> + Send + Sync>>);
+
+impl fmt::Debug for Probe {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Probe").finish_non_exhaustive()
+    }
+}
+
+/// The CSI identity service: the plugin's name, version and capabilities, and whether it is ready.
 ///
 /// ```
 /// let identity = csinode::grpc::Identity::new("nfs.example.com", "1.0.0")?.controller(true);
@@ -29,7 +42,8 @@ pub struct Identity {
     version: String,
     controller: bool,
     topology: bool,
-    online_expansion: bool,
+    pub(super) online_expansion: bool,
+    probe: Option<Arc<Probe>>,
 }
 
 impl Identity {
@@ -55,7 +69,8 @@ impl Identity {
         if version.is_empty() {
             return Err(Error::missing("the plugin's version"));
         }
-        Ok(Self { name, version, controller: false, topology: false, online_expansion: false })
+        let (controller, topology, online_expansion, probe) = Default::default();
+        Ok(Self { name, version, controller, topology, online_expansion, probe })
     }
 
     /// Advertises `CONTROLLER_SERVICE`.
@@ -76,14 +91,39 @@ impl Identity {
         Self { online_expansion, ..self }
     }
 
-    fn capabilities(&self) -> GetPluginCapabilitiesResponse {
+    /// Sets the function that answers `Probe`. Without one, the plugin is always ready.
+    ///
+    /// It returns `Ok(false)` while the plugin is starting. An error says that the plugin is
+    /// unhealthy, for which CSI asks for [`Precondition`](crate::ErrorKind::Precondition), and the
+    /// orchestrator may then restart the plugin. The future is dropped if its client gives up.
+    ///
+    /// ```
+    /// # async fn has_logged_in() -> csinode::Result<bool> { Ok(true) }
+    /// let identity = csinode::grpc::Identity::new("san.example.com", "1.0.0")?.probe(has_logged_in);
+    /// # Ok::<(), csinode::Error>(())
+    /// ```
+    #[must_use]
+    pub fn probe<Ready>(self, probe: impl Fn() -> Ready + Send + Sync + 'static) -> Self
+    where
+        Ready: Future<Output = Result<bool>> + Send + 'static,
+    {
+        let probe = Probe(AssertUnwindSafe(Box::new(move || Box::pin(probe()))));
+        Self { probe: Some(Arc::new(probe)), ..self }
+    }
+
+    /// `controller` describes the controller of the same server, if it has one.
+    fn capabilities(&self, controller: Option<Expansion>) -> GetPluginCapabilitiesResponse {
+        let expansion = match controller {
+            Some(Expansion::Offline) => Some(OFFLINE),
+            Some(Expansion::Online) => Some(ONLINE),
+            Some(Expansion::Never) | None => self.online_expansion.then_some(ONLINE),
+        };
         let of = |number| Some(CapabilityType { number });
         let service = |number| PluginCapability { service: of(number), volume_expansion: None };
         let offered = [
-            self.controller.then(|| service(CONTROLLER_SERVICE)),
+            (self.controller || controller.is_some()).then(|| service(CONTROLLER_SERVICE)),
             self.topology.then(|| service(VOLUME_ACCESSIBILITY_CONSTRAINTS)),
-            self.online_expansion
-                .then(|| PluginCapability { service: None, volume_expansion: of(ONLINE) }),
+            expansion.map(|kind| PluginCapability { service: None, volume_expansion: of(kind) }),
         ];
         GetPluginCapabilitiesResponse { capabilities: offered.into_iter().flatten().collect() }
     }
@@ -108,8 +148,16 @@ impl Service<http::Request<Body>> for Identity {
                 let (name, vendor_version) = (self.name.clone(), self.version.clone());
                 constant(request, GetPluginInfoResponse { name, vendor_version })
             }
-            "GetPluginCapabilities" => constant(request, self.capabilities()),
-            "Probe" => constant(request, ProbeResponse { ready: Some(true) }),
+            "GetPluginCapabilities" => {
+                let capabilities = self.capabilities(Incoming::controller(&request));
+                constant(request, capabilities)
+            }
+            "Probe" => match self.probe.clone() {
+                Some(probe) => unary(request, move |_: tonic::Request<Empty>| async move {
+                    Ok(ProbeResponse { ready: Some((probe.0.0)().await?) })
+                }),
+                None => constant(request, ProbeResponse { ready: Some(true) }),
+            },
             _ => unimplemented(),
         }
     }

@@ -2,7 +2,6 @@
 
 use std::convert::Infallible;
 use std::fmt;
-use std::sync::Arc;
 use std::task::{Context, Poll};
 use std::time::{Duration, Instant};
 
@@ -11,9 +10,11 @@ use tonic::codegen::{Service, http};
 use tonic::server::NamedService;
 use tonic::transport::server::UdsConnectInfo;
 
+use super::call::Call;
+use super::incoming::{Expansion, Incoming};
 use super::proto::*;
 use super::unary::{ResponseFuture, constant, method, unary, unimplemented};
-use super::workers::{Call, WithReport, Workers};
+use super::workers::{WithReport, Workers};
 use crate::{
     Driver, Error, ExpandRequest, Finding, Node, Report, Request, Result, Stats, Success, Usage,
 };
@@ -40,14 +41,15 @@ pub struct NodeService<D> {
     node: Node<D>,
     info: NodeGetInfoResponse,
     mount_group: bool,
-    pub(super) workers: Workers,
+    expansion: Option<bool>,
+    workers: Workers,
 }
 
 impl<D: Driver> NodeService<D> {
     /// Serves `node`, which the controller knows as `node_id`.
     pub fn new(node: Node<D>, node_id: impl Into<String>) -> Self {
         let info = NodeGetInfoResponse { node_id: node_id.into(), ..Default::default() };
-        Self { node, info, mount_group: true, workers: Workers::new() }
+        Self { node, info, mount_group: true, expansion: None, workers: Workers::default() }
     }
 
     /// Sets the `accessible_topology` that `NodeGetInfo` returns.
@@ -75,12 +77,22 @@ impl<D: Driver> NodeService<D> {
         Self { mount_group, ..self }
     }
 
+    /// Sets whether the node expands volumes. If not, it does not advertise `EXPAND_VOLUME`, and
+    /// `NodeExpandVolume` is `UNIMPLEMENTED`.
+    ///
+    /// By default it does, unless the server has a [controller](super::Server::controller) that
+    /// cannot expand volumes and its identity advertises no expansion.
+    #[must_use]
+    pub fn expansion(self, expansion: bool) -> Self {
+        Self { expansion: Some(expansion), ..self }
+    }
+
     /// Sets how long a call may wait for the volume, and then how long it may run. The default is
     /// ten minutes, and the maximum is a year. A call that waits longer, or that a hung server
     /// blocks for longer, is `ABORTED`.
     #[must_use]
     pub fn time_limit(mut self, limit: Duration) -> Self {
-        self.workers.time_limit = limit.min(Duration::from_secs(365 * 24 * 3600));
+        self.workers.set_time_limit(limit);
         self
     }
 
@@ -88,13 +100,14 @@ impl<D: Driver> NodeService<D> {
     /// cancelled the call after it started.
     #[must_use]
     pub fn observer(mut self, observer: impl Fn(&Call<'_>) + Send + Sync + 'static) -> Self {
-        self.workers.observer = Arc::new(observer);
+        self.workers.set_observer(observer);
         self
     }
 
-    fn capabilities(&self) -> NodeGetCapabilitiesResponse {
-        let numbers = [GET_VOLUME_STATS, EXPAND_VOLUME, VOLUME_CONDITION, SINGLE_NODE_MULTI_WRITER]
+    fn capabilities(&self, expands: bool) -> NodeGetCapabilitiesResponse {
+        let numbers = [GET_VOLUME_STATS, VOLUME_CONDITION, SINGLE_NODE_MULTI_WRITER]
             .into_iter()
+            .chain(expands.then_some(EXPAND_VOLUME))
             .chain(self.node.staging.then_some(STAGE_UNSTAGE_VOLUME))
             .chain(self.mount_group.then_some(VOLUME_MOUNT_GROUP));
         NodeGetCapabilitiesResponse { capabilities: numbers.map(Into::into).collect() }
@@ -109,7 +122,7 @@ impl<D: Driver> NodeService<D> {
         subject: fn(&In) -> (&String, &String),
         work: Handler<D, In, Out>,
     ) -> ResponseFuture {
-        let (mut node, workers) = (self.node.clone(), self.workers.clone());
+        let (mut node, job) = (self.node.clone(), self.workers.job(name, &request));
         unary(request, move |request: tonic::Request<In>| async move {
             let (caller, message) = (caller(&request), request.into_inner());
             let (id, path) = subject(&message);
@@ -118,7 +131,7 @@ impl<D: Driver> NodeService<D> {
                 node.cancelled = Some(cancelled);
                 work(&node, message, caller, deadline)
             };
-            workers.run(name, subject, work).await
+            job.run_blocking(subject, work).await
         })
     }
 }
@@ -171,9 +184,11 @@ impl<D: Driver> Service<http::Request<Body>> for NodeService<D> {
     }
 
     fn call(&mut self, request: http::Request<Body>) -> ResponseFuture {
+        let controller = Incoming::controller(&request);
+        let expands = self.expansion.unwrap_or(controller != Some(Expansion::Never));
         match method(&request) {
             "NodeGetInfo" => constant(request, self.info.clone()),
-            "NodeGetCapabilities" => constant(request, self.capabilities()),
+            "NodeGetCapabilities" => constant(request, self.capabilities(expands)),
             "NodeStageVolume" => self.on_volume(
                 "NodeStageVolume",
                 request,
@@ -222,7 +237,7 @@ impl<D: Driver> Service<http::Request<Body>> for NodeService<D> {
                     node.stats(&it.volume_id, it.volume_path, due).map(stats_response)
                 },
             ),
-            "NodeExpandVolume" => self.on_volume(
+            "NodeExpandVolume" if expands => self.on_volume(
                 "NodeExpandVolume",
                 request,
                 |it: &NodeExpandVolumeRequest| (&it.volume_id, &it.volume_path),
@@ -247,7 +262,7 @@ impl<D> NamedService for NodeService<D> {
 impl<D> Clone for NodeService<D> {
     fn clone(&self) -> Self {
         let (node, info, workers) = (self.node.clone(), self.info.clone(), self.workers.clone());
-        Self { node, info, mount_group: self.mount_group, workers }
+        Self { node, info, workers, ..*self }
     }
 }
 

@@ -12,25 +12,27 @@
 //! ```
 
 use std::collections::HashMap;
-use std::fmt;
 
 use crate::{AccessMode, AccessType, Capability, Error, Result};
 
-/// Each field is written as its prost attribute, then its name and type.
-macro_rules! messages {
-    ($($(#[$doc:meta])* $name:ident { $([$($how:tt)*] $field:ident: $type:ty,)* })*) => {$(
+/// The visibility of the messages comes first. Each field is written as its prost attribute, then
+/// its name and type.
+#[doc(hidden)]
+#[macro_export]
+macro_rules! __csi_messages {
+    ($visibility:vis, $($(#[$doc:meta])* $name:ident { $([$($how:tt)*] $field:ident: $type:ty,)* })*) => {$(
         $(#[$doc])*
         #[derive(Clone, PartialEq, prost::Message)]
         #[prost(skip_debug)]
         #[non_exhaustive]
-        pub struct $name {$(
+        $visibility struct $name {$(
             #[doc = concat!("The `", stringify!($field), "` field of the CSI message.")]
             #[prost($($how)*)]
             pub $field: $type,
         )*}
 
-        impl fmt::Debug for $name {
-            fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        impl std::fmt::Debug for $name {
+            fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
                 f.debug_struct(stringify!($name)).finish_non_exhaustive()
             }
         }
@@ -40,7 +42,8 @@ macro_rules! messages {
 type Map = HashMap<String, String>;
 
 // A `oneof` is written as optional fields and an enum as its number, which is the same on the wire.
-messages! {
+__csi_messages! {
+    pub,
     /// Any message with no fields.
     Empty {}
     /// The response of `GetPluginInfo`.

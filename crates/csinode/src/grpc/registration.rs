@@ -1,24 +1,21 @@
 //! kubelet's plugin registration service, which the node-driver-registrar sidecar otherwise serves.
 
 use std::convert::Infallible;
+use std::fmt;
 use std::future::ready;
 use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::path::PathBuf;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
-use std::{fmt, io};
 
 use nodekit_types::text::printable;
 use nodekit_types::{Finding, Severity};
-use tokio::io::{AsyncReadExt, AsyncWriteExt, DuplexStream};
-use tokio::net::{UnixListener, UnixStream};
+use tokio::net::UnixListener;
 use tokio::sync::Notify;
-use tokio_stream::StreamExt;
-use tokio_stream::wrappers::UnixListenerStream;
 use tonic::body::Body;
 use tonic::codegen::http;
 
-use super::authority::{self, HEADER_BYTES};
+use super::connection;
 use super::proto::Empty;
 use super::socket::{self, SocketFile};
 use super::unary::{ResponseFuture, constant, unary, unimplemented};
@@ -148,12 +145,7 @@ impl Registration {
         let refused = Arc::new(Notify::new());
         let (this, name, notify) = (self.clone(), name.to_owned(), refused.clone());
         let service = tower::service_fn(move |request| this.answer(&name, &notify, request));
-        let incoming = UnixListenerStream::new(listener).then(async |accepted| {
-            if accepted.is_err() {
-                tokio::time::sleep(RETRY_PAUSE).await;
-            }
-            accepted.map(with_valid_authority)
-        });
+        let incoming = connection::accept(listener);
         let refusal = async {
             refused.notified().await;
             tokio::time::sleep(RETRY_PAUSE).await;
@@ -208,35 +200,4 @@ pub(super) async fn until(
             never = registration.keep_offering(&name, socket) => match never {},
         }
     })
-}
-
-/// Returns the server's end of a relay that overwrites the `:authority` in the client's requests.
-fn with_valid_authority(mut client: UnixStream) -> DuplexStream {
-    let (server, relay) = tokio::io::duplex(4096);
-    tokio::spawn(async move {
-        let (mut from_client, mut to_client) = client.split();
-        let (mut from_server, mut to_server) = tokio::io::split(relay);
-        let requests = async {
-            let mut preface = [0; 24];
-            from_client.read_exact(&mut preface).await?;
-            to_server.write_all(&preface).await?;
-            loop {
-                let mut header = [0; HEADER_BYTES];
-                from_client.read_exact(&mut header).await?;
-                let Some(length) = authority::payload_length(&header) else {
-                    return io::Result::Ok(());
-                };
-                let mut payload = vec![0; length];
-                from_client.read_exact(&mut payload).await?;
-                authority::overwrite(&header, &mut payload);
-                to_server.write_all(&[&header, &payload[..]].concat()).await?;
-            }
-        };
-        // Whichever side ends or fails, the other learns of it when its stream closes.
-        tokio::select! {
-            _ = requests => {}
-            _ = tokio::io::copy(&mut from_server, &mut to_client) => {}
-        }
-    });
-    server
 }

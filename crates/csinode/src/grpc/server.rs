@@ -1,32 +1,31 @@
 //! Serving a plugin's services until it is told to stop.
 
-use std::convert::Infallible;
 use std::fmt;
 use std::pin::pin;
+use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use tokio::sync::oneshot;
-use tokio_stream::StreamExt;
-use tokio_stream::wrappers::UnixListenerStream;
-use tonic::body::Body;
-use tonic::codegen::{Service, http};
 use tonic::server::NamedService;
 use tonic::service::Routes;
+use tower::Layer;
 
-use super::workers::{Workers, blocking};
-use super::{Identity, NodeService, Registration, registration, socket};
+use super::incoming::{Expansion, Plugin};
+use super::routes::{self, AnyService, ControllerRoute};
+use super::workers::blocking;
+use super::{Identity, NodeService, Registration, connection, registration, socket};
 use crate::{Driver, Endpoint, Error, Result};
 
-/// How long connections have to finish once the node's work has ended.
+/// How long connections have to finish once the calls' work has ended.
 const LAST_ANSWERS: Duration = Duration::from_secs(2);
-
-/// The pause after `accept` fails. Without a free descriptor, it would fail again at once.
-const ACCEPT_PAUSE: Duration = Duration::from_millis(50);
 
 /// Serves a plugin's services on its Unix socket. The [module documentation](super) has an example.
 pub struct Server {
     routes: Routes,
-    workers: Option<Workers>,
+    /// Each wraps the routes in a layer. The first is the outermost.
+    layers: Vec<Box<dyn Fn(Routes) -> Routes + Send + Sync>>,
+    controller: Option<Expansion>,
+    online_expansion: bool,
     name: String,
     registration: Option<Registration>,
 }
@@ -34,8 +33,10 @@ pub struct Server {
 impl Server {
     /// Creates a server with only the identity service.
     pub fn new(identity: Identity) -> Self {
-        let name = identity.name.clone();
-        Self { routes: Routes::new(identity), workers: None, name, registration: None }
+        let (name, online_expansion) = (identity.name.clone(), identity.online_expansion);
+        let (layers, controller, registration) = Default::default();
+        let routes = Routes::new(identity);
+        Self { routes, layers, controller, online_expansion, name, registration }
     }
 
     /// Registers the plugin with kubelet for as long as the server runs.
@@ -47,10 +48,27 @@ impl Server {
     /// Adds the node service.
     #[must_use]
     pub fn node<D: Driver>(self, node: NodeService<D>) -> Self {
-        Self { workers: Some(node.workers.clone()), ..self }.service(node)
+        self.service(node)
     }
 
-    /// Adds another tonic service, such as a controller.
+    /// Adds the `ControllerService` of the `csicontroller` crate, which has an example.
+    ///
+    /// The identity service then advertises `CONTROLLER_SERVICE`, and the kind of expansion that
+    /// the controller has.
+    ///
+    /// # Panics
+    ///
+    /// Panics if the server already has a controller.
+    #[must_use]
+    pub fn controller(self, controller: impl ControllerRoute) -> Self {
+        let expansion = match controller.expansion() {
+            Expansion::Never if self.online_expansion => Expansion::Online,
+            other => other,
+        };
+        Self { controller: Some(expansion), routes: routes::add(self.routes, controller), ..self }
+    }
+
+    /// Adds another tonic service, with or without an interceptor.
     ///
     /// # Panics
     ///
@@ -58,19 +76,50 @@ impl Server {
     #[must_use]
     pub fn service<S>(self, service: S) -> Self
     where
-        S: Service<http::Request<Body>, Response = http::Response<Body>, Error = Infallible>,
-        S: NamedService + Clone + Send + Sync + 'static,
-        S::Future: Send + 'static,
+        S: AnyService + NamedService,
     {
-        Self { routes: self.routes.add_service(service), ..self }
+        Self { routes: routes::add(self.routes, service), ..self }
+    }
+
+    /// Puts a tower layer around all the services, whenever they are added. The first layer sees a
+    /// request first. A layer's error becomes the call's status.
+    ///
+    /// ```
+    /// use csinode::grpc::tonic::{Request, Status, service::InterceptorLayer};
+    /// use csinode::grpc::{Identity, Server};
+    ///
+    /// let check = |request: Request<()>| match request.metadata().get("x-cluster") {
+    ///     Some(cluster) if cluster != "east" => Err(Status::permission_denied("another cluster")),
+    ///     _ => Ok(request),
+    /// };
+    /// let identity = Identity::new("nfs.example.com", "1.0.0")?;
+    /// let server = Server::new(identity).layer(InterceptorLayer::new(check));
+    /// # Ok::<(), csinode::Error>(())
+    /// ```
+    #[doc(alias("interceptor", "middleware"))]
+    #[must_use]
+    pub fn layer<L>(mut self, layer: L) -> Self
+    where
+        L: Layer<Routes, Service: AnyService> + Send + Sync + 'static,
+    {
+        self.layers.push(Box::new(move |inner| routes::all_to(layer.layer(inner.prepare()))));
+        self
+    }
+
+    /// Returns the services inside their layers, and what the services share.
+    pub(super) fn assemble(&self) -> (Routes, Arc<Plugin>) {
+        let plugin = Arc::new(Plugin { controller: self.controller, ..Plugin::default() });
+        let layered = self.layers.iter().rfold(self.routes.clone(), |inner, wrap| wrap(inner));
+        (routes::with_incoming(layered, plugin.clone()).prepare(), plugin)
     }
 
     /// Serves at `endpoint` until `stop` completes. It requires a tokio runtime with I/O and time.
     ///
     /// The socket has mode 0600. A stale socket from a killed plugin is replaced. When `stop`
     /// completes, the socket is removed at once, so that a new plugin process can start. Each
-    /// running node call then continues to its end or its time limit, and connections get two more
-    /// seconds. The server unmounts nothing, and installs no signal handler.
+    /// running call of the node and the controller then continues to its end or its time limit, and
+    /// connections get two more seconds. The server unmounts nothing, and installs no signal
+    /// handler.
     ///
     /// # Errors
     ///
@@ -84,32 +133,23 @@ impl Server {
         let timeout = Instant::now() + Duration::from_secs(30);
         let (listener, file) = blocking(timeout, move || socket::bind(&owned)).await?;
         let listener = tokio::net::UnixListener::from_std(listener).map_err(failed)?;
+        let (routes, plugin) = self.assemble();
         let stop = registration::until(self.registration, self.name, stop).await?;
-        let incoming = UnixListenerStream::new(listener).then(async |accepted| {
-            if accepted.is_err() {
-                tokio::time::sleep(ACCEPT_PAUSE).await;
-            }
-            accepted
-        });
+        let incoming = connection::accept(listener);
         let (begin_shutdown, shutdown) = oneshot::channel::<()>();
-        let (server, routes) = (tonic::transport::Server::builder(), self.routes.prepare());
+        let server = tonic::transport::Server::builder();
         let shutdown = async { _ = shutdown.await };
         let mut served = pin!(server.serve_with_incoming_shutdown(routes, incoming, shutdown));
-        let close = async || {
-            if let Some(workers) = &self.workers {
-                workers.close().await;
-            }
-        };
         let stopped = async {
             stop.await;
             // A new plugin process can serve the other volumes while a call here is stuck.
             drop((begin_shutdown, file));
-            close().await;
+            plugin.turns.close().await;
             // tonic would wait for ever for a client that has stopped reading.
             tokio::time::sleep(LAST_ANSWERS).await;
         };
         let served = tokio::select! { served = &mut served => served, () = stopped => Ok(()) };
-        close().await;
+        plugin.turns.close().await;
         served.map_err(|error| failed(std::io::Error::other(error)))
     }
 }

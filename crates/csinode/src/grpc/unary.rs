@@ -73,7 +73,7 @@ pub fn unimplemented() -> ResponseFuture {
 }
 
 /// Serves a call that has an empty request and a fixed response.
-pub(super) fn constant(
+pub fn constant(
     request: http::Request<Body>,
     response: impl prost::Message + 'static,
 ) -> ResponseFuture {
@@ -81,6 +81,6 @@ pub(super) fn constant(
 }
 
 /// Returns the name of the RPC, which is the last component of the request's path.
-pub(super) fn method(request: &http::Request<Body>) -> &str {
+pub fn method(request: &http::Request<Body>) -> &str {
     request.uri().path().rsplit('/').next().unwrap_or_default()
 }

@@ -1,91 +1,24 @@
-//! Running the node's blocking calls for an asynchronous server.
+//! Running a call in its turn and to its end, whatever its client does.
 
-use std::collections::HashMap;
 use std::fmt;
 use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::path::Path;
+use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
-use std::sync::{Arc, Mutex, PoisonError, Weak};
 use std::time::{Duration, Instant};
 
 use nodekit_types::Report;
-use nodekit_types::text::printable;
-use tokio::sync::{Mutex as Queue, OwnedRwLockReadGuard, RwLock, oneshot};
+use tokio::sync::{OwnedMutexGuard, OwnedRwLockReadGuard, oneshot};
 use tokio::time::timeout_at;
+use tonic::body::Body;
+use tonic::codegen::http;
 
+use super::call::Call;
+use super::incoming::{Incoming, Plugin, in_current_call};
+use super::turns::Key;
 use crate::node::call::{GRACE, in_callers_runtime, still_running};
 use crate::node::locks::pending;
 use crate::{Error, ErrorKind, Result};
-
-/// A finished call on a volume, for logging. It prints on one line, and contains no secrets.
-///
-/// ```
-/// use csinode::Driver;
-/// use csinode::grpc::NodeService;
-///
-/// fn log_failures<D: Driver>(service: NodeService<D>) -> NodeService<D> {
-///     service.observer(|call| {
-///         if call.result().is_err() {
-///             eprintln!("{call}");
-///         }
-///     })
-/// }
-/// ```
-#[derive(Clone, Copy, Debug)]
-pub struct Call<'a> {
-    method: &'static str,
-    volume_id: &'a str,
-    path: &'a Path,
-    elapsed: Duration,
-    result: Result<&'a Report, &'a Error>,
-}
-
-impl<'a> Call<'a> {
-    /// Returns the name of the RPC, such as `NodePublishVolume`.
-    pub fn method(&self) -> &'static str {
-        self.method
-    }
-
-    /// Returns the request's volume ID.
-    pub fn volume_id(&self) -> &'a str {
-        self.volume_id
-    }
-
-    /// Returns the request's staging, target or volume path.
-    pub fn path(&self) -> &'a Path {
-        self.path
-    }
-
-    /// Returns how long the call took, including its wait for the volume.
-    pub fn elapsed(&self) -> Duration {
-        self.elapsed
-    }
-
-    /// Returns the call's findings, for which CSI responses have no field.
-    ///
-    /// # Errors
-    ///
-    /// Returns the call's error if it failed.
-    pub fn result(&self) -> Result<&'a Report, &'a Error> {
-        self.result
-    }
-}
-
-impl fmt::Display for Call<'_> {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let (volume, path) = (printable(self.volume_id), printable(self.path));
-        write!(f, "{} {volume} at {path} ({:.1?}): ", self.method, self.elapsed)?;
-        match self.result {
-            Err(error) => write!(f, "{:?}: {}", error.kind(), printable(&error.to_string())),
-            Ok(report) => {
-                f.write_str("ok")?;
-                report.findings().iter().try_for_each(|it| {
-                    write!(f, "; {}[{}]: {}", it.severity(), it.code(), printable(&it.to_string()))
-                })
-            }
-        }
-    }
-}
 
 /// Runs blocking `work` on its own thread. See [`unary`](super::unary()) for an example.
 ///
@@ -103,13 +36,22 @@ pub async fn blocking<T: Send + 'static>(
     work: impl FnOnce() -> Result<T> + Send + 'static,
 ) -> Result<T> {
     let (sender, receiver) = oneshot::channel();
+    let work = in_current_call(work);
     mountns::shared::spawn(in_callers_runtime(move || {
         if let Ok(result) = catch_unwind(AssertUnwindSafe(work)) {
             let _ = sender.send(result);
         }
     }))?;
+    answer_by(deadline, receiver).await
+}
+
+/// Waits for the result of work that runs elsewhere. `outcome` fails if the work panicked.
+async fn answer_by<T, E>(
+    deadline: Instant,
+    outcome: impl Future<Output = Result<Result<T>, E>>,
+) -> Result<T> {
     let due = deadline.checked_add(GRACE).unwrap_or(deadline);
-    let response = timeout_at(due.into(), receiver).await.map_err(|_| still_running())?;
+    let response = timeout_at(due.into(), outcome).await.map_err(|_| still_running())?;
     // The panic message could contain a secret, and the panic hook has already printed it.
     response.unwrap_or_else(|_| Err(Error::new(ErrorKind::Other, "the plugin panicked")))
 }
@@ -123,99 +65,150 @@ impl Drop for Cancellation {
     }
 }
 
-/// What a server must wait for when it shuts down.
-#[derive(Default)]
-struct Closing {
-    is_closed: bool,
-    /// The latest deadline of any work that has begun.
-    last_deadline: Option<Instant>,
-}
-
 /// A response, and the findings for the observer.
 pub(super) type WithReport<T> = (T, Report);
 
-pub(super) type Observer = Arc<dyn Fn(&Call<'_>) + Send + Sync>;
+type Observer = Arc<dyn Fn(&Call<'_>) + Send + Sync>;
 
+/// How a service runs its calls.
 #[derive(Clone)]
-pub(super) struct Workers {
-    pub(super) time_limit: Duration,
-    pub(super) observer: Observer,
-    /// The node has its own locks, but a call that waits for those cannot be cancelled, does not
-    /// keep its position, and occupies a thread. These queues have none of those problems.
-    queues: Arc<Mutex<HashMap<String, Weak<Queue<()>>>>>,
-    closing: Arc<Mutex<Closing>>,
-    /// Each piece of work holds it for reading.
-    running: Arc<RwLock<()>>,
+pub struct Workers {
+    time_limit: Duration,
+    observer: Observer,
+    /// Stands in for the server's, if the service is served by something other than a `Server`.
+    alone: Arc<Plugin>,
+}
+
+impl Default for Workers {
+    fn default() -> Self {
+        let (time_limit, observer) = (Duration::from_secs(600), Arc::new(|_: &Call<'_>| ()));
+        Self { time_limit, observer, alone: Arc::default() }
+    }
 }
 
 impl Workers {
-    pub(super) fn new() -> Self {
-        let (queues, closing, running) = Default::default();
-        let (time_limit, observer) = (Duration::from_secs(600), Arc::new(|_: &Call<'_>| ()));
-        Self { time_limit, observer, queues, closing, running }
+    /// Sets how long a call may wait, and then how long it may run.
+    pub fn set_time_limit(&mut self, limit: Duration) {
+        self.time_limit = limit.min(Duration::from_secs(365 * 24 * 3600));
     }
 
-    fn queue(&self, volume_id: &str) -> Arc<Queue<()>> {
-        let mut queues = self.queues.lock().unwrap_or_else(PoisonError::into_inner);
-        queues.get(volume_id).and_then(Weak::upgrade).unwrap_or_else(|| {
-            if queues.len() == queues.capacity() {
-                queues.retain(|_, queue| queue.strong_count() > 0);
-            }
-            let queue = Arc::default();
-            queues.insert(volume_id.to_owned(), Arc::downgrade(&queue));
-            queue
-        })
+    /// Sets the function that is called at the end of each call.
+    pub fn set_observer(&mut self, observer: impl Fn(&Call<'_>) + Send + Sync + 'static) {
+        self.observer = Arc::new(observer);
     }
 
-    /// Waits for earlier calls on the volume, then runs `work` with its deadline and a cancellation
-    /// flag. Once the work has started, dropping this future neither stops it nor unlocks the
-    /// volume.
-    pub(super) async fn run<T: Send + 'static>(
-        &self,
-        method: &'static str,
+    /// Prepares to run the call that `request` makes.
+    pub fn job(&self, method: &'static str, request: &http::Request<Body>) -> Job {
+        let incoming = request.extensions().get().cloned();
+        let incoming = incoming.unwrap_or_else(|| Incoming::new(self.alone.clone(), request));
+        Job { workers: self.clone(), method, incoming }
+    }
+}
+
+impl fmt::Debug for Workers {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Workers").field("time_limit", &self.time_limit).finish_non_exhaustive()
+    }
+}
+
+/// A call that has not begun. Once its work has started, dropping the future that runs it neither
+/// stops the work nor ends its turn.
+#[derive(Debug)]
+pub struct Job {
+    workers: Workers,
+    method: &'static str,
+    incoming: Incoming,
+}
+
+/// A call that has begun.
+struct Running {
+    job: Job,
+    volume_id: String,
+    path: String,
+    started: Instant,
+    deadline: Instant,
+    /// `None` if the earlier calls did not end in time.
+    turn: Option<Vec<OwnedMutexGuard<()>>>,
+    _delays_shutdown: OwnedRwLockReadGuard<()>,
+}
+
+impl Job {
+    async fn begin(self, keys: Vec<Key>, path: String) -> Result<Running> {
+        let volume_id = keys.first().map_or("", Key::id).to_owned();
+        self.incoming.trace.record_subject(keys.first());
+        let (started, limit) = (Instant::now(), self.workers.time_limit);
+        let turns = &self.incoming.plugin.turns;
+        let turn = tokio::time::timeout(limit, turns.take(keys)).await.ok();
+        let deadline = Instant::now() + limit;
+        let _delays_shutdown = turns.begin(deadline)?;
+        self.incoming.trace.record_start();
+        Ok(Running { job: self, volume_id, path, started, deadline, turn, _delays_shutdown })
+    }
+
+    /// Waits for earlier calls on the volume, then runs `work` on a thread, with its deadline and a
+    /// cancellation flag.
+    pub(super) async fn run_blocking<T: Send + 'static>(
+        self,
         (volume_id, path): (String, String),
         work: impl FnOnce(Instant, Arc<AtomicBool>) -> Result<WithReport<T>> + Send + 'static,
     ) -> Result<T> {
-        let (started, limit, observer) = (Instant::now(), self.time_limit, self.observer.clone());
-        let turn = tokio::time::timeout(limit, self.queue(&volume_id).lock_owned()).await;
-        let deadline = Instant::now() + limit;
-        let running = self.begin(deadline)?;
+        let incoming = self.incoming.clone();
+        let running = self.begin(vec![Key::Volume(volume_id)], path).await?;
         let cancellation = Cancellation(Arc::default());
-        let cancelled = cancellation.0.clone();
+        let (deadline, cancelled) = (running.deadline, cancellation.0.clone());
         let work = move || {
-            let (volume_id, path, _running) = (volume_id.as_str(), Path::new(&path), running);
-            let ended = match &turn {
-                Ok(_) => work(deadline, cancelled),
-                Err(_) => Err(pending()),
+            let ended = running.require_turn().and_then(|()| work(deadline, cancelled));
+            running.finish(ended)
+        };
+        incoming.scope(blocking(deadline, work)).await
+    }
+
+    /// Waits for earlier calls that have any of `keys`, then runs `work` as a task, with its
+    /// deadline. The first key is the one that is logged.
+    ///
+    /// # Errors
+    ///
+    /// Fails with the error of `work`, if it panics, if the wait or the work exceeds the time
+    /// limit, or if the server is stopping.
+    pub async fn run<T: Send + 'static, Work>(
+        self,
+        keys: Vec<Key>,
+        work: impl FnOnce(Instant) -> Work + Send + 'static,
+    ) -> Result<T>
+    where
+        Work: Future<Output = Result<T>> + Send + 'static,
+    {
+        let incoming = self.incoming.clone();
+        let running = self.begin(keys, String::new()).await?;
+        let deadline = running.deadline;
+        let task = tokio::spawn(incoming.scope(async move {
+            let ended = match running.require_turn() {
+                Ok(()) => work(deadline).await,
+                Err(error) => Err(error),
             };
-            let result = ended.as_ref().map(|(_, report)| report);
-            let call = Call { method, volume_id, path, elapsed: started.elapsed(), result };
-            // `eprintln!` panics if stderr is closed, which must not fail a finished call.
-            let _ = catch_unwind(AssertUnwindSafe(|| observer(&call)));
-            ended.map(|(response, _)| response)
-        };
-        blocking(deadline, work).await
+            running.finish(ended.map(|response| (response, Report::new())))
+        }));
+        answer_by(deadline, task).await
+    }
+}
+
+impl Running {
+    fn require_turn(&self) -> Result<()> {
+        self.turn.as_ref().map(drop).ok_or_else(pending)
     }
 
-    fn begin(&self, deadline: Instant) -> Result<OwnedRwLockReadGuard<()>> {
-        let mut closing = self.closing.lock().unwrap_or_else(PoisonError::into_inner);
-        let running = self.running.clone().try_read_owned().ok().filter(|_| !closing.is_closed);
-        let stopping = || Error::new(ErrorKind::Unavailable, "the plugin is stopping");
-        let running = running.ok_or_else(stopping)?;
-        closing.last_deadline = closing.last_deadline.max(Some(deadline));
-        Ok(running)
-    }
-
-    /// Rejects new work, and waits until all running work has ended or passed its deadline. That
-    /// includes the work of cancelled calls.
-    pub(super) async fn close(&self) {
-        let last_deadline = {
-            let mut closing = self.closing.lock().unwrap_or_else(PoisonError::into_inner);
-            closing.is_closed = true;
-            closing.last_deadline
+    /// Reports how the call ended, and lets the next one begin.
+    fn finish<T>(self, ended: Result<WithReport<T>>) -> Result<T> {
+        let call = Call {
+            method: self.job.method,
+            volume_id: &self.volume_id,
+            path: Path::new(&self.path),
+            elapsed: self.started.elapsed(),
+            result: ended.as_ref().map(|(_, report)| report),
         };
-        if let Some(deadline) = last_deadline {
-            let _ = timeout_at((deadline + GRACE).into(), self.running.write()).await;
-        }
+        // `eprintln!` panics if stderr is closed, which must not fail a finished call.
+        let _ = catch_unwind(AssertUnwindSafe(|| (self.job.workers.observer)(&call)));
+        self.job.incoming.trace.record_end(&call);
+        ended.map(|(response, _)| response)
     }
 }

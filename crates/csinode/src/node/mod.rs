@@ -8,3 +8,4 @@ pub(crate) mod service;
 mod set_up;
 mod stats_and_expand;
 mod tear_down;
+mod while_locked;

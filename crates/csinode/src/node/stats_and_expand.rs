@@ -41,7 +41,10 @@ impl<D: Driver> Node<D> {
                 let (path, condition, _) = node.find(id, &path, deadline)?;
                 let stats = match condition {
                     Condition::Healthy | Condition::ReadOnly => {
-                        node.machine.stats(&path, deadline)?
+                        match node.driver.usage(id, deadline)? {
+                            None => node.machine.stats(&path, deadline)?,
+                            bytes => Stats { bytes, ..Stats::default() },
+                        }
                     }
                     Condition::Broken(_) | Condition::Hung => Stats::default(),
                 };

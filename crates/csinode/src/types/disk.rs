@@ -8,7 +8,7 @@ use std::str::FromStr;
 use mountns::Options;
 use nodekit_types::text::printable;
 
-use crate::{Error, ErrorKind, Result};
+use crate::{Error, ErrorKind, FormatLimit, Result};
 
 /// A block device, and the settings for formatting and mounting it.
 ///
@@ -34,6 +34,7 @@ pub struct Disk {
     path: PathBuf,
     pub(crate) fs_type: FsType,
     pub(crate) format_args: Vec<OsString>,
+    pub(crate) format_limit: Option<FormatLimit>,
     pub(crate) options: Options,
     pub(crate) allow_nonzero_blank: bool,
 }
@@ -41,8 +42,8 @@ pub struct Disk {
 impl Disk {
     /// Describes the device at `path`, which may be a symlink.
     pub fn new(path: impl Into<PathBuf>) -> Self {
-        let (fs_type, format_args, options) = Default::default();
-        Self { path: path.into(), fs_type, format_args, options, allow_nonzero_blank: false }
+        let (fs_type, format_args, format_limit, options, allow_nonzero_blank) = Default::default();
+        Self { path: path.into(), fs_type, format_args, format_limit, options, allow_nonzero_blank }
     }
 
     /// Sets the filesystem for a blank device when the request names none. The default is ext4.
@@ -56,6 +57,12 @@ impl Disk {
     #[must_use]
     pub fn format_args(self, args: impl IntoIterator<Item = impl Into<OsString>>) -> Self {
         Self { format_args: args.into_iter().map(Into::into).collect(), ..self }
+    }
+
+    /// Makes a format of this device wait for a place under `limit`, which has an example.
+    #[must_use]
+    pub fn format_limit(self, limit: &FormatLimit) -> Self {
+        Self { format_limit: Some(limit.clone()), ..self }
     }
 
     /// Sets the driver's own mount options. The request's mount flags are appended to them.

@@ -4,7 +4,7 @@ use std::time::Instant;
 
 use csipath::AccessMode;
 
-use crate::{ExpandRequest, Location, Request, Result, Source};
+use crate::{ExpandRequest, Location, Request, Result, Source, Usage};
 
 /// How to reach the storage. A [`Node`](crate::Node) does the rest.
 ///
@@ -88,6 +88,17 @@ pub trait Driver: Send + Sync + 'static {
     fn expand(&self, request: &ExpandRequest, deadline: Instant) -> Result<()> {
         let _ = (request, deadline);
         Ok(())
+    }
+
+    /// Returns the volume's usage in bytes, if its filesystem would give the wrong one. That is so
+    /// for a directory, whose filesystem it shares. The node then reports no inodes.
+    ///
+    /// # Errors
+    ///
+    /// The error fails [`Node::stats`](crate::Node::stats).
+    fn usage(&self, volume_id: &str, deadline: Instant) -> Result<Option<Usage>> {
+        let _ = (volume_id, deadline);
+        Ok(None)
     }
 
     /// Returns whether a volume with this access mode may be published at a second target.

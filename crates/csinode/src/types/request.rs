@@ -36,12 +36,12 @@ const TOKENS: &str = "csi.storage.k8s.io/serviceAccount.tokens";
 pub struct Request {
     volume_id: String,
     capability: Capability,
-    read_only: bool,
+    pub(crate) read_only: bool,
     pub(crate) staging_path: Option<PathBuf>,
     pub(crate) caller: Option<u32>,
-    volume_context: Secret<Map>,
-    publish_context: Secret<Map>,
-    secrets: Secret<Map>,
+    pub(crate) volume_context: Secret<Map>,
+    pub(crate) publish_context: Secret<Map>,
+    pub(crate) secrets: Secret<Map>,
 }
 
 impl Request {
@@ -185,7 +185,7 @@ pub struct ExpandRequest {
     volume_id: String,
     pub(crate) required_bytes: Option<u64>,
     pub(crate) limit_bytes: Option<u64>,
-    secrets: Secret<Map>,
+    pub(crate) secrets: Secret<Map>,
 }
 
 impl ExpandRequest {

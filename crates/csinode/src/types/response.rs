@@ -50,6 +50,11 @@ pub struct Usage {
 }
 
 impl Usage {
+    /// Creates the answer of [`Driver::usage`](crate::Driver::usage).
+    pub fn new(total: u64, used: u64, available: u64) -> Self {
+        Self { total, used: Some(used), available: Some(available) }
+    }
+
     pub(crate) fn of_device(total: u64) -> Self {
         Self { total, used: None, available: None }
     }
@@ -70,7 +75,8 @@ impl Usage {
     }
 }
 
-/// A volume's usage and condition. For a directory, the usage is that of its whole filesystem.
+/// A volume's usage and condition. For a directory, the usage is that of its whole filesystem,
+/// unless the driver implements [`usage`](crate::Driver::usage).
 ///
 /// ```
 /// fn log(stats: &csinode::Stats) {

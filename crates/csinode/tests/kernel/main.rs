@@ -3,6 +3,7 @@
 mod dead;
 mod disks;
 mod failing;
+mod freeze;
 mod guest;
 mod host_visibility;
 mod hung;
@@ -24,6 +25,7 @@ fn main() {
         dead::tests(),
         disks::tests(),
         failing::tests(),
+        freeze::tests(),
         guest::tests(),
         host_visibility::tests(),
         hung::tests(),
