@@ -20,6 +20,7 @@ pages! {
     architecture: "docs/architecture.md",
     busy_cgroup: "docs/busy-cgroup.md",
     cgroupv2: "docs/cgroupv2.md",
+    csicontroller: "docs/csicontroller.md",
     csinode: "docs/csinode.md",
     csipath: "docs/csipath.md",
     csiswarm: "docs/csiswarm.md",
@@ -32,6 +33,7 @@ pages! {
     performance: "docs/performance.md",
     testing: "docs/testing.md",
     cgroupv2_readme: "crates/cgroupv2/README.md",
+    csicontroller_readme: "crates/csicontroller/README.md",
     csinode_readme: "crates/csinode/README.md",
     csipath_readme: "crates/csipath/README.md",
     csiswarm_readme: "crates/csiswarm/README.md",
@@ -55,4 +57,13 @@ fn every_page_is_listed() {
     found.sort();
     listed.sort();
     assert_eq!(found, listed);
+}
+
+/// The example is formatted and linted with the rest of the workspace.
+#[test]
+fn the_whole_plugin_has_under_100_lines() {
+    let example = include_str!("../../crates/csicontroller/examples/directories.rs");
+    let page = include_str!("../csicontroller.md");
+    assert!(page.contains(&format!("```rust,no_run\n{example}```")));
+    assert!(example.lines().count() < 100);
 }

@@ -1,0 +1,7 @@
+//! The controller service and the client, with controllers in memory and a simulated machine.
+
+mod advertising;
+mod requests;
+mod rig;
+mod server;
+mod turns;

@@ -1,0 +1,99 @@
+//! Layers, probes, deadlines, and a simulated node in an asynchronous test.
+
+use std::sync::{Arc, Mutex};
+use std::time::{Duration, Instant};
+
+use csicontroller::csinode::grpc::{NodeService, Server, blocking, client_deadline};
+use csicontroller::csinode::{Error, ErrorKind, Request, Simulator, Source};
+use csicontroller::*;
+use tonic::service::InterceptorLayer;
+use tonic::service::interceptor::InterceptedService;
+use tonic::{Code, Status};
+
+use crate::rig::*;
+
+fn refuse(_: tonic::Request<()>) -> Result<tonic::Request<()>, Status> {
+    Err(Status::permission_denied("no"))
+}
+
+#[tokio::test]
+async fn layers_wrap_every_service_in_order() {
+    let seen = Arc::new(Mutex::new(String::new()));
+    let note = |letter| {
+        let seen = seen.clone();
+        InterceptorLayer::new(move |request| {
+            seen.lock().unwrap().push(letter);
+            Ok(request)
+        })
+    };
+    let server = Server::new(identity()).layer(note('a')).layer(note('b'));
+    let client = Client::in_process(server.controller(ControllerService::new(Minimal).unwrap()));
+    client.probe().await.unwrap();
+    client.delete_volume("v").await.unwrap();
+    assert_eq!(*seen.lock().unwrap(), "abab");
+
+    let fail = tower::util::MapResultLayer::new(|answer: Result<_, _>| {
+        answer.map_err(tower::BoxError::from).and_then(|response| match client_deadline() {
+            Some(_) => Err(Status::resource_exhausted("busy").into()),
+            None => Ok::<_, tower::BoxError>(response),
+        })
+    });
+    let client = Client::in_process(Server::new(identity()).layer(fail));
+    client.probe().await.unwrap();
+    assert_eq!(
+        code(client.timeout(Duration::from_secs(60)).probe().await),
+        Code::ResourceExhausted
+    );
+}
+
+#[tokio::test]
+async fn one_service_can_have_an_interceptor() {
+    let node = NodeService::new(Simulator::new().node(Directories), "n1");
+    let client =
+        Client::in_process(Server::new(identity()).service(InterceptedService::new(node, refuse)));
+    assert_eq!(code(client.node_info().await), Code::PermissionDenied);
+    assert_eq!(client.plugin_info().await.unwrap().name, "test.example");
+}
+
+#[tokio::test]
+async fn the_driver_answers_probe() {
+    let answers =
+        Mutex::new(vec![Err(Error::new(ErrorKind::Precondition, "down")), Ok(true), Ok(false)]);
+    let probe = move || std::future::ready(answers.lock().unwrap().pop().unwrap());
+    let client = Client::in_process(Server::new(identity().probe(probe)));
+    assert_eq!([client.probe().await.unwrap(), client.probe().await.unwrap()], [false, true]);
+    assert_eq!(code(client.probe().await), Code::FailedPrecondition);
+}
+
+#[tokio::test]
+async fn the_controller_and_the_driver_see_the_deadline_of_the_client() {
+    let client = client(Full::new());
+    let patient = client.clone().timeout(Duration::MAX);
+    assert_eq!(client.create_volume(&named("a")).await.unwrap().context()["deadline"], "None");
+    assert_ne!(patient.create_volume(&named("b")).await.unwrap().context()["deadline"], "None");
+    let refusal = patient.node_stage(&Request::new("a", mount()), "/s").await.unwrap_err();
+    assert!(refusal.message().ends_with("the client has a deadline"), "{refusal}");
+
+    let (sent, timeout) = (Instant::now(), Duration::from_secs(600));
+    let is_right = move || async move {
+        Ok((sent + timeout..=Instant::now() + timeout).contains(&client_deadline().unwrap()))
+    };
+    let client = Client::in_process(Server::new(identity().probe(is_right)));
+    assert!(client.timeout(timeout).probe().await.unwrap());
+}
+
+#[tokio::test]
+async fn a_simulated_node_works_in_an_asynchronous_test() {
+    let (machine, request) = (Simulator::new(), Request::new("v", mount()).staging_path("/s"));
+    let (node, staged) = (machine.node(Directories), request.clone());
+    let client =
+        Client::in_process(Server::new(identity()).node(NodeService::new(node.clone(), "n1")));
+    let deadline = Instant::now() + Duration::from_secs(60);
+    blocking(deadline, move || node.stage(&staged, "/s", deadline)).await.unwrap();
+    client.node_publish(&request.read_only(true), "/t").await.unwrap();
+    assert_eq!(machine.source_at("/t"), Some(Source::Directory("/volumes/v".into())));
+    assert!(machine.is_read_only("/t"));
+    assert_eq!(client.node_stats("v", "/t").await.unwrap().usage[0].total, 1 << 30);
+    client.node_unpublish("v", "/t").await.and(client.node_unstage("v", "/s").await).unwrap();
+    assert!(machine.mounts().is_empty());
+}
