@@ -1,265 +1,302 @@
-//! The controller service: creating, listing, growing and deleting this node's volumes.
+//! The controller service: what each call does to this node's volumes and snapshots.
 
-use std::convert::Infallible;
-use std::task::{Context, Poll};
-use std::time::{Duration, Instant};
+use std::sync::{Mutex, PoisonError};
+use std::time::Instant;
 
-use csinode::grpc::proto::{CapacityRange, Empty, Topology, VolumeCapability};
-use csinode::grpc::tonic::body::Body;
-use csinode::grpc::tonic::codegen::{Service, http};
-use csinode::grpc::tonic::server::NamedService;
-use csinode::grpc::{ResponseFuture, blocking, tonic, unary, unimplemented};
+use csicontroller::{
+    CapacityRange, Context, Controller, CreateRequest, Expanded, Map, PublishRequest, Snapshot,
+    SnapshotRequest, Volume,
+};
+use csinode::grpc::blocking;
 use csinode::text::printable;
-use csinode::{AccessType, Capability, Error, ErrorKind, FsType, Node, Result};
+use csinode::{Capability, Error, ErrorKind, Freezer, Node, Result};
 
-use crate::messages::*;
-use crate::store::{self, Kind, Store};
+use crate::parameters::{self, MIB, invalid};
+use crate::store::{self, Entry, Kind, Mark, Store};
 
 /// The topology key whose value is the node's id.
 pub const NODE_KEY: &str = "nodekit-csi/node";
 
-const CREATE_DELETE_VOLUME: i32 = 1;
-const LIST_VOLUMES: i32 = 3;
-const GET_CAPACITY: i32 = 4;
-const EXPAND_VOLUME: i32 = 9;
-const SINGLE_NODE_MULTI_WRITER: i32 = 13;
-
-pub const MIB: u64 = 1 << 20;
-
-const TIME_LIMIT: Duration = Duration::from_secs(600);
-
 #[derive(Clone)]
-pub struct Controller {
-    node: Node<Store>,
-    store: Store,
-    node_id: String,
+pub struct Local {
+    pub node: Node<Store>,
+    pub node_id: String,
+    pub freezer: Freezer,
+    /// Whether the orchestrator publishes each volume to the node before it stages it.
+    pub publishes: bool,
+    pub max_volumes: Option<u32>,
 }
 
-fn invalid(message: impl Into<String>) -> Error {
-    Error::new(ErrorKind::InvalidInput, message)
-}
-
-fn require(field: &str, is_there: bool) -> Result<()> {
-    if is_there { Ok(()) } else { Err(invalid(format!("{field} is missing"))) }
-}
-
-fn signed(bytes: u64) -> i64 {
-    bytes.try_into().unwrap_or(i64::MAX)
-}
-
-/// Returns a size in whole MiB that is within `range` and at least `least`. If the range has no
-/// lower bound, it prefers `default`.
-fn choose_size(range: &CapacityRange, least: u64, default: u64) -> Result<u64> {
-    let (required, limit) = range.bounds()?;
-    let most = limit.unwrap_or(i64::MAX.unsigned_abs()) / MIB * MIB;
-    let size = required.unwrap_or(default.min(most)).max(least).next_multiple_of(MIB);
-    if size > most {
-        let message = format!("the volume needs {size} bytes, which is more than limit_bytes");
-        return Err(Error::new(ErrorKind::OutOfRange, message));
-    }
-    Ok(size)
-}
-
-fn kind_of(parameters: &Map) -> Result<Kind> {
-    let is_ours = |key: &&String| !key.starts_with("csi.storage.k8s.io/") && *key != "kind";
-    if let Some(key) = parameters.keys().find(is_ours) {
-        return Err(invalid(format!("{key:?} is not a parameter; the only one is \"kind\"")));
-    }
-    match parameters.get("kind").map(|kind| kind.trim().to_ascii_lowercase()).as_deref() {
-        None | Some("image") => Ok(Kind::Image),
-        Some("directory") => Ok(Kind::Directory),
-        Some(other) => Err(invalid(format!("the kind {other:?} is neither image nor directory"))),
-    }
-}
-
-impl Controller {
-    pub fn new(node: Node<Store>, node_id: String) -> Self {
-        Self { store: node.driver().clone(), node, node_id }
+impl Local {
+    fn store(&self) -> &Store {
+        self.node.driver()
     }
 
-    /// Returns the minimum size for a volume of this kind with all these capabilities. Fails if a
-    /// capability is not supported.
-    fn min_size(&self, kind: Kind, capabilities: &[VolumeCapability]) -> Result<u64> {
-        let least = |capability: &VolumeCapability| {
-            let capability = Capability::try_from(capability.clone())?;
-            let mode = capability.access_mode();
-            if mode.is_multi_node() {
-                return Err(invalid(format!("a volume lives on one node, so it cannot be {mode}")));
-            }
-            match (kind, capability.access_type()) {
-                (Kind::Directory, AccessType::Block) => Err(invalid("a directory is not a device")),
-                (Kind::Directory, _) | (_, AccessType::Block) => Ok(MIB),
-                _ => match capability.fs_type().map_or(Ok(self.store.fs_type), str::parse) {
-                    Ok(FsType::Xfs) => Ok(300 * MIB),
-                    Ok(FsType::Btrfs) => Ok(256 * MIB),
-                    Ok(_) => Ok(16 * MIB),
-                    Err(error) => Err(invalid(error.to_string())),
-                },
-            }
-        };
-        capabilities.iter().try_fold(MIB, |size, capability| Ok(size.max(least(capability)?)))
+    /// Runs blocking work, which is all the work that this controller has.
+    async fn run<T: Send + 'static>(
+        &self,
+        context: &Context,
+        work: impl FnOnce(&Self, Instant) -> Result<T> + Send + 'static,
+    ) -> Result<T> {
+        let (this, deadline) = (self.clone(), context.deadline());
+        blocking(deadline, move || work(&this, deadline)).await
     }
 
-    fn is_here(&self, topology: &Topology) -> bool {
-        topology.segments.get(NODE_KEY).is_none_or(|node| *node == self.node_id)
+    /// Runs blocking work on a volume or a snapshot, with the plugin's other processes kept away.
+    async fn locked<T: Send + 'static>(
+        &self,
+        id: &str,
+        context: &Context,
+        work: impl FnOnce(&Self, &str, Instant) -> Result<T> + Send + 'static,
+    ) -> Result<T> {
+        let (inner, id) = (self.clone(), id.to_owned());
+        self.run(context, move |this, deadline| {
+            this.node.while_locked(&id.clone(), deadline, move || work(&inner, &id, deadline))
+        })
+        .await
     }
 
-    fn describe(&self, volume: store::Volume) -> Option<Volume> {
-        let mut here = Topology::default();
-        here.segments.insert(NODE_KEY.to_owned(), self.node_id.clone());
-        let capacity_bytes = signed(volume.capacity);
-        Some(Volume { capacity_bytes, volume_id: volume.id, accessible_topology: vec![here] })
+    fn is_here(&self, topology: &Map) -> bool {
+        topology.get(NODE_KEY).is_none_or(|node| *node == self.node_id)
     }
 
-    fn create(&self, request: CreateVolumeRequest) -> Result<CreateVolumeResponse> {
-        require("name", !request.name.is_empty())?;
-        require("volume_capabilities", !request.volume_capabilities.is_empty())?;
-        if request.volume_content_source.is_some() {
-            return Err(invalid("this plugin supports neither clones nor snapshots"));
+    fn describe(&self, entry: Entry) -> Volume {
+        let source = entry.source.map(|source| store::content_source(source.id));
+        let volume = Volume::new(entry.id, entry.capacity).with_source(source);
+        volume.with_topology([(NODE_KEY, &self.node_id)])
+    }
+
+    /// Creates `id` as a copy of the entry that `find` returns, which is locked meanwhile.
+    fn copy(
+        &self,
+        id: &str,
+        (source_id, find): store::Lookup<'_>,
+        deadline: Instant,
+        size: impl FnOnce(&Entry) -> Result<u64> + Send + 'static,
+        marks: Vec<Mark>,
+    ) -> Result<Entry> {
+        if id == source_id {
+            return Err(Error::new(ErrorKind::NotFound, "the source volume does not exist"));
         }
-        let requisite = request.accessibility_requirements.unwrap_or_default().requisite;
+        let (this, id, owned) = (self.clone(), id.to_owned(), source_id.to_owned());
+        self.node.while_locked(source_id, deadline, move || {
+            let source = find(this.store(), &owned)?;
+            this.store().copy(&id, &source, size(&source)?, &marks, &this.freezer, deadline)
+        })
+    }
+
+    /// Serves every `CreateVolume`: for an empty volume, a clone or a restored snapshot.
+    async fn create(&self, request: &CreateRequest, context: &Context) -> Result<Volume> {
+        let requisite = request.requisite();
         if !requisite.is_empty() && !requisite.iter().any(|topology| self.is_here(topology)) {
             let message = format!("this controller creates volumes only on {}", self.node_id);
             return Err(Error::new(ErrorKind::Exhausted, message));
         }
-        let kind = kind_of(&request.parameters)?;
-        let range = request.capacity_range.unwrap_or_default();
-        let least = self.min_size(kind, &request.volume_capabilities)?;
-        let (size, id) = (choose_size(&range, least, 1024 * MIB)?, store::id_of(&request.name));
-        let (required, limit) = range.bounds()?;
-        let fitting = required.unwrap_or(0).max(least)..=limit.unwrap_or(u64::MAX);
-        let volume = match self.store.find(&id)? {
-            None => self.store.create(&id, kind, size)?,
-            Some(volume) => volume,
-        };
-        if volume.kind != kind || !fitting.contains(&volume.capacity) {
-            let (name, kind, size) = (printable(&request.name), volume.kind, volume.capacity);
-            let message = format!("{name} already exists, with kind {kind:?} and {size} bytes");
+        let (request, id) = (request.clone(), store::volume_id_of(request.name()));
+        let kind = parameters::kind(request.parameters())?;
+        let is_protected = parameters::protected(request.mutable_parameters())? == Some(true);
+        let marks = Vec::from_iter(is_protected.then_some(Mark::Protected));
+        self.locked(&id, context, move |this, id, deadline| {
+            let (store, range) = (this.store(), request.capacity_range());
+            let (capabilities, fs_type) = (request.capabilities().to_vec(), store.fs_type);
+            let least = move |kind| parameters::min_size(kind, &capabilities, fs_type);
+            let entry = match (store.find(id)?, request.source()) {
+                (Some(entry), _) => entry,
+                (None, None) => {
+                    let kind = kind.unwrap_or(Kind::Image);
+                    store.create(id, kind, range.round(MIB, least(kind)?.., 1024 * MIB)?, &marks)?
+                }
+                (None, Some(source)) => {
+                    let least = least.clone();
+                    let size = move |source: &Entry| {
+                        if kind.is_some_and(|kind| kind != source.kind) {
+                            return Err(invalid("a copy must be of the same kind as its source"));
+                        }
+                        range.round(MIB, least(source.kind)?.max(source.capacity).., 0)
+                    };
+                    this.copy(id, store::lookup_of(source)?, deadline, size, marks)?
+                }
+            };
+            let wanted =
+                kind.unwrap_or(if entry.source.is_some() { entry.kind } else { Kind::Image });
+            if entry.kind != wanted || entry.capacity < least(wanted)? {
+                let (name, kind, size) = (printable(request.name()), entry.kind, entry.capacity);
+                let message = format!("{name} already exists, with kind {kind:?} and {size} bytes");
+                return Err(Error::new(ErrorKind::Conflict, message));
+            }
+            Ok(this.describe(entry))
+        })
+        .await
+    }
+
+    fn publish(&self, id: &str, read_only: bool) -> Result<()> {
+        /// Keeps two volumes from taking the node's last place.
+        static COUNTING: Mutex<()> = Mutex::new(());
+        let (store, wanted) = (self.store(), Mark::Published { read_only });
+        if store.has(&store.volume(id)?.id, Mark::Published { read_only: !read_only })? {
+            let message = format!("the volume is published with readonly={}", !read_only);
             return Err(Error::new(ErrorKind::Conflict, message));
         }
-        Ok(CreateVolumeResponse { volume: self.describe(volume) })
-    }
-
-    fn delete(&self, request: DeleteVolumeRequest) -> Result<Empty> {
-        let (store, id) = (self.store.clone(), request.volume_id.clone());
-        let deadline = Instant::now() + TIME_LIMIT;
-        self.node.delete(&request.volume_id, deadline, move || store.delete(&id))?;
-        Ok(Empty::default())
-    }
-
-    fn validate(
-        &self,
-        request: ValidateVolumeCapabilitiesRequest,
-    ) -> Result<ValidateVolumeCapabilitiesResponse> {
-        let ValidateVolumeCapabilitiesRequest { volume_id, volume_capabilities } = request;
-        require("volume_id", !volume_id.is_empty())?;
-        require("volume_capabilities", !volume_capabilities.is_empty())?;
-        let volume = self.store.volume(&volume_id)?;
-        let message = match self.min_size(volume.kind, &volume_capabilities) {
-            Ok(least) if least <= volume.capacity => String::new(),
-            Ok(least) => format!("these capabilities require a volume of {least} bytes"),
-            Err(error) => error.to_string(),
-        };
-        let confirmed = message.is_empty().then_some(Confirmed { volume_capabilities });
-        Ok(ValidateVolumeCapabilitiesResponse { confirmed, message })
-    }
-
-    /// Lists a page of volumes. A token is the ID at which the page starts, even if that was
-    /// deleted.
-    fn list(&self, request: ListVolumesRequest) -> Result<ListVolumesResponse> {
-        let token = request.starting_token;
-        if !token.is_empty() && !store::is_id(&token) {
-            // CSI asks for ABORTED here.
-            return Err(Error::new(ErrorKind::StillRunning, "starting_token is not valid"));
-        }
-        let most = match usize::try_from(request.max_entries) {
-            Ok(0) => usize::MAX,
-            other => other.map_err(|_| invalid("max_entries is negative"))?,
-        };
-        let mut ids = self.store.ids()?.into_iter().filter(|id| *id >= token);
-        let mut entries = Vec::new();
-        while entries.len() < most
-            && let Some(id) = ids.next()
+        let _counting = COUNTING.lock().unwrap_or_else(PoisonError::into_inner);
+        if let Some(most) = self.max_volumes
+            && !store.has(id, wanted)?
+            && store.count_published()? >= most
         {
-            // It may have been deleted since it was listed.
-            entries.extend(self.store.find(&id)?.map(|it| Entry { volume: self.describe(it) }));
+            let message = format!("{} already has {most} volumes", self.node_id);
+            return Err(Error::new(ErrorKind::Exhausted, message));
         }
-        Ok(ListVolumesResponse { entries, next_token: ids.next().unwrap_or_default() })
+        store.set(id, wanted, true)
     }
+}
 
-    fn capacity(&self, request: GetCapacityRequest) -> Result<GetCapacityResponse> {
-        let is_here = request.accessible_topology.is_none_or(|it| self.is_here(&it));
-        let bytes = if is_here { self.store.available_bytes()? } else { 0 };
-        Ok(GetCapacityResponse { available_capacity: signed(bytes) })
-    }
+fn describe_snapshot(entry: Entry) -> Result<Snapshot> {
+    let damaged = || Error::new(ErrorKind::Other, format!("{} has no `source` file", entry.id));
+    let source = entry.source.as_ref().ok_or_else(damaged)?;
+    Ok(Snapshot::new(&entry.id, &source.id, entry.capacity, source.copied))
+}
 
-    fn expand(
-        &self,
-        request: ControllerExpandVolumeRequest,
-    ) -> Result<ControllerExpandVolumeResponse> {
-        require("volume_id", !request.volume_id.is_empty())?;
-        require("capacity_range", request.capacity_range.is_some())?;
-        let range = request.capacity_range.unwrap_or_default();
-        if self.store.expands_on_node {
-            let capacity_bytes = signed(choose_size(&range, MIB, MIB)?);
-            return Ok(ControllerExpandVolumeResponse {
-                capacity_bytes,
-                node_expansion_required: true,
-            });
+impl Controller for Local {
+    const PUBLISHES_READ_ONLY: bool = true;
+
+    fn check_capability(&self, capability: &Capability) -> Result<()> {
+        match capability.access_mode() {
+            mode if !mode.is_multi_node() => Ok(()),
+            mode => Err(invalid(format!("a volume lives on one node, so it cannot be {mode}"))),
         }
-        let volume = self.store.volume(&request.volume_id)?;
-        let size = choose_size(&range, volume.capacity, volume.capacity)?;
-        self.store.grow(&volume, size)?;
-        let node_expansion_required = volume.kind == Kind::Image;
-        Ok(ControllerExpandVolumeResponse { capacity_bytes: signed(size), node_expansion_required })
     }
 
-    fn capabilities(&self, _: Empty) -> Result<ControllerGetCapabilitiesResponse> {
-        let offered = [
-            CREATE_DELETE_VOLUME,
-            LIST_VOLUMES,
-            GET_CAPACITY,
-            EXPAND_VOLUME,
-            SINGLE_NODE_MULTI_WRITER,
-        ];
-        Ok(ControllerGetCapabilitiesResponse { capabilities: offered.map(Into::into).into() })
+    async fn create_volume(&self, request: &CreateRequest, context: &Context) -> Result<Volume> {
+        self.create(request, context).await
     }
 
-    fn serve<In: prost::Message + Default + 'static, Out: prost::Message + 'static>(
-        &self,
-        request: http::Request<Body>,
-        work: fn(&Self, In) -> Result<Out>,
-    ) -> ResponseFuture {
-        let controller = self.clone();
-        unary(request, move |request: tonic::Request<In>| {
-            blocking(Instant::now() + TIME_LIMIT, move || work(&controller, request.into_inner()))
+    async fn clone_volume(&self, request: &CreateRequest, _: &str, cx: &Context) -> Result<Volume> {
+        self.create(request, cx).await
+    }
+
+    async fn restore_snapshot(&self, it: &CreateRequest, _: &str, cx: &Context) -> Result<Volume> {
+        self.create(it, cx).await
+    }
+
+    async fn delete_volume(&self, volume_id: &str, context: &Context) -> Result<()> {
+        let (inner, id) = (self.clone(), volume_id.to_owned());
+        self.run(context, move |this, deadline| {
+            this.node.delete(&id.clone(), deadline, move || {
+                let store = inner.store();
+                let refusal = if !store::is_volume_id(&id) {
+                    return Ok(());
+                } else if store.has(&id, Mark::Protected)? {
+                    "it is protected. Set its mutable parameter `protected` to false first"
+                } else if inner.publishes && store.is_published(&id)? {
+                    "it is published to its node. Call ControllerUnpublishVolume first"
+                } else {
+                    return store.delete(&id);
+                };
+                Err(Error::new(ErrorKind::Busy, refusal))
+            })
         })
-    }
-}
-
-impl NamedService for Controller {
-    const NAME: &'static str = "csi.v1.Controller";
-}
-
-impl Service<http::Request<Body>> for Controller {
-    type Response = http::Response<Body>;
-    type Error = Infallible;
-    type Future = ResponseFuture;
-
-    fn poll_ready(&mut self, _: &mut Context<'_>) -> Poll<Result<(), Infallible>> {
-        Poll::Ready(Ok(()))
+        .await
     }
 
-    fn call(&mut self, request: http::Request<Body>) -> ResponseFuture {
-        match request.uri().path().rsplit('/').next().unwrap_or_default() {
-            "CreateVolume" => self.serve(request, Self::create),
-            "DeleteVolume" => self.serve(request, Self::delete),
-            "ValidateVolumeCapabilities" => self.serve(request, Self::validate),
-            "ListVolumes" => self.serve(request, Self::list),
-            "GetCapacity" => self.serve(request, Self::capacity),
-            "ControllerExpandVolume" => self.serve(request, Self::expand),
-            "ControllerGetCapabilities" => self.serve(request, Self::capabilities),
-            _ => unimplemented(),
+    async fn get_volume(&self, volume_id: &str, context: &Context) -> Result<Volume> {
+        let id = volume_id.to_owned();
+        self.run(context, move |this, _| Ok(this.describe(this.store().volume(&id)?))).await
+    }
+
+    async fn list_volumes(&self, context: &Context) -> Result<Vec<Volume>> {
+        let entries = self.run(context, |this, _| this.store().list(store::is_volume_id)).await?;
+        Ok(entries.into_iter().map(|entry| self.describe(entry)).collect())
+    }
+
+    async fn validate_volume(&self, id: &str, wanted: &[Capability], cx: &Context) -> Result<()> {
+        let id = id.to_owned();
+        let volume = self.run(cx, move |this, _| this.store().volume(&id)).await?;
+        match parameters::min_size(volume.kind, wanted, self.store().fs_type)? {
+            least if least <= volume.capacity => Ok(()),
+            least => Err(invalid(format!("these capabilities require a volume of {least} bytes"))),
         }
+    }
+
+    async fn available_capacity(&self, _: &Map, topology: &Map, context: &Context) -> Result<u64> {
+        match self.is_here(topology) {
+            true => self.run(context, |this, _| this.store().available_bytes()).await,
+            false => Ok(0),
+        }
+    }
+
+    async fn publish_volume(&self, request: &PublishRequest, context: &Context) -> Result<Map> {
+        if request.node_id() != self.node_id {
+            let message = format!("this controller knows only the node {}", self.node_id);
+            return Err(Error::new(ErrorKind::NotFound, message));
+        }
+        let (id, read_only) = (request.volume_id(), request.is_read_only());
+        self.locked(id, context, move |this, id, _| this.publish(id, read_only)).await?;
+        Ok(Map::new())
+    }
+
+    async fn unpublish_volume(&self, id: &str, node_id: Option<&str>, cx: &Context) -> Result<()> {
+        if node_id.is_some_and(|node| node != self.node_id) || !store::is_volume_id(id) {
+            return Ok(());
+        }
+        self.locked(id, cx, |this, id, _| {
+            Mark::PUBLISHED.into_iter().try_for_each(|mark| this.store().set(id, mark, false))
+        })
+        .await
+    }
+
+    async fn expand_volume(
+        &self,
+        id: &str,
+        range: CapacityRange,
+        cx: &Context,
+    ) -> Result<Expanded> {
+        if self.store().expands_on_node {
+            return Ok(Expanded::new(range.round(MIB, .., 0)?));
+        }
+        self.locked(id, cx, move |this, id, _| {
+            let volume = this.store().volume(id)?;
+            let size = range.round(MIB, volume.capacity.., 0)?;
+            this.store().grow(&volume, size)?;
+            Ok(Expanded::new(size).with_node_expansion(volume.kind == Kind::Image))
+        })
+        .await
+    }
+
+    async fn modify_volume(&self, id: &str, parameters: &Map, context: &Context) -> Result<()> {
+        let protected = parameters::protected(parameters);
+        self.locked(id, context, move |this, id, _| {
+            this.store().volume(id)?;
+            protected?.map_or(Ok(()), |is_set| this.store().set(id, Mark::Protected, is_set))
+        })
+        .await
+    }
+
+    async fn create_snapshot(&self, request: &SnapshotRequest, cx: &Context) -> Result<Snapshot> {
+        parameters::require_known(request.parameters(), &[])?;
+        let source = request.source_volume_id().to_owned();
+        self.locked(&store::snapshot_id_of(request.name()), cx, move |this, id, deadline| {
+            let size = |volume: &Entry| Ok(volume.capacity);
+            describe_snapshot(match this.store().find(id)? {
+                Some(entry) => entry,
+                None => this.copy(id, (&source, Store::volume), deadline, size, Vec::new())?,
+            })
+        })
+        .await
+    }
+
+    async fn delete_snapshot(&self, snapshot_id: &str, context: &Context) -> Result<()> {
+        match store::is_snapshot_id(snapshot_id) {
+            true => self.locked(snapshot_id, context, |this, id, _| this.store().delete(id)).await,
+            false => Ok(()),
+        }
+    }
+
+    async fn get_snapshot(&self, snapshot_id: &str, context: &Context) -> Result<Snapshot> {
+        let id = snapshot_id.to_owned();
+        describe_snapshot(self.run(context, move |this, _| this.store().snapshot(&id)).await?)
+    }
+
+    async fn list_snapshots(&self, context: &Context) -> Result<Vec<Snapshot>> {
+        let entries = self.run(context, |this, _| this.store().list(store::is_snapshot_id)).await?;
+        entries.into_iter().map(describe_snapshot).collect()
     }
 }

@@ -1,29 +1,37 @@
 //! A CSI plugin whose volumes are image files on loop devices, or directories.
 
 mod controller;
-mod messages;
+mod copy;
 mod node;
+mod parameters;
 mod remove;
 mod store;
+mod walk;
 
-use std::fmt::Display;
-use std::io::{self, Write};
+use std::num::NonZeroUsize;
 use std::path::PathBuf;
 use std::process::ExitCode;
 
 use clap::Parser;
 use clap::builder::NonEmptyStringValueParser;
+use csicontroller::{ControllerCapability, ControllerService};
 use csinode::grpc::{Identity, NodeService, Registration, Server};
-use csinode::{Endpoint, Error, ErrorKind, FsType, Host, Node, Result};
+use csinode::{
+    Endpoint, Error, ErrorKind, Finding, FormatLimit, Freezer, FsType, Host, Node, Result, Severity,
+};
 use tokio::signal::unix::{SignalKind, signal};
+use tracing::{Level, error, info, warn};
+use tracing_subscriber::filter::filter_fn;
+use tracing_subscriber::prelude::*;
 
-use crate::controller::{Controller, NODE_KEY};
+use crate::controller::{Local, NODE_KEY};
 use crate::store::Store;
 
 /// A CSI plugin whose volumes are image files on loop devices, or directories.
 ///
 /// It serves the identity, controller and node services until SIGTERM or SIGINT. A volume's
-/// parameter `kind` is `image`, the default, or `directory`.
+/// parameter `kind` is `image`, the default, or `directory`. While its mutable parameter
+/// `protected` is `true`, it cannot be deleted.
 #[derive(Parser)]
 #[command(version)]
 struct Arguments {
@@ -53,6 +61,18 @@ struct Arguments {
     /// Kubernetes has one resizer for the whole cluster, which calls only its own node's plugin
     #[arg(long)]
     expand_on_node: bool,
+    /// Advertise ControllerPublishVolume. Each node's plugin must then get the calls for that node
+    #[arg(long)]
+    controller_publish: bool,
+    /// How many volumes the node can take
+    #[arg(long, value_name = "COUNT", value_parser = clap::value_parser!(u32).range(1..))]
+    max_volumes: Option<u32>,
+    /// How many images may be formatted at once [default: any number]
+    #[arg(long, value_name = "COUNT")]
+    max_formats: Option<NonZeroUsize>,
+    /// Also log the calls that orchestrators repeat, such as Probe and NodeGetVolumeStats
+    #[arg(long)]
+    verbose: bool,
     /// Register with kubelet, which finds the plugin's socket at this endpoint on the host
     #[arg(long, value_name = "unix://PATH")]
     kubelet_endpoint: Option<Endpoint>,
@@ -75,9 +95,21 @@ fn host(text: &str) -> Result<Host, &'static str> {
     }
 }
 
-/// Logs a line in one write, so that lines do not mix. A closed stderr must not stop the plugin.
-fn log(line: impl Display) {
-    let _ = io::stderr().write_all(format!("{line}\n").as_bytes());
+/// Logs events to stderr. Each names its call, so the spans are left out.
+fn start_log(level: Level) {
+    let is_wanted = filter_fn(move |it| {
+        let is_ours = ["csinode", "nodekit_csi"].iter().any(|name| it.target().starts_with(name));
+        is_ours && it.is_event() && *it.level() <= level
+    });
+    let lines = tracing_subscriber::fmt::layer().with_target(false).with_writer(std::io::stderr);
+    tracing_subscriber::registry().with(lines).with(is_wanted).init();
+}
+
+fn log(finding: &Finding) {
+    match (finding.severity(), finding.code()) {
+        (severity @ Severity::Info, code) => info!("{severity}[{code}]: {finding}"),
+        (severity, code) => warn!("{severity}[{code}]: {finding}"),
+    }
 }
 
 async fn run(arguments: Arguments) -> Result<()> {
@@ -88,37 +120,48 @@ async fn run(arguments: Arguments) -> Result<()> {
         tokio::select! { _ = terminate.recv() => {}, _ = interrupt.recv() => {} }
     };
 
-    let mut store = Store::open(&arguments.data_dir, arguments.fs_type)?;
+    let formats = FormatLimit::new(arguments.max_formats.unwrap_or(NonZeroUsize::MAX));
+    let mut store = Store::open(&arguments.data_dir, arguments.fs_type, formats)?;
     store.expands_on_node = arguments.expand_on_node;
+    let freezer = Freezer::open(store.root())?;
+    freezer.report().findings().iter().for_each(log);
     let node = Node::new(store.clone())
         .lock_directory(store.root())
         .staging(!arguments.no_staging)
         .host(arguments.host)
         .refuse_unknown_reach(arguments.refuse_unknown_reach);
-    node.check(&[]).to_string().lines().for_each(log);
-
-    let identity = Identity::new("nodekit-csi", env!("CARGO_PKG_VERSION"))?;
-    let service = NodeService::new(node.clone(), &arguments.node_id)
-        .topology([(NODE_KEY, &arguments.node_id)])
-        .observer(|call| log(call));
-    log(format_args!("serving {}", arguments.endpoint));
-    let mut server = Server::new(identity.controller(true).topology(true).online_expansion(true))
-        .node(service)
-        .service(Controller::new(node, arguments.node_id));
-    if let Some(on_host) = arguments.kubelet_endpoint {
-        let registration = Registration::new(arguments.registration_dir, on_host)
-            .observer(|it| log(format_args!("{}[{}]: {it}", it.severity(), it.code())));
-        server = server.register(registration);
+    let report = node.check(&[]);
+    for line in report.to_string().lines() {
+        if report.is_clean() { info!("{line}") } else { warn!("{line}") }
     }
+
+    let Arguments { node_id, controller_publish: publishes, max_volumes, .. } = arguments;
+    let node_service = NodeService::new(node.clone(), &node_id)
+        .topology([(NODE_KEY, &node_id)])
+        .max_volumes(max_volumes.unwrap_or(0));
+    let mut controller =
+        ControllerService::new(Local { node, node_id, freezer, publishes, max_volumes })?;
+    if !publishes {
+        controller = controller.without(ControllerCapability::PublishUnpublishVolume);
+    }
+    let identity = Identity::new("nodekit-csi", env!("CARGO_PKG_VERSION"))?.topology(true);
+    let mut server = Server::new(identity).node(node_service).controller(controller);
+    if let Some(on_host) = arguments.kubelet_endpoint {
+        server =
+            server.register(Registration::new(arguments.registration_dir, on_host).observer(log));
+    }
+    info!("serving {}", arguments.endpoint);
     server.serve(&arguments.endpoint, stop).await
 }
 
 #[tokio::main(flavor = "current_thread")]
 async fn main() -> ExitCode {
-    match run(Arguments::parse()).await {
+    let arguments = Arguments::parse();
+    start_log(if arguments.verbose { Level::DEBUG } else { Level::INFO });
+    match run(arguments).await {
         Ok(()) => ExitCode::SUCCESS,
         Err(error) => {
-            log(format_args!("nodekit-csi: {error}"));
+            error!("nodekit-csi: {error}");
             ExitCode::from(2)
         }
     }

@@ -1,34 +1,19 @@
-//! A blocking CSI client, which makes a connection for each call.
+//! The typed client as blocking calls, each on a connection of its own.
 
 use std::path::{Path, PathBuf};
 use std::time::Duration;
 
-use csinode::grpc::proto::*;
-use csinode::{AccessMode, AccessType, Capability};
-use tonic::Status;
-
-use crate::messages::*;
+use csicontroller::{CapacityRange, CreateRequest, Expanded, Snapshot, SnapshotRequest, Volume};
+use csinode::grpc::proto::NodeGetVolumeStatsResponse;
+use csinode::grpc::tonic::Status;
+use csinode::{AccessMode, AccessType, Capability, ExpandRequest, MountVolume, Request};
 
 pub type Answer<T = ()> = Result<T, Status>;
 
-pub const MIB: i64 = 1 << 20;
+pub const MIB: u64 = 1 << 20;
 
-/// A message with these fields set.
-macro_rules! message {
-    ($type:ident { $($field:ident: $value:expr),* $(,)? }) => {{
-        let mut message = $type::default();
-        $(message.$field = $value.into();)*
-        message
-    }};
-}
-pub(crate) use message;
-
-fn text(path: &Path) -> &str {
-    path.to_str().unwrap()
-}
-
-pub fn at_least(bytes: i64) -> CapacityRange {
-    message!(CapacityRange { required_bytes: bytes })
+pub fn at_least(bytes: u64) -> CapacityRange {
+    CapacityRange::new(bytes, 0)
 }
 
 /// A kind of volume: `directory`, `block`, or a filesystem's name.
@@ -36,94 +21,85 @@ pub fn at_least(bytes: i64) -> CapacityRange {
 pub struct Kind(pub &'static str);
 
 impl Kind {
-    pub fn capability(self) -> VolumeCapability {
+    pub fn capability(self) -> Capability {
         let mode = AccessMode::SingleNodeWriter;
-        let options = csinode::MountVolume::new().fs_type(self.0);
-        VolumeCapability::from(&match self.0 {
+        match self.0 {
             "block" => Capability::block(mode),
             "directory" => Capability::mount(mode),
-            _ => Capability::new(AccessType::Mount, mode, options).unwrap(),
-        })
+            name => {
+                Capability::new(AccessType::Mount, mode, MountVolume::new().fs_type(name)).unwrap()
+            }
+        }
     }
 
-    pub fn request(self, name: &str) -> CreateVolumeRequest {
+    pub fn request(self, name: &str) -> CreateRequest {
         let kind = if self.0 == "directory" { "directory" } else { "image" };
-        CreateVolumeRequest {
-            name: name.to_owned(),
-            capacity_range: Some(at_least(16 * MIB)),
-            volume_capabilities: vec![self.capability()],
-            parameters: [("kind".to_owned(), kind.to_owned())].into(),
-            ..Default::default()
-        }
+        CreateRequest::new(name, self.capability())
+            .with_capacity_range(at_least(16 * MIB))
+            .with_parameters([("kind", kind)])
     }
 }
 
 pub struct Client {
     socket: PathBuf,
     runtime: tokio::runtime::Runtime,
-    timeout: Option<Duration>,
 }
 
 impl Client {
     pub fn new(socket: impl Into<PathBuf>) -> Self {
         let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build().unwrap();
-        Self { socket: socket.into(), runtime, timeout: None }
+        Self { socket: socket.into(), runtime }
     }
 
-    pub fn with_timeout(self, timeout: Duration) -> Self {
-        Self { timeout: Some(timeout), ..self }
+    pub fn call<T>(&self, call: impl AsyncFnOnce(csicontroller::Client) -> Answer<T>) -> Answer<T> {
+        let endpoint = format!("unix://{}", self.socket.display()).parse().unwrap();
+        self.runtime
+            .block_on(async { call(csicontroller::Client::connect(&endpoint).await?).await })
     }
 
-    pub fn call<Out>(&self, method: &str, request: impl prost::Message + 'static) -> Answer<Out>
-    where
-        Out: prost::Message + Default + 'static,
-    {
-        let away = |error: tonic::transport::Error| Status::unavailable(error.to_string());
-        self.runtime.block_on(async {
-            let endpoint =
-                tonic::transport::Endpoint::try_from(format!("unix://{}", text(&self.socket)));
-            let mut grpc =
-                tonic::client::Grpc::new(endpoint.unwrap().connect().await.map_err(away)?);
-            grpc.ready().await.map_err(away)?;
-            let path = format!("/csi.v1.{method}").parse().unwrap();
-            let codec = tonic_prost::ProstCodec::default();
-            let mut request = tonic::Request::new(request);
-            if let Some(timeout) = self.timeout {
-                request.set_timeout(timeout);
-            }
-            Ok(grpc.unary(request, path, codec).await?.into_inner())
-        })
+    /// Makes a call that must not be answered within `timeout`.
+    #[track_caller]
+    pub fn give_up<T>(
+        &self,
+        timeout: Duration,
+        call: impl AsyncFnOnce(csicontroller::Client) -> Answer<T>,
+    ) {
+        let status = self.call(async |it| call(it.timeout(timeout)).await).err().unwrap();
+        assert_eq!(status.code(), csinode::grpc::tonic::Code::DeadlineExceeded, "{status}");
     }
 
-    fn tell(&self, method: &str, request: impl prost::Message + 'static) -> Answer {
-        self.call::<Empty>(method, request).map(drop)
+    pub fn probe(&self) -> Answer<bool> {
+        self.call(async |it| it.probe().await)
     }
 
-    pub fn probe(&self) -> Answer {
-        self.tell("Identity/Probe", Empty::default())
+    pub fn create(&self, request: CreateRequest) -> Answer<Volume> {
+        self.call(async |it| it.create_volume(&request).await)
     }
 
-    pub fn create(&self, request: CreateVolumeRequest) -> Answer<Volume> {
-        Ok(self.call::<CreateVolumeResponse>("Controller/CreateVolume", request)?.volume.unwrap())
+    /// Creates a volume, and returns its ID.
+    #[track_caller]
+    pub fn volume(&self, kind: Kind, name: &str) -> String {
+        self.create(kind.request(name)).unwrap().id().to_owned()
     }
 
     pub fn delete(&self, id: &str) -> Answer {
-        self.tell("Controller/DeleteVolume", DeleteVolumeRequest { volume_id: id.to_owned() })
+        self.call(async |it| it.delete_volume(id).await)
     }
 
-    pub fn grow(&self, id: &str, bytes: i64) -> Answer<ControllerExpandVolumeResponse> {
-        let (volume_id, capacity_range) = (id.to_owned(), Some(at_least(bytes)));
-        let request = ControllerExpandVolumeRequest { volume_id, capacity_range };
-        self.call("Controller/ControllerExpandVolume", request)
+    pub fn grow(&self, id: &str, bytes: u64) -> Answer<Expanded> {
+        self.call(async |it| it.expand_volume(id, at_least(bytes)).await)
+    }
+
+    pub fn snapshot(&self, name: &str, id: &str) -> Answer<Snapshot> {
+        self.call(async |it| it.create_snapshot(&SnapshotRequest::new(name, id)).await)
+    }
+
+    pub fn delete_snapshot(&self, id: &str) -> Answer {
+        self.call(async |it| it.delete_snapshot(id).await)
     }
 
     pub fn stage(&self, id: &str, kind: Kind, staging: &Path) -> Answer {
-        let request = message!(NodeStageVolumeRequest {
-            volume_id: id,
-            staging_target_path: text(staging),
-            volume_capability: kind.capability(),
-        });
-        self.tell("Node/NodeStageVolume", request)
+        self.call(async |it| it.node_stage(&Request::new(id, kind.capability()), staging).await)
     }
 
     pub fn publish(
@@ -134,42 +110,26 @@ impl Client {
         target: &Path,
         read_only: bool,
     ) -> Answer {
-        let request = message!(NodePublishVolumeRequest {
-            volume_id: id,
-            staging_target_path: text(staging),
-            target_path: text(target),
-            volume_capability: kind.capability(),
-            readonly: read_only,
-        });
-        self.tell("Node/NodePublishVolume", request)
+        let request =
+            Request::new(id, kind.capability()).staging_path(staging).read_only(read_only);
+        self.call(async |it| it.node_publish(&request, target).await)
     }
 
     pub fn unpublish(&self, id: &str, target: &Path) -> Answer {
-        let request =
-            message!(NodeUnpublishVolumeRequest { volume_id: id, target_path: text(target) });
-        self.tell("Node/NodeUnpublishVolume", request)
+        self.call(async |it| it.node_unpublish(id, target).await)
     }
 
     pub fn unstage(&self, id: &str, staging: &Path) -> Answer {
-        let request = message!(NodeUnstageVolumeRequest {
-            volume_id: id,
-            staging_target_path: text(staging)
-        });
-        self.tell("Node/NodeUnstageVolume", request)
+        self.call(async |it| it.node_unstage(id, staging).await)
     }
 
     pub fn stats(&self, id: &str, path: &Path) -> Answer<NodeGetVolumeStatsResponse> {
-        let request =
-            message!(NodeGetVolumeStatsRequest { volume_id: id, volume_path: text(path) });
-        self.call("Node/NodeGetVolumeStats", request)
+        self.call(async |it| it.node_stats(id, path).await)
     }
 
-    pub fn expand(&self, id: &str, path: &Path, bytes: i64) -> Answer<NodeExpandVolumeResponse> {
-        let request = message!(NodeExpandVolumeRequest {
-            volume_id: id,
-            volume_path: text(path),
-            capacity_range: at_least(bytes),
-        });
-        self.call("Node/NodeExpandVolume", request)
+    pub fn expand(&self, id: &str, path: &Path, bytes: u64) -> Answer<u64> {
+        self.call(async |it| {
+            it.node_expand(&ExpandRequest::new(id).required_bytes(bytes), path).await
+        })
     }
 }

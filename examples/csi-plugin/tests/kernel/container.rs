@@ -3,6 +3,7 @@
 use std::fs;
 use std::path::{Path, PathBuf};
 
+use csinode::grpc::tonic::Code;
 use csipath::nomad::{Layout, PluginType, Usage};
 use csipath::{AccessMode, AccessType, BindRequest, Flow, PluginPath};
 use mountns::MountTable;
@@ -10,7 +11,6 @@ use ocispec_helpers::{Config, Document};
 use serde_json::{Value, json};
 use testkit::runtime::{self, Bundle, Container, Runtime, under_each};
 use testkit::{Need, Test, scratch};
-use tonic::Code;
 
 use crate::client::{Client, Kind};
 use crate::plugin::{self, PROGRAM};
@@ -113,7 +113,7 @@ impl Host {
 
     /// Why a publish with no staging is refused. It must leave no trace on either side.
     fn refusal(&self, container: &Container, client: &Client) -> String {
-        let id = client.create(DIRECTORY.request("v")).unwrap().volume_id;
+        let id = client.volume(DIRECTORY, "v");
         let count = || {
             [std::process::id(), container.pid()]
                 .map(|it| MountTable::of_process(it).unwrap().len())
@@ -153,7 +153,7 @@ fn a_second_container_writes(runtime: Runtime) {
         config.ensure_bind(&bind).unwrap();
     }
     let (container, client) = host.start(runtime, config.as_str());
-    let id = client.create(ext4.request("v")).unwrap().volume_id;
+    let id = client.volume(ext4, "v");
     let (staging, target) = host.paths();
     let on_host = host.on_host(&target);
     let (staging, target) = (staging.as_path(), target.as_path());
@@ -189,11 +189,11 @@ fn a_covered_directory_is_refused(runtime: Runtime) {
     let host = Host::new();
     let (container, client) = host.start(runtime, host.by_hand("--no-staging", &["rbind"], true));
     assert!(host.refusal(&container, &client).contains(CAUSE));
-    assert!(container.output().starts_with(&format!("error[mount-covered]: {CAUSE}")));
+    assert!(container.output().contains(&format!(" WARN error[mount-covered]: {CAUSE}")));
     drop(container);
 
     let (_container, client) = host.start(runtime, host.by_hand("", &["rbind"], true));
-    let id = client.create(DIRECTORY.request("v")).unwrap().volume_id;
+    let id = client.volume(DIRECTORY, "v");
     let status = client.stage(&id, DIRECTORY, host.paths().0.as_path()).unwrap_err();
     assert!(status.message().contains(CAUSE), "{status}");
 }

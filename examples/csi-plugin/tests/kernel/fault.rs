@@ -8,14 +8,15 @@ use std::sync::atomic::{AtomicBool, AtomicU64};
 use std::thread;
 use std::time::Duration;
 
+use csicontroller::ContentSource;
+use csinode::grpc::tonic::{Code, Status};
 use mountns::MountTable;
 use rustix::process::{Pid, Signal, WaitOptions, kill_process};
 use testkit::{Need, Rng, Test, count_from_env, scratch, wait_until};
-use tonic::Code;
 
-use crate::client::{Answer, Client, Kind, MIB};
+use crate::client::{Answer, Client, Kind, MIB, at_least};
 use crate::plugin::{self, Plugin};
-use testkit::loops::{Detach, attached};
+use testkit::loops::{Detach, Thaw, attached};
 
 const CLIENTS: u64 = 64;
 const KINDS: [&str; 8] =
@@ -28,6 +29,7 @@ pub fn tests() -> Vec<Test> {
         Need::PidNamespace,
         Need::Filesystem("xfs"),
         Need::Filesystem("btrfs"),
+        Need::Program("fsfreeze"),
         Need::Program("mkfs.ext4"),
         Need::Program("mkfs.xfs"),
         Need::Program("mkfs.btrfs"),
@@ -73,7 +75,7 @@ impl Run {
     }
 }
 
-fn is_busy(status: &tonic::Status) -> bool {
+fn is_busy(status: &Status) -> bool {
     status.code() == Code::FailedPrecondition && status.message().contains("(os error 16)")
 }
 
@@ -94,14 +96,31 @@ fn is_attached(id: &str) -> bool {
     files.any(|path| path.starts_with(scratch().join("data").join(id).to_str().unwrap()))
 }
 
+/// Checks that a clone or a restored volume has exactly what its source had, and deletes it.
+fn check_copy(run: &Run, client: &Client, id: &str, kind: Kind, home: &Path, synced: &[u8]) {
+    let (staging, target) = (home.join("s2"), home.join("copy"));
+    run.retry(|| client.stage(id, kind, &staging));
+    run.retry(|| client.publish(id, kind, &staging, &target, false));
+    let later = if kind.0 == "block" { CHUNK } else { 0 };
+    assert_holds(kind, &target, &[synced, &vec![0; later]].concat());
+    if kind.0 != "block" {
+        assert_eq!(fs::metadata(data_file(kind, &target)).unwrap().len(), synced.len() as u64);
+    }
+    run.retry(|| client.unpublish(id, &target));
+    run.retry(|| client.unstage(id, &staging));
+    run.retry(|| client.delete(id));
+}
+
 /// A volume from creation to deletion. It is staged three times, and must keep what was synced.
+/// While it is mounted, it is copied to a snapshot or a clone, which must outlive it.
 fn life_cycle(run: &Run, client: &Client, name: &str, kind: Kind, rng: &mut Rng) {
     let home = scratch().join("work").join(name);
     let [staging, second, writer, reader] =
         ["s1", "s2", "writer", "reader"].map(|it| home.join(it));
     [&staging, &second].into_iter().for_each(|path| fs::create_dir_all(path).unwrap());
     let volume = run.retry(|| client.create(kind.request(name)));
-    let (id, mut synced) = (volume.volume_id.as_str(), Vec::new());
+    let (id, mut synced) = (volume.id(), Vec::new());
+    let (takes_snapshot, copy_name, mut copy) = (rng.bool(), format!("{name}-copy"), None);
     for round in 0..3 {
         run.retry(|| client.stage(id, kind, &staging));
         run.retry(|| client.publish(id, kind, &staging, &writer, false));
@@ -125,11 +144,22 @@ fn life_cycle(run: &Run, client: &Client, name: &str, kind: Kind, rng: &mut Rng)
             run.retry(|| client.unpublish(id, &reader));
             run.retry(|| client.unstage(id, &second));
         }
+        if round == 1 {
+            copy = Some(if takes_snapshot {
+                let snapshot = run.retry(|| client.snapshot(name, id));
+                assert!(snapshot.is_ready());
+                snapshot.id().to_owned()
+            } else {
+                let request =
+                    kind.request(&copy_name).with_source(ContentSource::Volume(id.into()));
+                run.retry(|| client.create(request.clone())).id().to_owned()
+            });
+        }
         // Growing mounted ext4 takes a capability that containers often lack.
         if round == 1 && kind.0 != "ext4" {
-            let size = volume.capacity_bytes + 64 * MIB;
+            let size = volume.capacity_bytes() + 64 * MIB;
             run.retry(|| client.grow(id, size));
-            assert_eq!(run.retry(|| client.expand(id, &writer, size)).capacity_bytes, size);
+            assert_eq!(run.retry(|| client.expand(id, &writer, size)), size);
         }
         let condition = run.retry(|| client.stats(id, &writer)).volume_condition.unwrap();
         assert!(!condition.abnormal, "{}", condition.message);
@@ -138,6 +168,16 @@ fn life_cycle(run: &Run, client: &Client, name: &str, kind: Kind, rng: &mut Rng)
         assert!(!is_attached(id), "{kind:?} is attached after its last unstage");
     }
     run.retry(|| client.delete(id));
+    let mut copy = copy.unwrap();
+    if takes_snapshot {
+        let larger = at_least(volume.capacity_bytes() + 32 * MIB);
+        let source = ContentSource::Snapshot(copy.clone());
+        let request = kind.request(&copy_name).with_source(source).with_capacity_range(larger);
+        let restored = run.retry(|| client.create(request.clone()));
+        run.retry(|| client.delete_snapshot(&copy));
+        copy = restored.id().to_owned();
+    }
+    check_copy(run, client, &copy, kind, &home, &synced[..2 * CHUNK]);
     // These fail if a mount, a target or a staged device is left.
     [&staging, &second, &home].into_iter().for_each(|path| fs::remove_dir(path).unwrap());
     run.cycles.fetch_add(1, SeqCst);
@@ -158,7 +198,8 @@ fn tools_of(plugin: Pid) -> Vec<Pid> {
 fn life_cycles_survive_kills() {
     let (kills, seed) = (count_from_env("NODEKIT_KILLS", 36), count_from_env("NODEKIT_SEED", 7));
     let (_detach, run, mounts) = (Detach, Run::default(), MountTable::current().unwrap().len());
-    let (mut plugin, mut rng) = (Plugin::start(&[]), Rng::with_seed(seed));
+    let (_thaw, mut plugin, mut rng) =
+        (Thaw, Plugin::start(&["--max-formats", "8"]), Rng::with_seed(seed));
     let (mut tools_killed, mut tools_spared) = (0, 0);
     let _plugin = thread::scope(|scope| {
         let work = |number: u64| {
@@ -189,7 +230,7 @@ fn life_cycles_survive_kills() {
             }
             drop(plugin);
             while let Ok(Some(_)) = rustix::process::wait(WaitOptions::NOHANG) {}
-            plugin = Plugin::start(&[]);
+            plugin = Plugin::start(&["--max-formats", "8"]);
             run.generation.fetch_add(1, SeqCst);
         }
         run.is_over.store(true, SeqCst);
@@ -197,8 +238,12 @@ fn life_cycles_survive_kills() {
     });
     println!(
         "{kills} kills, with {tools_killed} tools killed and {tools_spared} left running: {:?} life \
-         cycles, {:?} calls answered, {:?} interrupted, {:?} busy",
-        run.cycles, run.answered, run.interrupted, run.busy
+         cycles, {:?} calls answered, {:?} interrupted, {:?} busy, {} filesystems thawed at a start",
+        run.cycles,
+        run.answered,
+        run.interrupted,
+        run.busy,
+        plugin::log().matches("[thawed]").count()
     );
     assert!(run.interrupted.load(SeqCst) >= kills && run.cycles.load(SeqCst) >= CLIENTS);
     assert_eq!(attached(), [""; 0]);

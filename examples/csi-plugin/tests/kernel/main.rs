@@ -1,25 +1,26 @@
 //! The plugin as a process, driven over its socket.
 
 mod client;
+mod clients;
 mod container;
 mod controller;
 mod fault;
-#[allow(dead_code, reason = "the tests send only some of them")]
-#[path = "../../src/messages.rs"]
-mod messages;
 mod nomad;
 mod plugin;
 mod sanity;
 mod serving;
+mod snapshots;
 
 fn main() {
     let topics = [
+        clients::tests(),
         container::tests(),
         controller::tests(),
         fault::tests(),
         nomad::tests(),
         sanity::tests(),
         serving::tests(),
+        snapshots::tests(),
     ];
     testkit::main(topics.into_iter().flatten());
 }

@@ -194,10 +194,10 @@ fn a_workload_writes_to_a_volume() {
     let calls =
         [("Stage", &staging), ("Publish", &target), ("Unpublish", &target), ("Unstage", &staging)];
     let mut lines = log.lines();
-    assert!(lines.any(|line| line == format!("serving {}", layout.endpoint().unwrap())));
+    assert!(lines.any(|line| line.ends_with(&format!(" serving {}", layout.endpoint().unwrap()))));
     for (verb, path) in calls {
         let call = format!("Node{verb}Volume {id} at {path} (");
-        assert!(lines.any(|line| line.starts_with(&call) && line.contains("): ok")), "{call}");
+        assert!(lines.any(|line| line.contains(&call) && line.contains("): ok")), "{call}");
     }
     assert!(!target.as_path().exists() && attached().is_empty());
     assert_eq!(sh(&format!("debugfs -R 'cat /file' data/{id}/image")), "hello\n");

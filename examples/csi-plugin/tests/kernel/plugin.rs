@@ -45,6 +45,16 @@ impl Plugin {
         plugin
     }
 
+    pub fn with_client(more: &[&str]) -> (Self, Client) {
+        (Self::start(more), Client::new(socket()))
+    }
+
+    /// Waits for a plugin that was killed, and starts another.
+    pub fn restart(&mut self) {
+        self.0.wait().unwrap();
+        *self = Self::start(&[]);
+    }
+
     pub fn pid(&self) -> Pid {
         Pid::from_child(&self.0)
     }

@@ -11,13 +11,16 @@ use testkit::loops::{Detach, attached};
 const PROGRAM: &str = "NODEKIT_CSI_SANITY";
 
 pub fn tests() -> Vec<Test> {
-    let cases: [(&str, &str, &str, &[&str]); 6] = [
+    let publish = &["--controller-publish", "--max-volumes", "3"];
+    let cases: [(&str, &str, &str, &[&str]); 8] = [
         ("ext4", "mount", "image", &[]),
         ("xfs", "mount", "image", &["--fs-type", "xfs"]),
         ("btrfs", "mount", "image", &["--fs-type", "btrfs"]),
         ("block", "block", "image", &[]),
         ("directory", "mount", "directory", &[]),
         ("no_staging", "mount", "image", &["--no-staging"]),
+        ("published_mount", "mount", "image", publish),
+        ("published_block", "block", "image", publish),
     ];
     let test = |(name, access, kind, more)| {
         let test = Test::new(format!("sanity::{name}"), move || passes(access, kind, more));
@@ -29,8 +32,11 @@ pub fn tests() -> Vec<Test> {
 fn passes(access_type: &str, kind: &str, more: &[&str]) {
     let (_detach, _plugin) = (Detach, Plugin::start(more));
     fs::write("parameters.yaml", format!("kind: {kind}\n")).unwrap();
+    fs::write("mutable.yaml", "protected: \"false\"\n").unwrap();
     let mut command = Command::new(env::var_os(PROGRAM).unwrap());
     command.args(["--ginkgo.no-color", "--csi.testvolumeparameters", "parameters.yaml"]);
+    command.args(["--csi.testvolumemutableparameters", "mutable.yaml"]);
+    command.args(["--csi.testnodevolumeattachlimit"]);
     command
         .args(["--csi.testvolumeaccesstype", access_type])
         .arg("--csi.endpoint")

@@ -7,11 +7,11 @@ use std::sync::mpsc;
 use std::thread;
 use std::time::{Duration, Instant};
 
-use csinode::grpc::proto::*;
+use csinode::grpc::tonic::Code;
+use csinode::{AccessMode, AccessType, Capability, MountVolume, Request};
 use testkit::{Test, after, scratch, wait_until};
-use tonic::Code;
 
-use crate::client::{Client, Kind, message};
+use crate::client::{Client, Kind};
 use crate::plugin::{self, Plugin};
 
 const DIRECTORY: Kind = Kind("directory");
@@ -22,6 +22,7 @@ pub fn tests() -> Vec<Test> {
         a_served_socket_and_a_file_are_refused,
         volumes_stay_published_across_a_restart,
         secrets_reach_neither_the_log_nor_the_client,
+        the_log_has_times_and_routine_calls_only_on_request,
         bad_arguments_are_named,
         the_server_sleeps_while_it_has_no_descriptor_for_accept,
         a_call_that_is_cancelled_behind_another_process_never_runs,
@@ -56,8 +57,7 @@ fn a_served_socket_and_a_file_are_refused() {
 
 fn volumes_stay_published_across_a_restart() {
     let (plugin, client) = (Plugin::start(&["--no-staging"]), Client::new(plugin::socket()));
-    let (id, target) =
-        (client.create(DIRECTORY.request("v")).unwrap().volume_id, scratch().join("t"));
+    let (id, target) = (client.volume(DIRECTORY, "v"), scratch().join("t"));
     assert_eq!(client.stage(&id, DIRECTORY, &scratch()).unwrap_err().code(), Code::Unimplemented);
     client.publish(&id, DIRECTORY, "".as_ref(), &target, false).unwrap();
     assert!(plugin.terminate().success());
@@ -74,25 +74,32 @@ fn volumes_stay_published_across_a_restart() {
 
 fn secrets_reach_neither_the_log_nor_the_client() {
     let (_plugin, client) = (Plugin::start(&[]), Client::new(plugin::socket()));
-    let id = client.create(DIRECTORY.request("v")).unwrap().volume_id;
+    let id = client.volume(DIRECTORY, "v");
     fs::create_dir("s").unwrap();
     let stage = |flag: &str| {
-        let mut capability = DIRECTORY.capability();
-        capability.mount.as_mut().unwrap().mount_flags = vec![flag.to_owned()];
-        let request = message!(NodeStageVolumeRequest {
-            volume_id: &id,
-            staging_target_path: scratch().join("s").to_str().unwrap(),
-            volume_capability: capability,
-            secrets: [("key".to_owned(), "hunter2".to_owned())],
-        });
-        assert!(!format!("{request:?}").contains("hunter2"));
-        client.call::<Empty>("Node/NodeStageVolume", request)
+        let flags = MountVolume::new().mount_flags([flag]);
+        let capability = Capability::new(AccessType::Mount, AccessMode::SingleNodeWriter, flags);
+        let request = Request::new(&id, capability.unwrap()).secrets([("key", "hunter2")]);
+        client.call(async |it| it.node_stage(&request, scratch().join("s")).await)
     };
     let refusal = stage("auth=\"hunter2").unwrap_err();
     assert_eq!(refusal.code(), Code::InvalidArgument);
     stage("auth=hunter2").unwrap();
     let said = plugin::log() + refusal.message();
     assert!(said.contains("mount-flags-ignored") && !said.contains("hunter2"), "{said}");
+}
+
+fn the_log_has_times_and_routine_calls_only_on_request() {
+    let (plugin, client) = Plugin::with_client(&[]);
+    client.volume(DIRECTORY, "v");
+    client.stats("lost", &scratch()).unwrap_err();
+    plugin.terminate();
+    let log = plugin::log();
+    assert!(log.contains("Z  INFO CreateVolume v (") && !log.contains("Probe"), "{log}");
+    assert!(log.contains("Z  WARN NodeGetVolumeStats lost at "), "{log}");
+    assert!(log.lines().all(|line| line.starts_with("20") && line[10..].starts_with('T')), "{log}");
+    let _plugin = Plugin::start(&["--verbose"]);
+    assert!(plugin::log().contains("Z DEBUG Probe ("));
 }
 
 fn bad_arguments_are_named() {
@@ -131,7 +138,7 @@ impl csinode::Driver for NoVolumes {
 
 fn a_call_that_is_cancelled_behind_another_process_never_runs() {
     let (_plugin, client) = (Plugin::start(&[]), Client::new(plugin::socket()));
-    let id = client.create(DIRECTORY.request("v")).unwrap().volume_id;
+    let id = client.volume(DIRECTORY, "v");
     let staging = testkit::tmpfs("top").join("s");
     fs::create_dir(&staging).unwrap();
     let ((has_lock, locked), (let_go, released)) = (mpsc::channel(), mpsc::channel::<()>());
@@ -144,8 +151,8 @@ fn a_call_that_is_cancelled_behind_another_process_never_runs() {
     thread::scope(|scope| {
         scope.spawn(|| other.delete(&id, after(60.0), hold).unwrap());
         locked.recv().unwrap();
-        let impatient = Client::new(plugin::socket()).with_timeout(Duration::from_secs(1));
-        assert!(impatient.stage(&id, DIRECTORY, &staging).is_err());
+        let request = Request::new(&id, DIRECTORY.capability());
+        client.give_up(Duration::from_secs(1), async |it| it.node_stage(&request, &staging).await);
         wait_until("the call has ended", || plugin::log().contains("cancelled before it began"));
         drop(let_go);
     });
