@@ -31,6 +31,7 @@ pages! {
     mountns: "docs/mountns.md",
     ocispec_helpers: "docs/ocispec-helpers.md",
     performance: "docs/performance.md",
+    repair: "docs/repair.md",
     testing: "docs/testing.md",
     cgroupv2_readme: "crates/cgroupv2/README.md",
     csicontroller_readme: "crates/csicontroller/README.md",

@@ -118,7 +118,11 @@ fn fdinfo_number(fd: impl AsFd, field: &str) -> Result<Option<u32>> {
 }
 
 /// Returns the ID of the mount that an open file is on. This does not access its filesystem.
-pub(crate) fn mount_id_of(fd: impl AsFd) -> Result<MountId> {
+///
+/// # Errors
+///
+/// Fails if `/proc` cannot be read.
+pub fn mount_id_of(fd: impl AsFd) -> Result<MountId> {
     fdinfo_number(fd, "mnt_id:")?.map(MountId).ok_or_else(|| Error::os(Errno::NOSYS))
 }
 

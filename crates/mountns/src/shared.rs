@@ -12,6 +12,7 @@ pub use crate::mask::url_password;
 pub use crate::mount_index::MountIndex;
 pub use crate::namespace::other_mount_tables;
 pub use crate::predict::{Dentry, Location, MountKey, MountModel, is_member_or_slave};
+pub use crate::procfs::mount_id_of;
 pub use crate::subprocess::{Program, ProgramOutput, Termination, find_program};
 pub use crate::sys::{
     SharedMemory, Stack, kept_status, pointers, redirect, reset_signals, with_signals_blocked,

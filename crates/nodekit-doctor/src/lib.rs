@@ -22,10 +22,10 @@
 
 mod error;
 mod facts;
-#[allow(dead_code)]
 mod faults;
 mod gather;
 mod node;
+pub mod repair;
 mod rules;
 mod saved;
 #[doc(hidden)]

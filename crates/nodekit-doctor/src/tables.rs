@@ -245,7 +245,6 @@ impl Tables {
     }
 
     /// Returns the faults that can be repaired. Dead mounts are known only after `examine`.
-    #[allow(dead_code)]
     pub(crate) fn faults(&self) -> Faults {
         let node = self.node();
         let faults = rules::check_setup(&node, self.mount_max).faults;

@@ -38,6 +38,7 @@ Exit status:
 #[derive(Subcommand)]
 enum Command {
     Doctor(commands::doctor::Command),
+    Repair(commands::repair::Command),
     Mounts(commands::mounts::Command),
     Reach(commands::reach::Command),
     Bind(commands::bind_unmount::Bind),
@@ -63,6 +64,7 @@ enum Command {
 fn run(command: Command, out: &mut Output) -> anyhow::Result<Status> {
     match command {
         Command::Doctor(command) => command.run(out),
+        Command::Repair(command) => command.run(out),
         Command::Mounts(command) => command.run(out),
         Command::Reach(command) => command.run(out),
         Command::Bind(command) => command.run(out),

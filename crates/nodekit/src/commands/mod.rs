@@ -8,3 +8,4 @@ pub mod health;
 pub mod mounts;
 pub mod oci;
 pub mod reach;
+pub mod repair;

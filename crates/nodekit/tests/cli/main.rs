@@ -7,6 +7,7 @@ mod doctor;
 mod general;
 mod mounts;
 mod oci;
+mod repair;
 mod run;
 mod wrap;
 
@@ -15,6 +16,7 @@ fn main() {
         general::tests(),
         mounts::tests(),
         doctor::tests(),
+        repair::tests(),
         cgroup::tests(),
         oci::tests(),
         wrap::tests(),
