@@ -23,7 +23,7 @@ fn rest(config: &Document) -> Option<Value> {
 
 libfuzzer_sys::fuzz_target!(|bytes: &[u8]| {
     if let Ok(inner) = Document::extract(bytes) {
-        assert_eq!(Document::extract(inner.as_str().as_bytes()).unwrap().as_str(), inner.as_str());
+        assert_eq!(Document::parse(inner.as_str().as_bytes()).unwrap().as_str(), inner.as_str());
     }
     let Ok(original) = Document::parse(bytes) else { return };
     assert!(bytes.ends_with(original.as_str().as_bytes()));

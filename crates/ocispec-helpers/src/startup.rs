@@ -209,7 +209,11 @@ impl Startup {
     }
 }
 
-/// Whether `id` is in one of `ranges`. With no range, the mappings are not known, and it may be.
+/// The kernel's limit on the ranges of a mapping.
+pub(crate) const MAX_RANGES: usize = 340;
+
+/// Whether `id` is in one of `ranges`. With none or too many, the mapping is not known, and it may be.
 pub(crate) fn may_be_mapped(ranges: &[Range<u64>], id: u32) -> bool {
-    ranges.is_empty() || ranges.iter().any(|range| range.contains(&id.into()))
+    !(1..=MAX_RANGES).contains(&ranges.len())
+        || ranges.iter().any(|range| range.contains(&id.into()))
 }

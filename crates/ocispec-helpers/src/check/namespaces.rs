@@ -8,7 +8,7 @@ use nodekit_types::{Finding, Severity};
 use super::Checker;
 use crate::Runtime;
 use crate::model::FileState;
-use crate::startup::may_be_mapped;
+use crate::startup::{MAX_RANGES, may_be_mapped};
 
 const KINDS: [&str; 8] = ["cgroup", "ipc", "mount", "network", "pid", "time", "user", "uts"];
 
@@ -103,9 +103,8 @@ impl Checker<'_> {
         for (field, ranges, ids) in
             [("linux.uidMappings", &startup.uids, uids), ("linux.gidMappings", &startup.gids, gids)]
         {
-            // The kernel takes no more, and this keeps the search below short.
-            let fault = if ranges.len() > 340 {
-                "has more than the kernel's limit of 340 ranges".to_owned()
+            let fault = if ranges.len() > MAX_RANGES {
+                format!("has more than the kernel's limit of {MAX_RANGES} ranges")
             } else if ranges.is_empty() && !user.joined && self.is_whole_bundle() {
                 let what = format!("{field} is empty, so the new user namespace is refused");
                 match self.inputs.runtime {
