@@ -64,10 +64,6 @@ pub(crate) struct Pin {
     /// The copy, in the container. Its parent receives no mounts or unmounts from the orchestrator.
     pub(crate) copy: MountRow,
     pub(crate) orchestrator: Process,
-    /// The staging or target path that it is a copy of, in the orchestrator's namespace.
-    pub(crate) path: PathBuf,
-    /// Whether the orchestrator still has the same filesystem mounted at `path`.
-    pub(crate) is_still_mounted: bool,
     /// What the findings call the volume.
     pub(crate) volume: String,
 }

@@ -110,11 +110,6 @@ impl Output {
         self.write(|out| writeln!(out, "{line}"));
     }
 
-    /// Writes out what has been buffered.
-    pub fn flush(&mut self) {
-        self.write(|out| out.flush());
-    }
-
     fn json(&mut self, value: &impl Serialize) {
         self.write(|out| Ok(serde_json::to_writer_pretty(out, value)?));
         self.raw(b"\n");
@@ -145,7 +140,7 @@ impl Output {
 
     /// Flushes, reports any error, and returns the exit status. A closed pipe is not an error.
     pub fn finish(mut self, result: anyhow::Result<Status>) -> ExitCode {
-        self.flush();
+        self.write(|out| out.flush());
         let result = match self.failure {
             Some(error) if error.kind() != io::ErrorKind::BrokenPipe => {
                 result.and(Err(anyhow::Error::new(error).context("cannot write the output")))

@@ -127,8 +127,6 @@ pub(super) fn check<'t>(node: &Node<'t>, plugins: &[Plugin<'t>], outcome: &mut O
             copy: copy.mount.into(),
             orchestrator: node.process(copy.view.namespace),
             volume: node.volume_label(&copy.parsed).text,
-            path: copy.path,
-            is_still_mounted: copy.is_still_mounted,
         }));
     }
     outcome.report.extend(findings);

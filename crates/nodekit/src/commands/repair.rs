@@ -1,12 +1,17 @@
 //! `nodekit repair`.
 
-use nodekit_doctor::repair::{Plan, Repair, State};
-use nodekit_types::Report;
-use nodekit_types::text::printable;
+use std::time::Instant;
 
-use super::doctor::diagnose;
+use anyhow::bail;
+use nodekit_doctor::repair::{Plan, Repair, State};
+use nodekit_types::text::printable;
+use serde::{Deserialize, Serialize};
+use serde_json::{Map, Value};
+
+use super::doctor::{self, SavedReport};
 use crate::input::Seconds;
 use crate::output::{Output, Status};
+use crate::worker;
 
 /// Repair the mounts of running containers. Without --yes, only print the plan
 ///
@@ -26,84 +31,120 @@ pub struct Command {
     /// A process in the host's mount namespace
     #[arg(long, value_name = "PID", default_value_t = 1)]
     host: u32,
-    /// The time limit for each examination of the node, and for each repair
-    #[arg(long, value_name = "SECONDS", default_value = "12")]
+    /// The time limit for the whole run. No step gets more than a fifth of it
+    #[arg(long, value_name = "SECONDS", default_value = "60")]
     timeout: Seconds,
 }
 
-#[derive(serde::Serialize)]
-struct Json<'a> {
-    repairs: &'a [Repair],
-    left: &'a [Repair],
-    unchecked: &'a [String],
-    doctor: Option<&'a Report>,
+/// A [`Repair`], as it comes from the worker.
+#[derive(Serialize, Deserialize)]
+struct Row {
+    state: String,
+    description: String,
+    reason: Option<String>,
+    #[serde(flatten)]
+    rest: Map<String, Value>,
 }
 
-fn print(out: &mut Output, label: &str, repair: &Repair) {
-    out.line(format_args!("{label}: {}", printable(repair.description())));
-    if let Some(reason) = repair.reason() {
-        out.line(format_args!("  why: {}", printable(reason)));
+impl Row {
+    fn list(repairs: &[Repair]) -> serde_json::Result<Vec<Self>> {
+        serde_json::from_value(serde_json::to_value(repairs)?)
+    }
+
+    fn is(&self, state: State) -> bool {
+        self.state == state.to_string()
+    }
+
+    fn print(&self, out: &mut Output) {
+        out.line(format_args!("{}: {}", self.state, printable(&self.description)));
+        if let Some(reason) = &self.reason {
+            out.line(format_args!("  why: {}", printable(reason)));
+        }
     }
 }
 
-fn summary(left: &Plan) -> String {
-    let planned = left.repairs().iter().filter(|it| it.state() == State::Planned).count();
-    match left.repairs().len() {
-        0 if left.unchecked().is_empty() => "Nothing is left to repair.".to_owned(),
-        0 => "Nothing is left to repair in what could be checked.".to_owned(),
-        all if planned == 0 => format!("Left to repair: {all}."),
-        all => {
-            format!("Left to repair: {all}. `nodekit repair --yes` makes the {planned} planned.")
+#[derive(Serialize, Deserialize)]
+struct Results {
+    repairs: Vec<Row>,
+    /// What the node still needs. `None` if it could not be examined again.
+    left: Option<Vec<Row>>,
+    unchecked: Vec<String>,
+    doctor: Option<Value>,
+}
+
+/// The results, and the doctor's last line or else why the node could not be examined again.
+type Answer = (Results, Result<String, String>);
+
+impl Results {
+    fn print_left(&self, left: &[Row], out: &mut Output) {
+        let is_new = |it: &&Row| self.repairs.iter().all(|old| old.description != it.description);
+        left.iter().filter(is_new).for_each(|row| row.print(out));
+        match (left.len(), left.iter().filter(|row| row.is(State::Planned)).count()) {
+            (0, _) if self.unchecked.is_empty() => out.line("Nothing is left to repair."),
+            (0, _) => out.line("Nothing is left to repair in what could be checked."),
+            (all, 0) => out.line(format_args!("Left to repair: {all}.")),
+            (all, planned) => out.line(format_args!(
+                "Left to repair: {all}. Run `nodekit repair --yes` to make the {planned} planned."
+            )),
         }
     }
 }
 
 impl Command {
-    pub fn run(self, out: &mut Output) -> anyhow::Result<Status> {
-        let mut left = Plan::new(self.host, self.timeout.deadline())?;
-        let mut repairs = left.repairs().to_vec();
-        for repair in &mut repairs {
-            if self.yes {
-                repair.apply(self.timeout.deadline());
-            }
-            // What was done is printed at once, since a later step may fail.
-            if !out.is_json() {
-                print(out, &repair.state().to_string(), repair);
-                out.flush();
-            }
+    fn work(&self, deadline: Instant) -> anyhow::Result<Answer> {
+        let step = deadline.saturating_duration_since(Instant::now()) / 5;
+        let plan = Plan::new(self.host, Instant::now() + step)?;
+        let (unchecked, mut repairs) = (plan.unchecked().to_vec(), plan.into_repairs());
+        for repair in repairs.iter_mut().filter(|_| self.yes) {
+            // The last two steps' time is kept for examining the node again.
+            repair.apply((Instant::now() + step).min(deadline - 2 * step));
         }
-        if self.yes && !repairs.is_empty() {
-            left = Plan::new(self.host, self.timeout.deadline())?;
-        }
-        let doctor = self.yes.then(|| diagnose(self.host, self.timeout.deadline())).transpose()?;
+        let mut results =
+            Results { repairs: Row::list(&repairs)?, left: None, unchecked, doctor: None };
+        // What has been done is reported even if this fails.
+        let mut conclude = || {
+            if self.yes && !repairs.is_empty() {
+                let plan = Plan::new(self.host, Instant::now() + step)?;
+                (results.unchecked, repairs) = (plan.unchecked().to_vec(), plan.into_repairs());
+            }
+            results.left = Some(Row::list(&repairs)?);
+            if !self.yes {
+                return Ok(String::new());
+            }
+            let (report, if_clean) = doctor::diagnose(self.host, None, Instant::now() + step / 2)?;
+            results.doctor = Some(serde_json::to_value(report)?);
+            anyhow::Ok(if_clean)
+        };
+        let conclusion = conclude().map_err(|error| error.to_string());
+        Ok((results, conclusion))
+    }
 
-        let (unchecked, report) = (left.unchecked(), doctor.as_ref().map(|(report, _)| report));
-        out.json_or(
-            &Json { repairs: &repairs, left: left.repairs(), unchecked, doctor: report },
-            |out| {
-                if let Some((report, if_clean)) = &doctor {
-                    out.report(report, if_clean);
-                    let is_new = |it: &&Repair| {
-                        repairs.iter().all(|old| old.description() != it.description())
-                    };
-                    left.repairs().iter().filter(is_new).for_each(|it| print(out, "new", it));
-                } else {
-                    unchecked
-                        .iter()
-                        .for_each(|it| out.line(format_args!("not checked: {}", printable(it))));
+    pub fn run(self, out: &mut Output) -> anyhow::Result<Status> {
+        let deadline = self.timeout.deadline();
+        let no_result = match self.yes {
+            true => "there is no result, but some repairs may have been made",
+            false => "the node could not be examined",
+        };
+        // A lookup that a hung server blocks would keep this process from exiting.
+        let (results, conclusion) = worker::ask(deadline, no_result, || self.work(deadline))?;
+        let report = results.doctor.as_ref().map(SavedReport::deserialize).transpose()?;
+        out.json_or(&results, |out| {
+            results.repairs.iter().for_each(|row| row.print(out));
+            if let (Some(report), Ok(if_clean)) = (report, &conclusion) {
+                doctor::print(out, &report.into(), if_clean);
+            } else {
+                for what in &results.unchecked {
+                    out.line(format_args!("not checked: {}", printable(what)));
                 }
-                out.line(summary(&left));
-            },
-        );
-        match repairs.iter().find(|repair| repair.state() == State::Failed) {
-            Some(failed) => {
-                anyhow::bail!(
-                    "cannot {}: {}",
-                    failed.description(),
-                    failed.reason().unwrap_or_default()
-                )
             }
-            None => Ok(Status::success_if(left.repairs().is_empty())),
+            results.left.iter().for_each(|left| results.print_left(left, out));
+        });
+        if let Some(row) = results.repairs.iter().find(|row| row.is(State::Failed)) {
+            bail!("cannot {}: {}", row.description, row.reason.as_deref().unwrap_or_default());
         }
+        if let Err(why) = conclusion {
+            bail!("the node could not be examined again: {why}");
+        }
+        Ok(Status::success_if(results.left.is_some_and(|left| left.is_empty())))
     }
 }

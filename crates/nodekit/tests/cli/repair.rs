@@ -301,7 +301,7 @@ fn a_hung_volume_does_not_hold_up_a_repair() {
     let node = Node::new();
     let _server = DeafFuse::mount(&node.target);
     let (shipper, copy) = (node.log_shipper(), node.in_shipper(&node.target));
-    nodekit(["repair", "--yes", "--timeout", "4"]).exits(0);
+    nodekit(["repair", "--yes", "--timeout", "20"]).exits(0);
     assert_eq!((count(shipper.pid(), copy), count(1, &node.target)), (0, 1));
 }
 
