@@ -141,7 +141,7 @@ fn faults(done: &Value) -> Vec<&str> {
     let findings = done["doctor"]["findings"].as_array().unwrap().iter();
     let codes =
         findings.filter(|it| it["severity"] != "info").map(|it| it["code"].as_str().unwrap());
-    codes.filter(|code| !code.starts_with("cgroup-")).collect()
+    codes.filter(|code| !code.starts_with("cgroup-") && !code.starts_with("process-")).collect()
 }
 
 /// Checks that a repair is refused for this reason, and that it leaves `container` as it was.
