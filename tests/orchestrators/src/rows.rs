@@ -9,7 +9,7 @@ use std::time::Instant;
 
 use serde_json::Value;
 
-use crate::node::{Run, command, eventually};
+use crate::node::{Run, command, eventually, shell};
 
 /// A row's name, and its function.
 pub type Row<C> = (&'static str, fn(&C));
@@ -50,6 +50,18 @@ impl Finding {
     pub fn quoted(&self, start: &str) -> &str {
         let found = self.fix.split('`').skip(1).step_by(2).find(|text| text.starts_with(start));
         found.unwrap_or_else(|| panic!("the fix does not give `{start}`: {self:#?}"))
+    }
+
+    /// Runs the commands that the fix ends with, which are its lines after the first.
+    #[track_caller]
+    pub fn run_commands(&self) {
+        let (_, script) = self.fix.split_once('\n').expect("the fix has no commands");
+        // Every node has the machine's loop devices.
+        let own = testkit::loops::attached();
+        for device in script.split_whitespace().filter(|word| word.contains("/dev/loop")) {
+            assert!(own.iter().any(|it| it == device), "{device} is not this test's: {self:#?}");
+        }
+        print!("{}", shell(script).run());
     }
 }
 

@@ -77,6 +77,16 @@ impl Cluster {
         self.wait_for_plugin(manifest);
     }
 
+    /// Deletes a plugin's DaemonSet, and waits until its pod is gone.
+    #[track_caller]
+    pub fn undeploy(&self, manifest: &Manifest) {
+        self.kubectl(&format!(
+            "delete --ignore-not-found --cascade=foreground {}",
+            manifest.daemon_set()
+        ))
+        .run();
+    }
+
     /// Waits until the plugin's newest pod runs and kubelet has registered it.
     #[track_caller]
     pub fn wait_for_plugin(&self, manifest: &Manifest) {

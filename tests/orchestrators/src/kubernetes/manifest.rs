@@ -1,6 +1,6 @@
 //! A plugin's manifest, which a test may edit before it is applied.
 
-use serde_json::Value;
+use serde_json::{Value, json};
 
 /// The images of Kubernetes SIG Storage, which neither Debian nor conda-forge packages.
 const SIDECARS: [&str; 2] = ["csi-provisioner:", "csi-resizer:"];
@@ -52,6 +52,26 @@ impl Manifest {
     #[track_caller]
     pub fn volume_mount(&mut self, name: &str) -> &mut Value {
         named(&mut self.container()["volumeMounts"], name)
+    }
+
+    /// Removes the plugin's volumeMount at `path`, and returns it.
+    pub fn remove_mount(&mut self, path: &str) -> Option<Value> {
+        let mounts = self.container()["volumeMounts"].as_array_mut().unwrap();
+        let at = mounts.iter().position(|mount| mount["mountPath"] == path)?;
+        Some(mounts.remove(at))
+    }
+
+    /// Adds a volumeMount to the plugin.
+    pub fn add_mount(&mut self, mount: Value) {
+        self.container()["volumeMounts"].as_array_mut().unwrap().push(mount);
+    }
+
+    /// Adds a volume for the host's `path` to the pod, and returns its name.
+    pub fn add_host_path(&mut self, path: &str) -> String {
+        let volumes = self.pod_spec()["volumes"].as_array_mut().unwrap();
+        let name = format!("volume-{}", volumes.len());
+        volumes.push(json!({"name": name, "hostPath": {"path": path}}));
+        name
     }
 
     /// The `hostPath` of the pod's volume called `name`.
