@@ -21,10 +21,10 @@ use crate::{
 
 /// A mount that has its flags and its propagation type, but is not attached anywhere.
 ///
-/// [`Bind::detach`](crate::Bind::detach) makes one. It converts to and from [`OwnedFd`], so it can
-/// be inherited or sent over a socket, and attached in another process and mount namespace. That
-/// process needs no access to the source's path. The mount is discarded when its last descriptor is
-/// closed, unless it has been attached.
+/// [`Bind::detach`](crate::Bind::detach) and [`Filesystem::detach`](crate::Filesystem::detach) make
+/// one. It converts to and from [`OwnedFd`], so it can be inherited or sent over a socket, and
+/// attached in another process and mount namespace. That process needs no access to the source's
+/// path. The mount is discarded when its last descriptor is closed, unless it has been attached.
 ///
 /// The kernel does not lock the flags of a mount that is handed over in this way. A process in a
 /// user namespace that attaches a read-only mount can make it writable again.

@@ -54,6 +54,7 @@ mod mask;
 mod mount_index;
 mod mutex;
 mod namespace;
+mod open_mounts;
 mod options;
 mod path_or_fd;
 mod predict;

@@ -1,11 +1,11 @@
 //! Finding, opening and entering mount namespaces.
 
 use std::ffi::{OsStr, OsString};
+use std::fmt;
 use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
 use std::os::unix::ffi::OsStringExt;
 use std::path::Path;
 use std::sync::Arc;
-use std::{fmt, thread};
 
 use rustix::fs::OFlags;
 use rustix::io::Errno;
@@ -238,12 +238,10 @@ impl Namespace {
             }
             Ok(work())
         };
-        let result = thread::scope(|scope| {
-            let thread = thread::Builder::new().name("mountns".into()).spawn_scoped(scope, inside);
-            let no_thread = |cause| threads::no_thread(&cause, "no namespace can be entered");
-            let joined = thread.map_err(no_thread)?.join();
-            joined.unwrap_or_else(|panic| std::panic::resume_unwind(panic)).map_err(explain_entry)
-        });
+        let result = match threads::run_to_end(inside) {
+            Ok(entered) => entered.map_err(explain_entry),
+            Err(cause) => Err(threads::no_thread(&cause, "no namespace can be entered")),
+        };
         result.map_err(|error| error.during(format_args!("enter {}", self.id())))
     }
 

@@ -11,6 +11,10 @@ pub use crate::health::classify::{
 pub use crate::mask::url_password;
 pub use crate::mount_index::MountIndex;
 pub use crate::namespace::other_mount_tables;
+pub use crate::open_mounts::{
+    detach_keeping_propagation, path_of, set_flags, set_propagation, try_enter_and_mount,
+    unshare_mount_namespace,
+};
 pub use crate::predict::{Dentry, Location, MountKey, MountModel, is_member_or_slave};
 pub use crate::procfs::mount_id_of;
 pub use crate::subprocess::{Program, ProgramOutput, Termination, find_program};
@@ -18,7 +22,9 @@ pub use crate::sys::{
     SharedMemory, Stack, kept_status, pointers, redirect, reset_signals, with_signals_blocked,
 };
 pub use crate::table::{ListedMount, PastedTable};
-pub use crate::target::{CreatedPath, CreationLog};
+pub use crate::target::{
+    CreatedPath, CreationLog, IfMissing, OpenPath, find_beneath, open_beneath,
+};
 pub use crate::threads::{has_server, on_prepared_thread, run_with_deadline, spawn};
 pub use crate::vocabulary::{Flag, MountOption, PropagationOption};
 use crate::worker::{Queue, QueueGuard, QueueKey};

@@ -6,9 +6,11 @@ use std::time::Instant;
 use std::{io, panic, thread};
 
 use rustix::io::Errno;
+use rustix::process::Pid;
+use rustix::thread::gettid;
 
 use crate::mutex::lock;
-use crate::{Error, ErrorKind, MountTable, Result, procfs};
+use crate::{Error, ErrorKind, MountTable, Result, procfs, sys, wait};
 
 /// Whether a filesystem of this type waits for a server.
 pub fn has_server(fs_type: &[u8]) -> bool {
@@ -18,6 +20,26 @@ pub fn has_server(fs_type: &[u8]) -> bool {
     ];
     let main_type = fs_type.split(|byte| *byte == b'.').next().unwrap_or_default();
     TYPES.iter().any(|name| name.as_bytes() == main_type)
+}
+
+/// Waits until a thread that has been joined is no longer part of the process.
+///
+/// Joining returns as soon as the thread has let go of its memory. Until it is gone, the kernel
+/// refuses `unshare(CLONE_NEWUSER)`, and `setns` into a user or mount namespace.
+fn wait_until_gone(thread: Pid) {
+    // A debugger that is stopped keeps the thread from going, so the wait has a limit.
+    wait::until(wait::in_millis(10_000), || sys::has_left_process(thread).then_some(()));
+}
+
+/// Runs `work` on a new thread, and returns when that thread is gone. A panic is passed on.
+pub(crate) fn run_to_end<T: Send>(work: impl FnOnce() -> T + Send) -> io::Result<T> {
+    thread::scope(|scope| {
+        let builder = thread::Builder::new().name("mountns".into());
+        let joined = builder.spawn_scoped(scope, || (work(), gettid()))?.join();
+        let (answer, thread) = joined.unwrap_or_else(|panic| panic::resume_unwind(panic));
+        wait_until_gone(thread);
+        Ok(answer)
+    })
 }
 
 pub(crate) fn no_thread(cause: &io::Error, consequence: &str) -> Error {
@@ -42,7 +64,7 @@ pub fn spawn(work: impl FnOnce() + Send + 'static) -> Result<()> {
 fn start(
     work: impl FnOnce() + Send + 'static,
     needs_thread: bool,
-) -> Result<Option<thread::JoinHandle<()>>> {
+) -> Result<Option<thread::JoinHandle<Pid>>> {
     // A failed spawn drops its closure, so the work is kept where it can be taken back.
     let slot = Arc::new(Mutex::new(Some(work)));
     let run = move || {
@@ -50,6 +72,7 @@ fn start(
         if let Some(work) = work {
             work();
         }
+        gettid()
     };
     let cause = match thread::Builder::new().name("mountns".into()).spawn(run.clone()) {
         Ok(thread) => return Ok(Some(thread)),
@@ -74,10 +97,7 @@ pub fn on_prepared_thread<T: Send>(
         prepare();
         work()
     };
-    thread::scope(|scope| match thread::Builder::new().spawn_scoped(scope, body) {
-        Ok(thread) => thread.join().unwrap_or_else(|panic| panic::resume_unwind(panic)),
-        Err(_) => work(),
-    })
+    run_to_end(body).unwrap_or_else(|_| work())
 }
 
 /// Runs `work` as [`spawn`] does, and waits for it. `None` means that it is still running at the
@@ -110,8 +130,8 @@ pub(crate) fn wait_for<T: Send + 'static>(
         Err(RecvTimeoutError::Timeout) => return Ok(None),
         answer => answer.ok(),
     };
-    if let Some(Err(panic)) = thread.map(thread::JoinHandle::join) {
-        panic::resume_unwind(panic);
+    if let Some(thread) = thread {
+        wait_until_gone(thread.join().unwrap_or_else(|panic| panic::resume_unwind(panic)));
     }
     answer.transpose()
 }

@@ -80,7 +80,7 @@ pub(crate) fn deadline_passed() -> Error {
     Error::new(ErrorKind::TimedOut, "timed-out", "the deadline had already passed")
 }
 
-fn still_running(which_call: &str) -> Error {
+pub(crate) fn still_running(which_call: &str) -> Error {
     let message = format!("{which_call} is still running in the kernel, and may yet take effect");
     Error::new(ErrorKind::StillRunning, "still-running", message)
         .fix("try again later; if the server will not come back, a forced unmount ends the call")

@@ -216,3 +216,8 @@ pub fn sweep_faults(body: impl FnMut(&Trial)) {
 pub fn sweep_moments(body: impl FnMut(&Trial)) {
     sweep(body, |_| vec![None], 3);
 }
+
+/// As [`sweep_moments`], but by default it tries every one, for a body that is quick.
+pub fn sweep_every_moment(body: impl FnMut(&Trial)) {
+    sweep(body, |_| vec![None], u64::MAX);
+}

@@ -30,7 +30,7 @@ mod syscalls;
 mod util;
 
 pub use fastrand::Rng;
-pub use faults::{Trial, sweep_faults, sweep_moments};
+pub use faults::{Trial, sweep_every_moment, sweep_faults, sweep_moments};
 pub use fixture::{Fixture, State};
 pub use fuse::{Bindfs, DeafFuse};
 pub use namespace::Namespace;
@@ -38,7 +38,7 @@ pub use need::Need;
 pub use runner::{Test, main};
 pub use sandbox::scratch;
 pub use seccomp::{deny_ioctl, deny_syscalls};
-pub use sys::{ignore_sigchld, without_standard_streams};
+pub use sys::{ignore_sigchld, in_child, without_standard_streams};
 pub use util::{
     after, copies_address_space, count_from_env, open_descriptors, sh, tmpfs, wait_until,
 };

@@ -123,3 +123,22 @@ pub(crate) fn set_hostname(name: &str) -> io::Result<()> {
         _ => Err(io::Error::last_os_error()),
     }
 }
+
+/// Runs `body` in a copy of this process, which must have one thread, and panics if that fails.
+/// The copy is made by a bare clone(2) with these `CLONE_NEW*` flags, as a runtime makes it.
+/// `parent` runs meanwhile, and is given the copy's process ID.
+pub fn in_child(namespaces: i32, body: impl FnOnce(), parent: impl FnOnce(u32)) {
+    assert_eq!(std::fs::read_dir("/proc/self/task").unwrap().count(), 1);
+    let flags = (namespaces | libc::SIGCHLD) as libc::c_ulong;
+    // SAFETY: no other thread holds a lock, and the child goes on with a copy of this stack.
+    let pid = unsafe { libc::syscall(libc::SYS_clone, flags, 0_usize, 0, 0, 0) };
+    assert!(pid >= 0, "clone: {}", io::Error::last_os_error());
+    let Some(pid) = rustix::process::Pid::from_raw(pid as i32) else {
+        let result = std::panic::catch_unwind(std::panic::AssertUnwindSafe(body));
+        std::process::exit(result.is_err().into());
+    };
+    drop(body);
+    parent(pid.as_raw_pid() as u32);
+    let waited = rustix::process::waitpid(Some(pid), rustix::process::WaitOptions::empty());
+    assert_eq!(waited.unwrap().unwrap().1.exit_status(), Some(0), "the child failed");
+}

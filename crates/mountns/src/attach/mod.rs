@@ -84,7 +84,7 @@ fn check_beneath_works(api: Api) -> Result<()> {
 }
 
 impl PreparedMount {
-    fn detached(self) -> Result<Self> {
+    pub(crate) fn detached(self) -> Result<Self> {
         match self {
             Self::Scratch(scratch) => clone_tree(scratch.open()?, true).map(Self::Detached),
             other => Ok(other),

@@ -109,9 +109,14 @@ impl Bind {
     /// Fails as [`mount`](Self::mount) does for its source, and with
     /// [`Unsupported`](crate::ErrorKind::Unsupported) without the new mount API (Linux 5.12).
     pub fn detach(&self) -> Result<DetachedMount> {
+        self.detach_as(Some(self.wanted_propagation().unwrap_or(Propagation::Private)))
+    }
+
+    /// With `None`, each mount keeps the propagation of its source.
+    pub(crate) fn detach_as(&self, propagation: Option<Propagation>) -> Result<DetachedMount> {
         let tree = match self.api {
             Api::Classic => Err(failure::unsupported("mount(2) cannot make a detached mount")),
-            _ => self.detached(),
+            _ => self.detached(propagation),
         };
         tree.map(DetachedMount::new)
             .map_err(|error| error.doing("make a detached bind of", &self.source.name()))

@@ -16,27 +16,29 @@ use crate::{Api, Error, ErrorKind, MountStatus, Propagation, Result, failure, pr
 
 impl Bind {
     /// Creates the detached mount with its final flags and propagation type.
-    pub(super) fn detached(&self) -> Result<OwnedFd> {
+    pub(super) fn detached(&self, propagation: Option<Propagation>) -> Result<OwnedFd> {
         // If the path cannot be cloned in one call, opening it first finds the cause.
         let by_path = match &self.source {
             PathOrFd::Path(path) if !self.peer => clone_path(path, self.recursive).ok(),
             _ => None,
         };
         let tree = by_path.map_or_else(|| self.clone_source(&*self.open_source()?), Ok)?;
-        self.configure(tree, self.wanted_propagation().unwrap_or(Propagation::Private))
+        self.configure(tree, propagation)
     }
 
     fn clone_source(&self, source: &OwnedFd) -> Result<OwnedFd> {
         clone_tree(source, self.recursive).map_err(|error| self.explain_bind(error, source))
     }
 
-    fn configure(&self, tree: OwnedFd, propagation: Propagation) -> Result<OwnedFd> {
+    fn configure(&self, tree: OwnedFd, propagation: Option<Propagation>) -> Result<OwnedFd> {
         let all = self.flags_of_all_mounts();
         let top = self.flags.then(all);
-        let (propagation, recursive) = (Some(propagation), self.recursive);
+        let recursive = self.recursive;
         let flags = if recursive { all } else { top };
-        apply(&tree, Setattr { flags, propagation, id_map: None, recursive })
-            .map_err(explain_setattr)?;
+        if propagation.is_some() || !flags.is_empty() {
+            apply(&tree, Setattr { flags, propagation, id_map: None, recursive })
+                .map_err(explain_setattr)?;
+        }
         if flags != top {
             set_flags(&tree, top, false, Api::Descriptor)?;
         }
@@ -72,7 +74,7 @@ impl Bind {
 impl OpenBind<'_> {
     pub(super) fn detached(&self) -> Result<OwnedFd> {
         let bind = self.bind;
-        bind.configure(bind.clone_source(&self.fd)?, bind.propagation_before_attaching())
+        bind.configure(bind.clone_source(&self.fd)?, Some(bind.propagation_before_attaching()))
     }
 
     pub(super) fn prepare_on_scratch(&self) -> Result<ScratchMount> {

@@ -8,7 +8,10 @@ use std::path::{Path, PathBuf};
 use nodekit_types::text::printable;
 
 use crate::flags::Attributes;
-use crate::{Api, FlagChange, Flags, Options, bytes, mask};
+use crate::{
+    Api, Error, ErrorKind, FlagChange, Flags, MountTable, Options, Result, Target, bytes, mask,
+    threads, vocabulary,
+};
 
 /// Whether a mount helper program mounts a [`Filesystem`]. NFS, CIFS and FUSE usually need one.
 ///
@@ -46,7 +49,9 @@ pub(super) struct Layers {
 /// A server or a disk can block a mount forever, so each method that mounts has a deadline and runs
 /// on a separate thread. At the deadline a mount helper is killed, and the error is
 /// [`TimedOut`](crate::ErrorKind::TimedOut). A system call cannot be stopped, so the error is
-/// [`StillRunning`](crate::ErrorKind::StillRunning), and a retry waits for that call.
+/// [`StillRunning`](crate::ErrorKind::StillRunning), and a retry waits for that call. Otherwise
+/// the thread is gone when the method returns. Where no thread can be started, as after
+/// `unshare(CLONE_NEWPID)`, a local filesystem is mounted on the calling thread.
 ///
 /// Errors include the message of the kernel or the helper, with secrets masked. Mounting requires
 /// `CAP_SYS_ADMIN`. For a block device, that must be in the initial user namespace.
@@ -162,6 +167,55 @@ impl Filesystem {
     /// Chooses the kernel interface. Only the new mount API provides the kernel's error messages.
     pub fn api(self, api: Api) -> Self {
         Self { api, ..self }
+    }
+
+    pub(super) fn check(&self) -> Result<()> {
+        let is_plain = |c: char| c.is_ascii_alphanumeric() || "._-+".contains(c);
+        let find = |is_refused: fn(&[u8]) -> bool| {
+            self.options
+                .iter()
+                .map(|it| it.0)
+                .find(|name| is_refused(name.as_bytes()))
+                .map(printable)
+        };
+        let message = if self.fs_type.is_empty() || !self.fs_type.chars().all(is_plain) {
+            "the filesystem type is not a valid name".to_owned()
+        } else if self.source.as_bytes().contains(&0) {
+            "the source contains a NUL byte".to_owned()
+        } else if let Some(name) = find(vocabulary::is_operation) {
+            format!("the option `{name}` cannot be used when mounting a new filesystem")
+        } else if let Some(name) = find(vocabulary::changes_what_is_shown) {
+            format!("only mount(8) can apply the option {name}")
+        } else {
+            return Ok(());
+        };
+        Err(Error::invalid_input(message))
+    }
+
+    /// Whether mounting it touches no device, server or path, and so cannot block.
+    pub(super) fn is_in_memory(&self) -> bool {
+        const TYPES: [&str; 7] = ["cgroup2", "devpts", "mqueue", "proc", "ramfs", "sysfs", "tmpfs"];
+        TYPES.contains(&self.fs_type.as_str())
+    }
+
+    /// Whether `error` says that no thread can be started, and none of the paths that the call looks
+    /// up is on a filesystem with a server. Without `/proc`, none is known to be.
+    pub(super) fn can_do_without_thread(&self, error: &Error, target: Option<&Target>) -> bool {
+        let is_no_thread = error.finding().is_some_and(|it| it.code() == "no-thread");
+        if !is_no_thread || target.is_some_and(|target| target.namespace().is_some()) {
+            return false;
+        }
+        let table = match MountTable::current() {
+            Ok(table) => table,
+            Err(error) => return error.kind() == ErrorKind::Unsupported,
+        };
+        let mut paths = self.layers.lower.clone();
+        paths.extend(self.layers.upper_and_work.iter().map(|(upper, _)| upper.clone()));
+        paths.extend(Some(PathBuf::from(&self.source)).filter(|source| source.is_absolute()));
+        paths.extend(target.map(Target::display_path));
+        let served = table.iter().filter(|mount| threads::has_server(bytes::of(mount.fs_type())));
+        let is_served = |path: &Path| served.clone().any(|it| path.starts_with(it.mount_point()));
+        paths.iter().all(|path| std::path::absolute(path).is_ok_and(|path| !is_served(&path)))
     }
 
     /// Returns the type and the source, for messages.

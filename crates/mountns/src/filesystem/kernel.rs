@@ -155,6 +155,18 @@ impl Filesystem {
         Ok((CString::new(data).map_err(|_| Error::os(Errno::INVAL))?, bits))
     }
 
+    /// See [`shared::try_enter_and_mount`](crate::shared::try_enter_and_mount).
+    pub(crate) fn try_enter_and_mount(&self, point: &OwnedFd) -> bool {
+        let is_simple = self.is_in_memory() && self.options.propagation().is_none();
+        let Some((data, bits)) = self.classic_options().ok().filter(|_| is_simple) else {
+            return false;
+        };
+        let (source, bits) = (self.source.as_os_str(), bits | self.attributes().mount_flags());
+        self.check().is_ok()
+            && rustix::process::fchdir(point).is_ok()
+            && mount::mount(source, c".", &self.fs_type, bits, data.as_c_str()).is_ok()
+    }
+
     fn mount_on_scratch(&self, fs_read_only: bool, leftovers: &Leftovers) -> Result<ScratchMount> {
         let (data, bits) = self.classic_options()?;
         let mut bits = bits | self.attributes().mount_flags();
@@ -197,9 +209,7 @@ impl Filesystem {
                     .with_errno(errno)
                     .fix("load its kernel module, or install its mount helper")
             }
-            Errno::PERM if sys::may_mount() => Error::os(errno)
-                .because("privilege-missing", format!("a user namespace may not mount it{note}"))
-                .fix("mount it as root on the host, and bind-mount it from there"),
+            Errno::PERM if sys::may_mount() => self.refused_in_user_namespace(&log, &note),
             _ if errno::is_transient(errno) => error,
             _ if !kernel_log.is_empty() => {
                 error.because("mount-refused", format!("the kernel says: {log}"))
@@ -209,6 +219,49 @@ impl Filesystem {
                 .fix("check `dmesg` for the reason"),
             _ => error,
         }
+    }
+
+    /// The host's mount of a filesystem that shows a namespace would show the host, so a bind of
+    /// that is never advised.
+    fn refused_in_user_namespace(&self, log: &str, note: &str) -> Error {
+        let (fs_type, error) = (self.fs_type.as_str(), Error::os(Errno::PERM));
+        let namespace = match fs_type {
+            "proc" => "PID",
+            "sysfs" => "network",
+            "mqueue" => "IPC",
+            "cgroup" | "cgroup2" => "cgroup",
+            _ => {
+                let message = format!("a user namespace may not mount it{note}");
+                return error
+                    .because("privilege-missing", message)
+                    .fix("mount it as root on the host, and bind-mount it from there");
+            }
+        };
+        let not_owned = (
+            format!("this user namespace does not own the {namespace} namespace"),
+            format!("create a new {namespace} namespace from inside the user namespace"),
+        );
+        let too_revealing = (
+            format!(
+                "every {fs_type} in this mount namespace is partly covered or has stricter flags, \
+                 and a new one would reveal more"
+            ),
+            format!(
+                "mount it before the old {fs_type} is masked or unmounted, and with the same \
+                 read-only and atime flags; inside a container, start the outer container without \
+                 masked and read-only paths"
+            ),
+        );
+        let (cause, fix) = if log.contains("too revealing") {
+            too_revealing
+        } else if matches!(fs_type, "proc" | "sysfs") {
+            // mount(2) gives no message, and so the two cannot be told apart.
+            let cause = format!("either {}, or {}", not_owned.0, too_revealing.0);
+            (cause, format!("{}; if it has one, {}", not_owned.1, too_revealing.1))
+        } else {
+            not_owned
+        };
+        error.because("privilege-missing", format!("{cause}{note}")).fix(fix)
     }
 
     /// Returns the block device that a source names. A source is free text, and may not be a path.

@@ -2,10 +2,10 @@
 
 mod builder;
 mod compare;
+mod detach;
 mod helper;
 mod kernel;
 
-use std::os::unix::ffi::OsStrExt;
 use std::time::{Duration, Instant};
 
 use nodekit_types::text::printable;
@@ -15,7 +15,7 @@ use self::compare::ExistingMount;
 use self::helper::MountHelper;
 use crate::attach::{Leftovers, LockedTarget, Mode, Mountable, PreparedMount, Request};
 use crate::worker::{self, Queue, QueueKey, RunOptions};
-use crate::{Api, Error, Outcome, Propagation, Remount, Result, Target, threads, vocabulary};
+use crate::{Api, Outcome, Propagation, Remount, Result, Target, threads};
 
 impl Filesystem {
     /// Mounts the filesystem at `target`, unless it is mounted there already.
@@ -73,36 +73,22 @@ impl Filesystem {
     fn run_on_worker(&self, target: Target, mode: Mode, deadline: Instant) -> Result<Outcome> {
         self.check()?;
         let key = QueueKey::new(Queue::Change, &target);
-        let (&Self { create_target, create_parents, api, .. }, left) = (self, Leftovers::default());
-        let request = Request { target, mode, create_target, create_parents, api, deadline, left };
-        let job = Job { fs: self.clone(), helper: self.helper.find(&self.fs_type)?, request };
+        let job = self.job(target.clone(), mode, deadline)?;
         // The time to kill the helper and undo what it did.
         let grace = Duration::from_secs(if job.helper.is_some() { 5 } else { 0 });
-        let options = RunOptions { grace, needs_thread: job.needs_server() };
-        worker::run(key, deadline, options, move || job.run())
+        let needs_thread = job.needs_server();
+        match worker::run(key, deadline, RunOptions { grace, needs_thread }, move || job.run()) {
+            Err(error) if !needs_thread && self.can_do_without_thread(&error, Some(&target)) => {
+                self.job(target, mode, deadline)?.run()
+            }
+            result => result,
+        }
     }
 
-    fn check(&self) -> Result<()> {
-        let is_plain = |c: char| c.is_ascii_alphanumeric() || "._-+".contains(c);
-        let find = |is_refused: fn(&[u8]) -> bool| {
-            self.options
-                .iter()
-                .map(|it| it.0)
-                .find(|name| is_refused(name.as_bytes()))
-                .map(printable)
-        };
-        let message = if self.fs_type.is_empty() || !self.fs_type.chars().all(is_plain) {
-            "the filesystem type is not a valid name".to_owned()
-        } else if self.source.as_bytes().contains(&0) {
-            "the source contains a NUL byte".to_owned()
-        } else if let Some(name) = find(vocabulary::is_operation) {
-            format!("the option `{name}` cannot be used when mounting a new filesystem")
-        } else if let Some(name) = find(vocabulary::changes_what_is_shown) {
-            format!("only mount(8) can apply the option {name}")
-        } else {
-            return Ok(());
-        };
-        Err(Error::invalid_input(message))
+    fn job(&self, target: Target, mode: Mode, deadline: Instant) -> Result<Job> {
+        let (&Self { create_target, create_parents, api, .. }, left) = (self, Leftovers::default());
+        let request = Request { target, mode, create_target, create_parents, api, deadline, left };
+        Ok(Job { fs: self.clone(), helper: self.helper.find(&self.fs_type)?, request })
     }
 }
 

@@ -9,6 +9,7 @@ mod probe;
 mod process;
 mod sharing;
 mod statmount;
+mod thread;
 
 pub(crate) use self::child::Child;
 pub use self::child::{SharedMemory, Stack, with_signals_blocked};
@@ -18,3 +19,4 @@ pub(crate) use self::probe::{Probe, ProbeResult, ProbedMount};
 pub(crate) use self::process::{Exec, Process};
 pub use self::process::{kept_status, pointers, redirect, reset_signals};
 pub(crate) use self::statmount::{Statmount, list_mounts};
+pub(crate) use self::thread::has_left_process;

@@ -52,6 +52,23 @@ fn names(path: &Path) -> impl Iterator<Item = OsString> {
     path.components().rev().filter(named).map(|part| part.as_os_str().to_owned())
 }
 
+/// Where a walk has ended. For the root the name is `.`.
+pub(super) struct End {
+    pub(super) parent: OwnedFd,
+    pub(super) name: OsString,
+    /// Each directory above `parent`, and the name that was taken from it.
+    above: Vec<(OwnedFd, OsString)>,
+}
+
+impl End {
+    /// The absolute path from the root.
+    pub(super) fn path(&self) -> PathBuf {
+        let names = self.above.iter().map(|(_, name)| name).chain([&self.name]);
+        let names = names.map(OsString::as_os_str).filter(|name| *name != ".");
+        [OsStr::new("/")].into_iter().chain(names).collect()
+    }
+}
+
 /// Returns the last component of `path` and its parent directory. For the root the name is `.`.
 pub(super) fn beneath(
     root: OwnedFd,
@@ -59,6 +76,15 @@ pub(super) fn beneath(
     how: Resolve,
     created: &mut CreatedPaths,
 ) -> Result<(OwnedFd, OsString)> {
+    to_end(root, path, how, created).map(|end| (end.parent, end.name))
+}
+
+pub(super) fn to_end(
+    root: OwnedFd,
+    path: &Path,
+    how: Resolve,
+    created: &mut CreatedPaths,
+) -> Result<End> {
     if bytes::of(path).len() >= bytes::LONGEST_PATH {
         return Err(Error::os(Errno::NAMETOOLONG));
     }
@@ -70,7 +96,7 @@ pub(super) fn beneath(
             continue;
         }
         if remaining.is_empty() && !how.follow_last {
-            return Ok((here, name));
+            return Ok(End { parent: here, name, above });
         }
         if let Some(link) = read_link(here.as_fd(), &name)? {
             links += 1;
@@ -84,7 +110,7 @@ pub(super) fn beneath(
             continue;
         }
         if remaining.is_empty() {
-            return Ok((here, name));
+            return Ok(End { parent: here, name, above });
         }
         let open = || fd::open_at(&here, &name, DIRECTORY | OFlags::NOFOLLOW);
         let next = match open() {
@@ -96,5 +122,6 @@ pub(super) fn beneath(
         };
         above.push((std::mem::replace(&mut here, next.map_err(Error::os)?), name));
     }
-    Ok(above.pop().unwrap_or((here, ".".into())))
+    let (parent, name) = above.pop().unwrap_or((here, ".".into()));
+    Ok(End { parent, name, above })
 }

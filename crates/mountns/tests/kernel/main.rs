@@ -5,6 +5,7 @@ mod confined;
 mod descriptors;
 mod faults;
 mod filesystems;
+mod forked;
 mod health;
 mod helpers;
 mod hosts;
@@ -32,6 +33,7 @@ fn main() {
         descriptors::tests(),
         faults::tests(),
         filesystems::tests(),
+        forked::tests(),
         health::tests(),
         helpers::tests(),
         hosts::tests(),
