@@ -1,7 +1,7 @@
 //! A fix is idempotent, lists what it changes, and changes nothing but mounts and `rootfsPropagation`.
 #![no_main]
 
-use ocispec_helpers::{BindRequest, Config, Document, Fix, Flow};
+use ocispec_helpers::{BindRequest, Config, Document, Fix, Flow, Rootfs};
 use serde_json::Value;
 
 /// The config without what an edit may change. `None` if serde_json cannot hold it.
@@ -27,6 +27,9 @@ libfuzzer_sys::fuzz_target!(|bytes: &[u8]| {
     }
     let Ok(original) = Document::parse(bytes) else { return };
     assert!(bytes.ends_with(original.as_str().as_bytes()));
+    // runc's defaults accept all that this crate's do.
+    let (own, like_runc) = (Rootfs::new(&original, "/b"), Rootfs::like_runc(&original, "/b"));
+    assert!(own.is_err() || like_runc.is_ok());
     let bind = BindRequest::new("/s", "/local/csi", Flow::Bidirectional);
     let edits: [&dyn Fn(&mut Document) -> _; 3] = [
         &|config| Fix::new().apply(config),

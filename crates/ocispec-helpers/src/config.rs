@@ -18,6 +18,9 @@ pub trait Store {
 
     /// The text of a JSON object that contains `linux.resources`.
     fn resources_json(&self) -> Result<Cow<'_, str>>;
+
+    /// The text of a JSON object with the fields that only [`Rootfs`](crate::Rootfs) reads.
+    fn rootfs_json(&self) -> Result<Cow<'_, str>>;
 }
 
 /// An OCI runtime config: an [`oci_spec::runtime::Spec`], or a [`Document`](crate::Document).

@@ -246,6 +246,10 @@ impl Store for Document {
         Ok(())
     }
 
+    fn rootfs_json(&self) -> Result<Cow<'_, str>> {
+        Ok(Cow::Borrowed(&self.text))
+    }
+
     fn resources_json(&self) -> Result<Cow<'_, str>> {
         Ok(Cow::Borrowed(&self.text))
     }

@@ -97,6 +97,12 @@ impl Error {
         self.at(destination)
     }
 
+    /// Names the path from the config that was being worked on. `what` goes before the path.
+    pub(crate) fn in_field(mut self, what: &str, path: &Path) -> Self {
+        self.0.message = format!("{what} {}: {self}", printable(path));
+        self.at(path)
+    }
+
     /// Records a change that the failed call leaves behind.
     pub(crate) fn leaving(mut self, what: String) -> Self {
         self.0.message.extend([". ", &what]);
@@ -105,14 +111,23 @@ impl Error {
     }
 
     pub(crate) fn from_io(path: &Path, error: io::Error) -> Self {
+        Self::io(format_args!("open {}", printable(path)), error).at(path)
+    }
+
+    pub(crate) fn os(operation: impl fmt::Display, errno: rustix::io::Errno) -> Self {
+        Self::io(operation, errno.into())
+    }
+
+    /// `operation` follows "cannot" in the message.
+    pub(crate) fn io(operation: impl fmt::Display, error: io::Error) -> Self {
         let kind = match error.kind() {
             io::ErrorKind::NotFound => ErrorKind::NotFound,
             io::ErrorKind::PermissionDenied => ErrorKind::PermissionDenied,
             _ => ErrorKind::Other,
         };
-        let mut converted = Self::new(kind, format!("cannot open {}: {error}", printable(path)));
+        let mut converted = Self::new(kind, format!("cannot {operation}: {error}"));
         converted.0.errno = error.raw_os_error();
-        converted.at(path).caused_by(error)
+        converted.caused_by(error)
     }
 
     pub(crate) fn from_cgroup(error: cgroupv2::Error) -> Self {

@@ -9,7 +9,7 @@
 //! | learn what a runtime supports | [`Features`] |
 //! | find and fix the mistakes in a config | [`Check`], [`Fix`] |
 //! | fix a CSI plugin's config on its way to the runtime | [`NodePlugin`] |
-//! | run a config, as a runtime does | [`Mounts`], [`Resources`] |
+//! | run a config, as a runtime does | [`Rootfs`], [`Mounts`], [`Resources`] |
 //!
 //! ```
 //! use ocispec_helpers::oci_spec::runtime::Spec;
@@ -49,6 +49,7 @@ mod node_plugin;
 mod options;
 mod proc_mounts;
 mod resources;
+mod rootfs;
 mod runtime;
 mod spec;
 mod startup;
@@ -67,6 +68,7 @@ pub use nodekit_types::{
     BindRequest, Finding, MountPropagation, Outcome, Report, Severity, UnknownPropagation, Verdict,
 };
 pub use resources::{ConvertedResources, ResourceSource, Resources, SharesFormula};
+pub use rootfs::{EnteredRootfs, MountedRootfs, Rootfs};
 pub use runtime::Runtime;
 pub use {cgroupv2, mountns, oci_spec};
 

@@ -116,6 +116,18 @@ impl Store for Spec {
         Ok(())
     }
 
+    fn rootfs_json(&self) -> Result<Cow<'_, str>> {
+        let write = || -> serde_json::Result<String> {
+            let cwd = self.process().as_ref().map(|process| process.cwd());
+            let (root, cwd) = (serde_json::to_string(self.root())?, serde_json::to_string(&cwd)?);
+            let linux = serde_json::to_string(self.linux())?;
+            Ok(format!(r#"{{"root":{root},"process":{{"cwd":{cwd}}},"linux":{linux}}}"#))
+        };
+        write().map(Cow::Owned).map_err(|error| {
+            Error::new(ErrorKind::InvalidInput, format!("the config: {error}")).caused_by(error)
+        })
+    }
+
     fn resources_json(&self) -> Result<Cow<'_, str>> {
         let resources = self.linux().as_ref().and_then(|linux| linux.resources().as_ref());
         resources_json(resources).map(Cow::Owned)

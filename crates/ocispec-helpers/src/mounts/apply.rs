@@ -3,11 +3,15 @@
 use std::path::{Path, PathBuf};
 use std::time::Instant;
 
+use mountns::shared::find_beneath;
 use mountns::{FlagChange, Flags, MountId, MountStatus, Remount, Target};
+use rustix::fs::{Mode, OFlags};
 
+use super::flags::Defaults;
+use super::kind::Kind;
 use super::progress::Progress;
 use super::{MountAction, MountOperation};
-use crate::ErrorKind::Conflict;
+use crate::ErrorKind::Unsupported;
 use crate::layout::{Entry, clean};
 use crate::nesting::Nesting;
 use crate::{Config, Error, Result};
@@ -22,8 +26,11 @@ use crate::{Config, Error, Result};
 /// - Flags are set before a mount is attached, so a read-only bind is never writable anywhere.
 /// - The type `cgroup` is cgroup v2. With no cgroup namespace it is a bind of `/sys/fs/cgroup`.
 ///
+/// A tmpfs with no `mode` option gets the mode of its mount point, if that exists.
+///
 /// The caller is responsible for namespaces, `rootfsPropagation`, devices, masked paths and
-/// `pivot_root`.
+/// `pivot_root`. [`Rootfs`](crate::Rootfs) does those too. It is faster, and keeps a read-only
+/// `/dev` writable until the devices are in it, but undoes nothing after a failure.
 ///
 /// ```no_run
 /// use std::time::{Duration, Instant};
@@ -54,8 +61,13 @@ impl Mounts {
     pub fn new(config: &(impl Config + ?Sized), bundle: impl AsRef<Path>) -> Result<Self> {
         let layout = config.layout()?;
         let read = |(index, entry): (usize, &Entry)| {
-            MountOperation::new(entry, &layout, bundle.as_ref())
-                .map_err(|error| error.in_mount(index, &entry.destination))
+            match MountOperation::new(entry, &layout, bundle.as_ref(), Defaults::Nodekit) {
+                Ok(MountOperation { kind: Kind::Filesystem(new), .. }) if new.copy_up => {
+                    Unsupported.fail("only Rootfs supports the option \"tmpcopyup\"")
+                }
+                result => result,
+            }
+            .map_err(|error| error.in_mount(index, &entry.destination))
         };
         let operations: Vec<_> =
             layout.mounts.iter().enumerate().map(read).collect::<Result<_>>()?;
@@ -100,7 +112,8 @@ impl Mounts {
         };
         let mut still_writable = Vec::new();
         for (index, operation) in self.operations.iter().enumerate() {
-            let deferred = self.holds_another[index] && operation.is_read_only_tmpfs();
+            let deferred =
+                self.holds_another[index] && operation.is_tmpfs() && operation.is_read_only();
             let id =
                 perform(operation, rootfs, deferred, deadline, done).map_err(in_mount(index))?;
             still_writable.extend(id.filter(|_| deferred).map(|id| (index, id)));
@@ -113,6 +126,16 @@ impl Mounts {
     }
 }
 
+/// The mode of the mount point, if it exists and a tmpfs is to inherit it.
+fn mode_to_inherit(operation: &MountOperation, rootfs: &Path) -> Result<Option<Mode>> {
+    if !matches!(&operation.kind, Kind::Filesystem(new) if new.inherits_mode()) {
+        return Ok(None);
+    }
+    let root = rustix::fs::open(rootfs, OFlags::PATH | OFlags::CLOEXEC, Mode::empty())
+        .map_err(|errno| Error::from_io(rootfs, errno.into()))?;
+    Ok(find_beneath(&root, operation.destination())?.map(|point| Mode::from_raw_mode(point.mode)))
+}
+
 /// Carries out one operation, and returns the id of the new mount.
 fn perform(
     operation: &MountOperation,
@@ -122,7 +145,9 @@ fn perform(
     done: &mut Progress,
 ) -> Result<Option<MountId>> {
     let target = done.track(Target::beneath(rootfs, operation.destination()));
-    match operation.action_with(operation.flags(keep_writable))? {
+    match operation
+        .action_with(operation.flags(keep_writable), mode_to_inherit(operation, rootfs)?)?
+    {
         MountAction::Bind(bind) => bind.mount(&target)?,
         MountAction::Filesystem(filesystem) => filesystem.mount(&target, deadline)?,
         MountAction::Remount(remount) => {
@@ -134,10 +159,7 @@ fn perform(
     }
     let expected = rootfs.iter().chain(clean(target.path()).iter().skip(1)).collect::<PathBuf>();
     let status = done.mounted(operation, &target, &expected)?;
-    if operation.must_not_be_redirected() && status.mount_point() != expected {
-        return Conflict
-            .fail("a symlink in the rootfs redirects it, which would bypass maskedPaths");
-    }
+    operation.check_not_redirected(status.mount_point(), &expected)?;
     // A recursive change reads the whole table, so it is made only where it is needed.
     if !operation.sets_propagation() || status.propagation().is_shared() {
         operation.finish(&target)?;

@@ -1,22 +1,21 @@
 //! One mount of a config, as a `mountns` operation.
 
-use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 
-use mountns::shared::{Flag, PropagationOption, with_flag};
+use mountns::shared::{self, PropagationOption};
 use mountns::{
-    Bind, Filesystem, FlagChange, Flags, Helper, IdRange, MountStatus, Options, Outcome,
-    Propagation, Remount, Target,
+    Bind, DetachedMount, Filesystem, FlagChange, Flags, MountStatus, Outcome, Propagation, Remount,
+    Target,
 };
+use rustix::fs::Mode;
 
+use super::flags::{Defaults, flag_change, runc_flags, unless_locked};
+use super::kind::{IdMap, Kind, require_own_cgroup_namespace};
 use crate::ErrorKind::{Conflict, InvalidInput, Unsupported};
+use crate::Result;
 use crate::layout::{Entry, Layout};
-use crate::options::{OciOption, redacted};
-use crate::{Error, Result};
 
 const CGROUP_ROOT: &str = "/sys/fs/cgroup";
-/// The inode that the kernel reserves for the initial cgroup namespace.
-const INITIAL_CGROUP_NAMESPACE: u64 = 0xEFFF_FFFB;
 
 /// The `mountns` call that carries out a [`MountOperation`], which has an example.
 #[derive(Clone, Debug)]
@@ -28,22 +27,6 @@ pub enum MountAction {
     Filesystem(Filesystem),
     /// Call [`Remount::ensure`].
     Remount(Remount),
-}
-
-#[derive(Clone, Debug)]
-struct IdMap {
-    users: Vec<IdRange>,
-    groups: Vec<IdRange>,
-    recursive: bool,
-}
-
-/// `OuterCgroup` binds the caller's cgroup v2 mount, for a container without a cgroup namespace.
-#[derive(Clone, Debug)]
-enum Kind {
-    Bind { source: PathBuf, recursive: bool, id_map: Option<IdMap> },
-    Filesystem { fs_type: String, filesystem: Box<Filesystem> },
-    OuterCgroup,
-    Remount,
 }
 
 /// One item of a config's `mounts`, from [`Mounts::operations`](crate::Mounts::operations).
@@ -69,119 +52,38 @@ enum Kind {
 #[derive(Clone, Debug)]
 pub struct MountOperation {
     destination: PathBuf,
-    kind: Kind,
+    pub(crate) kind: Kind,
+    defaults: Defaults,
+    /// What the options that are not recursive ask of the flags.
     flags: FlagChange,
-    recursive_flags: FlagChange,
+    /// The same, and under runc's defaults clearing the flags that no option names.
+    replacing_flags: FlagChange,
+    pub(crate) recursive_flags: FlagChange,
     propagation: Vec<PropagationOption>,
 }
 
-/// What the recursive options, or the others, ask of a mount's flags.
-fn flag_change(entry: &Entry, recursive: bool) -> FlagChange {
-    let (mut change, mut atime) = (FlagChange::new(), None);
-    for option in entry.parsed_options() {
-        let Some((flag, set)) = option.flag() else { continue };
-        if recursive != matches!(option, OciOption::RecursiveFlag(..)) {
-            continue;
-        }
-        if flag.is_atime() {
-            // Clearing one mode leaves another that was named, or else the kernel's default.
-            let other = atime.filter(|named| *named != flag);
-            atime = Some(if set { flag } else { other.unwrap_or(Flag::RelAtime) });
-        } else {
-            change = with_flag(change, flag, set);
-        }
-    }
-    atime.map_or(change, |mode| with_flag(change, mode, true))
-}
-
-/// The mount's own mappings, or else those of the container's user namespace.
-fn id_map(entry: &Entry, layout: &Layout) -> Result<Option<IdMap>> {
-    let option = entry.parsed_options().rfind(|option| matches!(option, OciOption::IdMap(_)));
-    let (users, groups) = match (entry.uid_map.is_empty() && entry.gid_map.is_empty(), option) {
-        (true, None) => return Ok(None),
-        (true, Some(_)) => (layout.uid_map.clone(), layout.gid_map.clone()),
-        (false, _) => (entry.uid_map.clone(), entry.gid_map.clone()),
-    };
-    if users.is_empty() || groups.is_empty() {
-        return InvalidInput.fail(
-            "id mapping requires both uidMappings and gidMappings, on the mount or in linux",
-        );
-    }
-    Ok(Some(IdMap { users, groups, recursive: option == Some(OciOption::IdMap(true)) }))
-}
-
-fn new_filesystem(entry: &Entry) -> Result<Kind> {
-    let is_for_filesystem = |option: &&str| match OciOption::parse(option) {
-        // This drops "silent", which only quiets the kernel's log, and "iversion", which the
-        // filesystem decides for itself.
-        OciOption::Flag(flag, _) => flag.is_superblock(),
-        other => other == OciOption::Data,
-    };
-    let data: Vec<&str> =
-        entry.options.iter().map(String::as_str).filter(is_for_filesystem).collect();
-    let fs_type = if entry.is_cgroup() { "cgroup2" } else { &entry.fs_type };
-    let source = Some(entry.source.as_os_str()).filter(|source| !source.is_empty());
-    let filesystem = Filesystem::new(fs_type, source.unwrap_or(fs_type.as_ref()))
-        .options(Options::parse(data.join(","))?)
-        .helper(Helper::Never)
-        .create_parents(true);
-    Ok(Kind::Filesystem { fs_type: fs_type.to_owned(), filesystem: Box::new(filesystem) })
-}
-
-fn read_kind(entry: &Entry, layout: &Layout, bundle: &Path) -> Result<Kind> {
-    let find = |wanted: &[OciOption]| {
-        let found = entry.options.iter().find(|option| wanted.contains(&OciOption::parse(option)));
-        found.map(|option| redacted(option))
-    };
-    if let Some(option) = find(&[OciOption::TmpCopyUp, OciOption::Crun]) {
-        return Unsupported.fail(format!("the option {option} is not supported"));
-    }
-    let (data, id_map) = (find(&[OciOption::Data]), id_map(entry, layout)?);
-    let is_remount = find(&[OciOption::Remount]).is_some();
-    if id_map.is_some() && (is_remount || !entry.has_bind_option()) {
-        return Unsupported.fail("only a new bind mount can be id-mapped");
-    }
-    if is_remount {
-        let Some(option) = data else { return Ok(Kind::Remount) };
-        return Unsupported.fail(format!("a remount changes only flags, and {option} is not one"));
-    }
-    if entry.is_cgroup() && layout.namespace("cgroup").is_none() {
-        Ok(Kind::OuterCgroup)
-    } else if !entry.is_bind() && entry.fs_type.is_empty() {
-        InvalidInput.fail("it has no type, and is not a bind mount")
-    } else if !entry.is_bind() {
-        new_filesystem(entry)
-    } else if !entry.has_bind_option() {
-        InvalidInput.fail("its type alone does not make it a bind mount: add the option \"rbind\"")
-    } else if entry.source.as_os_str().is_empty() {
-        InvalidInput.fail("it is a bind mount with no source")
-    } else if let Some(option) = data {
-        InvalidInput.fail(format!("{option} is not an option of a bind mount"))
-    } else {
-        Ok(Kind::Bind { source: bundle.join(&entry.source), recursive: entry.is_rbind(), id_map })
-    }
-}
-
-/// In the initial cgroup namespace, mounting cgroup2 would reset the whole host's mount options.
-fn require_own_cgroup_namespace() -> Result<()> {
-    let path = Path::new("/proc/thread-self/ns/cgroup");
-    let namespace = path.metadata().map_err(|error| Error::from_io(path, error))?;
-    if namespace.ino() == INITIAL_CGROUP_NAMESPACE {
-        return Conflict.fail(
-            "the config has a cgroup namespace, but the caller is still in the host's: \
-             enter it first",
-        );
-    }
-    Ok(())
-}
-
 impl MountOperation {
-    pub(super) fn new(entry: &Entry, layout: &Layout, bundle: &Path) -> Result<Self> {
+    pub(crate) fn new(
+        entry: &Entry,
+        layout: &Layout,
+        bundle: &Path,
+        defaults: Defaults,
+    ) -> Result<Self> {
+        let (flags, replacing_flags) = match defaults {
+            Defaults::Nodekit => [flag_change(entry, false); 2].into(),
+            Defaults::Runc => runc_flags(entry),
+        };
+        let is_recursion_ignored = defaults == Defaults::Runc && !entry.has_bind_option();
         Ok(Self {
             destination: entry.destination.clone(),
-            kind: read_kind(entry, layout, bundle)?,
-            flags: flag_change(entry, false),
-            recursive_flags: flag_change(entry, true),
+            kind: Kind::read(entry, layout, bundle, defaults)?,
+            defaults,
+            flags,
+            replacing_flags,
+            recursive_flags: match is_recursion_ignored {
+                true => FlagChange::new(),
+                false => flag_change(entry, true),
+            },
             propagation: entry.propagation_options().collect(),
         })
     }
@@ -192,7 +94,8 @@ impl MountOperation {
     }
 
     /// Returns the call to make. For an id-mapped bind, this creates the user namespace, which
-    /// requires `CAP_SETUID` and `CAP_SETGID`.
+    /// requires `CAP_SETUID` and `CAP_SETGID`. It does not see the rootfs, so a tmpfs does not get
+    /// the mode of its mount point.
     ///
     /// # Errors
     ///
@@ -201,7 +104,7 @@ impl MountOperation {
     /// v2, and for a `remount` with both recursive and non-recursive options. Also fails if the user
     /// namespace cannot be created.
     pub fn action(&self) -> Result<MountAction> {
-        self.action_with(self.flags(false))
+        self.action_with(self.flags(false), None)
     }
 
     /// Returns the remount that must follow [`action`](Self::action) to set the propagation, if any.
@@ -223,61 +126,112 @@ impl MountOperation {
     }
 
     /// The flags of the top mount.
-    pub(super) fn flags(&self, keep_writable: bool) -> FlagChange {
+    pub(crate) fn flags(&self, keep_writable: bool) -> FlagChange {
         let flags = self.flags.then(self.recursive_flags);
         if keep_writable { flags.clear(Flags::READ_ONLY) } else { flags }
     }
 
     fn has_type(&self, types: &[&str]) -> bool {
-        matches!(&self.kind, Kind::Filesystem { fs_type, .. } if types.contains(&fs_type.as_str()))
+        matches!(&self.kind, Kind::Filesystem(new) if types.contains(&new.fs_type.as_str()))
     }
 
-    pub(super) fn is_tmpfs(&self) -> bool {
+    pub(crate) fn is_tmpfs(&self) -> bool {
         self.has_type(&["tmpfs"])
     }
 
-    pub(super) fn is_read_only_tmpfs(&self) -> bool {
-        self.is_tmpfs() && self.flags(false).apply_to(Flags::empty()).contains(Flags::READ_ONLY)
+    pub(crate) fn is_read_only(&self) -> bool {
+        self.flags(false).apply_to(Flags::empty()).contains(Flags::READ_ONLY)
     }
 
-    pub(super) fn must_not_be_redirected(&self) -> bool {
-        self.has_type(&["proc", "sysfs"])
+    pub(crate) fn is_id_mapped(&self) -> bool {
+        matches!(self.kind, Kind::Bind { id_map: Some(_), .. })
     }
 
-    pub(super) fn action_with(&self, flags: FlagChange) -> Result<MountAction> {
-        let bind = |source: &Path| {
-            Bind::new(source)
-                .flags(flags)
-                .recursive_flags(self.recursive_flags)
-                .create_parents(true)
-        };
-        Ok(match &self.kind {
+    /// Refuses `proc` or `sysfs` at a `resolved` path that is not the `expected` one.
+    pub(crate) fn check_not_redirected(&self, resolved: &Path, expected: &Path) -> Result<()> {
+        if self.has_type(&["proc", "sysfs"]) && resolved != expected {
+            return Conflict
+                .fail("a symlink in the rootfs redirects it, which would bypass maskedPaths");
+        }
+        Ok(())
+    }
+
+    /// The propagation types to set once a mount from [`detach`](Self::detach) is attached.
+    pub(crate) fn propagation_after_attaching(&self) -> impl Iterator<Item = PropagationOption> {
+        let is_runc = self.defaults == Defaults::Runc;
+        let skipped = if is_runc { 0 } else { self.propagation.len().saturating_sub(1) };
+        let is_whole_tree = !is_runc && self.sets_propagation();
+        let options = self.propagation[skipped..].iter();
+        options.map(move |it| PropagationOption { recursive: it.recursive || is_whole_tree, ..*it })
+    }
+
+    /// Calls `change` with the flags for the top mount of an existing filesystem.
+    pub(crate) fn with_top_flags<T>(
+        &self,
+        change: impl Fn(FlagChange) -> mountns::Result<T>,
+    ) -> Result<T> {
+        unless_locked(self.replacing_flags, self.flags, change)
+    }
+
+    /// Once an option has cut the link to the source's peers, no later one restores it.
+    fn narrowest_propagation(&self) -> Option<Propagation> {
+        let options = self.propagation.iter().filter(|_| matches!(self.kind, Kind::Bind { .. }));
+        options.min_by_key(|it| it.direction()).map(|it| it.kind)
+    }
+
+    /// Describes the bind mount, without its propagation and the flags of its top mount.
+    pub(crate) fn bind(&self) -> Result<Bind> {
+        let bind = match &self.kind {
             Kind::Bind { source, recursive, id_map } => {
-                let mut bind = bind(source).recursive(*recursive);
-                // Once an option has cut the link to the source's peers, no later one restores it.
-                if let Some(narrowest) = self.propagation.iter().min_by_key(|it| it.direction()) {
-                    bind = bind.propagation(narrowest.kind);
+                let bind = Bind::new(source).recursive(*recursive);
+                match id_map {
+                    None => bind,
+                    Some(IdMap { users, groups, recursive }) => {
+                        let map = if *recursive { Bind::recursive_id_map } else { Bind::id_map };
+                        map(bind, mountns::user_namespace(users, groups)?)
+                    }
                 }
-                if let Some(IdMap { users, groups, recursive }) = id_map {
-                    let userns = mountns::user_namespace(users, groups)?;
-                    bind = if *recursive {
-                        bind.recursive_id_map(userns)
-                    } else {
-                        bind.id_map(userns)
-                    };
+            }
+            Kind::OuterCgroup(_) if MountStatus::of(CGROUP_ROOT)?.fs_type() != "cgroup2" => {
+                return Unsupported.fail("/sys/fs/cgroup is not cgroup v2");
+            }
+            Kind::OuterCgroup(_) => Bind::new(CGROUP_ROOT),
+            Kind::Filesystem(_) | Kind::Remount => return InvalidInput.fail("it is not a bind"),
+        };
+        Ok(bind.recursive_flags(self.recursive_flags).create_parents(true))
+    }
+
+    /// Makes the detached mount for the result of [`bind`](Self::bind).
+    pub(crate) fn detach(&self, bind: &Bind) -> Result<DetachedMount> {
+        // An unbindable mount cannot be attached under a shared one.
+        let propagation = self.narrowest_propagation().filter(|it| *it != Propagation::Unbindable);
+        self.with_top_flags(|flags| {
+            let bind = bind.clone().flags(flags);
+            match self.defaults {
+                Defaults::Nodekit => {
+                    bind.propagation(propagation.unwrap_or(Propagation::Private)).detach()
+                }
+                Defaults::Runc => shared::detach_keeping_propagation(&bind),
+            }
+        })
+    }
+
+    /// `mode` is that of the mount point, if it exists.
+    pub(super) fn action_with(&self, flags: FlagChange, mode: Option<Mode>) -> Result<MountAction> {
+        Ok(match &self.kind {
+            Kind::Bind { .. } | Kind::OuterCgroup(_) => {
+                let mut bind = self.bind()?.flags(flags);
+                if let Some(propagation) = self.narrowest_propagation() {
+                    bind = bind.propagation(propagation);
                 }
                 MountAction::Bind(bind)
             }
-            Kind::Filesystem { filesystem, .. } => {
+            Kind::Filesystem(new) => {
                 if self.has_type(&["cgroup2"]) {
                     require_own_cgroup_namespace()?;
                 }
-                MountAction::Filesystem(filesystem.clone().flags(flags))
+                MountAction::Filesystem(new.describe(mode, "")?.flags(flags))
             }
-            Kind::OuterCgroup if MountStatus::of(CGROUP_ROOT)?.fs_type() != "cgroup2" => {
-                return Unsupported.fail("/sys/fs/cgroup is not cgroup v2");
-            }
-            Kind::OuterCgroup => MountAction::Bind(bind(Path::new(CGROUP_ROOT))),
             Kind::Remount if self.recursive_flags == FlagChange::new() => {
                 MountAction::Remount(Remount::new().flags(flags))
             }

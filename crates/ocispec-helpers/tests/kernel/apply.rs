@@ -18,6 +18,7 @@ pub fn tests() -> Vec<Test> {
     let mut tests = testkit::tests![
         options_become_flags,
         options_become_propagation,
+        a_tmpfs_has_the_mode_of_its_mount_point,
         symlinks_lead_nowhere_outside,
         a_swapped_symlink_leads_nowhere_outside,
         a_failure_unmounts_ours_and_nothing_else,
@@ -85,6 +86,14 @@ fn options_become_propagation() {
     assert_eq!((slave.master(), shared.peer_group()), (group, group));
     assert!(anew.is_shared() && anew.peer_group() != group && !anew.is_slave());
     assert!(status("t").propagation().is_shared() && status("t/inner").propagation().is_private());
+}
+
+fn a_tmpfs_has_the_mode_of_its_mount_point() {
+    sh("mkdir -p rootfs; cd rootfs; mkdir -m 755 etc own; mkdir -m 3770 real; ln -s /real link");
+    apply([tmpfs("/etc", ""), tmpfs("/own", "mode=700"), tmpfs("/link", ""), tmpfs("/new", "")])
+        .unwrap();
+    assert!(["etc", "own", "real", "new"].iter().all(|path| status(path).is_mount_point()));
+    assert_eq!(sh("cd rootfs; stat -c %a etc own real new"), "755\n700\n3770\n1777\n");
 }
 
 fn symlinks_lead_nowhere_outside() {

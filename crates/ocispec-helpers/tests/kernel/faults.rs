@@ -19,7 +19,8 @@ fn mounts() -> Vec<Value> {
     vec![
         bind("w/src", "/a/b/peer", "rbind,rshared"),
         bind("w/src/data", "/link", "bind,ro"),
-        tmpfs("/sealed", "ro"),
+        // With no mode, a second attempt would inherit that of the first one's mount point.
+        tmpfs("/sealed", "ro,mode=755"),
         tmpfs("/sealed/inner", ""),
         json!({"destination": "/old", "options": ["remount", "bind", "noexec"]}),
     ]

@@ -6,6 +6,8 @@ mod differential;
 mod edits;
 mod faults;
 mod limits;
+mod races;
+mod rootfs;
 mod runtimes;
 mod starting;
 mod systemd;
@@ -17,6 +19,8 @@ fn main() {
         edits::tests(),
         faults::tests(),
         limits::tests(),
+        races::tests(),
+        rootfs::tests(),
         runtimes::tests(),
         starting::tests(),
         systemd::tests(),
