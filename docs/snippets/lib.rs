@@ -32,6 +32,7 @@ pages! {
     ocispec_helpers: "docs/ocispec-helpers.md",
     performance: "docs/performance.md",
     repair: "docs/repair.md",
+    runtime: "docs/runtime.md",
     testing: "docs/testing.md",
     cgroupv2_readme: "crates/cgroupv2/README.md",
     csicontroller_readme: "crates/csicontroller/README.md",
