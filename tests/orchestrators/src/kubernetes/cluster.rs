@@ -15,14 +15,21 @@ use crate::node::{Run, command, eventually, repository, shell};
 #[derive(Debug)]
 pub struct Cluster {
     kubelet: RefCell<Child>,
+    containerd: RefCell<Child>,
     _control_plane: Vec<Child>,
+}
+
+fn kill(child: &RefCell<Child>) {
+    let mut child = child.borrow_mut();
+    child.kill().and_then(|()| child.wait()).unwrap();
 }
 
 impl Cluster {
     /// Starts a cluster that has the archives `images` and `busybox:1`, and waits for its node.
     pub fn start(images: &[PathBuf]) -> Self {
-        let _control_plane = start::control_plane(images);
-        let cluster = Self { kubelet: start::kubelet("").into(), _control_plane };
+        let (containerd, _control_plane) = start::control_plane(images);
+        let kubelet = start::kubelet(&containerd, "").into();
+        let cluster = Self { kubelet, containerd: containerd.into(), _control_plane };
         cluster.kubectl(&format!("create namespace {NAMESPACE}")).run();
         cluster.wait("create serviceaccount/default");
         cluster.wait("condition=Ready node/node");
@@ -151,9 +158,23 @@ impl Cluster {
 
     /// Kills kubelet, and starts it again with `flags`, such as `--root-dir /k`.
     pub fn restart_kubelet(&self, flags: &str) {
-        let mut kubelet = self.kubelet.borrow_mut();
-        kubelet.kill().and_then(|()| kubelet.wait()).unwrap();
-        *kubelet = start::kubelet(flags);
+        self.restart_kubelet_after(flags, || {});
+    }
+
+    /// Moves containerd and kubelet to a mount namespace of their own, as OpenShift has them. No pod
+    /// may be running.
+    pub fn hide_mounts(&self) {
+        self.restart_kubelet_after("", || {
+            kill(&self.containerd);
+            self.containerd.replace(start::containerd_in_own_mount_namespace());
+        });
+    }
+
+    /// As [`restart_kubelet`](Self::restart_kubelet), and runs `change` while kubelet is down.
+    pub fn restart_kubelet_after(&self, flags: &str, change: impl FnOnce()) {
+        kill(&self.kubelet);
+        change();
+        self.kubelet.replace(start::kubelet(&self.containerd.borrow(), flags));
         let health = "get --raw /api/v1/nodes/node/proxy/healthz";
         eventually("kubelet answers", || self.kubectl(health).attempt());
     }

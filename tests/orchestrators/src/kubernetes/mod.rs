@@ -36,6 +36,7 @@ pub fn needing(test: Test) -> Test {
         "containerd",
         "ctr",
         "ip",
+        "nsenter",
         "openssl",
     ];
     crate::example::needing(crate::node::needing(test, &programs))

@@ -32,6 +32,8 @@ restrict_oom_score_adj = true
 cni = {bin_dir = "/run/kubernetes/cni", conf_dir = "/run/kubernetes/cni"}
 "#;
 
+const START_CONTAINERD: &str = "containerd --config containerd.toml";
+
 /// With the feature gate, kubelet carries on without controllers, rlimits and writable sysctls.
 const KUBELET: &str = r#"apiVersion: kubelet.config.k8s.io/v1beta1
 kind: KubeletConfiguration
@@ -107,11 +109,12 @@ fn configure() {
 }
 
 /// Starts all but kubelet, with `images`, `busybox:1` and the sandbox's image in containerd.
-pub(super) fn control_plane(images: &[PathBuf]) -> Vec<Child> {
+/// Returns containerd, and the rest.
+pub(super) fn control_plane(images: &[PathBuf]) -> (Child, Vec<Child>) {
     configure();
+    let containerd = start(START_CONTAINERD);
     let mut children = vec![
         start("etcd --data-dir /var/lib/etcd --unsafe-no-fsync"),
-        start("containerd --config containerd.toml"),
         start(&format!(
             "kube-apiserver --etcd-servers http://127.0.0.1:2379 --advertise-address {NODE_IP}
              --service-cluster-ip-range 10.96.0.0/24 --allow-privileged --authorization-mode RBAC
@@ -126,7 +129,7 @@ pub(super) fn control_plane(images: &[PathBuf]) -> Vec<Child> {
         Image::busybox("pause:1").archive(&["sleep", "inf"]),
         Image::busybox("busybox:1").archive(&[]),
     ];
-    eventually("containerd answers", || command("ctr").arg("version").attempt());
+    wait_for_containerd();
     for image in own.iter().chain(images) {
         command("ctr").args(["--namespace", "k8s.io", "images", "import"]).arg(image).run();
     }
@@ -140,12 +143,28 @@ pub(super) fn control_plane(images: &[PathBuf]) -> Vec<Child> {
         "daemonset,garbagecollector,nodelifecycle,persistentvolume-binder,pv-protection,\
          pvc-protection,root-ca-cert-publisher,serviceaccount"
     )));
-    children
+    (containerd, children)
 }
 
-pub(super) fn kubelet(flags: &str) -> Child {
-    start(&format!(
-        "kubelet --config kubelet.yaml --kubeconfig kubeconfig --node-ip {NODE_IP}
-         --cert-dir {DIRECTORY}/kubelet {flags}"
-    ))
+fn wait_for_containerd() {
+    eventually("containerd answers", || command("ctr").arg("version").attempt());
+}
+
+/// Starts containerd in a mount namespace that receives the node's mounts, and sends it none.
+pub(super) fn containerd_in_own_mount_namespace() -> Child {
+    let script = format!("mount --make-rshared /; exec {START_CONTAINERD}");
+    let arguments = ["--mount", "--propagation", "slave", "sh", "-ec", &script];
+    let child = command("unshare").args(arguments).current_dir(DIRECTORY).start("containerd");
+    wait_for_containerd();
+    child
+}
+
+/// Starts kubelet in the mount namespace of `containerd`.
+pub(super) fn kubelet(containerd: &Child, flags: &str) -> Child {
+    let line = format!(
+        "--mount --wd --target {} kubelet --config kubelet.yaml --kubeconfig kubeconfig
+         --node-ip {NODE_IP} --cert-dir {DIRECTORY}/kubelet {flags}",
+        containerd.id()
+    );
+    command("nsenter").args(line.split_whitespace()).start("kubelet")
 }
