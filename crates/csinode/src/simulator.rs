@@ -35,6 +35,10 @@ struct State {
 /// no file, read no mount table and run no program: every path exists, and the host sees every
 /// mount. To simulate a restart of the plugin, create a second node on the same simulator.
 ///
+/// An async test can call a node directly, because the driver runs on another thread. The call
+/// blocks the test's thread, so if the driver waits for a single-threaded runtime's timers or
+/// sockets, make the call through `grpc::blocking` or the `Client` of `csicontroller`.
+///
 /// ```
 /// use std::time::{Duration, Instant};
 /// use csinode::{AccessMode, Capability, Driver, Request, Result, Share, Simulator, Source};

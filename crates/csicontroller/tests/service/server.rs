@@ -97,3 +97,19 @@ async fn a_simulated_node_works_in_an_asynchronous_test() {
     client.node_unpublish("v", "/t").await.and(client.node_unstage("v", "/s").await).unwrap();
     assert!(machine.mounts().is_empty());
 }
+
+#[tokio::test]
+async fn a_simulated_node_can_be_called_directly_in_an_asynchronous_test() {
+    struct Waiting;
+
+    impl csinode::Driver for Waiting {
+        fn attach(&self, _: &Request, _: Instant) -> csinode::Result<Source> {
+            // This panics on a thread that is running asynchronous code.
+            tokio::runtime::Handle::current().block_on(async { Ok(Source::Directory("/v".into())) })
+        }
+    }
+
+    let (machine, deadline) = (Simulator::new(), Instant::now() + Duration::from_secs(60));
+    machine.node(Waiting).stage(&Request::new("v", mount()), "/s", deadline).unwrap();
+    assert_eq!(machine.source_at("/s"), Some(Source::Directory("/v".into())));
+}

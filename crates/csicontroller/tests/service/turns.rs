@@ -1,8 +1,10 @@
 //! Taking turns, cancellation and shutdown.
 
+use std::sync::{Arc, Barrier};
 use std::time::Duration;
 
-use csicontroller::csinode::{Endpoint, Request};
+use csicontroller::csinode::grpc::blocking;
+use csicontroller::csinode::{Endpoint, Request, Result};
 use csicontroller::*;
 use tokio::sync::oneshot;
 use tonic::Code;
@@ -92,6 +94,34 @@ async fn a_stuck_call_is_aborted_and_a_panic_frees_the_volume() {
         let status = client.delete_volume("panic").await.unwrap_err();
         assert_eq!((status.code(), status.message()), (Code::Internal, "the plugin panicked"));
     }
+}
+
+#[tokio::test]
+async fn blocking_work_keeps_the_turn_after_its_method_has_given_up() {
+    struct Stuck(Arc<Barrier>);
+
+    impl Controller for Stuck {
+        async fn create_volume(&self, request: &CreateRequest, _: &Context) -> Result<Volume> {
+            let (barrier, volume) = (self.0.clone(), Volume::new(request.name(), 0));
+            let work = move || {
+                barrier.wait();
+                Ok(volume)
+            };
+            blocking(std::time::Instant::now(), work).await
+        }
+
+        async fn delete_volume(&self, _: &str, _: &Context) -> Result<()> {
+            Ok(())
+        }
+    }
+
+    let barrier = Arc::new(Barrier::new(2));
+    let client = client(Stuck(barrier.clone()));
+    assert_eq!(code(client.create_volume(&named("v")).await), Code::Aborted);
+    let impatient = client.clone().timeout(BRIEFLY);
+    assert_eq!(code(impatient.delete_volume("v").await), Code::DeadlineExceeded);
+    barrier.wait();
+    client.delete_volume("v").await.unwrap();
 }
 
 #[tokio::test]

@@ -20,10 +20,16 @@ use crate::node::call::{GRACE, in_callers_runtime, still_running};
 use crate::node::locks::pending;
 use crate::{Error, ErrorKind, Result};
 
+tokio::task_local! {
+    /// The turn of the controller's call that is running.
+    static TURN: Arc<Turn>;
+}
+
 /// Runs blocking `work` on its own thread. See [`unary`](super::unary()) for an example.
 ///
 /// Unlike tokio's `spawn_blocking`, it does not panic if no thread can be started. Stuck work does
-/// not keep other work from starting, or the runtime from shutting down.
+/// not keep other work from starting, or the runtime from shutting down. In a controller's method,
+/// the call keeps its turn until the work ends, even if the method has returned.
 ///
 /// # Errors
 ///
@@ -36,7 +42,11 @@ pub async fn blocking<T: Send + 'static>(
     work: impl FnOnce() -> Result<T> + Send + 'static,
 ) -> Result<T> {
     let (sender, receiver) = oneshot::channel();
-    let work = in_current_call(work);
+    let turn = TURN.try_with(Arc::clone);
+    let work = in_current_call(move || {
+        let _turn = turn;
+        work()
+    });
     mountns::shared::spawn(in_callers_runtime(move || {
         if let Ok(result) = catch_unwind(AssertUnwindSafe(work)) {
             let _ = sender.send(result);
@@ -127,8 +137,13 @@ struct Running {
     path: String,
     started: Instant,
     deadline: Instant,
+    turn: Arc<Turn>,
+}
+
+/// What later calls and a stopping server wait for.
+struct Turn {
     /// `None` if the earlier calls did not end in time.
-    turn: Option<Vec<OwnedMutexGuard<()>>>,
+    keys: Option<Vec<OwnedMutexGuard<()>>>,
     _delays_shutdown: OwnedRwLockReadGuard<()>,
 }
 
@@ -138,11 +153,11 @@ impl Job {
         self.incoming.trace.record_subject(keys.first());
         let (started, limit) = (Instant::now(), self.workers.time_limit);
         let turns = &self.incoming.plugin.turns;
-        let turn = tokio::time::timeout(limit, turns.take(keys)).await.ok();
+        let keys = tokio::time::timeout(limit, turns.take(keys)).await.ok();
         let deadline = Instant::now() + limit;
-        let _delays_shutdown = turns.begin(deadline)?;
+        let turn = Arc::new(Turn { keys, _delays_shutdown: turns.begin(deadline)? });
         self.incoming.trace.record_start();
-        Ok(Running { job: self, volume_id, path, started, deadline, turn, _delays_shutdown })
+        Ok(Running { job: self, volume_id, path, started, deadline, turn })
     }
 
     /// Waits for earlier calls on the volume, then runs `work` on a thread, with its deadline and a
@@ -183,7 +198,7 @@ impl Job {
         let deadline = running.deadline;
         let task = tokio::spawn(incoming.scope(async move {
             let ended = match running.require_turn() {
-                Ok(()) => work(deadline).await,
+                Ok(()) => TURN.scope(running.turn.clone(), work(deadline)).await,
                 Err(error) => Err(error),
             };
             running.finish(ended.map(|response| (response, Report::new())))
@@ -194,7 +209,7 @@ impl Job {
 
 impl Running {
     fn require_turn(&self) -> Result<()> {
-        self.turn.as_ref().map(drop).ok_or_else(pending)
+        self.turn.keys.as_ref().map(drop).ok_or_else(pending)
     }
 
     /// Reports how the call ended, and lets the next one begin.
