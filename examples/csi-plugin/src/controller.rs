@@ -75,9 +75,9 @@ impl Local {
         size: impl FnOnce(&Entry) -> Result<u64> + Send + 'static,
         marks: Vec<Mark>,
     ) -> Result<Entry> {
-        if id == source_id {
-            return Err(Error::new(ErrorKind::NotFound, "the source volume does not exist"));
-        }
+        // The caller has locked `id`, which does not exist. A call that waits only for an entry that
+        // does exist cannot be waiting for itself, or for a call that waits for it.
+        find(self.store(), source_id)?;
         let (this, id, owned) = (self.clone(), id.to_owned(), source_id.to_owned());
         self.node.while_locked(source_id, deadline, move || {
             let source = find(this.store(), &owned)?;

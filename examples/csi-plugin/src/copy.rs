@@ -6,12 +6,13 @@ use std::fs::{self, File, Permissions};
 use std::io::{self, Read, Seek};
 use std::os::unix::fs::{MetadataExt, PermissionsExt, lchown};
 use std::path::{Path, PathBuf};
-use std::time::Instant;
+use std::thread;
+use std::time::{Duration, Instant};
 
 use rustix::fs::{self as sys, AtFlags, CWD, FileType, Mode, SeekFrom, Timespec, XattrFlags};
 use rustix::io::Errno;
 
-use crate::walk::{Handle, require_time};
+use crate::walk::{Handle, fingerprint, require_time};
 
 /// How much is copied between two looks at the deadline.
 const CHUNK: u64 = 64 << 20;
@@ -19,13 +20,49 @@ const CHUNK: u64 = 64 << 20;
 /// The kernel's limit on an extended attribute's value, and on a file's list of names.
 const XATTR_MAX: usize = 64 << 10;
 
-/// Copies a file's contents to a new file. Holes stay holes.
-pub fn file(from: &Path, to: &Path, deadline: Instant) -> io::Result<()> {
-    let (from, mut to) = (File::open(from)?, File::create_new(to)?);
-    match sys::ioctl_ficlone(&to, &from) {
-        Err(Errno::OPNOTSUPP | Errno::XDEV | Errno::INVAL | Errno::NOTTY) => {}
-        cloned => return Ok(cloned?),
+/// The longest tick of the kernel's clock for file times.
+const TICK: Duration = Duration::from_millis(10);
+
+/// Whether a copy shows its source as it was at one moment.
+#[derive(PartialEq, Eq)]
+#[must_use]
+pub enum Copied {
+    Whole,
+    /// The source changed meanwhile, so the copy can have a later write and lack an earlier one.
+    Torn,
+}
+
+/// Copies an image to a new file. A reflink is atomic, so it is never torn.
+pub fn image(path: &Path, to: &Path, deadline: Instant) -> io::Result<Copied> {
+    let (from, to) = (File::open(path)?, File::create_new(to)?);
+    match reflink(&from, &to)? {
+        true => Ok(Copied::Whole),
+        false => watching(path, deadline, || sparse(from, to, deadline)),
     }
+}
+
+fn watching(
+    source: &Path,
+    deadline: Instant,
+    copy: impl FnOnce() -> io::Result<()>,
+) -> io::Result<Copied> {
+    let before = fingerprint(source, deadline)?;
+    // Before Linux 6.13, a second change in the same tick leaves a file's ctime as it was.
+    thread::sleep(TICK);
+    copy()?;
+    Ok(if fingerprint(source, deadline)? == before { Copied::Whole } else { Copied::Torn })
+}
+
+/// Returns `false` if the filesystem has no reflinks.
+fn reflink(from: &File, to: &File) -> io::Result<bool> {
+    match sys::ioctl_ficlone(to, from) {
+        Err(Errno::OPNOTSUPP | Errno::XDEV | Errno::INVAL | Errno::NOTTY) => Ok(false),
+        cloned => Ok(cloned.map(|()| true)?),
+    }
+}
+
+/// Copies a file's contents to an empty file. Holes stay holes.
+fn sparse(from: File, mut to: File, deadline: Instant) -> io::Result<()> {
     let (length, mut at) = (from.metadata()?.len(), 0);
     while at < length {
         require_time(deadline)?;
@@ -45,9 +82,11 @@ pub fn file(from: &Path, to: &Path, deadline: Instant) -> io::Result<()> {
 
 /// Copies a tree with its owners, modes, times, extended attributes and hard links, and writes the
 /// copy out. Nobody else may have access to `to`.
-pub fn tree(from: &Path, to: &Path, deadline: Instant) -> io::Result<()> {
-    entry(Handle::top(from)?, to, &mut HashMap::new(), deadline)?;
-    Ok(sys::syncfs(File::open(to)?)?)
+pub fn tree(from: &Path, to: &Path, deadline: Instant) -> io::Result<Copied> {
+    let copy = || entry(Handle::top(from)?, to, &mut HashMap::new(), deadline);
+    let copied = watching(from, deadline, copy)?;
+    sys::syncfs(File::open(to)?)?;
+    Ok(copied)
 }
 
 /// `linked` has the first copy of each file with several names.
@@ -69,7 +108,12 @@ fn entry(
             fs::create_dir(to)?;
             from.for_each_entry(deadline, |name, it| entry(it, &to.join(name), linked, deadline))?;
         }
-        FileType::RegularFile => file(&from.path(), to, deadline)?,
+        FileType::RegularFile => {
+            let (from, to) = (File::open(from.path())?, File::create_new(to)?);
+            if !reflink(&from, &to)? {
+                sparse(from, to, deadline)?;
+            }
+        }
         FileType::Symlink => sys::symlink(sys::readlinkat(&from.file, "", Vec::new())?, to)?,
         _ => sys::mknodat(CWD, to, kind, Mode::empty(), metadata.rdev())?,
     }

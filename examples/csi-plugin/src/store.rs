@@ -18,7 +18,7 @@ use csinode::{Error, ErrorKind, FormatLimit, Freezer, FsType, LoopDevice, Result
 use rustix::fs::FlockOperation;
 use sha2::{Digest, Sha256};
 
-use crate::copy;
+use crate::copy::{self, Copied};
 use crate::remove::remove_all;
 
 const SNAPSHOT_PREFIX: &str = "snapshot-";
@@ -251,15 +251,23 @@ impl Store {
             let sized = draft.join(sized_file(source.kind));
             let failed = |error| Error::io("copy", &source.path, error);
             write(&draft.join("source"), &source.id)?;
-            if source.kind == Kind::Directory {
-                copy::tree(&source.path, &draft.join("files"), deadline).map_err(failed)?;
+            let copied = if source.kind == Kind::Directory {
                 write(&sized, "")?;
+                copy::tree(&source.path, &draft.join("files"), deadline)
             } else {
                 let device = LoopDevice::find(&source.path)?;
                 let frozen = device.map(|it| freezer.freeze(it.path(), deadline)).transpose()?;
-                let copied = copy::file(&source.path, &sized, deadline);
+                let copied = copy::image(&source.path, &sized, deadline);
                 frozen.map(|frozen| frozen.thaw()).transpose()?;
-                copied.map_err(failed)?;
+                copied
+            };
+            if copied.map_err(failed)? == Copied::Torn {
+                let message = format!(
+                    "{} was written to while it was being copied, so the copy was discarded. Pause \
+                     its writers, and try again",
+                    source.id
+                );
+                return Err(Error::new(ErrorKind::Unavailable, message));
             }
             extend(&sized, capacity)
         })

@@ -6,6 +6,7 @@
 use std::collections::HashSet;
 use std::ffi::OsStr;
 use std::fs::{self, File, Metadata};
+use std::hash::{DefaultHasher, Hash, Hasher};
 use std::io;
 use std::os::fd::{AsFd, AsRawFd};
 use std::os::unix::fs::MetadataExt;
@@ -79,4 +80,18 @@ pub fn used_bytes(top: &Path, deadline: Instant) -> io::Result<u64> {
         Ok(bytes)
     }
     add(Handle::top(top)?, &mut HashSet::new(), deadline)
+}
+
+/// Returns a number that changes when a file does, or anything in a tree.
+pub fn fingerprint(top: &Path, deadline: Instant) -> io::Result<u64> {
+    fn add(it: Handle, hasher: &mut DefaultHasher, deadline: Instant) -> io::Result<()> {
+        let Handle { metadata, .. } = &it;
+        (metadata.ino(), metadata.len(), metadata.ctime(), metadata.ctime_nsec()).hash(hasher);
+        match metadata.is_dir() {
+            true => it.for_each_entry(deadline, |_, it| add(it, hasher, deadline)),
+            false => Ok(()),
+        }
+    }
+    let mut hasher = DefaultHasher::new();
+    add(Handle::top(top)?, &mut hasher, deadline).map(|()| hasher.finish())
 }

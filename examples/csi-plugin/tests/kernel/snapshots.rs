@@ -30,6 +30,8 @@ pub fn tests() -> Vec<Test> {
             Need::Program("fsfreeze"),
         ],
         a_directory_is_copied_whole_and_nothing_outside_it: [Need::Root],
+        a_block_volume_that_is_being_written_is_never_torn: [Need::Loop],
+        a_directory_that_is_being_written_is_never_torn,
         a_copy_that_does_not_fit_leaves_nothing,
         wrong_sources_are_refused,
         a_directory_volume_reports_its_own_usage,
@@ -162,6 +164,69 @@ fn a_directory_is_copied_whole_and_nothing_outside_it() {
 
     let clone = client.create(from_volume(DIRECTORY, "clone", &id)).unwrap();
     assert!(!fs::exists(format!("data/{}/files/mount/file", clone.id())).unwrap());
+}
+
+/// Takes snapshots while `write` runs again and again, until one is refused. Each that is ready must
+/// pass `is_whole`, which gets its directory.
+fn snapshots_beside_a_writer(
+    client: &Client,
+    id: &str,
+    write: impl Fn(u64) + Sync,
+    is_whole: impl Fn(&str) -> bool,
+) {
+    let is_over = AtomicBool::new(false);
+    let attempt = || {
+        client.snapshot("s", id).map(|snapshot| {
+            let is_whole = is_whole(&format!("data/{}", snapshot.id()));
+            client.delete_snapshot(snapshot.id()).is_ok() && is_whole
+        })
+    };
+    let last = thread::scope(|scope| {
+        scope.spawn(|| (1..).take_while(|_| !is_over.load(SeqCst)).for_each(&write));
+        let last = (0..200).map(|_| attempt()).find(|it| !matches!(it, Ok(true)));
+        is_over.store(true, SeqCst);
+        last
+    });
+    let refusal = last.expect("no write was noticed").expect_err("a snapshot is torn");
+    assert_eq!(refusal.code(), Code::Unavailable, "{refusal}");
+    assert_eq!(fs::read_dir("data").unwrap().count(), 1);
+    assert!(attempt().unwrap());
+}
+
+fn a_block_volume_that_is_being_written_is_never_torn() {
+    // tmpfs has no reflinks.
+    sh("mkdir data; mount -t tmpfs tmpfs data");
+    let (_detach, (_plugin, client)) = (Detach, Plugin::with_client(&[]));
+    let id = client.volume(Kind("block"), "v");
+    sh(&format!("head -c 16M /dev/zero >data/{id}/image"));
+    let staging = mount(&client, &id, Kind("block"), "staged");
+    let device = File::options().write(true).open(staging.join("device")).unwrap();
+    let places = [0, 15 * MIB];
+    let write = |count: u64| {
+        for at in places {
+            device.write_all_at(&count.to_le_bytes(), at).and_then(|()| device.sync_all()).unwrap();
+        }
+    };
+    snapshots_beside_a_writer(&client, &id, write, |snapshot| {
+        let (image, mut bytes) = (File::open(format!("{snapshot}/image")).unwrap(), [0; 8]);
+        let [first, second] = places.map(|at| {
+            image.read_exact_at(&mut bytes, at).unwrap();
+            u64::from_le_bytes(bytes)
+        });
+        first == second || first == second + 1
+    });
+}
+
+fn a_directory_that_is_being_written_is_never_torn() {
+    let (_plugin, client) = Plugin::with_client(&[]);
+    let id = client.volume(DIRECTORY, "v");
+    sh(&format!("cd data/{id}/files; mkdir 0 1; touch 0/file"));
+    let place = |count: u64| format!("data/{id}/files/{}/file", count % 2);
+    let write = |count| fs::rename(place(count - 1), place(count)).unwrap();
+    snapshots_beside_a_writer(&client, &id, write, |snapshot| {
+        let [one, other] = [0, 1].map(|it| fs::exists(format!("{snapshot}/files/{it}/file")));
+        one.unwrap() != other.unwrap()
+    });
 }
 
 fn a_copy_that_does_not_fit_leaves_nothing() {
