@@ -4,6 +4,7 @@ mod client;
 mod clients;
 mod container;
 mod controller;
+mod documented;
 mod fault;
 mod nomad;
 mod plugin;
@@ -16,6 +17,7 @@ fn main() {
         clients::tests(),
         container::tests(),
         controller::tests(),
+        documented::tests(),
         fault::tests(),
         nomad::tests(),
         sanity::tests(),

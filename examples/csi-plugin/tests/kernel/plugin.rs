@@ -37,8 +37,12 @@ pub struct Plugin(Child);
 
 impl Plugin {
     pub fn start(more: &[&str]) -> Self {
+        Self::spawn(&mut command(more))
+    }
+
+    pub fn spawn(command: &mut Command) -> Self {
         let log = File::options().create(true).append(true).open(scratch().join("plugin.log"));
-        let plugin = Self(command(more).stderr(log.unwrap()).spawn().unwrap());
+        let plugin = Self(command.stderr(log.unwrap()).spawn().unwrap());
         // A socket that a killed plugin's child still holds takes connections, and answers none.
         let client = Client::new(socket());
         wait_until("the plugin answers", || client.probe().is_ok());
