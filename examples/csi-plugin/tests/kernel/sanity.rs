@@ -3,6 +3,7 @@
 use std::process::Command;
 use std::{env, fs};
 
+use serde_json::Value;
 use testkit::{Need, Test, scratch};
 
 use crate::plugin::{self, Plugin};
@@ -36,7 +37,7 @@ fn passes(access_type: &str, kind: &str, more: &[&str]) {
     let mut command = Command::new(env::var_os(PROGRAM).unwrap());
     command.args(["--ginkgo.no-color", "--csi.testvolumeparameters", "parameters.yaml"]);
     command.args(["--csi.testvolumemutableparameters", "mutable.yaml"]);
-    command.args(["--csi.testnodevolumeattachlimit"]);
+    command.args(["--csi.testnodevolumeattachlimit", "--ginkgo.json-report", "report.json"]);
     command
         .args(["--csi.testvolumeaccesstype", access_type])
         .arg("--csi.endpoint")
@@ -47,6 +48,20 @@ fn passes(access_type: &str, kind: &str, more: &[&str]) {
     let summary = said.lines().find(|line| line.starts_with("SUCCESS!"));
     println!("{}", summary.unwrap_or(&said));
     assert!(output.status.success() && summary.is_some_and(|it| !it.contains("-- 0 Passed")));
+    assert_skips_only_what_is_turned_off(more);
     assert_eq!(attached(), [""; 0]);
     assert_eq!(fs::read_dir("data").unwrap().count(), 0);
+}
+
+/// csi-sanity skips the cases of a call that is not advertised, and still reports success.
+fn assert_skips_only_what_is_turned_off(options: &[&str]) {
+    let mut absent = vec!["groupcontroller"];
+    absent.extend((!options.contains(&"--controller-publish")).then_some("publishvolume"));
+    absent.extend(options.contains(&"--no-staging").then_some("stagevolume"));
+    let report: Value = serde_json::from_slice(&fs::read("report.json").unwrap()).unwrap();
+    let cases = report[0]["SpecReports"].as_array().unwrap();
+    for case in cases.iter().filter(|case| case["State"] == "skipped") {
+        let reason = case["Failure"]["Message"].as_str().unwrap().to_lowercase();
+        assert!(absent.iter().any(|call| reason.contains(call)), "a case was skipped: {reason}");
+    }
 }
