@@ -160,12 +160,16 @@ impl Output {
 }
 
 /// Joins the error and its causes, but skips a cause that the message already includes.
-fn error_message(error: &anyhow::Error) -> String {
-    let mut message = String::new();
+pub fn with_causes(error: &anyhow::Error) -> String {
+    let mut message = error.to_string();
     for cause in error.chain().map(ToString::to_string) {
         if !message.contains(&cause) {
             message = format!("{message}: {cause}");
         }
     }
-    format!("nodekit{message}")
+    message
+}
+
+fn error_message(error: &anyhow::Error) -> String {
+    format!("nodekit: {}", with_causes(error))
 }

@@ -5,7 +5,7 @@ use std::os::unix::fs::MetadataExt;
 use std::process::Command;
 
 use serde_json::{Value, json};
-use testkit::{DeafFuse, Need, Test, scratch, sh, tmpfs};
+use testkit::{Bindfs, DeafFuse, Need, Test, scratch, sh, tmpfs};
 
 use crate::cures::{PLUGIN, WORKLOAD};
 use crate::run::{NODEKIT, nodekit};
@@ -23,6 +23,9 @@ pub fn tests() -> Vec<Test> {
         the_search_never_loops,
         the_search_ends_at_the_runtime: [Need::Fuse],
         a_full_disk_loses_nothing,
+        a_kill_leaves_no_file,
+        a_filesystem_without_unnamed_files_works: [Need::Fuse, Need::Program("bindfs")],
+        standard_input_avoids_a_hung_source: [Need::Fuse],
         the_log_never_holds_up_the_runtime,
         the_owner_and_mode_stay: [Need::Root],
         in_place_takes_files_only,
@@ -199,7 +202,8 @@ fn an_unreadable_config_goes_to_the_runtime() {
     let text = plugin().to_string().replace("NOMAD_DC=dc1", "KEY=hunter2");
     for broken in [&text[..text.len() / 2], "", "[]", r#"{"mounts": "hunter2"}"#] {
         assert_left(broken, "the config was not checked");
-        assert!(!sh("cat log").contains("hunter2"));
+        let log = sh("cat log");
+        assert!(!log.contains("hunter2") && log.matches(" column ").count() <= 1, "{log}");
         assert_eq!(nodekit("oci wrap true run -b b id".split(' ')).exits(0).stderr, "");
     }
     script("reader", "cat b/config.json");
@@ -313,6 +317,33 @@ fn a_full_disk_loses_nothing() {
     sh(": >b/filler");
     assert!(sh(&format!("ulimit -f 1; {}", wrap(""))).ends_with("\ncreate -b b id\n"));
     assert_intact();
+}
+
+fn a_kill_leaves_no_file() {
+    let config = plugin().to_string();
+    let fix = format!("{NODEKIT} oci fix b --csi-plugin --in-place");
+    let signal = sh(&format!("ulimit -c 0; ulimit -f 1; {fix} || kill -l $?"));
+    assert_eq!((signal.as_str(), contents()), ("XFSZ\n", config.clone()));
+    assert_eq!(sh("ls -A b"), "config.json\nrootfs\n");
+
+    // A kill between the link and the rename leaves this.
+    fs::write("b/.nodekit-config.json", "").unwrap();
+    assert!(create(&config).0);
+    assert_eq!(sh("ls -A b"), "config.json\nrootfs\n");
+}
+
+fn a_filesystem_without_unnamed_files_works() {
+    let _server = Bindfs::mount("files", "fuse");
+    fs::write("fuse/config.json", PLUGIN).unwrap();
+    nodekit(["oci", "fix", "fuse", "--csi-plugin", "--in-place"]);
+    assert_eq!(sh("ls -A files; grep -c rshared files/config.json"), "config.json\n1\n");
+}
+
+fn standard_input_avoids_a_hung_source() {
+    plugin();
+    let _server = DeafFuse::mount("nomad/client/csi");
+    let fix = format!("{NODEKIT} oci fix - --csi-plugin <{CONFIG} || test $? = 1");
+    assert!(sh(&fix).contains("rshared"));
 }
 
 fn the_log_never_holds_up_the_runtime() {

@@ -15,6 +15,7 @@ use ocispec_helpers::{Document, NodePlugin, Runtime};
 use self::arguments::Arguments;
 use self::log::Log;
 use super::replace::replace;
+use crate::output::with_causes;
 use crate::{input, sys};
 
 /// A runtime's command line, which starts with its name.
@@ -72,7 +73,7 @@ impl<'a> Wrapper<'a> {
             }
             Err(error) => error,
         };
-        log.to_file("error", format_args!("{error:#}"));
+        log.to_file("error", with_causes(&error));
         error
     }
 }
@@ -82,7 +83,8 @@ fn fix_bundle(bundle: &Path, runtime: Option<Runtime>, log: &Log) {
     let config = match read(&path) {
         Ok(config) => config,
         Err(error) => {
-            return log.to_file("warning", format_args!("the config was not checked: {error:#}"));
+            let why = with_causes(&error);
+            return log.to_file("warning", format_args!("the config was not checked: {why}"));
         }
     };
     let Some(plugin) = NodePlugin::recognize(&config) else { return };
@@ -99,7 +101,7 @@ fn fix_bundle(bundle: &Path, runtime: Option<Runtime>, log: &Log) {
         }
         Err(error) => log.write(
             "warning",
-            format_args!("this CSI plugin's config was left as it is: {error:#}"),
+            format_args!("this CSI plugin's config was left as it is: {}", with_causes(&error)),
         ),
     }
 }
