@@ -20,7 +20,7 @@ impl Scheduler<'_> {
             (Reason::Preparing { is_stuck: true, .. }, _) => Severity::Error,
             (Reason::Preparing { .. }, _) => Severity::Warning,
             (Reason::EngineLacksCsi { .. }, Verdict::Yes) => Severity::Warning,
-            (Reason::OutOfReach { .. }, Verdict::Yes) if !self.service.has_constraints => {
+            (Reason::OutOfReach { .. }, Verdict::Yes) if self.service.constraints.is_empty() => {
                 Severity::Warning
             }
             (_, Verdict::Yes) => Severity::Info,
@@ -86,6 +86,24 @@ impl Scheduler<'_> {
                 let fix = "if the task keeps waiting, restart dockerd on the leader";
                 finding("volume-stale-in-scheduler", message.to_owned(), fix)
             }
+            Reason::SchedulerRetries { volume } => {
+                let name = escape(&self.volumes[volume].volume.name);
+                let message = format!(
+                    "a task is pending with no error; the scheduler has not noticed that the volume \
+                     {name} is no longer active, and may keep choosing it"
+                );
+                let fix = "if the task keeps waiting, restart dockerd on the leader";
+                finding("volume-stale-in-scheduler", message, fix).with_detail("volume", name)
+            }
+            Reason::MayBeStarved { mount } => {
+                let target = escape(&self.mounts[mount].0.target);
+                let message = format!(
+                    "an earlier mount may take the only volume that the mount at {target} can use, \
+                     because Swarm picks any volume of a group; the task then does not start"
+                );
+                let fix = format!("put the mount at {target} before the group's other mounts");
+                finding("volume-may-be-taken", message, &fix)
+            }
             Reason::EngineLacksCsi { is_leader } => {
                 let whose = if is_leader { "the leader's" } else { "the node's" };
                 let message = format!(
@@ -98,7 +116,9 @@ impl Scheduler<'_> {
                 let (code, cause, fix) = self.volumes[volume].explain(rule, self.snapshot);
                 let name = escape(&self.volumes[volume].volume.name);
                 let target = escape(&self.mounts[mount].0.target);
-                let message = format!("the mount at {target} is denied the volume {name}: {cause}");
+                let is = if rule.is_certain() { "is" } else { "may be" };
+                let message =
+                    format!("the mount at {target} {is} denied the volume {name}: {cause}");
                 finding(code, message, &fix).with_detail("volume", name)
             }
             Reason::LastMountNotCluster { is_certain } => {
@@ -206,7 +226,7 @@ impl Scheduler<'_> {
             }
         }
         findings.into_iter().for_each(|finding| report.push(finding));
-        if self.service.has_constraints {
+        if !self.service.constraints.is_empty() {
             report.push_unchecked("the service's placement constraints, which may exclude nodes");
         }
         if self.mounts.is_empty() {

@@ -1,5 +1,7 @@
 //! Explains why Swarm's scheduler "cannot fulfill requested CSI volume mounts".
 
+mod choice;
+mod constraint;
 mod diagnosis;
 mod engine;
 mod explain;

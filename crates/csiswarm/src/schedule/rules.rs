@@ -21,14 +21,30 @@ pub(super) enum Rule {
     Topology,
     /// `OneWriter` may be broken: a node uses the volume, but the snapshot lacks its tasks.
     WriterUnknown,
+    /// A rule is broken if tasks of global services count. Swarm counts only those that it found
+    /// running when the leader started.
+    GlobalUser,
+}
+
+impl Rule {
+    pub(super) fn is_certain(self) -> bool {
+        !matches!(self, Self::WriterUnknown | Self::GlobalUser)
+    }
+}
+
+/// Some of the tasks that use a volume.
+struct Users<'a> {
+    /// The ids of their nodes.
+    nodes: BTreeSet<&'a str>,
+    has_writer: bool,
 }
 
 /// A volume that a mount might be assigned, and its current users.
 pub(super) struct Candidate<'a> {
     pub(super) volume: &'a Volume,
-    /// The ids of the nodes that use the volume.
-    nodes: BTreeSet<&'a str>,
-    has_writer: bool,
+    users: Users<'a>,
+    /// The users without the tasks of global services.
+    counted_users: Users<'a>,
     /// Whether some node uses the volume for a task that is not in the snapshot.
     has_unknown_user: bool,
     /// Whether the volume is held on a node where it has not arrived, or cannot.
@@ -55,18 +71,25 @@ pub(super) fn candidates(snapshot: &Snapshot) -> Vec<Candidate<'_>> {
             let tasks = users.iter().filter(|(task, _)| task.state == state);
             tasks.map(|(task, _)| task.node.as_str()).collect()
         };
-        let mut nodes: BTreeSet<_> = users.iter().map(|(task, _)| task.node.as_str()).collect();
-        let has_unknown_user = volume.published_on.iter().any(|id| !nodes.contains(id.as_str()));
-        nodes.extend(volume.published_on.iter().map(String::as_str));
+        let known: BTreeSet<_> = users.iter().map(|(task, _)| task.node.as_str()).collect();
+        let unknown =
+            &volume.published_on.iter().map(String::as_str).collect::<BTreeSet<_>>() - &known;
+        let [all, counted_users] = [true, false].map(|with_global| {
+            let users = || users.iter().filter(|(task, _)| with_global || !task.is_global);
+            Users {
+                nodes: users().map(|(task, _)| task.node.as_str()).chain(unknown.clone()).collect(),
+                has_writer: users().any(|(_, read_only)| !read_only),
+            }
+        });
         let running = nodes_in("running");
         let preparing_on = &nodes_in("preparing") - &running;
         let reachable_from = node_ids.named_by(volume).map(|named| &named | &running);
-        let is_too_far = reachable_from.as_ref().is_some_and(|near| !nodes.is_subset(near));
+        let is_too_far = reachable_from.as_ref().is_some_and(|near| !all.nodes.is_subset(near));
         candidates.push(Candidate {
             volume,
-            nodes,
-            has_writer: users.iter().any(|(_, read_only)| !read_only),
-            has_unknown_user,
+            users: all,
+            counted_users,
+            has_unknown_user: !unknown.is_empty(),
             is_held_in_vain: is_too_far || !preparing_on.is_empty(),
             preparing_on,
             reachable_from,
@@ -86,17 +109,29 @@ impl Candidate<'_> {
         node: &Node,
         earlier: Option<bool>,
     ) -> Option<Rule> {
+        let among = |users| self.broken_among(users, mount, node, earlier);
+        among(&self.counted_users).or_else(|| among(&self.users).map(|_| Rule::GlobalUser))
+    }
+
+    fn broken_among(
+        &self,
+        users: &Users<'_>,
+        mount: &Mount,
+        node: &Node,
+        earlier: Option<bool>,
+    ) -> Option<Rule> {
         let volume = self.volume;
         let writes = |sharing| volume.sharing == sharing && !mount.read_only;
         let rule = if !volume.is_created {
             Rule::Created
-        } else if !matches!(volume.availability.as_str(), "" | "active") {
+        } else if !volume.is_active() {
             Rule::Active
-        } else if volume.scope == Scope::Single && self.nodes.iter().any(|id| *id != node.id) {
+        } else if volume.scope == Scope::Single && users.nodes.iter().any(|id| *id != node.id) {
             Rule::SingleNode
-        } else if volume.sharing == Sharing::None && (earlier.is_some() || !self.nodes.is_empty()) {
+        } else if volume.sharing == Sharing::None && (earlier.is_some() || !users.nodes.is_empty())
+        {
             Rule::Unshared
-        } else if writes(Sharing::OneWriter) && (self.has_writer || earlier == Some(false)) {
+        } else if writes(Sharing::OneWriter) && (users.has_writer || earlier == Some(false)) {
             Rule::OneWriter
         } else if writes(Sharing::ReadOnly) {
             Rule::ReadOnly
@@ -138,10 +173,10 @@ impl Candidate<'_> {
         let volume = self.volume;
         let hostname =
             |id: &&str| escape(snapshot.nodes.get(*id).map_or(id, |node| &node.hostname));
-        let users = if self.nodes.is_empty() {
+        let users = if self.users.nodes.is_empty() {
             "by an earlier mount of the same task".to_owned()
         } else {
-            format!("on {}", list_names(self.nodes.iter().map(hostname)))
+            format!("on {}", list_names(self.users.nodes.iter().map(hostname)))
         };
         let move_it = "the task that holds the volume has not got it; if that lasts, move that \
             task to a node that can reach the volume";
@@ -196,6 +231,14 @@ impl Candidate<'_> {
                     "its sharing is onewriter, and it is in use {users} by a task that may write"
                 ),
                 "to find out, add the output of docker inspect for the tasks that use it",
+            ),
+            Rule::GlobalUser => (
+                "volume-used-by-global-task",
+                format!(
+                    "it is in use {users} by a global service, whose tasks Swarm counts only if they \
+                     were there when the leader started"
+                ),
+                "stop that service, or use another volume",
             ),
         };
         (code, cause, fix.to_owned())

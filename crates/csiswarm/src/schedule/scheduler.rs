@@ -4,12 +4,16 @@ use std::collections::{BTreeMap, BTreeSet, HashMap, HashSet};
 
 use nodekit_types::{Report, Verdict};
 
+use super::choice::{Choices, Options, Request};
+use super::constraint::excludes;
 use super::diagnosis::{Diagnosis, NodeVerdict};
 use super::rules::{Candidate, Rule, candidates};
 use super::snapshot::{Mount, Node, Service, Snapshot, Task};
 use crate::{Error, Result};
 
 const MAX_MOUNTS: usize = 256;
+/// How many of a service's constraints are tested on each node.
+const MAX_CONSTRAINTS: usize = 256;
 /// A step is one volume, topology or segment that is tested for one mount on one node.
 const MAX_STEPS: usize = 10_000_000;
 /// The number of steps that recording the reason for one rejection counts as.
@@ -41,10 +45,12 @@ pub(super) enum Reason<'a> {
     EngineLacksCsi { is_leader: bool },
     Preparing { out_of_reach: Option<usize>, is_stuck: bool },
     SchedulerRefuses,
+    SchedulerRetries { volume: usize },
     VolumeNotFound { mount: usize },
     HiddenByLocalVolume { mount: usize },
     OutOfReach { volume: usize, is_in_group: bool },
     BrokenRule { mount: usize, volume: usize, rule: Rule },
+    MayBeStarved { mount: usize },
     LastMountNotCluster { is_certain: bool },
     PluginMissing { driver: &'a str },
     NodeUnavailable { state: &'a str },
@@ -58,6 +64,7 @@ impl Reason<'_> {
             Self::VolumeNotFound { .. }
                 | Self::HiddenByLocalVolume { .. }
                 | Self::BrokenRule { .. }
+                | Self::MayBeStarved { .. }
                 | Self::LastMountNotCluster { .. }
         )
     }
@@ -77,6 +84,10 @@ impl<'a> NodeCheck<'a> {
         }
         self.reasons.insert(reason);
     }
+
+    fn is_refused(&self) -> bool {
+        self.reasons.iter().any(Reason::is_refusal)
+    }
 }
 
 fn no_or_unknown(is_certain: bool) -> Verdict {
@@ -88,8 +99,7 @@ pub(super) struct Scheduler<'a> {
     pub(super) snapshot: &'a Snapshot,
     pub(super) service: &'a Service,
     pub(super) volumes: Vec<Candidate<'a>>,
-    /// Each cluster mount, and the indexes of the volumes that match its source.
-    pub(super) mounts: Vec<(&'a Mount, Vec<usize>)>,
+    pub(super) mounts: Vec<Request<'a>>,
     /// A [`Reason::LastMountNotCluster`], which applies to every node.
     last_mount: Option<Reason<'a>>,
     /// The leader creates and attaches the volumes of every node.
@@ -184,33 +194,49 @@ impl<'a> Scheduler<'a> {
         Diagnosis { service: self.service.name.clone(), verdict, nodes: results, report }
     }
 
-    /// Assigns a volume to each mount in turn, as Swarm does once it has chosen a node.
     fn check_node(&self, node: &'a Node) -> NodeCheck<'a> {
-        let mut check = NodeCheck { verdict: Verdict::Yes, reasons: BTreeSet::new() };
         if let Some(state) = &node.unavailable {
-            check.add(Verdict::No, Reason::NodeUnavailable { state });
-            return check;
+            return NodeCheck {
+                verdict: Verdict::No,
+                reasons: [Reason::NodeUnavailable { state }].into(),
+            };
+        }
+        let (mut check, doubt) = self.assign(node, false);
+        if let Some(doubt) = doubt {
+            let (hopeful, _) = self.assign(node, true);
+            check.reasons.extend(hopeful.reasons);
+            if hopeful.verdict != check.verdict {
+                check.verdict = Verdict::Unknown;
+                check.reasons.insert(doubt);
+            }
         }
         if let Some(reason @ Reason::LastMountNotCluster { is_certain }) = self.last_mount {
             check.add(no_or_unknown(is_certain), reason);
         }
-        let lacks_csi = self.leader_lacks_csi || node.engine.cannot_run_csi();
-        if lacks_csi && !self.mounts.is_empty() {
+        if self.lacks_csi(node) && !self.mounts.is_empty() {
             check.add(Verdict::No, Reason::EngineLacksCsi { is_leader: self.leader_lacks_csi });
         }
-        // The volumes that earlier mounts were assigned, and whether those mounts are read-only.
-        let mut assigned = HashMap::new();
-        for (mount, (request, indexes)) in self.mounts.iter().enumerate() {
-            // The first volume that the scheduler accepts, among those within reach and out of it.
-            let (mut near, mut far, mut rejected) = (None, None, Vec::new());
-            for &volume in indexes {
-                let (candidate, earlier) = (&self.volumes[volume], assigned.get(&volume).copied());
-                match candidate.broken_rule(request, node, earlier) {
-                    Some(rule) => rejected.push((volume, rule)),
-                    None if candidate.is_out_of_reach(node) => far = far.or(Some(volume)),
-                    None => near = near.or(Some(volume)),
-                }
-            }
+        check
+    }
+
+    fn lacks_csi(&self, node: &Node) -> bool {
+        self.leader_lacks_csi || node.engine.cannot_run_csi()
+    }
+
+    /// Assigns a volume to each mount in turn, as Swarm does once it has chosen a node. Also returns
+    /// a rule that is not known to be broken, which counts as broken unless `is_hopeful`.
+    fn assign(&self, node: &'a Node, is_hopeful: bool) -> (NodeCheck<'a>, Option<Reason<'a>>) {
+        let mut check = NodeCheck { verdict: Verdict::Yes, reasons: BTreeSet::new() };
+        let mut choices = Choices::new(&self.volumes, &self.mounts, node, is_hopeful);
+        let (unlucky, mut doubt) = (choices.matter.then(|| choices.clone()), None);
+        for (mount, request @ (spec, indexes)) in self.mounts.iter().enumerate() {
+            let Options { usable, rejected } = choices.next(request);
+            let broken =
+                |&(volume, rule): &(usize, Rule)| Reason::BrokenRule { mount, volume, rule };
+            doubt = doubt.or(rejected.iter().find(|(_, rule)| !rule.is_certain()).map(broken));
+            let is_far = |volume: &usize| self.volumes[*volume].is_out_of_reach(node);
+            let near = usable.iter().copied().find(|volume| !is_far(volume));
+            let far = usable.iter().copied().find(is_far);
             if let Some(volume) = far {
                 // Swarm picks any volume of a group.
                 let is_in_group = indexes.len() > 1;
@@ -218,49 +244,60 @@ impl<'a> Scheduler<'a> {
                     .add(no_or_unknown(near.is_none()), Reason::OutOfReach { volume, is_in_group });
             }
             if let Some(volume) = near.or(far) {
-                assigned.insert(volume, request.read_only);
+                choices.take(volume, spec);
                 let driver = &self.volumes[volume].volume.driver;
-                if !node.has_plugin(driver) && !lacks_csi {
+                if !node.has_plugin(driver) && !self.lacks_csi(node) {
                     check.add(Verdict::Yes, Reason::PluginMissing { driver });
                 }
             } else if !rejected.is_empty() {
-                // A volume that might be usable decides the verdict, so it must be a reason.
-                rejected.sort_by_key(|(_, rule)| *rule != Rule::WriterUnknown);
-                let verdict = no_or_unknown(rejected[0].1 != Rule::WriterUnknown);
-                for (volume, rule) in rejected.into_iter().take(MAX_REASONS) {
-                    check.add(verdict, Reason::BrokenRule { mount, volume, rule });
-                }
+                rejected.iter().take(MAX_REASONS).for_each(|it| check.add(Verdict::No, broken(it)));
             } else if !self.snapshot.has_every_volume
-                && self.snapshot.local_volumes.contains(&request.source)
+                && self.snapshot.local_volumes.contains(&spec.source)
             {
                 check.add(Verdict::Unknown, Reason::HiddenByLocalVolume { mount });
             } else {
                 check.add(Verdict::No, Reason::VolumeNotFound { mount });
             }
         }
-        check
+        if !check.is_refused()
+            && let Some(mount) = unlucky.and_then(|choices| choices.starved(&self.mounts))
+        {
+            check.add(Verdict::Unknown, Reason::MayBeStarved { mount });
+        }
+        (check, doubt)
     }
 
-    /// Looks for a task that the scheduler refused on more nodes than the rules account for.
+    /// Looks for a task that the scheduler did not serve although the rules allow it.
     fn check_waiting_tasks(&self, nodes: &[&Node], checks: &mut [NodeCheck<'a>]) {
-        let is_refused = |check: &NodeCheck<'_>| check.reasons.iter().any(Reason::is_refusal);
+        let current = || self.tasks().filter(|task| task.mounts == self.service.mounts);
+        if self.mounts.is_empty() || !current().any(|it| it.refusals > 0 || it.waits_silently) {
+            return;
+        }
+        // Swarm tests the constraints first, and counts a node only for the first test that it fails.
+        let constraints = self.service.constraints.iter().take(MAX_CONSTRAINTS);
         let refused: HashSet<_> = (nodes.iter().zip(&*checks))
-            .filter(|(_, check)| is_refused(check))
+            .filter(|(node, check)| {
+                check.is_refused() && !constraints.clone().any(|it| excludes(it, node))
+            })
             .map(|(node, _)| node.id.as_str())
             .collect();
         let is_unexplained = |task: &Task| match self.snapshot.nodes.get(&task.node) {
-            // The task of a global service has its node from the start.
             Some(node) => node.unavailable.is_none() && !refused.contains(node.id.as_str()),
             None => task.node.is_empty() && task.refusals > refused.len(),
         };
-        let waiting = self.tasks().filter(|task| task.refusals > 0);
-        let mut current = waiting.filter(|task| task.mounts == self.service.mounts);
-        if self.mounts.is_empty() || !current.any(is_unexplained) {
-            return;
-        }
+        let mut matching = self.mounts.iter().flat_map(|(_, indexes)| indexes);
+        let (verdict, reason) = match matching.find(|it| !self.volumes[**it].volume.is_active()) {
+            _ if current().any(|it| it.refusals > 0 && is_unexplained(it)) => {
+                (Verdict::No, Reason::SchedulerRefuses)
+            }
+            Some(&volume) if current().any(|it| it.waits_silently) => {
+                (Verdict::Unknown, Reason::SchedulerRetries { volume })
+            }
+            _ => return,
+        };
         for (node, check) in nodes.iter().zip(checks) {
-            if node.unavailable.is_none() && !is_refused(check) {
-                check.add(Verdict::No, Reason::SchedulerRefuses);
+            if node.unavailable.is_none() && !check.is_refused() {
+                check.add(verdict, reason);
             }
         }
     }
@@ -273,7 +310,7 @@ impl<'a> Scheduler<'a> {
         for task in self.tasks().filter(|task| task.state == "preparing") {
             let Some(&index) = node_indexes.get(&task.node) else { continue };
             let (node, check): (&Node, _) = (nodes[index], &mut checks[index]);
-            let volumes = task.volumes.iter().filter_map(|(id, _)| volume_indexes.get(id).copied());
+            let volumes = task.volumes.keys().filter_map(|id| volume_indexes.get(id).copied());
             let awaited: Vec<_> =
                 volumes.filter(|it| self.volumes[*it].preparing_on.contains(&*node.id)).collect();
             if awaited.is_empty() || node.unavailable.is_some() {

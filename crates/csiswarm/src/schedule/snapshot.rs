@@ -108,8 +108,9 @@ impl Snapshot {
         } else if has("/Spec/TaskTemplate") {
             let (id, name) = (text(object, "/ID")?, text(object, "/Spec/Name")?);
             let mounts = Mount::read_all(object, "/Spec/TaskTemplate/ContainerSpec/Mounts")?;
-            let has_constraints = has("/Spec/TaskTemplate/Placement/Constraints");
-            self.services.insert(name.clone(), Service { id, name, mounts, has_constraints });
+            let constraints = list(object, "/Spec/TaskTemplate/Placement/Constraints")?.iter();
+            let constraints = constraints.filter_map(Value::as_str).map(str::to_owned).collect();
+            self.services.insert(name.clone(), Service { id, name, mounts, constraints });
         } else if has("/ServiceID") {
             self.tasks.insert(text(object, "/ID")?, Task::read(object)?);
         } else if has("/Description") || has("/Spec/Role") {
@@ -184,6 +185,10 @@ pub(super) struct Volume {
 }
 
 impl Volume {
+    pub(super) fn is_active(&self) -> bool {
+        matches!(self.availability.as_str(), "" | "active")
+    }
+
     fn read(object: &Value) -> Result<Self> {
         let topologies = list(object, "/ClusterVolume/Info/AccessibleTopology")?;
         let mut published_on = Vec::new();
@@ -273,7 +278,7 @@ pub(super) struct Service {
     pub(super) id: String,
     pub(super) name: String,
     pub(super) mounts: Vec<Mount>,
-    pub(super) has_constraints: bool,
+    pub(super) constraints: Vec<String>,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -304,37 +309,50 @@ pub(super) struct Task {
     pub(super) node: String,
     pub(super) state: String,
     pub(super) mounts: Vec<Mount>,
-    /// On how many nodes the scheduler found no volume for the task, if it is waiting.
+    /// Whether the task belongs to a global service, which gives it no slot.
+    pub(super) is_global: bool,
+    /// On how many nodes the scheduler found no volume for the task, unless it has been replaced.
     pub(super) refusals: usize,
-    /// The id of each volume that the task uses, and whether its mount is read-only. The list is
-    /// empty once the task has ended.
-    pub(super) volumes: Vec<(String, bool)>,
+    /// Whether the task is pending, and the scheduler has given no reason.
+    pub(super) waits_silently: bool,
+    /// The id of each volume that the task uses, and whether its mount is read-only. Of several
+    /// mounts of one volume, Swarm remembers the last. It is empty once the task has ended.
+    pub(super) volumes: BTreeMap<String, bool>,
 }
 
 impl Task {
     fn read(object: &Value) -> Result<Self> {
         let ended = ["complete", "shutdown", "failed", "rejected", "remove", "orphaned"];
         let state = keyword(object, "/Status/State")?;
-        let (mut mounts, mut volumes) = (Vec::new(), Vec::new());
-        if !ended.contains(&state.as_str()) {
+        let is_wanted = !ended.contains(&keyword(object, "/DesiredState")?.as_str());
+        let has_ended = ended.contains(&state.as_str());
+        let (mut mounts, mut volumes) = (Vec::new(), BTreeMap::new());
+        if is_wanted || !has_ended {
             mounts = Mount::read_all(object, "/Spec/ContainerSpec/Mounts")?;
-            let read_only =
-                BTreeMap::from_iter(mounts.iter().map(|mount| (&mount.target, mount.read_only)));
-            for volume in list(object, "/Volumes")? {
-                let is_read_only = read_only.get(&text(volume, "/Target")?) == Some(&true);
-                volumes.push((text(volume, "/ID")?, is_read_only));
-            }
         }
-        let is_waiting =
-            state == "pending" && !ended.contains(&keyword(object, "/DesiredState")?.as_str());
+        let assigned = list(object, "/Volumes")?;
+        let read_only =
+            BTreeMap::from_iter(mounts.iter().map(|mount| (&mount.target, mount.read_only)));
+        for volume in assigned.iter().filter(|_| !has_ended) {
+            let is_read_only = read_only.get(&text(volume, "/Target")?) == Some(&true);
+            volumes.insert(text(volume, "/ID")?, is_read_only);
+        }
         let error: &str = field(object, "/Status/Err", Value::as_str)?;
-        let refusals = error
-            .split_once("cannot fulfill requested CSI volume mounts on ")
-            .filter(|_| is_waiting)
-            .and_then(|(_, rest)| rest.split(' ').next()?.parse().ok())
-            .unwrap_or(0);
+        let refusals = match state.as_str() {
+            _ if !is_wanted => 0,
+            "pending" if error.starts_with("cannot find volume to satisfy mount") => 1,
+            "pending" => error
+                .split_once("cannot fulfill requested CSI volume mounts on ")
+                .and_then(|(_, rest)| rest.split(' ').next()?.parse().ok())
+                .unwrap_or(0),
+            // If only some mounts can have a volume, the task is assigned with none, and rejected.
+            "assigned" | "rejected" => assigned.is_empty().into(),
+            _ => 0,
+        };
+        let waits_silently = is_wanted && state == "pending" && error.is_empty();
+        let is_global = field(object, "/Slot", Value::as_u64)? == 0;
         let (service, node) = (text(object, "/ServiceID")?, text(object, "/NodeID")?);
-        Ok(Self { service, node, state, mounts, refusals, volumes })
+        Ok(Self { service, node, state, mounts, is_global, refusals, waits_silently, volumes })
     }
 }
 

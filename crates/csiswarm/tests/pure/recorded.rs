@@ -74,6 +74,39 @@ fn a_refusal_is_explained_by_as_many_nodes_as_break_a_rule() {
     }
 }
 
+#[rstest]
+#[case("Node.Hostname == ALPHA", Verdict::No)]
+#[case("node.hostname!=beta", Verdict::No)]
+#[case("node.hostname==beta", Verdict::Yes)]
+#[case("node.labels.zone==a", Verdict::Yes)]
+fn a_node_that_a_constraint_excludes_explains_no_refusal(
+    #[case] constraint: &str,
+    #[case] verdict: Verdict,
+) {
+    let mut swarm = recording("created-paused");
+    swarm[0]["Spec"]["TaskTemplate"]["Placement"] = json!({"Constraints": [constraint]});
+    swarm[3]["ClusterVolume"]["Spec"]["AccessMode"]["Sharing"] = json!("all");
+    swarm[3]["ClusterVolume"]["PublishStatus"] =
+        json!([{"NodeID": swarm[1]["ID"], "State": "published"}]);
+    swarm[4]["Status"]["Err"] = json!("(cannot fulfill requested CSI volume mounts on 1 node)");
+    assert_eq!(diagnose(&swarm).verdict(), verdict);
+}
+
+#[rstest]
+#[case("rejected", "ready", true)]
+#[case("assigned", "running", true)]
+#[case("rejected", "shutdown", false)]
+fn a_task_that_was_assigned_no_volume_is_a_refusal(
+    #[case] state: &str,
+    #[case] desired: &str,
+    #[case] is_stale: bool,
+) {
+    let mut swarm = recording("created-paused");
+    (swarm[4]["Status"], swarm[4]["DesiredState"]) = (json!({"State": state}), json!(desired));
+    swarm[4]["NodeID"] = swarm[1]["ID"].clone();
+    assert_eq!(codes(diagnose(swarm).report()).contains(&STALE), is_stale);
+}
+
 #[test]
 fn the_node_of_a_stuck_task_is_never_advised() {
     let mut swarm = recording("preparing");

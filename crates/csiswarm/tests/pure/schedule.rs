@@ -52,6 +52,14 @@ fn change(swarm: &mut Value, change: &str) {
         "bind" => add(swarm, MOUNTS, json!({"Type": "bind", "Source": "/a", "Target": "/a"})),
         "writer" => add(swarm, "", task(value, false)),
         "reader" => add(swarm, "", task(value, true)),
+        "global" => set(swarm, "/4/Slot", Value::Null),
+        "then-reads" => {
+            let mount =
+                json!({"Type": "cluster", "Source": "db", "Target": "/2", "ReadOnly": true});
+            add(swarm, "/4/Spec/ContainerSpec/Mounts", mount);
+            let id = swarm[3]["ClusterVolume"]["ID"].clone();
+            add(swarm, "/4/Volumes", json!({"ID": id, "Source": "db", "Target": "/2"}));
+        }
         "beta-engine" => set(swarm, "/2/Description/Engine/EngineVersion", json!(value)),
         "by-id" => {
             set(swarm, &format!("{MOUNTS}/0/Source"), swarm[3]["ClusterVolume"]["ID"].clone())
@@ -122,6 +130,25 @@ fn diagnose(changes: &str) -> Diagnosis {
 #[case("source=group:dbs spare", "yes", "yes")]
 #[case("free also=db", "no volume-in-use", "no volume-in-use")]
 #[case("free also=group:dbs spare", "yes", "yes")]
+#[case("free source=group:dbs also=group:dbs spare", "yes", "yes")]
+#[case(
+    "free source=group:dbs also=db spare",
+    "unknown volume-may-be-taken",
+    "unknown volume-may-be-taken"
+)]
+#[case(
+    "free source=group:dbs also=spare spare",
+    "unknown volume-may-be-taken",
+    "unknown volume-may-be-taken"
+)]
+#[case("free source=group:dbs also=db sharing=all spare", "yes", "yes")]
+#[case(
+    "writer=running global",
+    "unknown volume-used-by-global-task",
+    "unknown volume-used-by-global-task"
+)]
+#[case("writer=running global reader=running", "no volume-in-use", "no volume-on-another-node")]
+#[case("sharing=onewriter scope=multi writer=running then-reads", "yes", "yes")]
 #[case("ordinary", "unknown volume-hidden-by-local", "unknown volume-hidden-by-local")]
 #[case("free zone=alpha", "yes", "no volume-out-of-reach")]
 #[case("free zone=alpha beta-zone=alpha", "yes", "yes")]
