@@ -164,6 +164,11 @@ impl FlagChange {
         self == Self::new()
     }
 
+    /// Returns this change without the flags that it turns off.
+    pub(crate) fn without_clearing(self) -> Self {
+        Self { clear: Flags::empty(), ..self }
+    }
+
     /// Adds what a mount option such as `nosuid` asks of the flags, as mount(8) reads it.
     pub(crate) fn with_option(self, option: &[u8]) -> Self {
         match (MountOption::parse(option), option) {

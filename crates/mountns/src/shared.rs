@@ -1,10 +1,16 @@
 //! Helpers for the other nodekit crates, which depend on this exact version. They are not part of
 //! the public API.
 
+use std::os::fd::OwnedFd;
 use std::time::{Duration, Instant};
+
+use nodekit_types::Secret;
 
 pub use crate::errno::{is_absent, is_broken, is_transient, retry_transient};
 pub use crate::flags::with_flag;
+pub use crate::fs_type::{
+    directory_of, is_nfs, is_on_block_device, is_other_subvolume, shown_directory, split_server,
+};
 pub use crate::health::classify::{
     Diagnosis, Fault, MountFacts, has_become_read_only, is_device_gone, is_local,
 };
@@ -28,7 +34,7 @@ pub use crate::target::{
 pub use crate::threads::{has_server, on_prepared_thread, run_with_deadline, spawn};
 pub use crate::vocabulary::{Flag, MountOption, PropagationOption};
 use crate::worker::{Queue, QueueGuard, QueueKey};
-use crate::{Holder, Holders, Options, Target};
+use crate::{FlagChange, Flags, Helper, Holder, Holders, Options, Result, Target};
 
 /// Returns the options for the filesystem itself. It leaves out the per-mount flags, the
 /// propagation types, `bind`, `rbind` and the options that only mount(8) reads.
@@ -57,4 +63,23 @@ pub fn secret_flags(options: &Options) -> Vec<String> {
 pub fn wait_for_earlier_call(target: &Target) {
     let key = QueueKey::new(Queue::Change, target);
     while QueueGuard::wait(key.clone(), Instant::now() + Duration::from_secs(3600)).is_none() {}
+}
+
+/// Returns `helper` with more texts to mask in the log of its program.
+pub fn masking(mut helper: Helper, secrets: impl IntoIterator<Item = String>) -> Helper {
+    if let Helper::Command(command) = &mut helper {
+        command.masked.extend(secrets.into_iter().map(Secret::new));
+    }
+    helper
+}
+
+/// Returns a detached copy of an open mount, without the read-only flag.
+///
+/// # Errors
+///
+/// Fails without `CAP_SYS_ADMIN`, or before Linux 5.12.
+pub fn writable_copy(mount: &OwnedFd) -> Result<OwnedFd> {
+    let copy = crate::detached::clone_tree(mount, false)?;
+    let writable = FlagChange::new().clear(Flags::READ_ONLY);
+    crate::setattr::set_flags(&copy, writable, false, crate::Api::Descriptor).map(|()| copy)
 }

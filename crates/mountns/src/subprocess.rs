@@ -12,7 +12,7 @@ use std::os::unix::process::ExitStatusExt;
 use std::path::{Path, PathBuf};
 use std::process::ExitStatus;
 use std::time::{Duration, Instant};
-use std::{env, io, thread};
+use std::{env, io};
 
 use nix::sched::{CloneFlags, unshare};
 use rustix::fs::{MemfdFlags, SealFlags};
@@ -70,6 +70,10 @@ pub struct Program<'a> {
     /// mount namespace in which they are unmounted. If the caller may not create a namespace, or
     /// cannot start a thread, the program runs in the caller's namespace.
     pub hidden_mounts: Vec<PathBuf>,
+    /// A file that the program gets as descriptor 3.
+    pub(crate) extra: Option<BorrowedFd<'a>>,
+    /// Whether the program may leave a daemon behind, which somebody has to reap.
+    pub(crate) may_daemonize: bool,
 }
 
 /// How a program's run ended.
@@ -111,8 +115,9 @@ impl Program<'_> {
     /// Describes the program at `path`, with this process's environment and no arguments.
     pub fn new(path: impl Into<PathBuf>) -> Self {
         let (env, kill_timeout) = (env::vars_os().collect(), Some(Duration::from_secs(5)));
-        let (args, stdin, stdout, hidden_mounts) = Default::default();
-        Self { path: path.into(), args, env, stdin, stdout, kill_timeout, hidden_mounts }
+        let (args, stdin, stdout, hidden_mounts, extra, may_daemonize) = Default::default();
+        let path = path.into();
+        Self { path, args, env, stdin, stdout, kill_timeout, hidden_mounts, extra, may_daemonize }
     }
 
     /// Adds arguments.
@@ -168,6 +173,20 @@ impl Program<'_> {
         // hold a pipe open, and if this process were killed, SIGPIPE would kill the program too.
         let flags = MemfdFlags::CLOEXEC | MemfdFlags::ALLOW_SEALING;
         let log = File::from(rustix::fs::memfd_create("output", flags)?);
+        let process = self.start(log.as_fd())?;
+        let termination = match wait::until(deadline, || process.status()) {
+            Some(status) => {
+                process.reap_in_background();
+                Termination::Exited(ExitStatus::from_raw(status?))
+            }
+            None => Self::stop(process, self.kill_timeout),
+        };
+        let _ = rustix::fs::fcntl_add_seals(&log, SealFlags::GROW);
+        Ok(ProgramOutput { termination, output: read_both_ends(&log) })
+    }
+
+    /// Starts the program, with its output going to `log`.
+    pub(crate) fn start(&self, log: BorrowedFd<'_>) -> io::Result<Process> {
         let null;
         let stdin = match self.stdin {
             Some(stdin) => stdin,
@@ -180,35 +199,25 @@ impl Program<'_> {
         let assign = |(name, value): &(OsString, OsString)| {
             c_string([name.as_os_str(), value].join("=".as_ref()))
         };
-        let process = Process::start(&Exec {
+        Ok(Process::start(&Exec {
             path: c_string(self.resolved_path()?)?,
             args: args.map(c_string).collect::<io::Result<_>>()?,
             env: self.env.iter().map(assign).collect::<io::Result<_>>()?,
             stdin,
-            stdout: self.stdout.unwrap_or(log.as_fd()),
-            stderr: log.as_fd(),
-        })?;
-        let termination = match wait::until(deadline, || process.status()) {
-            Some(status) => Termination::Exited(ExitStatus::from_raw(status?)),
-            None => self.stop(process),
-        };
-        let _ = rustix::fs::fcntl_add_seals(&log, SealFlags::GROW);
-        Ok(ProgramOutput { termination, output: read_both_ends(&log) })
+            stdout: self.stdout.unwrap_or(log),
+            stderr: log,
+            extra: self.extra,
+            reaps_orphans: self.may_daemonize && rustix::process::getpid().is_init(),
+        })?)
     }
 
-    fn stop(&self, process: Process) -> Termination {
-        if let Some(kill_timeout) = self.kill_timeout {
+    /// Kills a program that is still running, unless `kill_timeout` is `None`.
+    pub(crate) fn stop(process: Process, kill_timeout: Option<Duration>) -> Termination {
+        let is_killed = kill_timeout.is_some_and(|timeout| {
             process.kill();
-            if wait::until(Instant::now() + kill_timeout, || process.status()).is_some() {
-                return Termination::Killed;
-            }
-        }
-        // Reap it in the background. Without a thread it stays a zombie, which is harmless.
-        let _ = thread::Builder::new().spawn(move || {
-            while process.status().is_none() {
-                thread::sleep(Duration::from_millis(200));
-            }
+            wait::until(Instant::now() + timeout, || process.status()).is_some()
         });
-        Termination::StillRunning
+        process.reap_in_background();
+        if is_killed { Termination::Killed } else { Termination::StillRunning }
     }
 }

@@ -36,6 +36,49 @@ impl Deref for ErrorSource {
 impl UnwindSafe for ErrorSource {}
 impl RefUnwindSafe for ErrorSource {}
 
+/// A caller's function in a field of a public type, which stays `Clone`, `Debug`, `Eq` and
+/// `UnwindSafe`. A callback is equal only to its clones.
+pub struct Callback<F: ?Sized>(Arc<F>);
+
+impl<F: ?Sized> Callback<F> {
+    /// Wraps `function`.
+    pub fn new(function: Box<F>) -> Self {
+        Self(function.into())
+    }
+}
+
+impl<F: ?Sized> Deref for Callback<F> {
+    type Target = F;
+
+    fn deref(&self) -> &F {
+        &self.0
+    }
+}
+
+impl<F: ?Sized> Clone for Callback<F> {
+    fn clone(&self) -> Self {
+        Self(self.0.clone())
+    }
+}
+
+impl<F: ?Sized> PartialEq for Callback<F> {
+    fn eq(&self, other: &Self) -> bool {
+        Arc::ptr_eq(&self.0, &other.0)
+    }
+}
+
+impl<F: ?Sized> Eq for Callback<F> {}
+
+impl<F: ?Sized> std::fmt::Debug for Callback<F> {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        f.write_str("Callback")
+    }
+}
+
+// The function is `Sync`, so any state that it changes is behind a lock or is atomic.
+impl<F: ?Sized + Sync> UnwindSafe for Callback<F> {}
+impl<F: ?Sized + Sync> RefUnwindSafe for Callback<F> {}
+
 /// The text that replaces a secret.
 pub const MASK: &[u8] = b"***";
 

@@ -7,6 +7,7 @@ use std::path::{Path, PathBuf};
 
 use nodekit_types::text::printable;
 
+use super::command::HelperCommand;
 use crate::flags::Attributes;
 use crate::{
     Api, Error, ErrorKind, FlagChange, Flags, MountTable, Options, Result, Target, bytes, mask,
@@ -17,7 +18,11 @@ use crate::{
 ///
 /// The helper is run as `PROGRAM SOURCE TARGET -o OPTIONS`, never through a shell. Other users can
 /// read those arguments, so pass a password in a file if the filesystem allows it, as with
-/// `credentials=`.
+/// `credentials=`, or use a [`HelperCommand`].
+///
+/// Per-mount flags such as `ro` and `noexec` are set even if the helper ignores them. If the mount
+/// will propagate, the helper then gets a private directory as `TARGET`, so that no copy lacks them.
+/// The helpers of NFS, SMB, Ceph, Lustre and EFS know the flags, and always get the real target.
 ///
 /// ```
 /// use mountns::{Filesystem, Helper};
@@ -35,6 +40,8 @@ pub enum Helper {
     Never,
     /// Runs this program.
     Program(PathBuf),
+    /// Runs this program with its own arguments, environment and input.
+    Command(Box<HelperCommand>),
 }
 
 /// The directories of an overlay.
@@ -241,7 +248,11 @@ impl Filesystem {
         let password = mask::find_password(source).map(|at| &source[at]);
         let mut public: Vec<_> = paths.iter().map(|path| bytes::of(*path)).collect();
         public.extend(password.is_none().then_some(source));
-        let scrubbed = mask::scrub_except(message, self.options.secrets().chain(password), &public);
+        let mut secrets: Vec<_> = self.options.secrets().chain(password).collect();
+        if let Helper::Command(command) = &self.helper {
+            secrets.extend(command.secrets());
+        }
+        let scrubbed = mask::scrub_except(message, secrets.into_iter(), &public);
         let lines = scrubbed.split(|byte| *byte == b'\n').map(<[u8]>::trim_ascii);
         let lines: Vec<_> = lines.filter(|line| !line.is_empty()).collect();
         let joined = lines.join(&b"; "[..]);

@@ -126,6 +126,9 @@ impl Filesystem {
             b"tmpfs" if differs("size", pages) || differs("mode", mode) => {
                 Some(format!("has a tmpfs with different options: {}", found.options))
             }
+            b"btrfs" if crate::fs_type::is_other_subvolume(&self.options, &found.options) => {
+                Some(format!("has another subvolume mounted, {}", printable(actual.root())))
+            }
             b"overlay" if !self.has_layers(&layers(&found.options))? => {
                 Some("has an overlay with different layers".to_owned())
             }

@@ -1,6 +1,7 @@
 //! Mounting new filesystems.
 
 mod builder;
+mod command;
 mod compare;
 mod detach;
 mod helper;
@@ -11,6 +12,7 @@ use std::time::{Duration, Instant};
 use nodekit_types::text::printable;
 
 pub use self::builder::{Filesystem, Helper};
+pub use self::command::HelperCommand;
 use self::compare::ExistingMount;
 use self::helper::MountHelper;
 use crate::attach::{Leftovers, LockedTarget, Mode, Mountable, PreparedMount, Request};

@@ -14,8 +14,9 @@ use rustix::fs::{FileType, Mode, OFlags};
 use rustix::io::Errno;
 
 use super::probe;
+use crate::fs_type::is_on_block_device;
 use crate::namespace::other_mount_tables;
-use crate::sys::{ProbeResult, ProbedMount};
+use crate::sys::{ProbeResult, ProbedMount, has_ext4_stopped};
 use crate::threads::has_server;
 use crate::{
     Device, Error, ErrorKind, Flags, Mount, MountId, MountStatus, MountTable, Result, errno, procfs,
@@ -67,7 +68,8 @@ pub enum Fault {
 /// What the kernel lists about a mount. Collecting it sends no request to the filesystem.
 #[derive(Clone, Copy, Debug)]
 pub struct MountFacts {
-    device: Device,
+    block_device: Option<Device>,
+    is_ext: bool,
     is_local: bool,
     /// Whether looking up its mount point asks the server of a mount above it.
     is_below_server: bool,
@@ -75,7 +77,7 @@ pub struct MountFacts {
     is_shut_down: bool,
 }
 
-/// ext4 reports that it has been shut down, or stopped after errors, only in its options.
+/// From Linux 6.15, ext4 lists in its options that it has been shut down, or stopped after errors.
 fn is_ext(fs_type: &OsStr) -> bool {
     fs_type.as_encoded_bytes().starts_with(b"ext")
 }
@@ -85,7 +87,9 @@ impl MountFacts {
     pub fn from_row(mount: Mount<'_>) -> Self {
         let mut above = iter::successors(mount.parent(), |mount| mount.parent());
         Self {
-            device: mount.device(),
+            block_device: Some(mount.device())
+                .filter(|it| is_on_block_device(mount.fs_type(), *it)),
+            is_ext: is_ext(mount.fs_type()),
             is_local: is_local(mount.fs_type()),
             is_below_server: above.any(|mount| has_server(mount.fs_type().as_encoded_bytes())),
             is_deleted: mount.is_deleted(),
@@ -100,7 +104,9 @@ impl MountFacts {
     /// Fails if the options of an ext4 filesystem cannot be read.
     pub fn from_status(status: &MountStatus) -> Result<Self> {
         Ok(Self {
-            device: status.device(),
+            block_device: Some(status.device())
+                .filter(|it| is_on_block_device(status.fs_type(), *it)),
+            is_ext: is_ext(status.fs_type()),
             is_local: is_local(status.fs_type()),
             // The caller has already looked the path up, so it is on a thread that may hang.
             is_below_server: false,
@@ -115,7 +121,8 @@ impl MountFacts {
     }
 
     /// Classifies the mount, which is at `path`. If it [may hang](Self::may_hang), it is probed from
-    /// a child process that is killed at the deadline. Otherwise this costs one `stat`.
+    /// a child process that is killed at the deadline. Otherwise this costs one `stat`, and on ext4
+    /// one `getxattr`.
     ///
     /// # Errors
     ///
@@ -136,7 +143,12 @@ impl MountFacts {
 
     fn diagnose_local(&self, path: &Path) -> Result<Diagnosis> {
         match rustix::fs::stat(path) {
-            Ok(stat) => self.listed_state((stat.st_mode, stat.st_rdev)),
+            Ok(stat) => Ok(match self.listed_state((stat.st_mode, stat.st_rdev))? {
+                Diagnosis::Healthy if self.is_ext && has_ext4_stopped(path, stat.st_mode) => {
+                    Diagnosis::Broken(Fault::ShutDown)
+                }
+                listed => listed,
+            }),
             // A local filesystem reports a bad checksum as EBADMSG.
             Err(errno) if errno::is_broken(errno) || errno == Errno::BADMSG => {
                 Ok(Diagnosis::Broken(Fault::StorageLost(errno)))
@@ -151,12 +163,14 @@ impl MountFacts {
     fn listed_state(&self, (mode, rdev): (u32, u64)) -> Result<Diagnosis> {
         let (device, is_node) = match FileType::from_raw_mode(mode) {
             FileType::CharacterDevice => return Ok(Diagnosis::Healthy),
-            FileType::BlockDevice => (Device::from_raw(rdev), true),
-            _ => (self.device, false),
+            FileType::BlockDevice => (Some(Device::from_raw(rdev)), true),
+            _ => (self.block_device, false),
         };
         Ok(if self.is_deleted && !is_node {
             Diagnosis::Broken(Fault::SourceDeleted)
-        } else if device.major() != 0 && is_device_gone(device)? {
+        } else if let Some(device) = device
+            && is_device_gone(device)?
+        {
             Diagnosis::Broken(Fault::DeviceGone(device))
         } else if self.is_shut_down && !is_node {
             Diagnosis::Broken(Fault::ShutDown)
@@ -214,12 +228,12 @@ pub(super) fn diagnose_path(path: &Path, deadline: Instant) -> Result<Diagnosis>
         mount.id = procfs::mount_id_of(root.map_err(Error::os)?.as_fd())?.0;
     }
     let answer = interpret(result)?;
-    if answer == Diagnosis::Healthy
-        && let Some(facts) = find_facts(&mount)?
-    {
-        return facts.listed_state(mount.root);
+    if answer != Diagnosis::Healthy {
+        return Ok(answer);
     }
-    Ok(answer)
+    let listed = find_facts(&mount)?.map_or(Ok(answer), |facts| facts.listed_state(mount.root))?;
+    let has_stopped = listed == Diagnosis::Healthy && mount.has_ext4_stopped;
+    Ok(if has_stopped { Diagnosis::Broken(Fault::ShutDown) } else { listed })
 }
 
 /// Returns `None` if no namespace that the caller can see lists the mount.

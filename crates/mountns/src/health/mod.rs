@@ -51,7 +51,7 @@ impl Health {
     ///
     /// It calls `statfs` and `stat`, which reach the filesystem's server. If they succeed, it also
     /// checks that the mount's source has not been deleted, that its block device still exists, and
-    /// that an ext4 filesystem has not been shut down (which Linux reports from 6.15).
+    /// that an ext4 filesystem has not been shut down.
     ///
     /// The calls are made by a short-lived child process, which sends no `SIGCHLD` and is killed
     /// at the deadline. Only one probe of a path runs at a time. While a probe cannot be killed, its

@@ -18,9 +18,9 @@ use rustix::process::{Pid, Signal, WaitOptions};
 
 use super::errno::{checked, from_nix};
 
-/// Six numbers that a child can write and its parent can read. Each starts as zero.
+/// Seven numbers that a child can write and its parent can read. Each starts as zero.
 #[derive(Debug)]
-pub struct SharedMemory(NonNull<[AtomicU64; 6]>);
+pub struct SharedMemory(NonNull<[AtomicU64; 7]>);
 
 // SAFETY: it owns the mapping, and gives out only atomics.
 unsafe impl Send for SharedMemory {}
@@ -28,7 +28,7 @@ unsafe impl Send for SharedMemory {}
 unsafe impl Sync for SharedMemory {}
 
 impl SharedMemory {
-    const SIZE: usize = size_of::<[AtomicU64; 6]>();
+    const SIZE: usize = size_of::<[AtomicU64; 7]>();
 
     /// Maps the memory.
     ///
@@ -45,7 +45,7 @@ impl SharedMemory {
 }
 
 impl Deref for SharedMemory {
-    type Target = [AtomicU64; 6];
+    type Target = [AtomicU64; 7];
 
     fn deref(&self) -> &Self::Target {
         // SAFETY: the page is aligned and zeroed, and stays mapped until `self` is dropped.

@@ -15,7 +15,7 @@ pub(crate) use self::child::Child;
 pub use self::child::{SharedMemory, Stack, with_signals_blocked};
 pub(crate) use self::mount::{Call, Setattr, may_mount};
 pub(crate) use self::nsfs::{is_mount_namespace, lacks_init};
-pub(crate) use self::probe::{Probe, ProbeResult, ProbedMount};
+pub(crate) use self::probe::{Probe, ProbeResult, ProbedMount, has_ext4_stopped};
 pub(crate) use self::process::{Exec, Process};
 pub use self::process::{kept_status, pointers, redirect, reset_signals};
 pub(crate) use self::statmount::{Statmount, list_mounts};

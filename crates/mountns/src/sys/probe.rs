@@ -6,7 +6,8 @@ use std::os::fd::{AsFd, AsRawFd};
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering};
 
-use rustix::fs::{AtFlags, Mode, OFlags, StatxFlags};
+use linux_raw_sys::general::EXT4_SUPER_MAGIC;
+use rustix::fs::{AtFlags, FileType, Mode, OFlags, StatxFlags};
 use rustix::io::Errno;
 use rustix::mount::OpenTreeFlags;
 
@@ -44,6 +45,7 @@ const MOUNT_ID: usize = 2;
 const UNIQUE_MOUNT_ID: usize = 3;
 const ROOT_MODE: usize = 4;
 const ROOT_RDEV: usize = 5;
+const EXT4_STOPPED: usize = 6;
 
 /// The mount that answered a probe.
 #[derive(Default)]
@@ -54,6 +56,16 @@ pub(crate) struct ProbedMount {
     pub(crate) unique_id: Option<u64>,
     /// `st_mode` and `st_rdev` of its root, or zeros if the server does not implement `stat`.
     pub(crate) root: (u32, u64),
+    pub(crate) has_ext4_stopped: bool,
+}
+
+/// Returns whether the ext4 filesystem of the file at `path`, which has this `st_mode`, has been
+/// shut down. Linux 6.12 to 6.14 also do that after an error, and show it in no mount option. Such
+/// a filesystem still answers `stat`, but fails every `getxattr` with EIO.
+pub(crate) fn has_ext4_stopped(path: impl rustix::path::Arg, mode: u32) -> bool {
+    // A bind mount of a device node does not depend on the filesystem that has the node.
+    matches!(FileType::from_raw_mode(mode), FileType::Directory | FileType::RegularFile)
+        && rustix::fs::getxattr(path, c"user.mountns", &mut [0_u8; 0]) == Err(Errno::IO)
 }
 
 /// A server that does not implement a request, and says so, has answered.
@@ -94,10 +106,13 @@ fn examine(path: &CStr, hung: &[u64], shared: &[AtomicU64]) -> Result<ProbeResul
         unsafe { rustix::io::close(original.as_raw_fd()) };
     }
     // statfs always goes to the server; stat is what fails on a filesystem that has shut down.
-    answered(rustix::fs::fstatfs(&*fd))?;
+    let filesystem = answered(rustix::fs::fstatfs(&*fd))?;
+    let is_ext = filesystem.is_some_and(|it| it.f_type as u32 == EXT4_SUPER_MAGIC);
     if let Some(stat) = answered(rustix::fs::fstat(&*fd))? {
         shared[ROOT_MODE].store(stat.st_mode.into(), Ordering::Release);
         shared[ROOT_RDEV].store(stat.st_rdev, Ordering::Release);
+        let has_stopped = is_ext && has_ext4_stopped(path, stat.st_mode);
+        shared[EXT4_STOPPED].store(has_stopped.into(), Ordering::Release);
     }
     Ok(ProbeResult::Answered(is_root))
 }
@@ -138,6 +153,7 @@ impl Probe {
             id: self.load(MOUNT_ID).unwrap_or_default() as u32,
             unique_id: self.load(UNIQUE_MOUNT_ID),
             root: (self.load(ROOT_MODE).unwrap_or(0) as u32, self.load(ROOT_RDEV).unwrap_or(0)),
+            has_ext4_stopped: self.load(EXT4_STOPPED).is_some(),
         }
     }
 

@@ -3,12 +3,17 @@
 //! The host program may ignore SIGCHLD or reap every child, and `wait` then has no status to give.
 //! From Linux 6.15 a pidfd keeps the status. Before that, the program is started by a child that
 //! sends no SIGCHLD and passes the status on. `std::process::Command` can do neither.
+//!
+//! That child can also be the subreaper of the program's daemons. They would otherwise become
+//! children of process 1, and stay zombies if the host program is that process.
 
+use std::cell::Cell;
 use std::ffi::{CString, c_char, c_int};
-use std::os::fd::{AsFd, BorrowedFd, FromRawFd, OwnedFd};
+use std::os::fd::{AsFd, AsRawFd, BorrowedFd, FromRawFd, OwnedFd};
 use std::sync::atomic::AtomicBool;
 use std::sync::atomic::Ordering::{Acquire, Release};
-use std::{io, ptr};
+use std::time::Duration;
+use std::{io, ptr, thread};
 
 use nix::sys::signal::SigSet;
 use nix::unistd::{dup2_stderr, dup2_stdin, dup2_stdout};
@@ -17,7 +22,7 @@ use rustix::ioctl::{Opcode, Updater, opcode};
 use rustix::process::{Pid, Signal, WaitId, WaitIdOptions, WaitOptions};
 
 use super::child::{Child, SharedMemory, Stack, clone, close_from};
-use super::errno::{from_nix, last_errno};
+use super::errno::{checked, from_nix, last_errno};
 
 /// Indexes into the shared memory.
 const PID: usize = 0;
@@ -35,6 +40,10 @@ pub(crate) struct Exec<'a> {
     pub(crate) stdin: BorrowedFd<'a>,
     pub(crate) stdout: BorrowedFd<'a>,
     pub(crate) stderr: BorrowedFd<'a>,
+    /// A file that the program gets as descriptor 3.
+    pub(crate) extra: Option<BorrowedFd<'a>>,
+    /// Whether the processes that the program leaves behind are to be reaped.
+    pub(crate) reaps_orphans: bool,
 }
 
 /// Returns the list for execve(2), which ends in a null pointer.
@@ -56,6 +65,14 @@ pub fn redirect(streams: [Option<BorrowedFd<'_>>; 3]) -> Result<(), Errno> {
     stdin.map_or(Ok(()), dup2_stdin).map_err(from_nix)?;
     stdout.map_or(Ok(()), dup2_stdout).map_err(from_nix)?;
     stderr.map_or(Ok(()), dup2_stderr).map_err(from_nix)
+}
+
+/// Sets up the program's descriptors, as [`redirect`] does.
+fn pass_descriptors(exec: &Exec<'_>) -> Result<(), Errno> {
+    let extra = exec.extra.map(|fd| rustix::io::fcntl_dupfd_cloexec(fd, 4)).transpose()?;
+    redirect([exec.stdin, exec.stdout, exec.stderr].map(Some))?;
+    // SAFETY: the child has no other use for descriptor 3.
+    extra.map_or(Ok(()), |fd| checked(unsafe { libc::dup2(fd.as_raw_fd(), 3) }.into()).map(drop))
 }
 
 /// Resets the signal handlers and unblocks every signal, in a child that is about to exec.
@@ -124,8 +141,9 @@ fn pidfds_keep_status() -> bool {
 enum Parent {
     /// This process, which has the program's pidfd.
     ThisProcess(OwnedFd),
-    /// A child that starts the program, waits for it and stores its status.
-    Relay(Child),
+    /// A child that starts the program, waits for it and stores its status. If it `stays`, it then
+    /// waits for the program's orphans.
+    Relay { child: Child, stays: bool },
 }
 
 /// A running program.
@@ -133,12 +151,13 @@ enum Parent {
 pub(crate) struct Process {
     parent: Parent,
     shared: SharedMemory,
+    /// Whether this process's child, which is the program or the relay, has been reaped.
+    is_reaped: Cell<bool>,
 }
 
 impl Process {
     pub(crate) fn start(exec: &Exec<'_>) -> Result<Self, Errno> {
         let (args, env) = (pointers(&exec.args), pointers(&exec.env));
-        let streams = [exec.stdin, exec.stdout, exec.stderr].map(Some);
         let (shared, stack) = (SharedMemory::new()?, Stack::new());
         let fail = |errno: Errno| shared[START_ERROR].store(errno.raw_os_error() as u64, Release);
         let execute = || {
@@ -152,36 +171,45 @@ impl Process {
             unsafe { libc::execve(exec.path.as_ptr(), args.as_ptr(), env.as_ptr()) };
             fail(last_errno());
         };
-        if pidfds_keep_status() {
-            let body = || redirect(streams).map_or_else(fail, |()| execute());
+        if !exec.reaps_orphans && pidfds_keep_status() {
+            let body = || pass_descriptors(exec).map_or_else(fail, |()| execute());
             let (flags, mut pidfd) = (VFORK | libc::CLONE_PIDFD | libc::SIGCHLD, -1);
             // SAFETY: the body only makes system calls, and the kernel opens the descriptor.
             let pidfd = unsafe {
                 clone(flags, &stack, &mut pidfd, &body)?;
                 OwnedFd::from_raw_fd(pidfd)
             };
-            return Ok(Self { parent: Parent::ThisProcess(pidfd), shared });
+            return Ok(Self {
+                parent: Parent::ThisProcess(pidfd),
+                shared,
+                is_reaped: Cell::new(false),
+            });
         }
         let relay = || {
-            redirect(streams)?;
+            pass_descriptors(exec)?;
+            if exec.reaps_orphans {
+                rustix::process::set_child_subreaper(Some(Pid::INIT))?;
+            }
             // SAFETY: this child has signal actions and descriptors of its own, runs on another
             // stack, and from here on only makes system calls.
             let pid = unsafe {
-                close_from(3)?;
+                close_from(if exec.extra.is_some() { 4 } else { 3 })?;
                 libc::signal(libc::SIGCHLD, libc::SIG_DFL);
                 clone(VFORK | libc::SIGCHLD, &stack, &mut -1, &execute)?
             };
-            let waited =
-                retry_on_intr(|| rustix::process::waitpid(Some(pid), WaitOptions::empty()));
-            if let Ok(Some((_, status))) = waited {
-                shared[STATUS].store(status.as_raw() as u64, Release);
-                shared[HAS_ENDED].store(1, Release);
+            let wait = || retry_on_intr(|| rustix::process::wait(WaitOptions::empty()));
+            while let Ok(Some((ended, status))) = wait() {
+                if ended == pid && shared[HAS_ENDED].load(Acquire) == 0 {
+                    shared[STATUS].store(status.as_raw() as u64, Release);
+                    shared[HAS_ENDED].store(1, Release);
+                }
             }
             Ok(())
         };
         // SAFETY: the child has a copy of the address space, and only makes system calls.
         let pid = unsafe { clone(0, &Stack::new(), &mut -1, &|| relay().unwrap_or_else(fail)) }?;
-        Ok(Self { parent: Parent::Relay(Child { pid }), shared })
+        let parent = Parent::Relay { child: Child { pid }, stays: exec.reaps_orphans };
+        Ok(Self { parent, shared, is_reaped: Cell::new(false) })
     }
 
     /// Returns the wait status, or the reason why the program did not start. Returns `None` at once
@@ -190,24 +218,49 @@ impl Process {
         let status = match &self.parent {
             Parent::ThisProcess(pidfd) => {
                 let options = WaitIdOptions::EXITED | WaitIdOptions::NOHANG;
-                match rustix::process::waitid(WaitId::PidFd(pidfd.as_fd()), options) {
+                let status = match rustix::process::waitid(WaitId::PidFd(pidfd.as_fd()), options) {
                     Ok(ended) => {
                         let ended = ended?;
                         ended.terminating_signal().or(ended.exit_status().map(|code| code << 8))?
                     }
                     // The status may take a moment to appear while another thread reaps it.
                     Err(_) => kept_status(pidfd.as_fd()).ok()??,
+                };
+                self.is_reaped.set(true);
+                status
+            }
+            Parent::Relay { child, stays } => {
+                let is_reaped = &self.is_reaped;
+                is_reaped.set(is_reaped.get() || child.reap(WaitOptions::NOHANG));
+                match (self.shared[HAS_ENDED].load(Acquire) != 0, is_reaped.get()) {
+                    (true, is_reaped) if is_reaped || *stays => {
+                        self.shared[STATUS].load(Acquire) as i32
+                    }
+                    // Whatever killed the relay has most likely killed the program too.
+                    (false, true) => libc::SIGKILL,
+                    _ => return None,
                 }
             }
-            Parent::Relay(child) if !child.reap(WaitOptions::NOHANG) => return None,
-            // Whatever killed the relay has most likely killed the program too.
-            Parent::Relay(_) if self.shared[HAS_ENDED].load(Acquire) == 0 => libc::SIGKILL,
-            Parent::Relay(_) => self.shared[STATUS].load(Acquire) as i32,
         };
         match self.shared[START_ERROR].load(Acquire) {
             0 => Some(Ok(status)),
             errno => Some(Err(io::Error::from_raw_os_error(errno as i32))),
         }
+    }
+
+    /// Reaps what is still running, on a new thread. Without a thread, a zombie is left.
+    pub(crate) fn reap_in_background(self) {
+        if self.is_reaped.get() {
+            return;
+        }
+        let _ = thread::Builder::new().name("mountns".into()).spawn(move || match &self.parent {
+            Parent::Relay { child, .. } => _ = child.reap(WaitOptions::empty()),
+            Parent::ThisProcess(_) => {
+                while self.status().is_none() {
+                    thread::sleep(Duration::from_millis(200));
+                }
+            }
+        });
     }
 
     /// Kills the program and its process group. Do not call it once `status` has returned one.
@@ -217,7 +270,7 @@ impl Process {
                 let _ = rustix::process::kill_process_group(pid, Signal::KILL);
                 let _ = rustix::process::kill_process(pid, Signal::KILL);
             }
-            (None, Parent::Relay(child)) => child.kill(),
+            (None, Parent::Relay { child, .. }) => child.kill(),
             (None, Parent::ThisProcess(_)) => {}
         }
     }

@@ -22,6 +22,7 @@ pub fn tests() -> Vec<Test> {
         mount_program,
         mount_program_beneath_a_root,
         mount_program_through_a_relay,
+        mount_command,
         unmount_a_stack,
         unmount_and_remove_a_file,
         unmount_a_tree,
@@ -255,6 +256,13 @@ fn by_program() -> Filesystem {
 
 fn mount_program() {
     let share = by_program();
+    sweep("", &["w/dst"], || share.ensure("w/dst", after(60.0)));
+}
+
+fn mount_command() {
+    let command = mountns::HelperCommand::new("mount").args(["-n", "-t", "tmpfs", "share"]);
+    let helper = mountns::Helper::Command(command.stdin("input").secret_file("secret").into());
+    let share = by_program().helper(helper).read_only(true);
     sweep("", &["w/dst"], || share.ensure("w/dst", after(60.0)));
 }
 

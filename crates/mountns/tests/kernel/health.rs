@@ -1,6 +1,7 @@
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::{fs, thread};
 
+use mountns::shared::{Diagnosis, Fault, MountFacts};
 use mountns::{Api, Bind, ErrorKind, Filesystem, Health, MountStatus, Outcome, Unmount};
 use testkit::{
     Bindfs, DeafFuse, Namespace, Need, Test, after, open_descriptors, sh, tmpfs, wait_until,
@@ -22,7 +23,7 @@ pub fn tests() -> Vec<Test> {
     tests.extend(each_way![
         healthy_and_unmounted,
         a_deleted_source_is_broken,
-        a_shut_down_ext4_is_broken: [Need::Loop, MKFS, Need::Program("xfs_io"), Need::EXT4_SHUTDOWN],
+        a_shut_down_ext4_is_broken: [Need::Loop, MKFS, Need::Program("xfs_io")],
         a_device_node_is_judged_by_its_device: [Need::Loop, MKFS],
         a_server_stops_goes_on_and_dies: [Need::Fuse, BINDFS],
     ]);
@@ -86,8 +87,13 @@ fn a_shut_down_ext4_is_broken(_: Api) {
     let disk = Disk::new("image");
     sh(&format!("mkdir m; mount {} m", disk.0));
     assert_eq!(health("m"), Health::Healthy);
+    let listed = MountFacts::from_status(&MountStatus::of("m").unwrap()).unwrap();
+    let diagnose = || listed.diagnose("m".as_ref(), after(60.0)).unwrap();
+    assert_eq!(diagnose(), Diagnosis::Healthy);
     sh("xfs_io -x -c shutdown m");
     assert_broken("m", libc::EIO);
+    // These facts have no `shutdown` option, which no kernel before 6.15 lists.
+    assert_eq!(diagnose(), Diagnosis::Broken(Fault::ShutDown));
     sh("umount m");
 }
 

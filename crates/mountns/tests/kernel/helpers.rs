@@ -144,7 +144,5 @@ fn a_program_is_killed_and_reaped_at_the_deadline() {
     let pids = sh("cat pids");
     let (program, its_child) = pids.trim().split_once(' ').unwrap();
     assert!(!fs::exists(format!("/proc/{program}")).unwrap());
-    // The orphan is now a child of this test, which is process 1.
-    let state = || fs::read_to_string(format!("/proc/{its_child}/stat")).unwrap();
-    wait_until("the program's child is dead", || state().contains(") Z "));
+    wait_until("its child is reaped too", || !fs::exists(format!("/proc/{its_child}")).unwrap());
 }

@@ -2,6 +2,7 @@
 
 mod binds;
 mod confined;
+mod daemons;
 mod descriptors;
 mod faults;
 mod filesystems;
@@ -30,6 +31,7 @@ fn main() {
     let areas = [
         binds::tests(),
         confined::tests(),
+        daemons::tests(),
         descriptors::tests(),
         faults::tests(),
         filesystems::tests(),

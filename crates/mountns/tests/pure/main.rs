@@ -1,5 +1,6 @@
 //! What mountns works out from text alone.
 
+mod fs_types;
 mod options;
 mod reach;
 mod tables;
