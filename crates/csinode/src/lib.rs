@@ -5,6 +5,7 @@
 //! | To | Use |
 //! | --- | --- |
 //! | say where a volume's data is | [`Driver`], [`Source`] |
+//! | run a FUSE daemon | [`Share`], [`HelperCommand`] |
 //! | stage, publish and expand a volume, or get its stats | [`Node`] |
 //! | serve those calls on a Unix socket | `grpc::Server`, with the `grpc` feature |
 //! | test a driver without root | [`Simulator`] |
@@ -49,7 +50,7 @@
 #![cfg(target_os = "linux")]
 #![cfg_attr(docsrs, feature(doc_cfg))]
 
-// The layers, from the bottom: types, system calls (`sys`, `wait`), block devices, disks, the
+// The layers, from the bottom: types, system calls (`sys`, `wait`, `share_names`), block devices, disks, the
 // machine, the node's rules, and on top the simulator and gRPC. None imports a later one.
 mod block;
 mod disk;
@@ -58,6 +59,7 @@ pub mod doctor;
 pub mod grpc;
 mod machine;
 mod node;
+mod share_names;
 mod simulator;
 mod sys;
 mod types;
@@ -66,7 +68,7 @@ mod wait;
 pub use block::loop_device::LoopDevice;
 pub use csipath::{AccessMode, AccessType, Capability, Endpoint, MountVolume};
 pub use disk::freeze::{Freezer, Frozen};
-pub use mountns::{Helper, Options};
+pub use mountns::{Helper, HelperCommand, Options};
 pub use node::service::Node;
 pub use nodekit_types::{Finding, Outcome, Report, Secret, Severity, text};
 pub use simulator::Simulator;
@@ -74,8 +76,9 @@ pub use types::disk::{Contents, Disk, FsType};
 pub use types::driver::Driver;
 pub use types::error::{Error, ErrorKind, Result};
 pub use types::format_limit::FormatLimit;
+pub use types::group_policy::GroupPolicy;
 pub use types::host::Host;
-pub use types::request::{ExpandRequest, Request};
+pub use types::request::{ExpandRequest, Pod, Request};
 pub use types::response::{Stats, Success, Usage};
 pub use types::source::{Location, Share, Source};
 pub use {csipath, mountns};

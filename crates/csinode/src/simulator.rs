@@ -1,6 +1,7 @@
 //! A machine in memory, for drivers' unit tests.
 
 use std::collections::BTreeMap;
+use std::ffi::OsString;
 use std::path::{Path, PathBuf};
 use std::sync::mpsc::{self, RecvTimeoutError};
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
@@ -159,6 +160,10 @@ impl Machine for Simulator {
         Ok(Some(TopMount { is_block, is_read_only, mount_point: path.to_owned(), inode: (0, 0) }))
     }
 
+    fn has_lost_its_server(&self, path: &Path) -> Result<bool> {
+        Ok(matches!(self.source_at(path), Some(Source::Share(_))))
+    }
+
     fn condition(&self, path: &Path, _: Instant) -> Result<Condition> {
         Ok(match self.at(path).is_some_and(|mounted| mounted.is_broken) {
             true => Condition::Broken("the test killed it".to_owned()),
@@ -174,7 +179,18 @@ impl Machine for Simulator {
         Ok(self.source_at(path).filter(|source| matches!(source, Source::Device(_))))
     }
 
-    fn mount_points(&self, source: &Source, except: &[&Path]) -> Result<Vec<PathBuf>> {
+    fn listed_mounts(&self) -> Result<Vec<(OsString, PathBuf)>> {
+        let name = |source: &Source| match source {
+            Source::Device(disk) => disk.path().into(),
+            Source::Directory(path) => path.into(),
+            Source::Share(share) => {
+                share.shown_as.as_ref().unwrap_or(&share.source).expose().into()
+            }
+        };
+        Ok(self.state().mounts.iter().map(|(path, it)| (name(&it.source), path.clone())).collect())
+    }
+
+    fn other_mount_points(&self, source: &Source, except: &[&Path]) -> Result<Vec<PathBuf>> {
         let source = self.resolve(source);
         let mut mounts = self.state().mounts.clone();
         mounts.retain(|path, it| !except.contains(&path.as_path()) && is_same(&it.source, &source));

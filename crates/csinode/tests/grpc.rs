@@ -195,3 +195,21 @@ fn names_are_checked_and_long_messages_are_cut() {
     assert!(message.len() < 2010 && message.starts_with("cause") && message.ends_with("fix"));
     assert_eq!(status.code(), Code::NotFound);
 }
+
+#[tokio::test]
+async fn an_abnormal_volume_has_usage_and_the_group_is_left_to_kubelet() {
+    let rig = start(LONG).await;
+    rig.go.send(()).unwrap();
+    stage(&rig.channel, "v").await.unwrap().unwrap();
+    rig.machine.kill(&Source::Directory("/source".into()));
+    let mut request = NodeGetVolumeStatsRequest::default();
+    (request.volume_id, request.volume_path) = ("v".into(), "/s".into());
+    let stats =
+        call::<NodeGetVolumeStatsResponse>(&rig.channel, "Node/NodeGetVolumeStats", request);
+    let stats = stats.await.unwrap().unwrap();
+    assert!(stats.usage.len() == 1 && stats.volume_condition.unwrap().abnormal);
+
+    let method = "Node/NodeGetCapabilities";
+    let offered = call::<NodeGetCapabilitiesResponse>(&rig.channel, method, Empty::default());
+    assert!(!offered.await.unwrap().unwrap().capabilities.contains(&6.into()));
+}

@@ -71,6 +71,7 @@ const ALREADY_EXISTS: i32 = 6;
 const FAILED_PRECONDITION: i32 = 9;
 const ABORTED: i32 = 10;
 const OUT_OF_RANGE: i32 = 11;
+const UNAVAILABLE: i32 = 14;
 
 #[rstest]
 #[case("", "/t")]
@@ -115,7 +116,7 @@ fn each_refusal_has_the_code_of_the_specification() {
     assert_eq!(expand(100, 100).unwrap(), Some(100));
     assert_eq!(
         [expand(101, 200), expand(1, 99), expand(2, 1)].map(code),
-        [OUT_OF_RANGE, OUT_OF_RANGE, INVALID_ARGUMENT]
+        [UNAVAILABLE, OUT_OF_RANGE, INVALID_ARGUMENT]
     );
 }
 

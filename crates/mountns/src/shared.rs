@@ -83,3 +83,8 @@ pub fn writable_copy(mount: &OwnedFd) -> Result<OwnedFd> {
     let writable = FlagChange::new().clear(Flags::READ_ONLY);
     crate::setattr::set_flags(&copy, writable, false, crate::Api::Descriptor).map(|()| copy)
 }
+
+/// Returns the program that `command` runs.
+pub fn program_of(command: &crate::HelperCommand) -> &std::path::Path {
+    &command.program
+}

@@ -40,7 +40,7 @@ pub use sandbox::scratch;
 pub use seccomp::{deny_ioctl, deny_syscalls};
 pub use sys::{ignore_sigchld, in_child, without_standard_streams};
 pub use util::{
-    after, copies_address_space, count_from_env, open_descriptors, sh, tmpfs, wait_until,
+    after, copies_address_space, count_from_env, open_descriptors, processes, sh, tmpfs, wait_until,
 };
 
 /// A `Vec` of [`Test`]s named after their functions, each with an optional list of [`Need`]s.

@@ -62,3 +62,9 @@ pub fn copies_address_space(work: impl FnOnce()) -> bool {
     std::hint::black_box(&mut heap).fill(2);
     faults() - before > PAGES / 2
 }
+
+/// How many processes the test's PID namespace has, zombies included.
+pub fn processes() -> usize {
+    let names = fs::read_dir("/proc").unwrap().map(|entry| entry.unwrap().file_name());
+    names.filter(|name| name.to_string_lossy().parse::<u32>().is_ok()).count()
+}

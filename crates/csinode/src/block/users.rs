@@ -5,35 +5,30 @@
 //! unrelated mount could block on a hung server.
 
 use std::collections::HashSet;
-use std::ffi::OsStr;
 use std::fs::File;
 use std::os::fd::AsRawFd;
 use std::os::unix::fs::OpenOptionsExt;
 use std::path::{Path, PathBuf};
 use std::time::Instant;
 
+use mountns::shared::{directory_of, is_on_block_device, is_other_subvolume};
 use mountns::{Device, Flags, Hold, Holder, Holders, Mount, MountStatus, MountTable, shared};
 use nodekit_types::text::printable;
-use nodekit_types::{Finding, Severity};
+use nodekit_types::{Finding, Severity, Verdict};
 
 use super::device::DeviceNode;
 use super::loop_search::{LoopEntry, OpenLoop};
+use crate::share_names::ShareNames;
 use crate::types::error::unless_absent;
 use crate::types::names;
-use crate::{Error, ErrorKind, Result, Share, Source, block, wait};
+use crate::{Error, ErrorKind, Result, Source, block, wait};
 
 /// Returns the block device of a mount's filesystem. For Btrfs, only the mount source shows it.
 fn device_under(mount: Mount<'_>) -> Result<Option<Device>> {
-    match mount.device().major() {
-        0 if mount.fs_type() == "btrfs" => block::number_at(Path::new(mount.source())),
-        0 => Ok(None),
-        _ => Ok(Some(mount.device())),
+    if mount.fs_type() == "btrfs" && mount.device().major() == 0 {
+        return block::number_at(Path::new(mount.source()));
     }
-}
-
-pub(crate) fn is_share(device: Device, source: &OsStr, share: &Share) -> bool {
-    // Compare them as paths, so that `server:/export/` equals `server:/export`.
-    device.major() == 0 && Path::new(source) == Path::new(share.source.expose())
+    Ok(Some(mount.device()).filter(|device| is_on_block_device(mount.fs_type(), *device)))
 }
 
 impl DeviceNode {
@@ -74,7 +69,18 @@ fn mounts_of_device<'t>(table: &'t MountTable, path: &Path) -> Result<Vec<Mount<
     Ok(found)
 }
 
-/// Returns the mount that contains `directory`, and the directory's path within its filesystem.
+/// Returns the mount that contains a resolved path, and the path within its filesystem.
+fn locate_in<'t>(table: &'t MountTable, path: &Path) -> Option<(Mount<'t>, PathBuf)> {
+    let holder = table.holding(path)?;
+    Some((holder, directory_of(holder).join(path.strip_prefix(holder.mount_point()).ok()?)))
+}
+
+/// Returns the other mounts of `directory` and of what is in it. `holder` contains it.
+fn mounts_of_directory<'t>(holder: Mount<'t>, directory: &Path) -> Vec<Mount<'t>> {
+    holder.same_source().filter(|mount| directory_of(*mount).starts_with(directory)).collect()
+}
+
+/// Like [`locate_in`], for a directory that may not exist or may have symlinks in its path.
 fn containing_mount<'t>(
     table: &'t MountTable,
     directory: &Path,
@@ -82,35 +88,63 @@ fn containing_mount<'t>(
     let Some(directory) = unless_absent("examine", directory, directory.canonicalize())? else {
         return Ok(None);
     };
-    let holder = table.holding(&directory);
-    let found = holder.and_then(|holder| Some((holder, holder.path_in_filesystem(&directory)?)));
-    found.map(Some).ok_or_else(|| {
+    locate_in(table, &directory).map(Some).ok_or_else(|| {
         let message = format!("the mount table lists no mount above {}", printable(&directory));
         Error::new(ErrorKind::Precondition, message)
     })
 }
 
-/// Returns where `source` is mounted in this namespace. The mounts at `except` and their propagated
-/// copies are left out.
-pub(crate) fn mount_points(source: &Source, except: &[&Path]) -> Result<Vec<PathBuf>> {
-    let table = MountTable::current()?;
-    let mut mounts = match source {
-        Source::Device(disk) => mounts_of_device(&table, disk.path())?,
-        Source::Directory(directory) => match containing_mount(&table, directory)? {
-            Some((holder, root)) => {
-                holder.same_source().filter(|mount| mount.root().starts_with(&root)).collect()
-            }
-            None => Vec::new(),
-        },
-        Source::Share(share) => {
-            table.iter().filter(|it| is_share(it.device(), it.source(), share)).collect()
+/// Returns the mounts of `source`. `or_may_be` adds those of a share that cannot be told from it.
+fn mounts_of<'t>(
+    table: &'t MountTable,
+    source: &Source,
+    or_may_be: bool,
+) -> Result<Vec<Mount<'t>>> {
+    let mut mounts = Vec::new();
+    match source {
+        Source::Device(disk) => {
+            mounts = mounts_of_device(table, disk.path())?;
+            mounts.retain(|mount| !is_other_subvolume(&disk.options, &mount.fs_options()));
         }
-    };
+        Source::Directory(directory) => {
+            if let Some((holder, root)) = containing_mount(table, directory)? {
+                mounts = mounts_of_directory(holder, &root);
+            }
+        }
+        Source::Share(share) => {
+            let names = ShareNames::of(share);
+            for mount in table.iter() {
+                let verdict = names.is_used_by(mount)?;
+                if verdict == Verdict::Yes || (or_may_be && verdict != Verdict::No) {
+                    mounts.push(mount);
+                }
+            }
+        }
+    }
+    Ok(mounts)
+}
+
+/// Returns where `source` is or may be mounted in this namespace.
+pub(crate) fn mount_points(source: &Source) -> Result<Vec<PathBuf>> {
+    let table = MountTable::current()?;
+    Ok(mounts_of(&table, source, true)?.iter().map(|it| it.mount_point().to_owned()).collect())
+}
+
+/// Returns where `source` is known to be mounted in this namespace. The mounts that are stacked at
+/// `except` and their propagated copies are left out.
+pub(crate) fn other_mount_points(source: &Source, except: &[&Path]) -> Result<Vec<PathBuf>> {
+    let table = MountTable::current()?;
+    let mut mounts = mounts_of(&table, source, false)?;
     for path in except {
-        let Some(except) = table.get(MountStatus::of(path)?.id()) else { continue };
-        let others: HashSet<_> = except.same_source().map(Mount::id).collect();
-        let what = |mount: Mount<'_>| (mount.device(), mount.root().to_owned());
-        mounts.retain(|mount| what(*mount) != what(except) || others.contains(&mount.id()));
+        let top = table.get(MountStatus::of(path)?.id());
+        let lower = |it: &Mount<'_>| {
+            it.parent().filter(|lower| lower.mount_point() == it.mount_point()).map(Mount::id)
+        };
+        for except in std::iter::successors(top, |it| table.get(lower(it)?)) {
+            let others: HashSet<_> = except.same_source().map(Mount::id).collect();
+            let what = |mount: Mount<'_>| (mount.device(), directory_of(mount).to_owned());
+            mounts.retain(|mount| what(*mount) != what(except) || others.contains(&mount.id()));
+        }
     }
     Ok(mounts.into_iter().map(|mount| mount.mount_point().to_owned()).collect())
 }
@@ -187,10 +221,10 @@ pub(crate) fn require_device_unbound_elsewhere(path: &Path) -> Result<()> {
 pub(crate) fn require_directory_unbound_elsewhere(directory: &Path) -> Result<()> {
     let table = MountTable::current()?;
     // If the directory is the root of a mount, copies of that mount look like bind mounts of it.
-    let found = containing_mount(&table, directory)?.filter(|(holder, root)| holder.root() != root);
+    let found = containing_mount(&table, directory)?.filter(|(it, root)| directory_of(*it) != root);
     let Some((holder, root)) = found else { return Ok(()) };
     require_no_mount_elsewhere(directory, "volume-in-use", |mount, _| {
-        Ok(mount.device() == holder.device() && mount.root().starts_with(&root))
+        Ok(mount.device() == holder.device() && directory_of(mount).starts_with(&root))
     })
 }
 
@@ -211,7 +245,7 @@ pub(crate) fn require_no_mount_named_after(volume_id: &str, source: Option<&Sour
         if !listed.is_deleted
             && names::is_named_after(&listed.file, volume_id)
             && let Some(node) = listed.node()?
-            && let Some(point) = mount_points(&Source::device(node), &[])?.first()
+            && let Some(point) = mount_points(&Source::device(node))?.first()
         {
             return refuse(&listed.file, point);
         }
@@ -221,12 +255,12 @@ pub(crate) fn require_no_mount_named_after(volume_id: &str, source: Option<&Sour
     // A volume that is itself a mount always has a mount with that name.
     if let Some(Source::Directory(directory)) = source
         && let Some((holder, _)) = containing_mount(&table, directory)?
-        && is_named(holder.root())
+        && is_named(directory_of(holder))
     {
         return Ok(());
     }
-    match table.iter().find(|mount| !mount.is_deleted() && is_named(mount.root())) {
-        Some(mount) => refuse(mount.root(), mount.mount_point()),
+    match table.iter().find(|mount| !mount.is_deleted() && is_named(directory_of(*mount))) {
+        Some(mount) => refuse(directory_of(mount), mount.mount_point()),
         None => Ok(()),
     }
 }
@@ -289,6 +323,32 @@ impl Source {
     /// does not exist has no mount points.
     #[doc(alias = "GetMountRefs")]
     pub fn mount_points(&self) -> Result<Vec<PathBuf>> {
-        mount_points(self, &[])
+        mount_points(self)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    /// The plugin has mounted a directory of an export, and each volume is a directory in that.
+    #[test]
+    fn a_directory_on_nfs_is_found_by_the_path_in_the_source() {
+        let table = MountTable::parse(
+            b"20 1 8:1 / / rw - ext4 /dev/sda1 rw
+              21 20 0:50 / /data rw - nfs4 filer:/export/volumes rw
+              22 20 0:50 / /pods/a rw - nfs4 filer:/export/volumes/a rw
+              23 20 0:50 / /pods/ab rw - nfs4 filer:/export/volumes/ab rw
+              24 20 0:50 / /pods/sub rw - nfs4 filer:/export/volumes/a/sub rw
+              25 20 0:51 / /pods/other rw - nfs4 other:/export/volumes/c rw",
+        )
+        .unwrap();
+        let users = |path: &str| -> Vec<_> {
+            let (holder, directory) = locate_in(&table, path.as_ref()).unwrap();
+            mounts_of_directory(holder, &directory).iter().map(|it| it.mount_point()).collect()
+        };
+        assert_eq!(users("/data/a"), ["/pods/a", "/pods/sub"].map(Path::new));
+        assert_eq!(users("/pods/a"), [Path::new("/pods/sub")]);
+        assert!(users("/data/c").is_empty());
     }
 }

@@ -49,7 +49,7 @@ impl<D: Driver> NodeService<D> {
     /// Serves `node`, which the controller knows as `node_id`.
     pub fn new(node: Node<D>, node_id: impl Into<String>) -> Self {
         let info = NodeGetInfoResponse { node_id: node_id.into(), ..Default::default() };
-        Self { node, info, mount_group: true, expansion: None, workers: Workers::default() }
+        Self { node, info, mount_group: false, expansion: None, workers: Workers::default() }
     }
 
     /// Sets the `accessible_topology` that `NodeGetInfo` returns.
@@ -70,8 +70,10 @@ impl<D: Driver> NodeService<D> {
         self
     }
 
-    /// Sets whether to advertise `VOLUME_MOUNT_GROUP`, which is on by default. Turn it off if the
-    /// file server does not let root change a file's group.
+    /// Sets whether to advertise `VOLUME_MOUNT_GROUP`, which is off by default.
+    ///
+    /// kubelet then leaves `fsGroup` to the plugin, and applies neither the CSIDriver's
+    /// `fsGroupPolicy` nor the pod's `fsGroupChangePolicy`. See [`Driver::group_policy`].
     #[must_use]
     pub fn mount_group(self, mount_group: bool) -> Self {
         Self { mount_group, ..self }
@@ -168,6 +170,10 @@ fn stats_response(stats: Stats) -> WithReport<NodeGetVolumeStatsResponse> {
             let (used, available) = (used.map_or(0, signed), available.map_or(0, signed));
             usage.push(VolumeUsage { total: signed(total), used, available, unit });
         }
+    }
+    // Older kubelets drop a response without usage, and its condition with it.
+    if usage.is_empty() {
+        usage.push(VolumeUsage { unit: BYTES, ..Default::default() });
     }
     let message = stats.finding().map_or("the volume is healthy".to_owned(), Finding::to_string);
     let volume_condition = Some(VolumeCondition { abnormal: stats.finding().is_some(), message });

@@ -1,16 +1,17 @@
 //! Identifying the source of a mount.
 
-use std::path::Path;
+use std::path::{Path, PathBuf};
 
-use mountns::{Device, Flags, MountStatus, Target};
+use mountns::{Device, Flags, MountStatus, Target, shared};
+use nodekit_types::Verdict;
 use rustix::fs::{AtFlags, CWD, FileType, Statx, StatxFlags};
 
 use super::interface::{MountOrigin, TopMount};
 use crate::block::loop_search::LoopEntry;
-use crate::block::users;
+use crate::share_names::ShareNames;
 use crate::types::error::unless_absent;
 use crate::types::names;
-use crate::{LoopDevice, Result, Source, block};
+use crate::{Disk, LoopDevice, Result, Source, block};
 
 /// Returns a request's path as a target whose last component is never followed.
 pub(super) fn no_follow(path: &Path) -> Target {
@@ -86,12 +87,28 @@ pub(super) fn device_at(path: &Path) -> Result<Option<Device>> {
         let is_whole = status.fs_options()?.get("subvol") == Some(status.root().as_os_str());
         return Ok(block::number_at(Path::new(&status.source()?))?.filter(|_| is_whole));
     }
-    let is_whole = status.device().major() != 0 && status.root() == Path::new("/");
+    let is_whole = shared::is_on_block_device(status.fs_type(), status.device())
+        && status.root() == Path::new("/");
     Ok(is_whole.then_some(status.device()))
 }
 
 pub(super) fn loop_at(path: &Path) -> Result<Option<LoopEntry>> {
     device_at(path)?.map_or(Ok(None), LoopEntry::of)
+}
+
+/// Returns the path of a mount's root within its filesystem.
+fn directory_of(status: &MountStatus) -> Result<PathBuf> {
+    let root = names::without_deleted_suffix(status.root());
+    Ok(match shared::is_nfs(status.fs_type()) {
+        true => shared::shown_directory(status.fs_type(), root, &status.source()?).to_owned(),
+        false => root.to_owned(),
+    })
+}
+
+/// Whether the driver names a Btrfs subvolume, and the mount at `path` is of another one.
+fn is_other_subvolume(path: &Path, disk: &Disk) -> Result<bool> {
+    Ok((disk.options.contains("subvol") || disk.options.contains("subvolid"))
+        && shared::is_other_subvolume(&disk.options, &MountStatus::of(path)?.fs_options()?))
 }
 
 pub(super) fn origin(path: &Path, volume_id: &str, is_missing: bool) -> Result<MountOrigin> {
@@ -106,8 +123,7 @@ pub(super) fn origin(path: &Path, volume_id: &str, is_missing: bool) -> Result<M
         return Ok(MountOrigin { has_volume_name, is_lost, is_on_loop_device: true });
     }
     let status = MountStatus::of(path)?;
-    let has_volume_name =
-        names::is_named_after(names::without_deleted_suffix(status.root()), volume_id);
+    let has_volume_name = names::is_named_after(&directory_of(&status)?, volume_id);
     Ok(MountOrigin { has_volume_name, is_lost: status.is_deleted(), is_on_loop_device: false })
 }
 
@@ -115,6 +131,7 @@ pub(super) fn is_mount_of(path: &Path, source: &Source) -> Result<bool> {
     Ok(match source {
         Source::Device(disk) => match block::number_at(disk.path())? {
             None => false,
+            _ if is_other_subvolume(path, disk)? => false,
             device => raw_device_at(path)? == device || device_at(path)? == device,
         },
         Source::Directory(directory) => match cached(directory, AtFlags::empty())? {
@@ -125,8 +142,7 @@ pub(super) fn is_mount_of(path: &Path, source: &Source) -> Result<bool> {
             }
         },
         Source::Share(share) => {
-            let status = MountStatus::of(path)?;
-            users::is_share(status.device(), &status.source()?, share)
+            ShareNames::of(share).is_mount(&MountStatus::of(path)?)? != Verdict::No
         }
     })
 }
@@ -136,13 +152,14 @@ pub(super) fn may_be_former_mount_of(path: &Path, source: &Source) -> Result<boo
     Ok(match source {
         // A device can come back with another number. A loop device that still has a backing file
         // belongs to that file.
+        Source::Device(disk) if is_other_subvolume(path, disk)? => false,
         Source::Device(_) => {
             let is_of_a_device = status.fs_type() == "btrfs" || device_at(path)?.is_some();
             is_of_a_device && loop_at(path)?.is_none()
         }
         // A directory has the same path in its filesystem when that is mounted again.
         Source::Directory(directory) => {
-            let root = names::without_deleted_suffix(status.root());
+            let root = &directory_of(&status)?;
             names::have_same_suffix(root, directory) || is_at(directory, root)?
         }
         Source::Share(_) => false,
@@ -156,5 +173,6 @@ fn is_at(directory: &Path, in_filesystem: &Path) -> Result<bool> {
     };
     let status = MountStatus::of(&directory)?;
     let below = directory.strip_prefix(status.mount_point());
-    Ok(below.is_ok_and(|below| status.root().join(below) == in_filesystem))
+    let root = directory_of(&status)?;
+    Ok(below.is_ok_and(|below| root.join(below) == in_filesystem))
 }

@@ -1,5 +1,6 @@
 //! The interface between the node's rules and a machine, which is either Linux or the simulator.
 
+use std::ffi::OsString;
 use std::fs::File;
 use std::path::{Path, PathBuf};
 use std::time::Instant;
@@ -10,7 +11,9 @@ use nodekit_types::{Finding, Outcome, Report, Severity};
 use super::volume_lock::VolumeLock;
 use crate::types::host::HostPolicy;
 use crate::types::paths::PathKind;
-use crate::{Error, ErrorKind, LoopDevice, Request, Result, Source, Stats, Success, block};
+use crate::{
+    Error, ErrorKind, GroupPolicy, LoopDevice, Request, Result, Source, Stats, Success, block,
+};
 
 /// The top mount at a path, as far as it is known without a request to its filesystem.
 #[derive(Clone, Debug)]
@@ -105,6 +108,7 @@ pub(crate) struct MountJob<'a> {
     pub(crate) from_staging: bool,
     /// Whether the path has a broken mount of the volume, which the new mount replaces.
     pub(crate) replaces: bool,
+    pub(crate) group_policy: GroupPolicy,
     pub(crate) deadline: Instant,
 }
 
@@ -115,7 +119,8 @@ impl<'a> MountJob<'a> {
         path_kind: PathKind,
         deadline: Instant,
     ) -> Self {
-        Self { request, path, path_kind, from_staging: false, replaces: false, deadline }
+        let (from_staging, replaces, group_policy) = Default::default();
+        Self { request, path, path_kind, from_staging, replaces, group_policy, deadline }
     }
 }
 
@@ -158,6 +163,11 @@ pub(crate) trait Machine: Send + Sync {
     fn top_mount(&self, path: &Path) -> Result<Option<TopMount>>;
 
     fn condition(&self, path: &Path, deadline: Instant) -> Result<Condition>;
+
+    /// Whether the broken mount at `path` is one that a new mount can take over from while
+    /// workloads have it. A failed disk needs a check first, and a FUSE daemon that is still running
+    /// may have data to write.
+    fn has_lost_its_server(&self, path: &Path) -> Result<bool>;
 
     /// Whether the mount at `path` is a mount of `source`.
     fn is_mount_of(&self, path: &Path, source: &Source) -> Result<bool>;
@@ -202,8 +212,22 @@ pub(crate) trait Machine: Send + Sync {
         Ok(None)
     }
 
-    /// Returns where `source` is mounted, except for the mounts at `except` and their copies.
-    fn mount_points(&self, source: &Source, except: &[&Path]) -> Result<Vec<PathBuf>>;
+    /// Returns where `source` is mounted, and where it may be.
+    fn mount_points(&self, source: &Source) -> Result<Vec<PathBuf>> {
+        self.other_mount_points(source, &[])
+    }
+
+    /// Returns where `source` is known to be mounted, except for the mounts at `except` and their
+    /// copies.
+    fn other_mount_points(&self, source: &Source, except: &[&Path]) -> Result<Vec<PathBuf>>;
+
+    /// Whether no mount but the one at `path` and its copies shows those files.
+    fn is_only_mount(&self, path: &Path) -> Result<bool> {
+        Ok(self.other_mount_points(&Source::Directory(path.to_owned()), &[path])?.is_empty())
+    }
+
+    /// Returns the source and the mount point of each mount that is not covered.
+    fn listed_mounts(&self) -> Result<Vec<(OsString, PathBuf)>>;
 
     /// Mounts `source` unless it is already mounted there. Any other mount there is a conflict.
     fn mount(&self, job: &MountJob<'_>, source: &Source) -> Result<Success>;
@@ -221,6 +245,7 @@ pub(crate) trait Machine: Send + Sync {
         Ok(())
     }
 
+    /// Returns the usage of a mount that works, and a finding if a container's mount does not.
     fn stats(&self, path: &Path, deadline: Instant) -> Result<Stats>;
 
     /// Returns the size of the device that is mounted at `path`, if there is one.

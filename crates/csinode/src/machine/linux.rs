@@ -1,12 +1,13 @@
 //! The real machine.
 
+use std::ffi::OsString;
 use std::fs::File;
 use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 use std::time::Instant;
 
 use mountns::shared::{is_broken, is_device_gone, run_with_deadline};
-use mountns::{Device, Flags, MountStatus, Unmount};
+use mountns::{Device, Flags, MountStatus, MountTable, Unmount};
 use nodekit_types::{Finding, Outcome, Report};
 
 use super::identify::{self, no_follow};
@@ -63,6 +64,10 @@ impl Machine for Linux {
         health::condition(path, deadline)
     }
 
+    fn has_lost_its_server(&self, path: &Path) -> Result<bool> {
+        health::has_lost_its_server(path)
+    }
+
     fn is_mount_of(&self, path: &Path, source: &Source) -> Result<bool> {
         identify::is_mount_of(path, source)
     }
@@ -111,8 +116,23 @@ impl Machine for Linux {
         Ok(Some(OpenDevice { _file, number, names: DeviceNames { node, file } }))
     }
 
-    fn mount_points(&self, source: &Source, except: &[&Path]) -> Result<Vec<PathBuf>> {
-        users::mount_points(source, except)
+    fn mount_points(&self, source: &Source) -> Result<Vec<PathBuf>> {
+        users::mount_points(source)
+    }
+
+    fn other_mount_points(&self, source: &Source, except: &[&Path]) -> Result<Vec<PathBuf>> {
+        users::other_mount_points(source, except)
+    }
+
+    fn is_only_mount(&self, path: &Path) -> Result<bool> {
+        let (id, table) = (MountStatus::of(no_follow(path))?.id(), MountTable::current()?);
+        Ok(table.get(id).is_none_or(|mount| mount.same_source().next().is_none()))
+    }
+
+    fn listed_mounts(&self) -> Result<Vec<(OsString, PathBuf)>> {
+        let table = MountTable::current()?;
+        let uncovered = table.iter().filter(|mount| mount.covered_by().is_none());
+        Ok(uncovered.map(|it| (it.source().to_owned(), it.mount_point().to_owned())).collect())
     }
 
     fn mount(&self, job: &MountJob<'_>, source: &Source) -> Result<Success> {

@@ -6,4 +6,6 @@ mod identify;
 pub(crate) mod interface;
 pub(crate) mod linux;
 mod mount;
+mod stack;
 pub(crate) mod volume_lock;
+mod workloads;

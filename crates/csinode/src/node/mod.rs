@@ -2,6 +2,7 @@
 //! through the `Machine` trait, so that the simulator can run them too.
 
 pub(crate) mod call;
+mod heal;
 pub(crate) mod locks;
 mod owner;
 pub(crate) mod service;

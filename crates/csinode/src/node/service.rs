@@ -74,6 +74,7 @@ use crate::{Driver, Error, ErrorKind, Host, Result};
 pub struct Node<D> {
     pub(super) driver: Arc<D>,
     pub(crate) staging: bool,
+    pub(super) inline_volumes: bool,
     pub(super) policy: HostPolicy,
     pub(super) machine: Arc<dyn Machine>,
     pub(super) locks: Arc<Locks>,
@@ -92,7 +93,16 @@ impl<D: Driver> Node<D> {
     pub(crate) fn on(driver: D, machine: Arc<dyn Machine>) -> Self {
         let (policy, locks, lock_directory, cancelled) = Default::default();
         let driver = Arc::new(driver);
-        Self { driver, staging: true, policy, machine, locks, lock_directory, cancelled }
+        Self {
+            driver,
+            staging: true,
+            inline_volumes: false,
+            policy,
+            machine,
+            locks,
+            lock_directory,
+            cancelled,
+        }
     }
 
     /// Turns the `STAGE_UNSTAGE_VOLUME` capability on, as it is by default, or off. Without it,
@@ -100,6 +110,17 @@ impl<D: Driver> Node<D> {
     #[must_use]
     pub fn staging(self, staging: bool) -> Self {
         Self { staging, ..self }
+    }
+
+    /// Also serves kubelet's [inline volumes](crate::Request::is_inline), which are never staged.
+    /// A node without staging always serves them.
+    ///
+    /// Such a volume is attached and mounted by its publish, and flushed and detached by its
+    /// unpublish. kubelet makes up its ID, so `locate` must not answer `NotFound` for it. An
+    /// unpublish does not say that a volume is inline, so each one then reads the mount table.
+    #[must_use]
+    pub fn inline_volumes(self, inline_volumes: bool) -> Self {
+        Self { inline_volumes, ..self }
     }
 
     /// Sets the mount namespace in which a published volume must be visible.
@@ -168,6 +189,7 @@ impl<D> Clone for Node<D> {
         Self {
             driver: self.driver.clone(),
             staging: self.staging,
+            inline_volumes: self.inline_volumes,
             policy: self.policy.clone(),
             machine: self.machine.clone(),
             locks: self.locks.clone(),

@@ -11,7 +11,7 @@ use super::call::Subject;
 use super::owner::Owner;
 use super::service::Node;
 use super::tear_down::removed_broken;
-use crate::machine::interface::{Condition, DeviceNames, MountJob, OpenDevice};
+use crate::machine::interface::{Condition, DeviceNames, MountJob, OpenDevice, TopMount};
 use crate::types::paths::{PathKind, STAGED_DEVICE, validated};
 use crate::types::secrets::whole_words;
 use crate::wait::UNDO_TIME_LIMIT;
@@ -26,13 +26,23 @@ fn other_access_type(kind: ErrorKind, path: &Path, request: &Request) -> Error {
     Error::refusal(kind, "other-access-type", path, problem, fix)
 }
 
+/// What a publish finds at its staging path.
+struct Staged {
+    location: Location,
+    /// The mount point, which for a block volume is a file in the staging directory.
+    path: PathBuf,
+    top: TopMount,
+    condition: Condition,
+}
+
 impl<D: Driver> Node<D> {
     /// `NodeStageVolume`: attaches the volume and mounts it at `staging_path`. That directory must
     /// exist, except under Docker Swarm. See [`Node`] for an example.
     ///
     /// A device is formatted if it is provably blank. Otherwise its filesystem is checked, and
     /// grown if the device is larger. A block volume is bind-mounted on the file `device` in the
-    /// staging directory. A broken mount of the volume is replaced.
+    /// staging directory. A write-protected source is staged read-only. A broken mount of the
+    /// volume is replaced.
     ///
     /// # Errors
     ///
@@ -55,27 +65,46 @@ impl<D: Driver> Node<D> {
         self.call(subject.at(&staging), deadline, move |node, _| {
             node.require_staging()?;
             let staging = validated("staging_target_path", &staging)?;
-            let job = MountJob::new(&request, &staging, PathKind::Staging, deadline);
-            let warning = node.check_destination(&job)?;
-            let broken = match node.mounted(&staging)? {
-                Some((_, top)) if top.is_block != request.is_block() => {
-                    return Err(other_access_type(ErrorKind::Conflict, &staging, &request));
-                }
-                Some((path, _)) => node.broken_mount(&job, &path)?,
-                None => None,
-            };
-            let device = staging.join(STAGED_DEVICE);
-            let path = if request.is_block() { &device } else { &staging };
-            let job = MountJob { path, replaces: broken.is_some(), ..job };
-            Ok(node.attach_and_mount(&job)?.with_findings(warning).with_findings(broken))
+            node.stage_at(request, &staging, deadline)
         })
+    }
+
+    fn job<'a>(
+        &self,
+        request: &'a Request,
+        path: &'a Path,
+        kind: PathKind,
+        deadline: Instant,
+    ) -> MountJob<'a> {
+        let group_policy = self.driver.group_policy(request);
+        MountJob { group_policy, ..MountJob::new(request, path, kind, deadline) }
+    }
+
+    fn stage_at(&self, mut request: Request, staging: &Path, deadline: Instant) -> Result<Success> {
+        (request.staging_path, request.target_path) = (Some(staging.to_owned()), None);
+        let job = self.job(&request, staging, PathKind::Staging, deadline);
+        let warning = self.check_destination(&job)?;
+        let broken = match self.mounted(staging)? {
+            Some((_, top)) if top.is_block != request.is_block() => {
+                return Err(other_access_type(ErrorKind::Conflict, staging, &request));
+            }
+            Some((path, _)) => self.broken_mount(&job, &path)?,
+            None => None,
+        };
+        let device = staging.join(STAGED_DEVICE);
+        let path = if request.is_block() { &device } else { staging };
+        let job = MountJob { path, replaces: broken.is_some(), ..job };
+        Ok(self.attach_and_mount(&job)?.with_findings(warning).with_findings(broken))
     }
 
     /// `NodePublishVolume`: creates `target_path`, whose parent must exist, and mounts the volume
     /// on it. See [`Node`] for an example.
     ///
     /// A read-only publish is read-only in every namespace. For a block volume, the target is then
-    /// a read-only loop device over the volume. A broken mount of the volume is replaced.
+    /// a read-only loop device over the volume.
+    ///
+    /// A broken mount of the volume is replaced. A network or FUSE volume is first staged again, if
+    /// it needs that and [`Driver::restage`] agrees. Running containers then get it back too.
     ///
     /// # Errors
     ///
@@ -92,7 +121,7 @@ impl<D: Driver> Node<D> {
         target_path: impl AsRef<Path>,
         deadline: Instant,
     ) -> Result<Success> {
-        let (request, target) = (request.clone(), target_path.as_ref().to_owned());
+        let (mut request, target) = (request.clone(), target_path.as_ref().to_owned());
         let mut subject = Subject::new("publish", request.volume_id(), request.secrets_to_mask());
         if let Some(staging) = request.staging_path.as_ref().filter(|_| self.staging) {
             subject = subject.at(staging);
@@ -100,8 +129,10 @@ impl<D: Driver> Node<D> {
         self.call(subject.at(&target), deadline, move |node, _| {
             let target = validated("target_path", &target)?;
             request.options().and(request.group())?;
-            let staging = node.staging.then(|| staging_path(&request, &target)).transpose()?;
-            let job = MountJob::new(&request, &target, PathKind::Target, deadline);
+            let is_staged = node.staging && !(node.inline_volumes && request.is_inline());
+            let staging = is_staged.then(|| staging_path(&request, &target)).transpose()?;
+            (request.staging_path, request.target_path) = (staging.clone(), Some(target.clone()));
+            let job = node.job(&request, &target, PathKind::Target, deadline);
             let warning = node.check_destination(&job)?;
             let broken = match node.machine.top_mount(&target)? {
                 Some(top) if top.is_block != request.is_block() => {
@@ -112,7 +143,7 @@ impl<D: Driver> Node<D> {
             };
             let job = MountJob { replaces: broken.is_some(), ..job };
             let done = match staging {
-                Some(staging) => node.bind_staged(&job, &staging)?,
+                Some(staging) => node.publish_staged(&job, &staging)?,
                 None => node.attach_and_mount(&job)?,
             };
             Ok(done.with_findings(warning).with_findings(broken))
@@ -223,15 +254,43 @@ impl<D: Driver> Node<D> {
         error.unless_undone(ATTACHED, released)
     }
 
-    fn bind_staged(&self, job: &MountJob<'_>, staging: &Path) -> Result<Success> {
-        let MountJob { request, deadline, .. } = *job;
-        let refuse = |code, problem, fix| Err(Error::precondition(code, staging, problem, fix));
-        let location = self.driver.locate(request.volume_id(), deadline)?;
-        let Some((staged, top)) = self.mounted(staging)? else {
-            let problem = "is not a mount point, so the workload would write to the node's disk";
-            return refuse("not-staged", problem, "stage the volume first");
+    /// Publishes from the staging path, after staging again if that is broken.
+    fn publish_staged(&self, job: &MountJob<'_>, staging: &Path) -> Result<Success> {
+        let staged = self.staged(job, staging)?;
+        let request = match staged.condition {
+            Condition::Broken(_) => self.request_to_restage(job, &staged.top)?,
+            _ => None,
         };
-        let condition = self.machine.condition(&staged, deadline)?;
+        let Some(request) = request else { return self.bind_staged(job, staging, staged) };
+        let secrets = request.secrets_to_mask();
+        let done = self.stage_at(request, staging, job.deadline).map_err(|error| {
+            let error = secrets.hide(error, job.request.volume_id(), &[staging.to_owned()]);
+            error.during(format_args!("replace the broken mount at {}", printable(staging)))
+        })?;
+        match self.staged(job, staging).and_then(|it| self.bind_staged(job, staging, it)) {
+            Ok(published) => Ok(done.and(published)),
+            Err(error) => Err(error.leaving("The volume was staged again")),
+        }
+    }
+
+    fn staged(&self, job: &MountJob<'_>, staging: &Path) -> Result<Staged> {
+        let location = self.driver.locate(job.request.volume_id(), job.deadline)?;
+        let Some((path, top)) = self.mounted(staging)? else {
+            let problem = "is not a mount point, so the workload would write to the node's disk";
+            return Err(Error::precondition(
+                "not-staged",
+                staging,
+                problem,
+                "stage the volume first",
+            ));
+        };
+        let condition = self.machine.condition(&path, job.deadline)?;
+        Ok(Staged { location, path, top, condition })
+    }
+
+    fn bind_staged(&self, job: &MountJob<'_>, staging: &Path, staged: Staged) -> Result<Success> {
+        let (request, Staged { location, path: staged, top, condition }) = (job.request, staged);
+        let refuse = |code, problem, fix| Err(Error::precondition(code, staging, problem, fix));
         if !(condition == Condition::ReadOnly && request.is_read_only()) {
             condition.require_healthy(&staged)?;
         }
@@ -250,6 +309,10 @@ impl<D: Driver> Node<D> {
         let source = device.unwrap_or_else(|| Source::Directory(staged.clone()));
         let _held = self.hold(job, &source)?;
         self.refuse_second_target(job, location.source().unwrap_or(&source), Some(&staged))?;
+        // A share's name may not tell its mounts from those of other volumes, but its device does.
+        if matches!(location.source(), Some(Source::Share(_))) {
+            self.refuse_second_target(job, &source, Some(&staged))?;
+        }
         self.machine.mount(&MountJob { from_staging: true, ..*job }, &source)
     }
 
@@ -270,7 +333,7 @@ impl<D: Driver> Node<D> {
             csipath::parse(path).first().is_some_and(|reading| reading.role() == Role::Staging)
         };
         let except: Vec<_> = staged.into_iter().chain(job.replaces.then_some(job.path)).collect();
-        let others = self.machine.mount_points(source, &except)?;
+        let others = self.machine.other_mount_points(source, &except)?;
         let Some(other) = others.iter().find(|path| !is_staging(path)) else { return Ok(()) };
         let problem = format!("already has the volume mounted, and {mode} allows only one target");
         let fix = "stop the other workload, or use an access mode that allows several";
@@ -303,9 +366,11 @@ fn without_device(error: Error, device: &DeviceNames) -> Error {
 }
 
 fn staging_path(request: &Request, target: &Path) -> Result<PathBuf> {
-    let Some(path) = request.staging_path.as_ref().filter(|path| !path.as_os_str().is_empty())
-    else {
-        let message = "staging_target_path is missing, and this plugin stages its volumes";
+    let Some(path) = request.staging_target_path() else {
+        let message = match request.is_inline() {
+            true => "it is an inline volume, and this plugin does not serve those",
+            false => "staging_target_path is missing, and this plugin stages its volumes",
+        };
         return Err(Error::new(ErrorKind::Precondition, message));
     };
     let path = validated("staging_target_path", path)?;

@@ -20,7 +20,8 @@ impl<D: Driver> Node<D> {
     /// published at `volume_path`. See [`Node`] for an example.
     ///
     /// A mount that is broken, has not responded for ten seconds, or has become read-only after
-    /// errors is not an error. It is reported in [`Stats::finding`].
+    /// errors is not an error. It is reported in [`Stats::finding`]. So is a broken mount that a
+    /// running container still has, and what [`Driver::health`] returns.
     ///
     /// # Errors
     ///
@@ -48,7 +49,11 @@ impl<D: Driver> Node<D> {
                     }
                     Condition::Broken(_) | Condition::Hung => Stats::default(),
                 };
-                Ok(Stats { finding: condition.finding(&path), ..stats })
+                let finding = match condition.finding(&path).or(stats.finding) {
+                    None => node.driver.health(id, &path, deadline)?,
+                    finding => finding,
+                };
+                Ok(Stats { finding, ..stats })
             },
         )
     }
@@ -61,7 +66,8 @@ impl<D: Driver> Node<D> {
     /// # Errors
     ///
     /// - [`ErrorKind::NotFound`]: the volume is not mounted at that path.
-    /// - [`ErrorKind::OutOfRange`]: the size of the device is outside the request's range.
+    /// - [`ErrorKind::Unavailable`]: the device is still smaller than required, or the mount hangs.
+    /// - [`ErrorKind::OutOfRange`]: the device is larger than the request's limit.
     /// - [`ErrorKind::Precondition`]: the mount is broken, every mount of the volume is read-only,
     ///   or the filesystem is ext3 or ext4 and the plugin lacks `CAP_SYS_RESOURCE`.
     /// - [`ErrorKind::Unsupported`]: [`Driver::locate`] does not identify the device.

@@ -17,7 +17,8 @@ use crate::types::secrets::Secrets;
 use crate::{Driver, Error, ErrorKind, Location, LoopDevice, Result, Source, Success};
 
 pub(super) fn removed_broken(path: &Path, why: &str) -> Finding {
-    let message = format!("the mount at {} was broken, and was removed: {why}", printable(path));
+    let message =
+        format!("the mount at {} was broken, and is no longer used: {why}", printable(path));
     Finding::new(Severity::Warning, "broken-mount-removed", message).with_path(path)
 }
 
@@ -45,6 +46,7 @@ impl<D: Driver> Node<D> {
     ///
     /// - [`ErrorKind::Busy`]: the mount is in use, or another mount covers it.
     /// - [`ErrorKind::Precondition`]: the target contains files after the unmount. They are kept.
+    /// - The error of [`Driver::flush`]. The volume stays mounted.
     /// - [`ErrorKind::NotFound`]: the volume does not exist, and the mount at the target cannot be
     ///   shown to be its own.
     /// - The [errors of every call](Node#errors-of-every-call).
@@ -64,12 +66,14 @@ impl<D: Driver> Node<D> {
         self.call(subject.at(&target), deadline, move |node, id| {
             let target = validated("target_path", &target)?;
             node.tear_down(id, deadline, |work| {
-                if work.unmount(&target)? {
+                let is_inline =
+                    node.staging && node.inline_volumes && node.is_only_mount(&target)?;
+                if work.unmount(&target, is_inline || !node.staging)? {
                     work.remove(&target)?;
                 }
                 match swarm_staging {
                     Some(staging) => work.unstage(&staging),
-                    None if node.staging => Ok(()),
+                    None if node.staging && !node.inline_volumes => Ok(()),
                     None => work.release(),
                 }
             })
@@ -140,6 +144,10 @@ impl<D: Driver> Node<D> {
         })
     }
 
+    fn is_only_mount(&self, path: &Path) -> Result<bool> {
+        Ok(self.machine.top_mount(path)?.is_some() && self.machine.is_only_mount(path)?)
+    }
+
     fn tear_down(
         &self,
         id: &str,
@@ -170,7 +178,7 @@ impl<D: Driver> Node<D> {
         else {
             return Ok(Outcome::Unchanged);
         };
-        if !self.machine.mount_points(source, &[])?.is_empty() {
+        if !self.machine.mount_points(&source.whole())?.is_empty() {
             return Ok(Outcome::Unchanged);
         }
         self.machine.prepare_detach(source, deadline)?;
@@ -191,7 +199,7 @@ impl<D: Driver> TearDown<'_, D> {
 
     fn unstage(&mut self, staging: &Path) -> Result<()> {
         let device = staging.join(STAGED_DEVICE);
-        if self.unmount(staging)? && self.unmount(&device)? {
+        if self.unmount(staging, true)? && self.unmount(&device, true)? {
             self.remove(&device)?;
             if is_swarm_staging(staging) {
                 self.remove(staging)?;
@@ -202,7 +210,7 @@ impl<D: Driver> TearDown<'_, D> {
 
     /// Unmounts the volume's mounts from the top of `path`. Returns `false` if the path must not be
     /// removed, because it is a symlink or has another volume's mount.
-    fn unmount(&mut self, path: &Path) -> Result<bool> {
+    fn unmount(&mut self, path: &Path, mut must_flush: bool) -> Result<bool> {
         let machine = &self.node.machine;
         let mut first_inode = None;
         while let Some(top) = machine.top_mount(path)? {
@@ -224,6 +232,9 @@ impl<D: Driver> TearDown<'_, D> {
                     self.orphans.extend(machine.loop_device_at(path)?)
                 }
             }
+            if std::mem::take(&mut must_flush) {
+                self.flush(path)?;
+            }
             self.unmount_top(path, owner)?;
         }
         if machine.is_symlink(path)? {
@@ -232,6 +243,19 @@ impl<D: Driver> TearDown<'_, D> {
             return Ok(false);
         }
         Ok(true)
+    }
+
+    fn flush(&mut self, path: &Path) -> Result<()> {
+        let Volume { id, deadline, .. } = self.volume;
+        let Err(error) = self.node.driver.flush(id, path, deadline) else { return Ok(()) };
+        // No later call could flush a broken mount, so it must not keep the volume on this node.
+        if !matches!(self.why_broken(path), Ok(Some(_))) {
+            return Err(error.during(format_args!("flush {}", printable(path))));
+        }
+        let text =
+            format!("is broken, so what was written to it may not have been stored: {error}");
+        self.done.report.push(finding_at(Severity::Warning, "not-flushed", path, &text));
+        Ok(())
     }
 
     fn why_broken(&self, path: &Path) -> Result<Option<String>> {
@@ -278,7 +302,7 @@ impl<D: Driver> TearDown<'_, D> {
         }
         if let Some(source) = self.volume.location.source() {
             let paths = [top.mount_point.clone(), top.mount_point.join(STAGED_DEVICE)];
-            if self.node.machine.mount_points(source, &[])?.iter().any(|it| paths.contains(it)) {
+            if self.node.machine.mount_points(source)?.iter().any(|it| paths.contains(it)) {
                 let problem = "has only a part of this volume mounted, or another mount covers it";
                 let fix = "unpublish, unstage or unmount the top mount there first";
                 return Err(Error::refusal(ErrorKind::Busy, "other-volume", path, problem, fix));
@@ -316,7 +340,10 @@ impl<D: Driver> TearDown<'_, D> {
     }
 
     fn require_unmounted(&self, source: &Source) -> Result<()> {
-        if let Some(path) = self.node.machine.mount_points(source, &[])?.first() {
+        // A volume that must be detached has its device to itself, whatever the subvolume.
+        let is_attached = matches!(self.volume.location, Location::Attached(_));
+        let used = if is_attached { source.whole() } else { source.clone() };
+        if let Some(path) = self.node.machine.mount_points(&used)?.first() {
             let message = format!("the volume is still mounted at {}", printable(path));
             let finding = Finding::new(Severity::Error, "volume-in-use", message).with_path(path);
             let finding = finding.with_fix("unpublish and unstage it first");
@@ -354,7 +381,7 @@ impl<D: Driver> TearDown<'_, D> {
         orphans.dedup();
         for orphan in orphans {
             let source = Source::device(orphan.path());
-            if orphan.is_attached()? && node.machine.mount_points(&source, &[])?.is_empty() {
+            if orphan.is_attached()? && node.machine.mount_points(&source)?.is_empty() {
                 node.machine.prepare_detach(&source, deadline)?;
                 orphan.detach(deadline)?;
                 self.changed(format!("{} was detached", printable(orphan.path())));

@@ -1,10 +1,11 @@
 //! The trait that a plugin's author implements.
 
+use std::path::Path;
 use std::time::Instant;
 
 use csipath::AccessMode;
 
-use crate::{ExpandRequest, Location, Request, Result, Source, Usage};
+use crate::{ExpandRequest, Finding, GroupPolicy, Location, Request, Result, Source, Usage};
 
 /// How to reach the storage. A [`Node`](crate::Node) does the rest.
 ///
@@ -99,6 +100,57 @@ pub trait Driver: Send + Sync + 'static {
     fn usage(&self, volume_id: &str, deadline: Instant) -> Result<Option<Usage>> {
         let _ = (volume_id, deadline);
         Ok(None)
+    }
+
+    /// Returns the request with which to stage a network or FUSE volume again, or `None` to refuse.
+    ///
+    /// An orchestrator stages a volume once, so after its daemon has died the node must do that
+    /// during a publish. The stage's secrets are gone by then, and those of `publish` may be one
+    /// workload's own, while the new mount serves every workload. So by default the node uses
+    /// `publish` only if it has no secrets and no service account tokens. Return a clone of it if
+    /// both calls get the same secrets, or a clone with other [`secrets`](Request::secrets).
+    ///
+    /// The new mount is read-only if the broken one was.
+    ///
+    /// # Errors
+    ///
+    /// The error fails the publish, and the broken mount stays for the next attempt.
+    fn restage(&self, publish: &Request, deadline: Instant) -> Result<Option<Request>> {
+        let _ = deadline;
+        Ok((!publish.has_credentials()).then(|| publish.clone()))
+    }
+
+    /// Waits until what was written to the mount at `path` has reached the storage. A daemon with
+    /// a write cache needs this, because it exits when it is unmounted.
+    ///
+    /// The node calls it before it unmounts what [`attach`](Self::attach) returned: a staging path,
+    /// or the target of a volume that is not staged. The mount may be broken, or break meanwhile.
+    ///
+    /// # Errors
+    ///
+    /// The error fails the call, and the volume stays mounted. A broken mount is unmounted all the
+    /// same, with the warning `not-flushed`.
+    fn flush(&self, volume_id: &str, path: &Path, deadline: Instant) -> Result<()> {
+        let _ = (volume_id, path, deadline);
+        Ok(())
+    }
+
+    /// Returns why the volume at `path` is abnormal, if the driver knows more than the mount shows.
+    /// [`Node::stats`](crate::Node::stats) calls it when the node itself finds no fault.
+    ///
+    /// # Errors
+    ///
+    /// The error fails the call.
+    fn health(&self, volume_id: &str, path: &Path, deadline: Instant) -> Result<Option<Finding>> {
+        let _ = (volume_id, path, deadline);
+        Ok(None)
+    }
+
+    /// Returns how to apply `volume_mount_group`. An orchestrator sends one only to a plugin that
+    /// advertises `VOLUME_MOUNT_GROUP`, which `NodeService::mount_group` turns on.
+    fn group_policy(&self, request: &Request) -> GroupPolicy {
+        let _ = request;
+        GroupPolicy::Auto
     }
 
     /// Returns whether a volume with this access mode may be published at a second target.

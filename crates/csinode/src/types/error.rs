@@ -334,6 +334,8 @@ impl From<mountns::Error> for Error {
         let code = cause.finding().map(Finding::code);
         let kind = match cause.kind() {
             _ if matches!(code, Some("storage-full" | "no-thread")) => ErrorKind::Exhausted,
+            // This lasts only while servers hang, and kubelet does not retry every `Busy`.
+            _ if code == Some("too-many-stuck") => ErrorKind::Unavailable,
             Mount::InvalidInput | Mount::Malformed => ErrorKind::InvalidInput,
             Mount::TooLarge => ErrorKind::TooLarge,
             Mount::PermissionDenied => ErrorKind::PermissionDenied,

@@ -1,7 +1,7 @@
 //! The orchestrator's requests.
 
 use std::collections::BTreeMap;
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 
 use csipath::{AccessType, Capability};
 use mountns::{Flags, Options, shared};
@@ -14,6 +14,10 @@ type Map = BTreeMap<String, String>;
 
 fn collect(pairs: impl IntoIterator<Item = (impl Into<String>, impl Into<String>)>) -> Secret<Map> {
     Secret::new(pairs.into_iter().map(|(key, value)| (key.into(), value.into())).collect())
+}
+
+fn pairs(map: &Secret<Map>) -> impl Iterator<Item = (&str, &str)> {
+    map.expose().iter().map(|(key, value)| (key.as_str(), value.as_str()))
 }
 
 /// kubelet puts a pod's tokens in the volume context under this key.
@@ -38,6 +42,7 @@ pub struct Request {
     capability: Capability,
     pub(crate) read_only: bool,
     pub(crate) staging_path: Option<PathBuf>,
+    pub(crate) target_path: Option<PathBuf>,
     pub(crate) caller: Option<u32>,
     pub(crate) volume_context: Secret<Map>,
     pub(crate) publish_context: Secret<Map>,
@@ -53,6 +58,7 @@ impl Request {
             capability,
             read_only: false,
             staging_path: None,
+            target_path: None,
             caller: None,
             volume_context,
             publish_context,
@@ -140,6 +146,61 @@ impl Request {
         self.secrets.expose().get(key).map(|value| Secret::new(value.as_str()))
     }
 
+    /// Returns the volume context in the order of its keys. kubelet's service account tokens are
+    /// left out, so that a log does not get them. [`attribute`](Self::attribute) returns those too.
+    pub fn attributes(&self) -> impl Iterator<Item = (&str, &str)> {
+        pairs(&self.volume_context).filter(|(key, _)| *key != TOKENS)
+    }
+
+    /// Returns the publish context in the order of its keys.
+    pub fn publish_attributes(&self) -> impl Iterator<Item = (&str, &str)> {
+        pairs(&self.publish_context)
+    }
+
+    /// Returns the keys of the secrets, in order.
+    pub fn secret_keys(&self) -> impl Iterator<Item = &str> {
+        pairs(&self.secrets).map(|(key, _)| key)
+    }
+
+    /// Returns the staging path. In a request that a driver gets, that is `None` only if the volume
+    /// is not staged.
+    pub fn staging_target_path(&self) -> Option<&Path> {
+        self.staging_path.as_deref().filter(|path| !path.as_os_str().is_empty())
+    }
+
+    /// Returns the target path of a publish, in a request that a driver gets.
+    pub fn target_path(&self) -> Option<&Path> {
+        self.target_path.as_deref()
+    }
+
+    /// Returns the pod of a publish. kubelet sends it if the CSIDriver has `podInfoOnMount`.
+    /// Without that, whoever wrote the volume's attributes can name any pod.
+    pub fn pod(&self) -> Option<Pod<'_>> {
+        let field = |key: &str| self.attribute(&format!("csi.storage.k8s.io/{key}"));
+        Some(Pod {
+            name: field("pod.name")?,
+            namespace: field("pod.namespace")?,
+            uid: field("pod.uid")?,
+            service_account: field("serviceAccount.name").unwrap_or_default(),
+        })
+    }
+
+    /// Returns whether this is one of kubelet's inline ephemeral volumes. Its attributes come from
+    /// the pod's author, and not from an administrator or the controller.
+    ///
+    /// kubelet says so only with `podInfoOnMount`. Such a volume is also known by its ID, which is
+    /// `csi-` and a SHA-256 in hex, and by having no staging path.
+    pub fn is_inline(&self) -> bool {
+        let is_hash = |it: &str| it.len() == 64 && it.bytes().all(|byte| byte.is_ascii_hexdigit());
+        self.staging_target_path().is_none()
+            && (self.attribute("csi.storage.k8s.io/ephemeral") == Some("true")
+                || self.volume_id.strip_prefix("csi-").is_some_and(is_hash))
+    }
+
+    pub(crate) fn has_credentials(&self) -> bool {
+        !self.secrets.expose().is_empty() || self.attribute(TOKENS).is_some()
+    }
+
     pub(crate) fn is_block(&self) -> bool {
         self.capability.access_type() == AccessType::Block
     }
@@ -171,6 +232,43 @@ impl Request {
         // Flags that cannot be parsed fail the call before anything can repeat them.
         let flags = self.options().map(|options| shared::secret_flags(&options));
         Secrets::new(values, &flags.unwrap_or_default())
+    }
+}
+
+/// The pod for which kubelet publishes a volume.
+///
+/// ```
+/// fn owner(request: &csinode::Request) -> Option<String> {
+///     request.pod().map(|pod| format!("{}/{}", pod.namespace(), pod.name()))
+/// }
+/// ```
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Pod<'a> {
+    name: &'a str,
+    namespace: &'a str,
+    uid: &'a str,
+    service_account: &'a str,
+}
+
+impl<'a> Pod<'a> {
+    /// Returns the pod's name.
+    pub fn name(&self) -> &'a str {
+        self.name
+    }
+
+    /// Returns the pod's namespace.
+    pub fn namespace(&self) -> &'a str {
+        self.namespace
+    }
+
+    /// Returns the pod's UID.
+    pub fn uid(&self) -> &'a str {
+        self.uid
+    }
+
+    /// Returns the name of the pod's service account, which is empty if it has none.
+    pub fn service_account(&self) -> &'a str {
+        self.service_account
     }
 }
 
@@ -249,18 +347,19 @@ impl ExpandRequest {
         }
     }
 
-    /// Fails with `OutOfRange` if a device of this size does not satisfy the request.
+    /// Fails if a device of this size does not satisfy the request. One that is too small may yet
+    /// grow, and kubelet does not retry after `OUT_OF_RANGE`.
     pub(crate) fn check_size(&self, size: u64) -> Result<()> {
-        let problem = match (self.required_bytes, self.limit_bytes) {
-            (Some(least), _) if size < least => {
-                format!("{least} are required. Call ControllerExpandVolume first")
+        let (kind, problem) = match (self.required_bytes, self.limit_bytes) {
+            (Some(least), _) if size < least => (
+                ErrorKind::Unavailable,
+                format!("{least} are required. Retry once ControllerExpandVolume has taken effect"),
+            ),
+            (_, Some(most)) if size > most => {
+                (ErrorKind::OutOfRange, format!("the limit is {most}"))
             }
-            (_, Some(most)) if size > most => format!("the limit is {most}"),
             _ => return Ok(()),
         };
-        Err(Error::new(
-            ErrorKind::OutOfRange,
-            format!("the device has {size} bytes, and {problem}"),
-        ))
+        Err(Error::new(kind, format!("the device has {size} bytes, and {problem}")))
     }
 }

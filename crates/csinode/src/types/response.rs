@@ -29,6 +29,13 @@ impl Success {
         self
     }
 
+    /// Adds the result of a later step.
+    pub(crate) fn and(mut self, later: Self) -> Self {
+        self.outcome |= later.outcome;
+        self.report.merge(later.report);
+        self
+    }
+
     /// Returns [`Outcome::Unchanged`] if there was nothing to do, as when a call is repeated.
     pub fn outcome(&self) -> Outcome {
         self.outcome

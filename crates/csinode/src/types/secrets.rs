@@ -48,6 +48,10 @@ impl Secrets {
         Self { values: texts_to_mask(values), flags: texts_to_mask(flags) }
     }
 
+    pub(crate) fn into_values(self) -> Vec<String> {
+        self.values
+    }
+
     /// Whether the driver appears to have built this path from a secret.
     fn is_built_from_secret(&self, path: &Path) -> bool {
         let path = path.to_string_lossy();

@@ -41,6 +41,8 @@ pub fn tests() -> Vec<Test> {
             add("unstage_once_deleted", unstage_once_deleted);
         }
     }
+    let stage = || Sweep::new(Kind::Daemon).run(&[Unstage], Stage);
+    tests.push(Kind::Daemon.test("failing::daemon::stage".into(), stage));
     tests.push(Kind::Raw.test("failing::raw::delete".into(), delete));
     tests.push(
         Kind::Ext4.test("failing::ext4::stage_beside_a_reader".into(), stage_beside_a_reader),

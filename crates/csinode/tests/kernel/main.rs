@@ -5,6 +5,7 @@ mod disks;
 mod failing;
 mod freeze;
 mod guest;
+mod heal;
 mod host_visibility;
 mod hung;
 mod locks;
@@ -16,6 +17,7 @@ mod paths;
 mod raw;
 mod rig;
 mod scene;
+mod shares;
 mod simulator;
 mod volumes;
 mod writes;
@@ -27,6 +29,7 @@ fn main() {
         failing::tests(),
         freeze::tests(),
         guest::tests(),
+        heal::tests(),
         host_visibility::tests(),
         hung::tests(),
         locks::tests(),
@@ -36,6 +39,7 @@ fn main() {
         ownership::tests(),
         paths::tests(),
         raw::tests(),
+        shares::tests(),
         simulator::tests(),
         volumes::tests(),
         writes::tests(),

@@ -7,6 +7,7 @@ use std::path::{Path, PathBuf};
 use std::time::Instant;
 
 use csinode::*;
+pub use testkit::processes;
 use testkit::{Need, Test, scratch};
 
 pub const MIB: u64 = 1 << 20;
@@ -16,6 +17,7 @@ pub fn soon() -> Instant {
 }
 
 /// The volume `ID` is the directory `ID.dir`, the image `ID.img`, or `ID.share` as bindfs serves it.
+/// `ID.daemon` is served by a bindfs in the foreground, unless `ID.daemon.refuse` exists.
 pub struct Local;
 
 impl Driver for Local {
@@ -37,6 +39,16 @@ impl Driver for Local {
             let share = Share::new("fuse", served.to_str().unwrap());
             return Ok(Location::Fixed(Source::Share(
                 share.helper(Helper::Program("bindfs".into())),
+            )));
+        }
+        let files = at(&format!("{id}.daemon"));
+        if exists(&files)? {
+            let script = r#"[ ! -e "$0.refuse" ] && echo $$ >"$0.pid" && exec bindfs -f "$0" "$1""#;
+            let daemon =
+                HelperCommand::new("sh").args(["-c", script]).args([&files]).foreground(true);
+            let share = Share::new("fuse", files.to_str().unwrap());
+            return Ok(Location::Fixed(Source::Share(
+                share.helper(Helper::Command(daemon.into())),
             )));
         }
         if !exists(&image_of(id))? {
@@ -112,6 +124,13 @@ pub fn with(id: &str, options: MountVolume) -> Request {
 
 pub fn of_type(id: &str, fs_type: &str) -> Request {
     with(id, MountVolume::new().fs_type(fs_type))
+}
+
+/// Kills the daemon of `ID.daemon`, which is mounted at `path`.
+pub fn kill_daemon(id: &str, path: &Path) {
+    testkit::sh(&format!("kill -KILL $(cat {id}.daemon.pid)"));
+    let is_dead = || rustix::fs::statfs(path).is_err_and(|it| it == rustix::io::Errno::NOTCONN);
+    testkit::wait_until("the mount is broken", is_dead);
 }
 
 pub fn is_mounted(name: &str) -> bool {

@@ -17,6 +17,8 @@ use crate::rig::*;
 pub enum Kind {
     Directory,
     Share,
+    /// A share whose daemon runs in the foreground.
+    Daemon,
     Ext4,
     Xfs,
     Btrfs,
@@ -53,7 +55,7 @@ impl Kind {
     /// A test of this kind. It sees no other test's processes.
     pub fn test(self, name: String, body: impl Fn() + Send + Sync + 'static) -> Test {
         let mut needs = vec![Need::PidNamespace];
-        if self == Self::Share {
+        if matches!(self, Self::Share | Self::Daemon) {
             needs.extend([Need::Fuse, Need::Program("bindfs")]);
         }
         if let Some((fs_type, mkfs, _)) = self.filesystem() {
@@ -112,13 +114,14 @@ impl Volume {
         match self.kind {
             Kind::Directory => at(&format!("{}.dir", self.id)),
             Kind::Share => at(&format!("{}.share", self.id)),
+            Kind::Daemon => at(&format!("{}.daemon", self.id)),
             _ => image_of(&self.id),
         }
     }
 
     pub fn create(&self) {
         match self.kind {
-            Kind::Directory | Kind::Share => fs::create_dir(self.storage()).unwrap(),
+            Kind::Directory | Kind::Share | Kind::Daemon => fs::create_dir(self.storage()).unwrap(),
             kind => drop(image(&self.id, kind.filesystem().map_or(16, |(.., mib)| mib))),
         }
     }

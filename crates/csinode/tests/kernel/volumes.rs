@@ -89,7 +89,7 @@ fn a_volume_grows(fs_type: &'static str) {
     node.stage(&request, directory("s"), soon()).unwrap();
     node.publish(&request.clone().read_only(true), at("t"), soon()).unwrap();
     let (before, to_640) = (total("t"), Expansion::new("v").required_bytes(640 * MIB));
-    refused(node.expand(&to_640, at("t"), soon()), ErrorKind::OutOfRange, "");
+    refused(node.expand(&to_640, at("t"), soon()), ErrorKind::Unavailable, "");
     image("v", 640);
     for _ in 0..2 {
         assert_eq!(node.expand(&to_640, at("t"), soon()).unwrap(), Some(640 * MIB));

@@ -44,7 +44,7 @@ pub(super) type Log = Callback<dyn Fn(&str) + Send + Sync>;
 #[derive(Clone, PartialEq, Eq)]
 #[must_use]
 pub struct HelperCommand {
-    pub(super) program: PathBuf,
+    pub(crate) program: PathBuf,
     pub(super) args: Vec<Argument>,
     pub(super) env: Vec<(OsString, Secret<OsString>)>,
     pub(super) stdin: Option<Secret<Vec<u8>>>,

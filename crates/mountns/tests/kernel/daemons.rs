@@ -1,10 +1,9 @@
 //! Mount programs that have their own command line, ignore flags, or keep running.
 
-use std::fs;
 use std::sync::{Arc, Mutex};
 
 use mountns::{ErrorKind, Filesystem, Flags, Helper, HelperCommand, MountStatus, Options, Unmount};
-use testkit::{Namespace, Need, Test, after, sh, wait_until};
+use testkit::{Namespace, Need, Test, after, processes, sh, wait_until};
 
 use crate::support::*;
 
@@ -33,13 +32,6 @@ fn logged(command: HelperCommand) -> (HelperCommand, impl Fn() -> Vec<String>) {
     let written = lines.clone();
     let command = command.log(move |line| written.lock().unwrap().push(line.to_owned()));
     (command, move || lines.lock().unwrap().clone())
-}
-
-/// Counts the processes of the test's PID namespace, zombies included.
-fn processes() -> usize {
-    let is_process =
-        |entry: &fs::DirEntry| entry.file_name().to_str().unwrap().parse::<u32>().is_ok();
-    fs::read_dir("/proc").unwrap().map(Result::unwrap).filter(is_process).count()
 }
 
 fn a_program_gets_its_secrets_and_they_reach_no_message() {

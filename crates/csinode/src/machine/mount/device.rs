@@ -4,11 +4,13 @@ use std::path::Path;
 
 use mountns::{Filesystem, Helper, MountStatus, Options, shared};
 use nodekit_types::text::printable;
-use nodekit_types::{Finding, Outcome, Severity};
+use nodekit_types::{Finding, Severity};
 use rustix::io::Errno;
-use rustix::mount::{FsPickFlags, fsconfig_reconfigure, fsconfig_set_flag, fspick};
 
-use super::steps::{after_unmounting, lost_loop_device, mount_filesystem, not_writable};
+use super::steps::{
+    after_unmounting, attach_filesystem, lost_loop_device, mount_and_check, not_writable,
+    options_for, set_superblock,
+};
 use crate::block::users;
 use crate::disk::locked::LockedDisk;
 use crate::machine::identify;
@@ -39,9 +41,12 @@ impl Mounting<'_> {
         let Self { job, locked } = self;
         let (read_only, capability) = (job.request.is_read_only(), job.request.capability());
         let wanted = capability.fs_type().map(|name| name.trim().to_ascii_lowercase());
+        if shared::is_other_subvolume(&locked.disk.options, &self.options()?) {
+            return Err(Error::invalid("the mount flags name another subvolume than the volume's"));
+        }
         if identify::top_mount(job.path)?.is_some() {
             let has = MountStatus::of(job.path)?.fs_type().to_string_lossy().into_owned();
-            return self.mount(&wanted.unwrap_or(has), Options::new()).map(Success::new);
+            return self.mount(&wanted.unwrap_or(has), Options::new());
         }
         if !read_only && locked.is_read_only()? {
             return Err(not_writable(&locked.path));
@@ -57,14 +62,10 @@ impl Mounting<'_> {
         let is_mounted = locked.is_claimed()?;
         if read_only {
             let options = if is_mounted { Options::new() } else { self.prepare_for_reader(&name)? };
-            return self.mount(&name, options).map(Success::new);
+            return self.mount(&name, options);
         }
         self.require_sole_writer(&name)?;
-        if is_mounted {
-            self.join_as_writer(&name).map(Success::new)
-        } else {
-            self.first_mount(&name)
-        }
+        if is_mounted { self.join_as_writer(&name) } else { self.first_mount(&name) }
     }
 
     fn require_sole_writer(&self, fs_type: &str) -> Result<()> {
@@ -114,10 +115,10 @@ impl Mounting<'_> {
         self.require_sole_writer(fs_type.as_str())?;
         self.locked.require_unused()?;
         self.locked.format(fs_type, contents)?;
-        let outcome = self.mount(fs_type.as_str(), Options::new());
-        let outcome = outcome.map_err(|error| error.leaving("The volume has been formatted"))?;
+        let done = self.mount(fs_type.as_str(), Options::new());
+        let done = done.map_err(|error| error.leaving("The volume has been formatted"))?;
         let formatted = self.info("formatted", &format!("was blank, and now has {fs_type}"));
-        Ok(Success::new(outcome).with_findings([formatted]))
+        Ok(done.with_findings([formatted]))
     }
 
     /// Checks a filesystem that is not mounted anywhere, mounts it writable, and grows it.
@@ -126,23 +127,21 @@ impl Mounting<'_> {
         locked.require_unused()?;
         locked.erase_markers()?;
         let Ok(fs_type) = name.parse::<FsType>() else {
-            return self.mount(name, Options::new()).map(Success::new);
+            return self.mount(name, Options::new());
         };
         let is_repaired = fs_type.is_ext() && locked.fsck(fs_type, None)?.is_changed();
         let mounted = locked.has_room(fs_type).and_then(|has_room| {
-            let outcome = self.mount(name, Options::new());
-            Ok((has_room, outcome.map_err(|error| self.explain(fs_type, error))?))
+            let done = self.mount(name, Options::new());
+            Ok((has_room, done.map_err(|error| self.explain(fs_type, error))?))
         });
-        let (has_room, outcome) = match mounted {
+        let (has_room, done) = match mounted {
             Err(error) if is_repaired => {
                 return Err(error.leaving("e2fsck has repaired the filesystem"));
             }
             mounted => mounted?,
         };
         let repaired = is_repaired.then(|| self.info("repaired", "was repaired by e2fsck"));
-        Ok(Success::new(outcome)
-            .with_findings(repaired)
-            .with_findings(has_room.then(|| self.grow(fs_type))))
+        Ok(done.with_findings(repaired).with_findings(has_room.then(|| self.grow(fs_type))))
     }
 
     /// Runs the checker to explain a failed mount. XFS and Btrfs recover as they mount, and their
@@ -181,7 +180,7 @@ impl Mounting<'_> {
     /// Adds a writable mount of a device that is already in use. If the first mount was read-only,
     /// so is the superblock, and it must be made writable first. The readers' mounts stay read-only
     /// through their per-mount flags.
-    fn join_as_writer(&self, name: &str) -> Result<Outcome> {
+    fn join_as_writer(&self, name: &str) -> Result<Success> {
         let mounts = users::filesystem_mounts(self.locked.disk.path())?;
         let Some((reader, _)) = mounts.first() else {
             // Whatever has the device open exclusively may close it before we mount.
@@ -219,11 +218,14 @@ impl Mounting<'_> {
         Ok(self.locked.disk.options.clone().then(self.job.request.options()?))
     }
 
-    fn mount(&self, fs_type: &str, more: Options) -> Result<Outcome> {
+    fn mount(&self, fs_type: &str, more: Options) -> Result<Success> {
         let own = self.locked.disk.options.clone().then(more);
         let attempt = |own: &Options| {
             let filesystem = Filesystem::new(fs_type, &self.locked.path).helper(Helper::Never);
-            mount_filesystem(self.job, filesystem, fs_type, own)
+            let filesystem = filesystem.options(options_for(self.job, fs_type, own)?);
+            mount_and_check(self.job, &|how| attach_filesystem(self.job, &filesystem, how), &|| {
+                Ok(None)
+            })
         };
         match attempt(&own) {
             // XFS refuses to mount a clone of a mounted filesystem, because the UUIDs are equal.
@@ -254,12 +256,6 @@ fn skips_recovery(options: &Options) -> bool {
         })
     };
     ["noload", "norecovery", "nologreplay"].iter().any(|it| options.contains(it) || rescues(it))
-}
-
-fn set_superblock(mount: &Path, flag: &str) -> Result<(), Errno> {
-    let context = fspick(rustix::fs::CWD, mount, FsPickFlags::FSPICK_CLOEXEC)?;
-    fsconfig_set_flag(&context, flag)?;
-    fsconfig_reconfigure(&context)
 }
 
 /// Whether this XFS is mounted, in any namespace, through another device for the same storage. The

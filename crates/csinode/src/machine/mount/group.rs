@@ -3,23 +3,43 @@
 use std::ffi::{CStr, OsStr};
 use std::os::fd::{AsRawFd, OwnedFd};
 use std::os::unix::ffi::OsStrExt;
-use std::path::{Path, PathBuf};
+use std::path::PathBuf;
 use std::time::Instant;
 
-use nodekit_types::Outcome;
+use mountns::MountStatus;
+use nodekit_types::{Outcome, Severity};
 use rustix::fs::{
     AtFlags, CWD, Dir, FileType, Gid, Mode, OFlags, Statx, StatxAttributes, StatxFlags,
 };
 use rustix::io::Errno;
 
-use crate::{Error, ErrorKind, Result};
+use crate::machine::interface::MountJob;
+use crate::machine::stack;
+use crate::types::error::finding_at;
+use crate::types::paths::PathKind;
+use crate::{Error, ErrorKind, GroupPolicy, Result, Success};
 
 /// The maximum depth of directories. Each level keeps two descriptors open.
 const MAX_DEPTH: usize = 256;
 
-/// Whether the filesystem stores no owners, and takes the group as the `gid` mount option.
-pub(super) fn is_mount_option_of(fs_type: &OsStr) -> bool {
-    ["cifs", "smb3", "vfat", "exfat", "ntfs", "ntfs3"].iter().any(|name| fs_type == *name)
+/// The filesystems that store no owners, and take the group as the `gid` mount option.
+const WITHOUT_OWNERS: [&str; 6] = ["cifs", "smb3", "vfat", "exfat", "ntfs", "ntfs3"];
+
+pub(super) fn is_mount_option(job: &MountJob<'_>, fs_type: &OsStr) -> bool {
+    match job.group_policy {
+        GroupPolicy::Auto => WITHOUT_OWNERS.iter().any(|name| fs_type == *name),
+        policy => policy == GroupPolicy::MountOption,
+    }
+}
+
+/// One walk over a volume's files.
+struct Walk {
+    group: u32,
+    /// Whether to walk even if the root has the group.
+    is_forced: bool,
+    has_begun: bool,
+    /// Whether a server may refuse or ignore the changes, and none is known to have worked.
+    is_in_doubt: bool,
 }
 
 /// A file held by descriptor, so that a workload cannot swap it for a symlink.
@@ -62,7 +82,8 @@ impl Entry {
         self.stat.stx_gid == group && self.missing_bits() == 0
     }
 
-    fn set_group(&self, group: u32, has_begun: &mut bool) -> Result<(), Errno> {
+    fn set_group(&self, walk: &mut Walk) -> Result<(), Errno> {
+        let group = walk.group;
         let is_device =
             matches!(self.file_type(), FileType::BlockDevice | FileType::CharacterDevice);
         if is_device || self.has_group(group) {
@@ -70,14 +91,23 @@ impl Entry {
         }
         let flags = AtFlags::EMPTY_PATH | AtFlags::SYMLINK_NOFOLLOW;
         rustix::fs::chownat(&self.fd, c"", None, Some(Gid::from_raw(group)), flags)?;
-        *has_begun = true;
+        walk.has_begun = true;
         if self.file_type() == FileType::Symlink {
             return Ok(());
         }
         // This also restores the set-user-ID and set-group-ID bits, which chown clears.
         let mode = Mode::from_raw_mode(u32::from(self.stat.stx_mode) | self.missing_bits());
         let link = format!("/proc/thread-self/fd/{}", self.fd.as_raw_fd());
-        rustix::fs::chmodat(CWD, link, mode, AtFlags::empty())
+        rustix::fs::chmodat(CWD, link, mode, AtFlags::empty())?;
+        if walk.is_in_doubt {
+            let flags = AtFlags::EMPTY_PATH | AtFlags::STATX_FORCE_SYNC;
+            let now = rustix::fs::statx(&self.fd, c"", flags, StatxFlags::BASIC_STATS)?;
+            if (now.stx_gid, now.stx_mode) == (self.stat.stx_gid, self.stat.stx_mode) {
+                return Err(Errno::OPNOTSUPP);
+            }
+            walk.is_in_doubt = false;
+        }
+        Ok(())
     }
 }
 
@@ -85,10 +115,37 @@ impl Entry {
 ///
 /// The root is changed last, so if it has the group, an earlier walk has finished. A repeated call
 /// therefore examines only the root, and an interrupted walk starts again.
-pub(super) fn apply(root: &Path, group: u32, deadline: Instant) -> Result<Outcome> {
-    let mut path = root.to_owned();
-    let mut has_begun = false;
-    let walked = walk(&mut path, group, &mut has_begun, deadline).map_err(|errno| match errno {
+///
+/// `mounted` says whether this call has mounted the target.
+pub(super) fn apply(job: &MountJob<'_>, mounted: Outcome) -> Result<Success> {
+    let (root, request) = (job.path, job.request);
+    let is_wanted = match job.group_policy {
+        _ if job.path_kind == PathKind::Staging || request.is_read_only() => false,
+        GroupPolicy::Auto => !request.capability().access_mode().is_multi_node(),
+        GroupPolicy::OnRootMismatch | GroupPolicy::Always => true,
+        GroupPolicy::MountOption | GroupPolicy::Ignore => false,
+    };
+    let unchanged = Success::new(Outcome::Unchanged);
+    let Some(group) = request.group()?.filter(|_| is_wanted) else { return Ok(unchanged) };
+    let status = MountStatus::of(root)?;
+    if is_mount_option(job, status.fs_type()) {
+        return Ok(unchanged);
+    }
+    let is_forced = job.group_policy == GroupPolicy::Always && mounted.is_changed();
+    let is_in_doubt = stack::is_remote(&status);
+    let (mut path, mut state) =
+        (root.to_owned(), Walk { group, is_forced, has_begun: false, is_in_doubt });
+    let walked = walk(&mut path, &mut state, job.deadline);
+    if let Err(errno @ (Errno::PERM | Errno::ACCESS | Errno::OPNOTSUPP | Errno::NOSYS)) = walked
+        && state.is_in_doubt
+    {
+        let text =
+            format!("was not given to group {group}: its server refuses or ignores that ({errno})");
+        let finding = finding_at(Severity::Warning, "mount-group-ignored", root, &text);
+        let fix = "set the group on the server, or with a mount option";
+        return Ok(unchanged.with_findings([finding.with_fix(fix)]));
+    }
+    let walked = walked.map(Success::new).map_err(|errno| match errno {
         Errno::TIMEDOUT => {
             let message = format!("the deadline passed while changing the files to group {group}");
             Error::new(ErrorKind::TimedOut, message)
@@ -101,21 +158,18 @@ pub(super) fn apply(root: &Path, group: u32, deadline: Instant) -> Result<Outcom
         _ => Error::io(&format!("set group {group} on"), path, errno),
     });
     match walked {
-        Err(error) if has_begun => Err(error.leaving("Some files have the new group and mode")),
+        Err(error) if state.has_begun => {
+            Err(error.leaving("Some files have the new group and mode"))
+        }
         other => other,
     }
 }
 
 /// Walks the tree at `path`. After an error, `path` is the file that caused it.
-fn walk(
-    path: &mut PathBuf,
-    group: u32,
-    has_begun: &mut bool,
-    deadline: Instant,
-) -> Result<Outcome, Errno> {
+fn walk(path: &mut PathBuf, state: &mut Walk, deadline: Instant) -> Result<Outcome, Errno> {
     let flags = OFlags::PATH | OFlags::DIRECTORY | OFlags::NOFOLLOW | OFlags::CLOEXEC;
     let root = rustix::fs::open(&*path, flags, Mode::empty()).and_then(Entry::of)?;
-    if root.has_group(group) {
+    if root.has_group(state.group) && !state.is_forced {
         return Ok(Outcome::Unchanged);
     }
     let mut open = vec![(root.list()?, root)];
@@ -124,7 +178,7 @@ fn walk(
             return Err(Errno::TIMEDOUT);
         }
         let Some(name) = names.next().transpose()? else {
-            directory.set_group(group, has_begun)?;
+            directory.set_group(state)?;
             open.pop();
             path.pop();
             continue;
@@ -138,9 +192,7 @@ fn walk(
             Err(Errno::NOENT) => {}
             Err(errno) => return Err(errno),
             Ok(entry) if entry.stat.stx_attributes.contains(StatxAttributes::MOUNT_ROOT) => {}
-            Ok(entry) if entry.file_type() != FileType::Directory => {
-                entry.set_group(group, has_begun)?
-            }
+            Ok(entry) if entry.file_type() != FileType::Directory => entry.set_group(state)?,
             Ok(_) if open.len() > MAX_DEPTH => return Err(Errno::LOOP),
             Ok(entry) => {
                 open.push((entry.list()?, entry));

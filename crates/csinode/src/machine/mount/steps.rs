@@ -2,17 +2,19 @@
 
 use std::path::Path;
 
-use mountns::{Filesystem, MountStatus, Options, Target, Unmount, shared};
-use nodekit_types::Outcome;
+use mountns::{Filesystem, MountStatus, MountTable, Options, Unmount, shared};
 use nodekit_types::text::printable;
+use nodekit_types::{Finding, Outcome};
+use rustix::io::Errno;
+use rustix::mount::{FsPickFlags, fsconfig_reconfigure, fsconfig_set_flag, fspick};
 
 use super::group;
 use crate::disk::locked::LockedDisk;
-use crate::machine::health;
 use crate::machine::identify::{self, no_follow};
 use crate::machine::interface::MountJob;
+use crate::machine::{health, stack};
 use crate::types::paths::PathKind;
-use crate::{Error, LoopDevice, Result};
+use crate::{Error, LoopDevice, Result, Success};
 
 pub(super) fn not_writable(path: &Path) -> Error {
     let fix = "request the volume read-only, or make it writable";
@@ -54,72 +56,123 @@ pub(super) fn after_unmounting<T>(
     })
 }
 
-/// Mounts with `ensure` or `replace`. A new mount that turns out not to work is unmounted again.
+/// What a new mount does about a mount that is already at its path.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(super) enum How {
+    /// It is compared, and kept.
+    Ensure,
+    Replace,
+    Cover,
+}
+
+/// Mounts at the job's path.
+type Attach<'a> = &'a dyn Fn(How) -> Result<Outcome>;
+
+/// Runs once the mount is known to work. It may return a warning.
+type Check<'a> = &'a dyn Fn() -> Result<Option<Finding>>;
+
+/// Mounts with `attach`. A new mount that turns out not to work is unmounted again.
 pub(super) fn mount_and_check(
     job: &MountJob<'_>,
-    ensure: &dyn Fn(&Target) -> mountns::Result<Outcome>,
-    replace: &dyn Fn(&Target) -> mountns::Result<()>,
-) -> Result<Outcome> {
-    let (path, target) = (printable(job.path), no_follow(job.path));
-    if job.replaces {
-        return match replace(&target) {
-            Ok(()) => finish(job).map(|_| Outcome::Changed).map_err(|error| {
-                error.leaving(format!("A new mount has replaced the broken one at {path}"))
-            }),
-            Err(error) if error.kind() == mountns::ErrorKind::Unsupported => {
-                after_unmounting(job, |job| mount_and_check(job, ensure, replace))
-            }
-            Err(error) => Err(error.into()),
-        };
+    attach: Attach<'_>,
+    check: Check<'_>,
+) -> Result<Success> {
+    if !job.replaces {
+        let was_there = identify::top_mount(job.path)?.is_some() || identify::exists(job.path)?;
+        return finish_or_undo(job, attach(How::Ensure)?, check, !was_there);
     }
-    let was_there = identify::top_mount(job.path)?.is_some() || identify::exists(job.path)?;
-    let outcome = ensure(&target)?;
-    match finish(job) {
-        Ok(finished) => Ok(outcome | finished),
-        Err(error) if outcome.is_changed() => {
-            let unmount = Unmount::new().top_only(true).remove_target(!was_there);
-            Err(error.unless_undone(&format!("{path} is still mounted"), unmount.ensure(&target)))
-        }
-        Err(error) => Err(error),
+    let broken = MountStatus::of(no_follow(job.path))?;
+    let may_cover = stack::is_remote(&broken) && !broken.is_deleted();
+    if may_cover && job.path_kind == PathKind::Target {
+        return cover(job, &broken, attach, check);
+    }
+    match attach(How::Replace) {
+        Ok(outcome) => finish(job, outcome, check).map_err(|error| {
+            error.leaving(format!(
+                "A new mount has replaced the broken one at {}",
+                printable(job.path)
+            ))
+        }),
+        Err(error) if error.kind() != crate::ErrorKind::Unsupported => Err(error),
+        // The broken mount is the only record that the volume is staged, so it outlasts a failure.
+        Err(_) if may_cover => cover(job, &broken, attach, check),
+        Err(_) => after_unmounting(job, |job| mount_and_check(job, attach, check)),
     }
 }
 
+/// Mounts on top of the broken mount, so that its slaves in containers get the new one too.
+fn cover(
+    job: &MountJob<'_>,
+    broken: &MountStatus,
+    attach: Attach<'_>,
+    check: Check<'_>,
+) -> Result<Success> {
+    let is_full = stack::layers(&MountTable::current()?, broken).len() >= stack::MAX_HEIGHT;
+    after_unmounting(&MountJob { replaces: is_full, ..*job }, |job| {
+        finish_or_undo(job, attach(How::Cover)?, check, false)
+    })
+}
+
+fn finish_or_undo(
+    job: &MountJob<'_>,
+    outcome: Outcome,
+    check: Check<'_>,
+    is_created: bool,
+) -> Result<Success> {
+    finish(job, outcome, check).map_err(|error| {
+        if !outcome.is_changed() {
+            return error;
+        }
+        let unmounted =
+            Unmount::new().top_only(true).remove_target(is_created).ensure(no_follow(job.path));
+        error.unless_undone(&format!("{} is still mounted", printable(job.path)), unmounted)
+    })
+}
+
 /// Checks that the mount is healthy, and applies `volume_mount_group`.
-fn finish(job: &MountJob<'_>) -> Result<Outcome> {
+fn finish(job: &MountJob<'_>, outcome: Outcome, check: Check<'_>) -> Result<Success> {
     // A new mount shares the state of a filesystem that is still mounted elsewhere.
     if !job.from_staging {
         health::condition(job.path, job.deadline)?.require_healthy(job.path)?;
     }
-    let Some(gid) = job.request.group()?.filter(|_| !job.request.is_read_only()) else {
-        return Ok(Outcome::Unchanged);
-    };
-    match group::is_mount_option_of(MountStatus::of(job.path)?.fs_type()) {
-        true => Ok(Outcome::Unchanged),
-        false => group::apply(job.path, gid, job.deadline),
-    }
+    let warning = check()?.filter(|_| outcome.is_changed());
+    Ok(Success::new(outcome).with_findings(warning).and(group::apply(job, outcome)?))
 }
 
-pub(super) fn mount_filesystem(
-    job: &MountJob<'_>,
-    filesystem: Filesystem,
-    fs_type: &str,
-    own: &Options,
-) -> Result<Outcome> {
-    let mut options = own.clone().then(job.request.options()?);
-    if let Some(gid) = job.request.group()?.filter(|_| group::is_mount_option_of(fs_type.as_ref()))
-        && !options.contains("gid")
-    {
-        options = options.with("gid", gid.to_string())?;
-    }
-    let filesystem = filesystem.options(options).read_only(job.request.is_read_only());
-    let filesystem = filesystem.create_target(job.path_kind == PathKind::Target);
-    // The volume stays locked, and its device open, for as long as the mount can still complete.
-    let wait_if_running = |error: &mountns::Error| {
-        if error.kind() == mountns::ErrorKind::StillRunning {
-            shared::wait_for_earlier_call(&no_follow(job.path));
+/// Returns the driver's options, followed by the request's.
+pub(super) fn options_for(job: &MountJob<'_>, fs_type: &str, own: &Options) -> Result<Options> {
+    let options = own.clone().then(job.request.options()?);
+    Ok(match job.request.group()? {
+        Some(gid) if group::is_mount_option(job, fs_type.as_ref()) && !options.contains("gid") => {
+            options.with("gid", gid.to_string())?
         }
+        _ => options,
+    })
+}
+
+pub(super) fn attach_filesystem(
+    job: &MountJob<'_>,
+    filesystem: &Filesystem,
+    how: How,
+) -> Result<Outcome> {
+    let filesystem = filesystem.clone().read_only(job.request.is_read_only());
+    let filesystem = filesystem.create_target(job.path_kind == PathKind::Target);
+    let (target, deadline) = (no_follow(job.path), job.deadline);
+    let result = match how {
+        How::Ensure => filesystem.ensure(&target, deadline),
+        How::Replace => filesystem.replace(&target, deadline).map(|()| Outcome::Changed),
+        How::Cover => filesystem.mount(&target, deadline).map(|()| Outcome::Changed),
     };
-    let ensure = |at: &Target| filesystem.ensure(at, job.deadline).inspect_err(wait_if_running);
-    let replace = |at: &Target| filesystem.replace(at, job.deadline).inspect_err(wait_if_running);
-    mount_and_check(job, &ensure, &replace)
+    // The volume stays locked, and its device open, for as long as the mount can still complete.
+    if result.as_ref().is_err_and(|error| error.kind() == mountns::ErrorKind::StillRunning) {
+        shared::wait_for_earlier_call(&target);
+    }
+    Ok(result?)
+}
+
+/// Sets `ro` or `rw` on the filesystem of a mount. Each mount keeps its own flags.
+pub(super) fn set_superblock(mount: &Path, flag: &str) -> Result<(), Errno> {
+    let context = fspick(rustix::fs::CWD, mount, FsPickFlags::FSPICK_CLOEXEC)?;
+    fsconfig_set_flag(&context, flag)?;
+    fsconfig_reconfigure(&context)
 }
