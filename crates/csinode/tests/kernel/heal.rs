@@ -166,6 +166,7 @@ fn a_container_that_cannot_be_healed_is_reported() {
     assert_eq!(scene.fault(), Some("workload-mount-broken"));
     assert!(container.namespace.run(|| fs::read(at("data/passwd")).is_err()));
     sh("rm v.daemon/sub; mv v.daemon/moved v.daemon/sub");
+    wait_until("the kernel has forgotten the link", || !at("k/t/sub").is_symlink());
     assert_eq!(codes(scene.publish(soon())), ["workload-mount-replaced"]);
     container.assert_works();
     assert_eq!(scene.fault(), None);

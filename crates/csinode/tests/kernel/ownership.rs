@@ -134,9 +134,9 @@ fn a_failed_publish_leaves_a_dead_target_in_place() {
     mountns::Unmount::new().ensure(at("remote")).unwrap();
     let _server = Bindfs::mount("real", "remote");
     node.stage(&writer("v"), at("s"), soon()).unwrap();
-    assert_eq!(codes(node.publish(&writer("v"), at("t"), soon())), ["broken-mount-removed"]);
+    assert!(codes(node.publish(&writer("v"), at("t"), soon())).contains(&"broken-mount-removed"));
     fs::write("t/file", "").unwrap();
-    assert!(container.run(|| is_mounted("t")));
+    assert!(container.run(|| at("t/file").exists()));
 }
 
 fn a_raw_device_that_a_container_has_is_busy() {

@@ -133,15 +133,18 @@ fn repeats_and_teardown(share: fn(&str) -> Share) {
 }
 
 fn a_mount_that_would_not_be_recognized_is_refused() {
-    let bindfs = HelperCommand::new("bindfs").args(["-o", "fsname=Store:v"]).args([directory("v")]);
+    let bindfs = HelperCommand::new("bindfs").args([directory("v")]);
     let share = by(Share::new("fuse", "store://v"), bindfs);
     let stage = |share: &Share| {
         let node = Node::new(Always(Source::Share(share.clone()))).host(Host::Here);
         node.stage(&writer("v"), directory("s"), soon())
     };
     let error = refused(stage(&share), ErrorKind::Precondition, "share-not-recognized");
-    assert!(error.to_string().contains("fuse Store:v") && !is_mounted("s"), "{error}");
-    let share = share.shown_as("Store:v");
+    assert!(
+        error.to_string().contains(&format!("fuse {}", path("v"))) && !is_mounted("s"),
+        "{error}"
+    );
+    let share = share.shown_as(path("v"));
     twice(|| stage(&share));
 }
 
