@@ -8,11 +8,10 @@ use mountns::MountStatus;
 use mountns::shared::{
     Diagnosis, Fault, MountFacts, has_become_read_only, is_device_gone, is_local, run_with_deadline,
 };
-use nodekit_types::Severity;
 use rustix::io::Errno;
 
 use super::interface::Condition;
-use super::{identify, stack, workloads};
+use super::{identify, stack};
 use crate::{Error, ErrorKind, LoopDevice, Result, Stats, Usage, block, wait};
 
 /// How long a server may take to answer before its mount counts as hung.
@@ -75,20 +74,15 @@ pub(super) fn stats(path: &Path, deadline: Instant) -> Result<Stats> {
     }
     let owned_path = path.to_owned();
     let statvfs = move || rustix::fs::statvfs(owned_path);
-    let mut finding = None;
     let answer = if is_local(MountStatus::of(path)?.fs_type()) {
         Some(statvfs())
     } else {
-        let broken = workloads::find(path, false, deadline)?;
-        finding = broken.first().map(|mount| mount.still_broken(Severity::Error, ""));
         // The server has just answered, but it may hang at any time.
         run_with_deadline(wait::at_most(SERVER_TIMEOUT_SECONDS, deadline), statvfs)?
     };
     let fs = match answer {
         Some(Ok(fs)) => fs,
-        Some(Err(Errno::NOSYS | Errno::OPNOTSUPP)) => {
-            return Ok(Stats { finding, ..Stats::default() });
-        }
+        Some(Err(Errno::NOSYS | Errno::OPNOTSUPP)) => return Ok(Stats::default()),
         Some(Err(errno)) => return Err(Error::io("measure", path, errno)),
         None => return Err(Error::new(ErrorKind::Unavailable, "the server has stopped answering")),
     };
@@ -100,6 +94,6 @@ pub(super) fn stats(path: &Path, deadline: Instant) -> Result<Stats> {
     Ok(Stats {
         bytes: Some(usage(fs.f_blocks, fs.f_bfree, fs.f_bavail, fs.f_frsize)),
         inodes: (fs.f_files > 0).then(|| usage(fs.f_files, fs.f_ffree, fs.f_ffree, 1)),
-        finding,
+        finding: None,
     })
 }

@@ -245,7 +245,11 @@ pub(crate) trait Machine: Send + Sync {
         Ok(())
     }
 
-    /// Returns the usage of a mount that works, and a finding if a container's mount does not.
+    /// Reports a container that still has a broken mount which the one at `path` has taken over from.
+    fn broken_in_container(&self, _path: &Path, _deadline: Instant) -> Result<Option<Finding>> {
+        Ok(None)
+    }
+
     fn stats(&self, path: &Path, deadline: Instant) -> Result<Stats>;
 
     /// Returns the size of the device that is mounted at `path`, if there is one.

@@ -8,7 +8,7 @@ use std::time::Instant;
 
 use mountns::shared::{is_broken, is_device_gone, run_with_deadline};
 use mountns::{Device, Flags, MountStatus, MountTable, Unmount};
-use nodekit_types::{Finding, Outcome, Report};
+use nodekit_types::{Finding, Outcome, Report, Severity};
 
 use super::identify::{self, no_follow};
 use super::interface::{
@@ -153,6 +153,11 @@ impl Machine for Linux {
             Source::Directory(path) => users::require_directory_unbound_elsewhere(path),
             Source::Share(_) => Ok(()),
         }
+    }
+
+    fn broken_in_container(&self, path: &Path, deadline: Instant) -> Result<Option<Finding>> {
+        let broken = super::workloads::find(path, false, deadline)?;
+        Ok(broken.first().map(|mount| mount.still_broken(Severity::Error, "")))
     }
 
     fn stats(&self, path: &Path, deadline: Instant) -> Result<Stats> {

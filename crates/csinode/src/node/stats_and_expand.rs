@@ -49,10 +49,13 @@ impl<D: Driver> Node<D> {
                     }
                     Condition::Broken(_) | Condition::Hung => Stats::default(),
                 };
-                let finding = match condition.finding(&path).or(stats.finding) {
-                    None => node.driver.health(id, &path, deadline)?,
-                    finding => finding,
-                };
+                let mut finding = condition.finding(&path);
+                if finding.is_none() {
+                    finding = node.machine.broken_in_container(&path, deadline)?;
+                }
+                if finding.is_none() {
+                    finding = node.driver.health(id, &path, deadline)?;
+                }
                 Ok(Stats { finding, ..stats })
             },
         )

@@ -156,6 +156,19 @@ fn containers_outlive_their_daemons_before_linux_6_5() {
     outlive(Scene::new(true), 7);
 }
 
+/// A driver that reports usage itself.
+struct WithQuota;
+
+impl Driver for WithQuota {
+    fn attach(&self, request: &Request, deadline: Instant) -> Result<Source> {
+        Local.attach(request, deadline)
+    }
+
+    fn usage(&self, _: &str, _: Instant) -> Result<Option<Usage>> {
+        Ok(Some(Usage::new(3, 2, 1)))
+    }
+}
+
 /// The workload has put a symlink in the place of its subdirectory.
 fn a_container_that_cannot_be_healed_is_reported() {
     let scene = Scene::new(true);
@@ -164,6 +177,8 @@ fn a_container_that_cannot_be_healed_is_reported() {
     sh("mv v.daemon/sub v.daemon/moved; ln -s /etc v.daemon/sub");
     assert!(codes(scene.publish(soon())).contains(&"workload-mount-broken"));
     assert_eq!(scene.fault(), Some("workload-mount-broken"));
+    let stats = Node::new(WithQuota).stats("v", at("k/t"), soon()).unwrap();
+    assert_eq!(stats.finding().map(Finding::code), Some("workload-mount-broken"));
     assert!(container.namespace.run(|| fs::read(at("data/passwd")).is_err()));
     sh("rm v.daemon/sub; mv v.daemon/moved v.daemon/sub");
     wait_until("the kernel has forgotten the link", || !at("k/t/sub").is_symlink());
