@@ -9,6 +9,8 @@ metadata:
   name: nodekit-csi
 spec:
   attachRequired: false
+  # By default kubelet applies fsGroup only to a volume that names an fsType.
+  fsGroupPolicy: File
 ---
 apiVersion: storage.k8s.io/v1
 kind: StorageClass
