@@ -227,7 +227,9 @@ fn no_crate_has_an_import_cycle() {
     let root = Path::new(env!("CARGO_MANIFEST_DIR"));
     let crates = std::fs::read_dir(root.join("crates")).unwrap().map(|entry| entry.unwrap().path());
     let mut found = Vec::new();
-    for directory in crates.chain([root.join("examples/csi-plugin")]) {
+    for directory in
+        crates.chain(["csi", "rclone"].map(|it| root.join(format!("examples/{it}-plugin"))))
+    {
         let name = directory.file_name().unwrap().display();
         found.extend(
             imports_in_cycles(&directory.join("src"))
