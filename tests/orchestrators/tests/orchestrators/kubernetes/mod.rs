@@ -1,5 +1,6 @@
 //! The example plugin under kubelet. Starting a cluster is slow, so each test has many scenarios.
 
+mod rclone;
 mod volumes;
 
 use nodekit_orchestrators::kubernetes::needing;
@@ -8,7 +9,7 @@ use testkit::{Need, Test};
 
 pub fn tests() -> Vec<Test> {
     let volumes = volumes::tests().into_iter().map(|test| test.needs(Need::Filesystem("xfs")));
-    volumes.map(needing).collect()
+    volumes.chain(rclone::tests()).map(needing).collect()
 }
 
 /// Waits until no volume has left a mount, a loop device or a file on the node.
