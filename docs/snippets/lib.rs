@@ -29,6 +29,7 @@ pages! {
     missing_mount: "docs/missing-mount.md",
     missing_volume: "docs/missing-volume.md",
     mountns: "docs/mountns.md",
+    network_volumes: "docs/network-volumes.md",
     ocispec_helpers: "docs/ocispec-helpers.md",
     performance: "docs/performance.md",
     repair: "docs/repair.md",
