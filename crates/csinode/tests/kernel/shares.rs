@@ -12,8 +12,11 @@ use testkit::{Namespace, Need, Test, sh, wait_until};
 
 use crate::rig::*;
 
+/// Returns the share of the volume with this ID.
+type ShareOf = fn(&str) -> Share;
+
 pub fn tests() -> Vec<Test> {
-    let programs: [(&str, &[&str], fn(&str) -> Share); 5] = [
+    let programs: [(&str, &[&str], ShareOf); 5] = [
         ("bindfs", &["bindfs", "mount.fuse"], |id| {
             Share::new("fuse", format!("bindfs#{}", path(id)))
         }),
@@ -96,7 +99,7 @@ fn node_of(source: impl Fn(&str) -> Source + Send + Sync + 'static) -> Node<impl
 }
 
 /// Each call is made by a new node, as after a restart.
-fn repeats_and_teardown(share: fn(&str) -> Share) {
+fn repeats_and_teardown(share: ShareOf) {
     sh(
         "mkdir a b k; ln -s . link; echo a >a/file; mount -t tmpfs k k; mount --make-shared k; mkdir k/s",
     );
