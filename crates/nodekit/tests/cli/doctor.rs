@@ -90,6 +90,8 @@ impl Layout {
             .for_each(|path| fs::create_dir_all(path).unwrap());
         // So that the cgroup checks stay out of it, wherever the tests run.
         tmpfs("/sys/fs/cgroup");
+        // Nor may the doctor take the test for a container, if it runs in one.
+        sh("! mountpoint -q /etc/hosts || umount -l /etc/hosts");
         tmpfs("rootfs");
         sh("mount --make-shared .");
     }
@@ -156,7 +158,7 @@ fn assert_says(finding: &Value, field: &str, expected: &str) {
 }
 
 /// Runs the commands that follow the first line of a fix.
-fn run_the_fix(finding: &Value) {
+pub fn run_the_fix(finding: &Value) {
     let (_, commands) = finding["fix"].as_str().unwrap().split_once('\n').unwrap();
     sh(&format!("nodekit() {{ {NODEKIT} \"$@\"; }}\n{commands}"));
 }

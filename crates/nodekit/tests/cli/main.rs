@@ -4,11 +4,13 @@ mod cgroup;
 mod csi;
 mod cures;
 mod doctor;
+mod doctor_nodes;
 mod general;
 mod mounts;
 mod oci;
 mod repair;
 mod run;
+mod stand_ins;
 mod wrap;
 
 fn main() {
@@ -17,6 +19,7 @@ fn main() {
         mounts::tests(),
         doctor::tests(),
         repair::tests(),
+        doctor_nodes::tests(),
         cgroup::tests(),
         oci::tests(),
         wrap::tests(),
