@@ -12,7 +12,8 @@ use testkit::{Bindfs, DeafFuse, Namespace, Need, Test, sh, tmpfs};
 use crate::doctor::run_the_fix;
 use crate::run::{NODEKIT, nodekit};
 use crate::stand_ins::{
-    Bind, Container, Daemon, assert_finds, assert_quiet, bind, findings, in_slave_namespace, make_node, serve_csi,
+    Bind, Container, Daemon, assert_finds, assert_quiet, bind, findings, in_slave_namespace,
+    make_node, serve_csi,
 };
 
 const ROOT: &str = "/var/lib/kubelet";
@@ -47,7 +48,8 @@ pub fn tests() -> Vec<Test> {
         a_swarm_node,
         a_doctor_in_a_container_says_so_first,
     ];
-    let needs = [Need::Root, Need::PidNamespace, Need::Program("busybox"), Need::Program("unshare")];
+    let needs =
+        [Need::Root, Need::PidNamespace, Need::Program("busybox"), Need::Program("unshare")];
     let cgroups = testkit::tests![a_pods_cgroups_are_left_alone: [Need::Controller("hugetlb")]];
     tests.into_iter().map(|test| needs.into_iter().fold(test, Test::needs)).chain(cgroups).collect()
 }
@@ -64,7 +66,9 @@ struct Kubelet {
 
 impl Kubelet {
     fn start(root: &str) -> Self {
-        sh(&format!("mkdir -p {root}/pods/ {root}/plugins/{DRIVER} {root}/plugins/kubernetes.io/csi {root}/plugins_registry"));
+        sh(&format!(
+            "mkdir -p {root}/pods/ {root}/plugins/{DRIVER} {root}/plugins/kubernetes.io/csi {root}/plugins_registry"
+        ));
         let flags: &[&str] = if root == ROOT { &[] } else { &["--root-dir", root] };
         Self { root: root.to_owned(), _process: Daemon::start("kubelet", flags) }
     }
@@ -76,7 +80,9 @@ impl Kubelet {
 
     fn run(&self, Pod(uid, name): Pod, binds: &[Bind]) -> Container {
         let pod = format!("{}/pods/{uid}", self.root);
-        sh(&format!("mkdir -p /var/log/pods/{name}_{uid} {pod}/containers/main; touch {pod}/etc-hosts {pod}/containers/main/1"));
+        sh(&format!(
+            "mkdir -p /var/log/pods/{name}_{uid} {pod}/containers/main; touch {pod}/etc-hosts {pod}/containers/main/1"
+        ));
         let own = [
             bind(format!("{pod}/etc-hosts"), "/etc/hosts", "private"),
             bind(format!("{pod}/containers/main/1"), "/dev/termination-log", "private"),
@@ -96,12 +102,16 @@ impl Kubelet {
     }
 
     fn plugin(&self) -> Container {
-        self.plugin_with(&[self.same("/pods", "shared"), self.same("/plugins/kubernetes.io/csi", "shared")])
+        self.plugin_with(&[
+            self.same("/pods", "shared"),
+            self.same("/plugins/kubernetes.io/csi", "shared"),
+        ])
     }
 
     /// Makes the staging path and the target path of a volume of [`WEB`], as kubelet does.
     fn paths(&self, volume: &str) -> (String, String) {
-        let staging = format!("{}/plugins/kubernetes.io/csi/{DRIVER}/{}", self.root, HandleHash::of(volume));
+        let staging =
+            format!("{}/plugins/kubernetes.io/csi/{DRIVER}/{}", self.root, HandleHash::of(volume));
         let target = format!("{}/pods/{}/volumes/kubernetes.io~csi/{volume}", self.root, WEB.0);
         let data = json!({"driverName": DRIVER, "volumeHandle": volume});
         sh(&format!(
@@ -133,9 +143,16 @@ fn healthy_kubelets_are_quiet() {
         let (staging, target) = kubelet.publish("pv-1");
         let _web = kubelet.web(&target);
         // A sidecar has the socket too, and a backup agent has the pods.
-        let _sidecar = Container::start("sidecar", &[bind(format!("{root}/plugins/{DRIVER}"), "/csi", "private")]);
-        let _agent = kubelet.run(LOGS, &[kubelet.same("/pods", "slave"), kubelet.same("/plugins", "slave")]);
-        for binds in [vec![kubelet.same("", "shared")], vec![kubelet.same("/pods", "shared"), kubelet.same("/plugins", "shared")]] {
+        let _sidecar = Container::start(
+            "sidecar",
+            &[bind(format!("{root}/plugins/{DRIVER}"), "/csi", "private")],
+        );
+        let _agent =
+            kubelet.run(LOGS, &[kubelet.same("/pods", "slave"), kubelet.same("/plugins", "slave")]);
+        for binds in [
+            vec![kubelet.same("", "shared")],
+            vec![kubelet.same("/pods", "shared"), kubelet.same("/plugins", "shared")],
+        ] {
             let _plugin = kubelet.plugin_with(&binds);
             assert_quiet();
         }
@@ -145,35 +162,65 @@ fn healthy_kubelets_are_quiet() {
 
 fn each_fault_of_a_plugins_binds() {
     let kubelet = Kubelet::on_new_node();
-    let (pods, staging) = (kubelet.same("/pods", "shared"), kubelet.same("/plugins/kubernetes.io/csi", "shared"));
+    let (pods, staging) =
+        (kubelet.same("/pods", "shared"), kubelet.same("/plugins/kubernetes.io/csi", "shared"));
     sh(&format!("mkdir -p {}/pv /var/other", staging.0));
     let add_pods = "`path: /var/lib/kubelet/pods` at `mountPath: /var/lib/kubelet/pods`";
     let cases = [
         (vec![staging.clone()], "plugin-bind-missing", add_pods),
-        (vec![pods.clone(), kubelet.same("/plugins/kubernetes.io/csi/pv", "shared")], "plugin-bind-too-narrow", "has only"),
-        (vec![bind(&pods.0, "/pods", "shared"), staging.clone()], "plugin-bind-wrong-destination", add_pods),
-        (vec![bind("/var/other", &pods.1, "shared"), staging.clone()], "plugin-bind-wrong-source", "/var/other"),
-        (vec![kubelet.same("/pods", "private"), staging.clone()], "mount-private", "`mountPath: /var/lib/kubelet/pods`"),
-        (vec![pods.clone(), kubelet.same("/plugins", "slave")], "mount-slave", "`mountPath: /var/lib/kubelet/plugins`"),
+        (
+            vec![pods.clone(), kubelet.same("/plugins/kubernetes.io/csi/pv", "shared")],
+            "plugin-bind-too-narrow",
+            "has only",
+        ),
+        (
+            vec![bind(&pods.0, "/pods", "shared"), staging.clone()],
+            "plugin-bind-wrong-destination",
+            add_pods,
+        ),
+        (
+            vec![bind("/var/other", &pods.1, "shared"), staging.clone()],
+            "plugin-bind-wrong-source",
+            "/var/other",
+        ),
+        (
+            vec![kubelet.same("/pods", "private"), staging.clone()],
+            "mount-private",
+            "`mountPath: /var/lib/kubelet/pods`",
+        ),
+        (
+            vec![pods.clone(), kubelet.same("/plugins", "slave")],
+            "mount-slave",
+            "`mountPath: /var/lib/kubelet/plugins`",
+        ),
     ];
     for (binds, code, words) in cases {
         let _plugin = kubelet.plugin_with(&binds);
-        let finding = assert_finds(code, &[words, BIDIRECTIONAL, "container main of pod storage/csi-node"]);
-        let details = ["namespace", "pod", "container_name", "plugin"].map(|key| &finding["details"][key]);
+        let finding =
+            assert_finds(code, &[words, BIDIRECTIONAL, "container main of pod storage/csi-node"]);
+        let details =
+            ["namespace", "pod", "container_name", "plugin"].map(|key| &finding["details"][key]);
         assert_eq!(details, ["storage", "csi-node", "main", DRIVER]);
         assert_eq!(finding["severity"], "error");
     }
 
     // The staging directory matters only to a driver that stages.
     let plugin = kubelet.plugin_with(&[pods]);
-    assert_eq!(assert_finds("plugin-bind-missing", &["only if the driver stages"])["severity"], "info");
+    assert_eq!(
+        assert_finds("plugin-bind-missing", &["only if the driver stages"])["severity"],
+        "info"
+    );
     kubelet.publish("pv-1");
     assert_eq!(assert_finds("plugin-bind-missing", &[&staging.0])["severity"], "error");
     drop(plugin);
 
     let plugin = kubelet.plugin();
     assert_quiet();
-    sh(&format!("nsenter -m -t {} /bin/busybox mount -o remount,bind,ro {1} {1}", plugin.pid(), staging.1));
+    sh(&format!(
+        "nsenter -m -t {} /bin/busybox mount -o remount,bind,ro {1} {1}",
+        plugin.pid(),
+        staging.1
+    ));
     assert_finds("plugin-bind-read-only", &["readOnly: true"]);
 }
 
@@ -198,7 +245,10 @@ fn a_plugin_for_another_root() {
 
     let _plugin = kubelet.plugin();
     assert_quiet();
-    let _registrar = Container::start("registrar", &[bind(format!("{ROOT}/plugins_registry"), "/registration", "private")]);
+    let _registrar = Container::start(
+        "registrar",
+        &[bind(format!("{ROOT}/plugins_registry"), "/registration", "private")],
+    );
     assert_finds("plugin-wrong-root", &["will not learn", &replace]);
 }
 
@@ -256,7 +306,9 @@ fn a_kubelet_in_a_namespace_of_its_own() {
 
 fn a_root_in_a_chroot_is_no_leak() {
     let kubelet = Kubelet::on_new_node();
-    sh(&format!("mkdir -p /opt/mounter{ROOT} /opt/mirror; mount --rbind {ROOT} /opt/mounter{ROOT}"));
+    sh(&format!(
+        "mkdir -p /opt/mounter{ROOT} /opt/mirror; mount --rbind {ROOT} /opt/mounter{ROOT}"
+    ));
     let _plugin = kubelet.plugin();
     kubelet.publish("pv-1");
     assert_quiet();
@@ -272,7 +324,10 @@ fn a_workload_on_the_nodes_disk() {
     assert_finds("workload-on-node-disk", &[&names[..], &["delete every pod"]].concat());
 
     kubelet.publish("pv-1");
-    assert_finds("workload-on-node-disk", &[&names[..], &["only after", "delete the pod"]].concat());
+    assert_finds(
+        "workload-on-node-disk",
+        &[&names[..], &["only after", "delete the pod"]].concat(),
+    );
     drop(web);
     let web = kubelet.web(&target);
     assert_quiet();
@@ -288,7 +343,8 @@ fn a_staging_mount_that_is_gone() {
     let (plugin, (staging, target)) = (kubelet.plugin(), kubelet.publish("pv-1"));
     let _web = kubelet.web(&target);
     sh(&format!("umount {staging}"));
-    let finding = assert_finds("staging-gone", &["volume pv-1 of pod shop/web", "delete every pod"]);
+    let finding =
+        assert_finds("staging-gone", &["volume pv-1 of pod shop/web", "delete every pod"]);
     assert_eq!(finding["severity"], "warning");
 
     // kubelet makes the same directory for a driver that never mounts there.
@@ -308,11 +364,19 @@ fn a_log_shipper_pins_a_volume() {
     drop(shipper);
 
     let shipper = kubelet.run(LOGS, &[bind("/var/lib", "/host/lib", "private")]);
-    let words = ["pod logging/shipper", "volume pv-1 of pod shop/web", "HostToContainer", "`mountPath: /host/lib`"];
+    let words = [
+        "pod logging/shipper",
+        "volume pv-1 of pod shop/web",
+        "HostToContainer",
+        "`mountPath: /host/lib`",
+    ];
     assert_eq!(assert_finds("volume-pinned", &words)["severity"], "warning");
     sh(&format!("umount {target} {staging}"));
     let finding = assert_finds("volume-pinned", &words);
-    assert_eq!([&finding["severity"], &finding["paths"]], [&json!("error"), &json!([target, staging])]);
+    assert_eq!(
+        [&finding["severity"], &finding["paths"]],
+        [&json!("error"), &json!([target, staging])]
+    );
     drop(shipper);
     assert_quiet();
 }
@@ -365,7 +429,10 @@ fn a_workload_keeps_a_dead_mount() {
     let web = kubelet.web(&target);
     assert_quiet();
     drop(server);
-    run_the_fix(&assert_finds("volume-broken", &["used by container main of pod shop/web", "at /data"]));
+    run_the_fix(&assert_finds(
+        "volume-broken",
+        &["used by container main of pod shop/web", "at /data"],
+    ));
     let words = ["container main of pod shop/web", "volume pv-1 at /data is dead"];
     assert_finds("workload-mount-dead", &[&words[..], &["delete every pod"]].concat());
 
@@ -388,7 +455,8 @@ fn a_workload_keeps_a_dead_mount() {
 
 fn one_bad_directory_condemns_no_other() {
     let kubelet = Kubelet::on_new_node();
-    let (_plugin, _server) = (kubelet.plugin_with(&[kubelet.same("", "shared")]), Bindfs::uncached("export", "share"));
+    let (_plugin, _server) =
+        (kubelet.plugin_with(&[kubelet.same("", "shared")]), Bindfs::uncached("export", "share"));
     let targets = ["a", "b", "c"].map(|name| {
         let (_, target) = kubelet.paths(name);
         sh(&format!("mkdir export/{name}; mount --bind share/{name} {target}"));
@@ -408,7 +476,10 @@ fn a_hung_root_does_not_hold_the_command() {
     let _server = DeafFuse::mount(ROOT);
     let started = Instant::now();
     let run = nodekit(["doctor", "--timeout", "4"]);
-    assert!(run.stdout.contains("did not finish in time") && !run.stdout.contains("No faults:"), "{run:?}");
+    assert!(
+        run.stdout.contains("did not finish in time") && !run.stdout.contains("No faults:"),
+        "{run:?}"
+    );
     assert!(started.elapsed() < Duration::from_secs(60));
 }
 
@@ -429,7 +500,8 @@ fn loop_devices_that_nothing_uses() {
     let (kubelet, _detach) = (Kubelet::on_new_node(), testkit::loops::Detach);
     sh("mkdir images; truncate -s 1M images/disk unrelated");
     let images = testkit::scratch().join("images").display().to_string();
-    let _plugin = kubelet.plugin_with(&[kubelet.same("", "shared"), bind(&images, &images, "private")]);
+    let _plugin =
+        kubelet.plugin_with(&[kubelet.same("", "shared"), bind(&images, &images, "private")]);
     attach("unrelated");
     assert_quiet();
     let device = attach("images/disk");
@@ -437,15 +509,22 @@ fn loop_devices_that_nothing_uses() {
 
     // A block volume: the plugin's target, kubelet's bind of it, and kubelet's loop device on that.
     let devices = format!("{ROOT}/plugins/kubernetes.io/csi/volumeDevices");
-    let (target, map) = (format!("{devices}/publish/pv-1/{}", WEB.0), format!("{devices}/pv-1/dev/{}", WEB.0));
-    sh(&format!("for f in {target} {map}; do mkdir -p $(dirname $f); touch $f; mount --bind {device} $f; done"));
+    let (target, map) =
+        (format!("{devices}/publish/pv-1/{}", WEB.0), format!("{devices}/pv-1/dev/{}", WEB.0));
+    sh(&format!(
+        "for f in {target} {map}; do mkdir -p $(dirname $f); touch $f; mount --bind {device} $f; done"
+    ));
     let (lock, web) = (attach(&map), kubelet.run(WEB, &[]));
     assert_quiet();
     drop(web);
     sh(&format!("rm -r {ROOT}/pods/{} /var/log/pods/{}_{0}", WEB.0, WEB.1));
     let found = findings();
-    let paths = Vec::from_iter(found.iter().map(|it| (it["code"].as_str().unwrap(), it["paths"].clone())));
-    assert_eq!(paths, [("loop-orphaned", json!([lock])), ("volume-orphaned", json!([target, map]))]);
+    let paths =
+        Vec::from_iter(found.iter().map(|it| (it["code"].as_str().unwrap(), it["paths"].clone())));
+    assert_eq!(
+        paths,
+        [("loop-orphaned", json!([lock])), ("volume-orphaned", json!([target, map]))]
+    );
     found.iter().for_each(run_the_fix);
     run_the_fix(&assert_finds("loop-orphaned", &[&device]));
     assert_quiet();
@@ -459,7 +538,9 @@ fn a_loop_device_whose_server_has_died() {
     let device = attach("share/disk");
     // The device stays until this is closed.
     let _open = fs::File::open(&device).unwrap();
-    sh(&format!("losetup -d {device}; mkdir -p $(dirname {target}); touch {target}; mount --bind {device} {target}"));
+    sh(&format!(
+        "losetup -d {device}; mkdir -p $(dirname {target}); touch {target}; mount --bind {device} {target}"
+    ));
     let _web = kubelet.run(WEB, &[]);
     assert_quiet();
     drop(server);
@@ -474,12 +555,23 @@ fn a_nomad_node() {
     let task = |Pod(allocation, _), job: &str, binds: &[Bind]| {
         let local = format!("{data}/alloc/{allocation}/main/local");
         fs::create_dir_all(&local).unwrap();
-        let environment =
-            [("NOMAD_ALLOC_ID", allocation), ("NOMAD_JOB_ID", job), ("NOMAD_TASK_NAME", "main"), ("TOKEN", "hunter2")];
-        Container::with_environment(job, &[&[bind(local, "/local", "private")], binds].concat(), &environment)
+        let environment = [
+            ("NOMAD_ALLOC_ID", allocation),
+            ("NOMAD_JOB_ID", job),
+            ("NOMAD_TASK_NAME", "main"),
+            ("TOKEN", "hunter2"),
+        ];
+        Container::with_environment(
+            job,
+            &[&[bind(local, "/local", "private")], binds].concat(),
+            &environment,
+        )
     };
     let socket = bind(format!("{data}/client/csi/plugins/{}", PLUGIN.0), "/csi", "private");
-    let (staging, target) = (format!("{root}/staging/default/db/{usage}"), format!("{root}/per-alloc/{}/db/{usage}", WEB.0));
+    let (staging, target) = (
+        format!("{root}/staging/default/db/{usage}"),
+        format!("{root}/per-alloc/{}/db/{usage}", WEB.0),
+    );
     sh(&format!("mkdir -p {} {staging} {target}", socket.0));
 
     let plugin = task(PLUGIN, "storage", std::slice::from_ref(&socket));
@@ -487,7 +579,10 @@ fn a_nomad_node() {
     drop(plugin);
     let plugin = task(PLUGIN, "storage", &[socket, bind(&root, "/local/csi", "shared")]);
     let web = task(WEB, "shop", &[bind(&target, "/data", "private")]);
-    let finding = assert_finds("workload-on-node-disk", &["task main of job shop", "volume db", "nomad alloc stop"]);
+    let finding = assert_finds(
+        "workload-on-node-disk",
+        &["task main of job shop", "volume db", "nomad alloc stop"],
+    );
     assert_eq!([&finding["details"]["job"], &finding["details"]["task"]], ["shop", "main"]);
     nodekit(["doctor", "--save", "kept"]).exits(1);
     assert!(!sh("cat kept/*").contains("hunter2"));
@@ -511,8 +606,13 @@ fn a_swarm_node() {
     make_node();
     let (id, container) = ("a".repeat(64), format!("/opt/docker/containers/{}", "b".repeat(64)));
     let directory = format!("/opt/docker/plugins/{id}");
-    let (root, target) = (format!("{directory}/propagated-mount"), format!("{directory}/propagated-mount/{}", "v".repeat(25)));
-    sh(&format!("mkdir -p {target} {container}; touch {container}/hostname; echo '{{\"data-root\": \"/opt/docker\"}}' >/opt/daemon.json"));
+    let (root, target) = (
+        format!("{directory}/propagated-mount"),
+        format!("{directory}/propagated-mount/{}", "v".repeat(25)),
+    );
+    sh(&format!(
+        "mkdir -p {target} {container}; touch {container}/hostname; echo '{{\"data-root\": \"/opt/docker\"}}' >/opt/daemon.json"
+    ));
     let _dockerd = Daemon::start("dockerd", &["--config-file", "/opt/daemon.json"]);
     let install = |kind: &str, propagated_mount: &str| {
         let config = json!({"Interface": {"Types": [kind]}, "PropagatedMount": propagated_mount});
@@ -521,7 +621,10 @@ fn a_swarm_node() {
     };
     for wrong in ["", "/data/staged"] {
         install("docker.csinode/1.0", wrong);
-        assert_finds("swarm-targets-not-propagated", &["plugin disks:latest", "\"propagatedMount\": \"/data/published\""]);
+        assert_finds(
+            "swarm-targets-not-propagated",
+            &["plugin disks:latest", "\"propagatedMount\": \"/data/published\""],
+        );
     }
     install("docker.volumedriver/1.0", "/mnt/volumes");
     assert_quiet();
@@ -530,9 +633,15 @@ fn a_swarm_node() {
     let plugin = Container::start("plugin", &[bind(root, "/data/published", "shared")]);
     let config = json!({"Name": "/shop.1.x", "Config": {"Labels": {"com.docker.swarm.service.name": "shop"}}});
     fs::write(format!("{container}/config.v2.json"), config.to_string()).unwrap();
-    let binds = [bind(format!("{container}/hostname"), "/etc/hostname", "private"), bind(&target, "/data", "private")];
+    let binds = [
+        bind(format!("{container}/hostname"), "/etc/hostname", "private"),
+        bind(&target, "/data", "private"),
+    ];
     let task = Container::start("task", &binds);
-    let finding = assert_finds("workload-on-node-disk", &["task shop.1.x of service shop", "docker service scale"]);
+    let finding = assert_finds(
+        "workload-on-node-disk",
+        &["task shop.1.x of service shop", "docker service scale"],
+    );
     assert_eq!(finding["details"]["service"], "shop");
     drop(task);
     tmpfs(&target);
@@ -555,7 +664,10 @@ fn a_doctor_in_a_container_says_so_first() {
     sh(&format!("mkdir -p {target}; touch {target}/file"));
     let said = nodekit(["doctor"]).exits(1).stdout;
     assert!(said.starts_with("warning[node-unseen]: the doctor cannot see the node"), "{said}");
-    assert!(said.contains("kubectl debug node") && said.contains("error[target-not-empty]"), "{said}");
+    assert!(
+        said.contains("kubectl debug node") && said.contains("error[target-not-empty]"),
+        "{said}"
+    );
 }
 
 fn a_pods_cgroups_are_left_alone() {

@@ -16,7 +16,11 @@ pub struct Daemon(Child);
 impl Daemon {
     pub fn start(name: &str, arguments: &[&str]) -> Self {
         let program = scratch().join(format!("bin/{name}"));
-        sh(&format!("mkdir -p {0}/bin; ln -sf /bin/sh {1}", scratch().display(), program.display()));
+        sh(&format!(
+            "mkdir -p {0}/bin; ln -sf /bin/sh {1}",
+            scratch().display(),
+            program.display()
+        ));
         Self::spawn(Command::new(program).args(["-c", "echo; read line", name]).args(arguments))
     }
 
@@ -57,7 +61,8 @@ impl Container {
     pub fn with_environment(name: &str, binds: &[Bind], environment: &[(&str, &str)]) -> Self {
         let bundle = scratch().join("bundles").join(name);
         fs::create_dir_all(bundle.join("rootfs")).unwrap();
-        let mounts = binds.iter().map(|it| serde_json::json!({"source": it.0, "destination": it.1}));
+        let mounts =
+            binds.iter().map(|it| serde_json::json!({"source": it.0, "destination": it.1}));
         let config = serde_json::json!({"mounts": Vec::from_iter(mounts)});
         fs::write(bundle.join("config.json"), config.to_string()).unwrap();
 
@@ -125,7 +130,12 @@ pub fn serve_csi(socket: &Path, driver: &str, stages: bool) {
 pub fn findings() -> Vec<Value> {
     let saved = scratch().join("saved").display().to_string();
     let live = nodekit(["doctor", "--json", "--timeout", "60", "--save", &saved]);
-    assert_eq!(nodekit(["doctor", "--json", "--from", &saved]).stdout, live.stdout, "{}", live.stderr);
+    assert_eq!(
+        nodekit(["doctor", "--json", "--from", &saved]).stdout,
+        live.stdout,
+        "{}",
+        live.stderr
+    );
     fs::remove_dir_all(saved).unwrap();
     assert_eq!(live.json()["unchecked"], serde_json::json!([]));
     serde_json::from_value(live.json()["findings"].take()).unwrap()
