@@ -254,7 +254,7 @@ impl OpenLoop {
                     printable(&open.path),
                     printable(&listed.file)
                 );
-                let fix = "unpublish and unstage the volume wherever it is in use, and give every \
+                let fix = "stop every workload that uses the volume, and give every \
                            process of the plugin the same mount of its files";
                 return Err(Error::device_busy(path, &problem, fix));
             }

@@ -238,7 +238,7 @@ pub(crate) fn require_no_mount_named_after(volume_id: &str, source: Option<&Sour
         let (what, point) = (printable(what), printable(point));
         let message = format!("{what} is named after the volume, and is still in use as {point}");
         let finding = Finding::new(Severity::Error, "volume-in-use", message);
-        let finding = finding.with_fix("unpublish and unstage it first");
+        let finding = finding.with_fix("stop the workloads that use it first");
         Err(Error::from_finding(ErrorKind::Busy, finding))
     };
     for listed in LoopEntry::all()?.unwrap_or_default() {
@@ -298,10 +298,10 @@ fn holders(path: &Path, own_files: OwnFiles, deadline: Instant) -> Result<(Strin
     {
         let problem =
             format!("the read-only loop device {} is attached to it", printable(&view.path));
-        return Ok((problem, "unpublish and unstage the volume, which detaches that device"));
+        return Ok((problem, "stop the volume's workloads, which detaches that device"));
     }
     let fix = "stop whatever uses it. A filesystem that was frozen when it was unmounted also \
-               keeps its device busy: stage the volume again, and run `fsfreeze --unfreeze` on it";
+               keeps its device busy: mount it again, and run `fsfreeze --unfreeze` on it";
     Ok((holders.to_string(), fix))
 }
 

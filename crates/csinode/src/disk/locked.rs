@@ -63,7 +63,11 @@ impl LockedDisk<'_> {
     pub(crate) fn require_unused(&self) -> Result<()> {
         if let Some(path) = Source::device(&self.path).mount_points()?.first() {
             let problem = "is using the device, as a block volume or read-only";
-            return Err(Error::device_busy(path, problem, "unpublish and unstage that path first"));
+            return Err(Error::device_busy(
+                path,
+                problem,
+                "stop the workloads that use that path first",
+            ));
         }
         self.require_unused_elsewhere()
     }

@@ -14,6 +14,7 @@ use rustix::io::Errno;
 use rustix::thread::CapabilitySet;
 
 use super::identify::no_follow;
+use crate::types::advice;
 use crate::types::error::unless_absent;
 use crate::types::host::HostPolicy;
 use crate::types::paths::{PathKind, is_swarm_staging, orchestrator_of};
@@ -72,8 +73,11 @@ fn deletion_risk(path: &Path, copy: &Path) -> Option<Finding> {
         printable(path),
         printable(copy)
     );
-    let fix = "start the plugin again with the volumes' directory bound rshared, after the binds \
-               above it, and with rprivate on those";
+    let fix = format!(
+        "{}. For another task driver: start the plugin again with the volumes' directory bound \
+         rshared, after the binds above it, and with rprivate on those",
+        advice::give_directory(Orchestrator::Nomad, path, None)
+    );
     let finding = Finding::new(Severity::Error, "volume-would-be-deleted", message);
     Some(finding.with_fix(fix).with_path(copy))
 }
@@ -91,23 +95,24 @@ fn unknown(path: &Path, why: &str) -> Visibility {
     Visibility::Unknown(finding.with_fix(fix).with_path(path))
 }
 
-/// Gives the fix in the terms of the plugin's pod spec, if that is where the fault is.
-fn with_pod_spec_fix(finding: Finding, directory: &Path, exists: bool) -> Result<Finding> {
+/// Gives the fix in the terms of the plugin's pod spec, job or manifest.
+fn with_manifest_fix(
+    finding: Finding,
+    orchestrator: Option<Orchestrator>,
+    directory: &Path,
+    exists: bool,
+) -> Result<Finding> {
+    let Some(orchestrator) = orchestrator else { return Ok(finding) };
     let holder = MountStatus::of(&resolve_existing(directory)?.1)?;
-    Ok(if !exists || holder.mount_point() == Path::new("/") {
-        finding.with_fix(format!(
-            "give the plugin's container a hostPath volume that contains {}, at the same path as \
-             on the host and with `mountPropagation: Bidirectional`",
-            printable(directory)
-        ))
-    } else if !holder.propagation().is_shared() {
-        finding.with_fix(format!(
-            "set `mountPropagation: Bidirectional` on the plugin's volumeMount at {}",
-            printable(holder.mount_point())
-        ))
-    } else {
-        finding
-    })
+    let bind = Some(holder.mount_point()).filter(|point| exists && *point != Path::new("/"));
+    let mut fix = advice::give_directory(orchestrator, directory, bind);
+    if bind.is_some() && holder.propagation().is_shared() {
+        fix += ". If that is done already, run `nodekit doctor` on the node";
+    }
+    if let Some(general) = finding.fix().filter(|_| orchestrator == Orchestrator::Nomad) {
+        fix += &format!(". For another task driver: {general}");
+    }
+    Ok(finding.with_fix(fix))
 }
 
 /// Returns `path` as a path from the root of the mount's filesystem.
@@ -144,18 +149,18 @@ impl VisibilityCache {
         match self.visibility(parent, &policy.host, caller)? {
             Visibility::WouldBeDeleted(finding) => refuse(finding),
             // If the path need not be visible, the finding still explains why it is missing.
-            Visibility::NotVisible(mut finding) if must_be_visible || !exists => {
-                if orchestrator == Some(Orchestrator::Kubelet) {
-                    finding = with_pod_spec_fix(finding, parent, exists)?;
-                }
+            Visibility::NotVisible(finding) if must_be_visible || !exists => {
+                let finding = with_manifest_fix(finding, orchestrator, parent, exists)?;
                 let error = Error::from_finding(ErrorKind::Precondition, finding);
                 Err(error.during(format_args!("make {} visible to the host", printable(path))))
             }
             _ if !exists => {
                 let fault = "is not a directory in the plugin's container, although the \
                              orchestrator should have created it";
-                let fix = "bind the orchestrator's directory into the plugin at the path that the \
-                           requests use, and check that no later mount covers it";
+                let general = "bind the orchestrator's directory into the plugin at the path that \
+                               the requests use, and check that no later mount covers it";
+                let fix = orchestrator
+                    .map_or(general.to_owned(), |it| advice::give_directory(it, needed, None));
                 Err(Error::refusal(
                     ErrorKind::Precondition,
                     "directory-missing",
@@ -290,11 +295,14 @@ pub(crate) fn check_start(policy: &HostPolicy, directories: &[&Path]) -> Report 
     }
     let cache = VisibilityCache::default();
     for directory in directories {
-        let is_kubelets = Directory::given_to_plugin(&directory)
-            .is_some_and(|it| it.orchestrator() == Orchestrator::Kubelet);
+        let orchestrator = match directory.to_str() {
+            Some("/local/csi") => Some(Orchestrator::Nomad),
+            Some("/data/published") => Some(Orchestrator::Swarm),
+            _ => Directory::given_to_plugin(&directory).map(|it| it.orchestrator()),
+        };
         let visibility = match cache.visibility(&directory, &policy.host, None) {
-            Ok(Visibility::NotVisible(it)) if is_kubelets => {
-                with_pod_spec_fix(it, &directory, true).map(Visibility::NotVisible)
+            Ok(Visibility::NotVisible(it)) => {
+                with_manifest_fix(it, orchestrator, &directory, true).map(Visibility::NotVisible)
             }
             other => other,
         };

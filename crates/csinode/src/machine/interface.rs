@@ -9,6 +9,7 @@ use nodekit_types::text::printable;
 use nodekit_types::{Finding, Outcome, Report, Severity};
 
 use super::volume_lock::VolumeLock;
+use crate::types::advice;
 use crate::types::host::HostPolicy;
 use crate::types::paths::PathKind;
 use crate::{
@@ -64,15 +65,20 @@ impl Condition {
                 "filesystem-read-only",
                 "is writable, but its filesystem is read-only, which happens after errors"
                     .to_owned(),
-                "read the kernel log, stop the volume's workloads, and stage it again. If the \
-                 filesystem is read-only by design, request read-only access",
+                format!(
+                    "read the kernel log, and {}. If the filesystem is read-only by design, \
+                     request read-only access",
+                    advice::mount_again(path)
+                ),
             ),
             Self::Broken(why) => (
                 "mount-broken",
                 format!("is broken: {why}"),
-                "restore the storage, then stage and publish the volume again",
+                format!("restore the storage, and {}", advice::mount_again(path)),
             ),
-            Self::Hung => ("mount-hung", "does not respond".to_owned(), "restore its server"),
+            Self::Hung => {
+                ("mount-hung", "does not respond".to_owned(), "restore its server".to_owned())
+            }
         };
         let message = format!("the mount at {} {problem}", printable(path));
         Some(Finding::new(Severity::Error, code, message).with_fix(fix).with_path(path))

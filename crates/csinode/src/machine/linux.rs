@@ -183,7 +183,7 @@ impl Machine for Linux {
         };
         let Some(writable) = writable else {
             let problem = "cannot be grown, because every mount of the volume is read-only";
-            let fix = "stage the volume writable, which grows it";
+            let fix = "start a workload that has the volume writable, which grows it";
             return Err(Error::precondition("volume-read-only", path, problem, fix));
         };
         let fs_type = status.fs_type().to_string_lossy().parse()?;

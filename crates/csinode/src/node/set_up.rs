@@ -12,6 +12,7 @@ use super::owner::Owner;
 use super::service::Node;
 use super::tear_down::removed_broken;
 use crate::machine::interface::{Condition, DeviceNames, MountJob, OpenDevice, TopMount};
+use crate::types::advice;
 use crate::types::paths::{PathKind, STAGED_DEVICE, validated};
 use crate::types::secrets::whole_words;
 use crate::wait::UNDO_TIME_LIMIT;
@@ -22,7 +23,7 @@ fn other_access_type(kind: ErrorKind, path: &Path, request: &Request) -> Error {
         true => "has a mount volume, not a block volume",
         false => "has a block volume, not a mount volume",
     };
-    let fix = "request the same access type, or unpublish and unstage the volume first";
+    let fix = "request the same access type, or stop the workloads that use the volume first";
     Error::refusal(kind, "other-access-type", path, problem, fix)
 }
 
@@ -171,7 +172,7 @@ impl<D: Driver> Node<D> {
                 let volume = self.volume(job.request.volume_id(), job.deadline)?;
                 if matches!(self.owner(path, &volume)?, Owner::OtherVolume) {
                     let problem = "has a broken mount of another volume";
-                    let fix = "unpublish or unstage that volume first";
+                    let fix = "stop the workloads that use that volume first";
                     return Err(Error::conflict("other-volume", path, problem, fix));
                 }
                 Ok(Some(removed_broken(path, &why)))
@@ -281,7 +282,7 @@ impl<D: Driver> Node<D> {
                 "not-staged",
                 staging,
                 problem,
-                "stage the volume first",
+                advice::mount_again(staging),
             ));
         };
         let condition = self.machine.condition(&path, job.deadline)?;
@@ -302,7 +303,8 @@ impl<D: Driver> Node<D> {
             return Err(other_access_type(ErrorKind::Precondition, staging, request));
         }
         if top.is_read_only && !request.is_read_only() {
-            let fix = "publish it read-only, or stage it writable";
+            let fix =
+                "give the workload the volume read-only, or stop its readers on this node first";
             return refuse("volume-read-only", "is staged read-only", fix);
         }
         let device = if top.is_block { self.machine.device_at(&staged)? } else { None };

@@ -304,7 +304,7 @@ impl<D: Driver> TearDown<'_, D> {
             let paths = [top.mount_point.clone(), top.mount_point.join(STAGED_DEVICE)];
             if self.node.machine.mount_points(source)?.iter().any(|it| paths.contains(it)) {
                 let problem = "has only a part of this volume mounted, or another mount covers it";
-                let fix = "unpublish, unstage or unmount the top mount there first";
+                let fix = "stop the workload that uses the top mount there, or unmount it";
                 return Err(Error::refusal(ErrorKind::Busy, "other-volume", path, problem, fix));
             }
         }
@@ -346,7 +346,7 @@ impl<D: Driver> TearDown<'_, D> {
         if let Some(path) = self.node.machine.mount_points(&used)?.first() {
             let message = format!("the volume is still mounted at {}", printable(path));
             let finding = Finding::new(Severity::Error, "volume-in-use", message).with_path(path);
-            let finding = finding.with_fix("unpublish and unstage it first");
+            let finding = finding.with_fix("stop the workloads that use it first");
             return Err(Error::from_finding(ErrorKind::Busy, finding));
         }
         match (source, &self.volume.location) {

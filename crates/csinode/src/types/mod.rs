@@ -1,5 +1,6 @@
 //! Plain types and errors. Nothing here makes a system call.
 
+pub(crate) mod advice;
 pub(crate) mod disk;
 pub(crate) mod driver;
 pub(crate) mod error;

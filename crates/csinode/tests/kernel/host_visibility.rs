@@ -145,7 +145,8 @@ fn a_stage_that_kubelet_or_nomad_would_not_see_is_refused() {
         plugin.run(|| node.unstage("v", &path, soon())).unwrap();
     }
     plugin.run(|| make(Propagation::Slave));
-    for (path, fix) in paths.into_iter().zip(["`mountPropagation: Bidirectional` on", "rshared"]) {
+    let fixes = ["`mountPropagation: Bidirectional` on the volumeMount", "`driver = \"docker\"`"];
+    for (path, fix) in paths.into_iter().zip(fixes) {
         for request in [called(), writer("v")] {
             let staged = plugin.run(|| node.stage(&request, at(path), soon()));
             let error = refused(staged, ErrorKind::Precondition, "mount-slave");

@@ -11,8 +11,11 @@ use crate::rig::*;
 use testkit::loops::Detach;
 
 pub fn tests() -> Vec<Test> {
-    let mut tests =
-        testkit::tests![masking_alters_no_path_and_no_id, a_path_made_of_a_secret_is_masked];
+    let mut tests = testkit::tests![
+        masking_alters_no_path_and_no_id,
+        a_path_made_of_a_secret_is_masked,
+        a_fix_is_in_the_operators_words,
+    ];
     tests.extend(on_loops(testkit::tests![
         the_rejected_option_is_named,
         the_flags_of_mount_8_are_accepted,
@@ -38,6 +41,25 @@ fn masking_alters_no_path_and_no_id() {
     );
     let start = format!("cannot stage volume admin-db: {} is not a directory", path.display());
     assert!(error.to_string().starts_with(&start) && error.path() == Some(&*path), "{error}");
+}
+
+fn a_fix_is_in_the_operators_words() {
+    let fix = |error: Error| error.finding().unwrap().fix().unwrap().to_owned();
+    let kubelet = format!("kubelet/plugins/kubernetes.io/csi/x/{}/globalmount", "0".repeat(64));
+    let missing = node().stage(&writer("v"), at(&kubelet), soon());
+    let said = fix(refused(missing, ErrorKind::Precondition, "directory-missing"));
+    let whole = at("kubelet/plugins/kubernetes.io/csi");
+    assert!(said.contains(&format!("`mountPath: {}`", whole.display())), "{said}");
+
+    let nomad = "csi/staging/default/v/rw-file-system-single-node-writer";
+    for (staging, words) in
+        [(&*kubelet, "delete every pod"), (nomad, "nomad alloc stop"), ("s", "stop every workload")]
+    {
+        let request = writer("v").staging_path(directory(staging));
+        let published = node().publish(&request, at("t"), soon());
+        let said = fix(refused(published, ErrorKind::Precondition, "not-staged"));
+        assert!(said.contains(words), "{said}");
+    }
 }
 
 struct Keyring;

@@ -101,7 +101,7 @@ impl Mounting<'_> {
         }
         if self.locked.needs_recovery(fs_type)? {
             let problem = "is mounted writable on another node, or was not unmounted cleanly";
-            let fix = "stop the writer; if there is none, stage it once in a single-node mode";
+            let fix = "stop the writer; if there is none, use it once in a single-node mode";
             let path = &self.locked.path;
             return Err(Error::precondition("filesystem-needs-recovery", path, problem, fix));
         }
@@ -196,11 +196,11 @@ impl Mounting<'_> {
         }
         if skips_recovery(&status.fs_options()?) {
             let problem = "is mounted read-only without journal recovery, for a multi-node reader";
-            let fix = "unstage the readers first";
+            let fix = "stop the readers on this node first";
             return Err(Error::precondition("volume-read-only", &self.locked.path, problem, fix));
         }
         self.locked.erase_markers().map_err(|error| match error.is(Errno::BUSY) {
-            true => error.and("Markers from its format must be erased: unstage its readers first"),
+            true => error.and("Markers from its format must be erased: stop its readers first"),
             false => error,
         })?;
         let allowed = set_superblock(reader, "rw");

@@ -41,7 +41,7 @@ pub(super) fn bind(job: &MountJob<'_>, disk: &Disk) -> Result<Success> {
             } else {
                 "already has this device mounted, but read-only"
             };
-            let fix = "unpublish or unstage it first";
+            let fix = "stop the workloads that use it first";
             return Err(Error::conflict("target-conflict", job.path, problem, fix));
         }
         if !read_only
@@ -50,7 +50,11 @@ pub(super) fn bind(job: &MountJob<'_>, disk: &Disk) -> Result<Success> {
             && let Some((path, _)) = users::filesystem_mounts(disk.path())?.first()
         {
             let problem = "has the volume's filesystem mounted, which raw writes would corrupt";
-            return Err(Error::device_busy(path, problem, "unpublish and unstage that path first"));
+            return Err(Error::device_busy(
+                path,
+                problem,
+                "stop the workloads that use that path first",
+            ));
         }
         // A workload's data must never be mistaken for an unfinished format.
         if !read_only && !job.from_staging && locked.has_markers_on_disk()? {

@@ -222,13 +222,13 @@ fn a_manifest_without_bidirectional_is_refused_until_it_is_corrected(cluster: &C
     cluster.deploy(&manifest);
     let volume = Volume::create(cluster, "late", "ext4");
     cluster.apply(&[volume.pod("late")]);
-    let fix = "set `mountPropagation: Bidirectional` on the plugin's volumeMount at \
-               /var/lib/kubelet/plugins/kubernetes.io/csi";
+    let fix = "set `mountPropagation: Bidirectional` on the volumeMount with \
+               `mountPath: /var/lib/kubelet/plugins/kubernetes.io/csi`";
     let warning = cluster.wait_for_warning("late", fix);
     assert!(warning.contains("MountDevice failed") && warning.contains("FailedPrecondition"));
     assert_eq!(testkit::loops::attached(), [""; 0]);
     let log = cluster.wait_for_log(&manifest, "serving");
-    assert!(log.lines().any(|line| line.contains("error[mount-private]") && line.ends_with(fix)));
+    assert!(log.lines().any(|line| line.contains("error[mount-private]") && line.contains(fix)));
 
     cluster.deploy(&cluster.example());
     cluster.wait_for_pod("late");
