@@ -1,7 +1,8 @@
 //! Finds what is wrong with the CSI mounts of a Kubernetes, Nomad or Docker Swarm node.
 //!
 //! These are the checks of the `nodekit doctor` command, for a CSI plugin or a monitoring agent to
-//! run too. They change nothing. Start with [`Tables`].
+//! run too. They change nothing. Start with [`Tables`]. The module [`repair`] corrects some of the
+//! faults on a running node.
 //!
 //! ```no_run
 //! use std::time::{Duration, Instant};
@@ -16,7 +17,7 @@
 //!
 //! # Features
 //!
-//! - `serde`: implements `Serialize` for [`Report`] and [`Finding`].
+//! - `serde`: implements `Serialize` for [`Report`], [`Finding`] and [`repair::Repair`].
 #![cfg(target_os = "linux")]
 #![cfg_attr(docsrs, feature(doc_cfg))]
 
