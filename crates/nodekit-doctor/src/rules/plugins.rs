@@ -324,6 +324,12 @@ impl<'a, 't> Check<'a, 't> {
         }
     }
 
+    fn may_be_repaired(&self, Fault { need, cause, fix, .. }: &Fault<'a, 't>) -> bool {
+        fix.is_none()
+            && cause.code != "plugin-bind-read-only"
+            && bind_fixes::unshared_holder(self.node, need.view, &need.source).is_none()
+    }
+
     /// Describes the faults of one kind.
     fn describe(&self, subject: &str, faults: &[Fault<'a, 't>]) -> Finding {
         let (node, plugin, first) = (self.node, self.plugin, &faults[0]);
@@ -346,6 +352,9 @@ impl<'a, 't> Check<'a, 't> {
             causes.join("; ")
         );
         let mut fix = fixes.join(". Also, ");
+        if first.severity == Severity::Error && faults.iter().all(|it| self.may_be_repaired(it)) {
+            fix += ". Until then, `nodekit repair` can give the running plugin its bind mount";
+        }
         if first.fix.is_none() {
             fix += &bind_fixes::nomad_cures(plugin, &first.need, &first.cause);
         }

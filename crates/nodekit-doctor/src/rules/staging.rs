@@ -56,8 +56,14 @@ pub(super) fn gone(node: &Node<'_>, plugins: &[Plugin<'_>], probes: &Probes) -> 
     if empty.is_empty() {
         return Vec::new();
     }
-    let staged = node.volumes().filter(|it| it.parsed.role() == Role::Staging);
-    let mut mounting: HashSet<_> = staged.filter_map(|volume| volume.parsed.plugin()).collect();
+    let staged = || node.volumes().map(|it| it.parsed).filter(|it| it.role() == Role::Staging);
+    // A root that is no longer in use can have an empty directory for a volume that is staged.
+    let mounted: HashSet<_> = staged().filter_map(|it| Some((it.plugin(), key_of(it)?))).collect();
+    let is_mounted = |it: &&ParsedPath| {
+        it.orchestrator() == Orchestrator::Kubelet
+            && key_of(it).is_some_and(|key| mounted.contains(&(it.plugin(), key)))
+    };
+    let mut mounting: HashSet<_> = staged().filter_map(ParsedPath::plugin).collect();
     // Only a driver that stages has a use for a bind mount of just the staging directory.
     let has_staging_bind = |it: &&Plugin<'_>| {
         it.binds.iter().any(|(_, it)| it.path().as_path().ends_with("kubernetes.io/csi"))
@@ -66,7 +72,7 @@ pub(super) fn gone(node: &Node<'_>, plugins: &[Plugin<'_>], probes: &Probes) -> 
     let stages: HashMap<_, _> = plugins.iter().map(|it| (it.name.as_deref(), it.stages)).collect();
 
     let (targets, mut findings) = (targets(node, probes), Vec::new());
-    for staging in &empty {
+    for staging in empty.iter().filter(|it| !is_mounted(it)) {
         let Some(target) = key_of(staging).and_then(|key| targets.get(&key)) else { continue };
         let says = stages.get(&staging.plugin()).copied().flatten();
         // A bind mount of the empty directory has a finding of its own.

@@ -13,7 +13,7 @@ use nodekit_doctor::Tables;
 use nodekit_types::Report;
 use nodekit_types::text::printable;
 
-pub use self::saved_report::SavedReport;
+pub(super) use self::saved_report::SavedReport;
 use crate::input::Seconds;
 use crate::output::{Output, Status};
 use crate::worker;

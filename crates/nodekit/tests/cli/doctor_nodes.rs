@@ -196,8 +196,8 @@ fn each_fault_of_a_plugins_binds() {
     ];
     for (binds, code, words) in cases {
         let _plugin = kubelet.plugin_with(&binds);
-        let finding =
-            assert_finds(code, &[words, BIDIRECTIONAL, "container main of pod storage/csi-node"]);
+        let name = "container main of pod storage/csi-node";
+        let finding = assert_finds(code, &[words, BIDIRECTIONAL, name, "`nodekit repair`"]);
         let details =
             ["namespace", "pod", "container_name", "plugin"].map(|key| &finding["details"][key]);
         assert_eq!(details, ["storage", "csi-node", "main", DRIVER]);

@@ -13,7 +13,7 @@ use nodekit_types::{Finding, Report, Severity};
 use serde::Deserialize;
 
 #[derive(Default, Deserialize)]
-pub struct SavedReport {
+pub(in crate::commands) struct SavedReport {
     findings: Vec<SavedFinding>,
     unchecked: Vec<String>,
 }
