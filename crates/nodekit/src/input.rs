@@ -70,12 +70,20 @@ impl TableSource {
         let pasted = match is_regular.then(|| MountTable::from_file(path)) {
             Some(Ok(table)) => PastedTable::Whole(table),
             Some(Err(error)) if error.kind() != ErrorKind::Malformed => return Err(error.into()),
-            _ => parse(path, MountTable::MAX_BYTES, PastedTable::parse)?,
+            _ => parse(path, MountTable::MAX_BYTES, parse_pasted)?,
         };
         if let PastedTable::Whole(table) | PastedTable::Excerpt(table) = &pasted {
             ensure_mounts(table, path)?;
         }
         Ok(pasted)
+    }
+}
+
+/// A whole table is taken as it is, since a mount point may really contain a colour code.
+fn parse_pasted(text: &[u8]) -> mountns::Result<PastedTable> {
+    match PastedTable::parse(text) {
+        Ok(PastedTable::Whole(table)) => Ok(PastedTable::Whole(table)),
+        other => crate::pasted::plain(text).map_or(other, |plain| PastedTable::parse(&plain)),
     }
 }
 

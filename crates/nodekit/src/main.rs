@@ -3,6 +3,7 @@
 mod commands;
 mod input;
 mod output;
+mod pasted;
 mod sys;
 mod worker;
 

@@ -18,6 +18,7 @@ pub fn tests() -> Vec<testkit::Test> {
         bad_tables_are_named,
         lists_show_what_mountinfo_shows_or_unknown: [Need::Program("mount")],
         an_excerpt_calls_no_mount_uncovered,
+        fences_and_colours_are_ignored,
         reach_answers_for_processes_and_files,
         bind_and_unmount_converge,
         a_bind_on_the_root_advises_no_unmount,
@@ -137,6 +138,16 @@ fn an_excerpt_calls_no_mount_uncovered() {
     for (text, cause) in [("...\n", "lists no mounts"), ("...\n\noops\n", "line 3 ")] {
         std::fs::write("table", text).unwrap();
         assert!(nodekit(["mounts", "table"]).exits(2).stderr.contains(cause), "{text}");
+    }
+}
+
+fn fences_and_colours_are_ignored() {
+    for table in [TABLE, "/dev/vda1 on / type ext4 (rw)\n", "/dev/vda1 / ext4 rw 0 0\n"] {
+        std::fs::write("table", table).unwrap();
+        let plain = nodekit(["mounts", "table"]).exits(0).stdout;
+        let matched = table.replace("rw", "\x1b[01;31m\x1b[Krw\x1b[m\x1b[K");
+        std::fs::write("table", format!("```text\n{matched}```")).unwrap();
+        assert_eq!(nodekit(["mounts", "table"]).exits(0).stdout, plain);
     }
 }
 

@@ -227,6 +227,11 @@ fn a_wrapped_config_is_read_and_never_overwritten() {
     assert_eq!(oci("fix", file, &[]).exits(0).json()["mounts"][3]["destination"], "/a/b");
     assert!(oci("fix", file, &["--in-place"]).exits(2).stderr.contains("only contains one"));
     assert_eq!(fs::read_to_string(file).unwrap(), printed.to_string());
+    assert!(oci("check", ".", &[]).exits(2).stderr.contains("no runtime can start"));
+
+    fs::write(file, format!("```json\r\n\x1b[1;39m{config}\x1b[0m\r\n```\r\n")).unwrap();
+    assert_eq!(oci("check", file, &["--json"]).exits(1).codes(), ["mount-covered"]);
+    assert!(oci("fix", file, &["--in-place"]).exits(2).stderr.contains("only contains one"));
 }
 
 fn a_bundle_on_this_host_needs_its_rootfs() {

@@ -9,6 +9,7 @@ use nodekit_types::text::printable;
 use ocispec_helpers::{CgroupDriver, Check, Config, Document, Features, Runtime};
 
 use crate::input::{self, TableSource};
+use crate::pasted;
 
 #[derive(clap::Args)]
 pub struct InputArgs {
@@ -34,8 +35,11 @@ pub struct InputArgs {
 
 /// Returns the config, and its bundle directory if it is the whole of a regular file.
 pub fn read_config(path: &Path) -> anyhow::Result<(Document, Option<PathBuf>)> {
-    let path = config_file(path)?;
+    let (given, path) = (path, config_file(path)?);
     let (config, is_wrapped) = extract(&path)?;
+    if is_wrapped && given != path {
+        bail!("{} only contains a config, so no runtime can start this bundle", printable(&path));
+    }
     if is_wrapped || path == Path::new("-") || !metadata(&path)?.is_file() {
         return Ok((config, None));
     }
@@ -48,11 +52,12 @@ pub fn read_config(path: &Path) -> anyhow::Result<(Document, Option<PathBuf>)> {
     Ok((config, bundle))
 }
 
-/// Returns the config in a file, and whether the output of an inspect command surrounds it.
+/// Returns the config in a file, and whether the file has more, as an inspect command's output does.
 fn extract(path: &Path) -> anyhow::Result<(Document, bool)> {
     input::parse(path, Document::MAX_BYTES, |bytes| {
-        let config = Document::extract(bytes)?;
-        let is_wrapped = !bytes.ends_with(config.as_str().as_bytes());
+        let plain = pasted::plain(bytes);
+        let config = Document::extract(plain.as_deref().unwrap_or(bytes))?;
+        let is_wrapped = plain.is_some() || !bytes.ends_with(config.as_str().as_bytes());
         anyhow::Ok((config, is_wrapped))
     })
 }
