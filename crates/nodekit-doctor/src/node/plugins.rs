@@ -125,6 +125,15 @@ impl<'t> Node<'t> {
         })
     }
 
+    /// Returns whether a container has a bind mount of a whole root, whose name may not show it.
+    fn has_kubelet_root(&self, container: &Container<'_>, path: &Path) -> bool {
+        let root = self.root_at(Orchestrator::Kubelet, path);
+        let pods = root.and_then(|root| self.locate(self.view_of(root), &root.main_directory()));
+        pods.is_some_and(|(device, pods)| {
+            container.namespace.table.on_device(device).any(|it| Some(it.root()) == pods.parent())
+        })
+    }
+
     /// Returns whether every plugin that kubelet knows has been found by its socket.
     fn knows_every_kubelet_plugin(&self) -> bool {
         let is_up = |socket: &&Socket| socket.state != SocketState::Refused;
@@ -139,7 +148,7 @@ impl<'t> Node<'t> {
     }
 
     /// Returns the plugins that run in containers. One in its orchestrator's namespace needs no binds.
-    pub(crate) fn plugins(&self) -> Vec<Plugin<'t>> {
+    pub(crate) fn plugins<'c>(&'c self) -> Vec<Plugin<'t>> {
         let mut listening: HashMap<_, Vec<_>> = HashMap::new();
         // The directories whose sockets show who is a plugin, and who is not.
         let mut decided = HashSet::new();
@@ -158,15 +167,20 @@ impl<'t> Node<'t> {
             !container.binds.is_empty()
                 || listening.contains_key(&(Some(container.namespace.pid), true))
         });
-        let containers: Vec<_> = containers
-            .map(|it| (it, self.kubelet_socket_directory(it), it.volume_binds()))
-            .collect();
-        let served = containers.iter().filter(|(.., binds)| !binds.is_empty());
-        let served: HashSet<_> = served.filter_map(|(_, directory, _)| *directory).collect();
+        let describe = |container: &'c Container<'t>| {
+            let directory = self.kubelet_socket_directory(container);
+            let binds = container.volume_binds();
+            let has_volumes = !binds.is_empty()
+                || directory.is_some_and(|(root, _)| self.has_kubelet_root(container, root));
+            (container, directory, binds, has_volumes)
+        };
+        let containers: Vec<_> = containers.map(describe).collect();
+        let served = containers.iter().filter(|(.., has_volumes)| *has_volumes);
+        let served: HashSet<_> = served.filter_map(|(_, directory, ..)| *directory).collect();
         let needs_no_guess = self.knows_every_kubelet_plugin();
 
         let mut plugins = Vec::new();
-        for (container, directory, binds) in containers {
+        for (container, directory, binds, has_volumes) in containers {
             let namespace = container.namespace;
             let sockets = |is_kubelets| {
                 listening.get(&(Some(namespace.pid), is_kubelets)).into_iter().flatten()
@@ -181,7 +195,7 @@ impl<'t> Node<'t> {
                 stages: None,
                 binds,
             };
-            let mut socket = sockets(true).find(|it| serves_node(it, !plugin.binds.is_empty()));
+            let mut socket = sockets(true).find(|it| serves_node(it, has_volumes));
             if let Some(socket) = socket {
                 plugin.orchestrator = Orchestrator::Kubelet;
                 plugin.name =
@@ -195,7 +209,7 @@ impl<'t> Node<'t> {
                     !served.contains(&directory) && !other_sockets.contains(&Some(name));
                 if decided.contains(&Some(name))
                     || container.is_sidecar()
-                    || (plugin.binds.is_empty() && !is_only_candidate)
+                    || (!has_volumes && !is_only_candidate)
                 {
                     continue;
                 }

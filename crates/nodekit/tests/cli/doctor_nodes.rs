@@ -156,6 +156,9 @@ fn healthy_kubelets_are_quiet() {
             let _plugin = kubelet.plugin_with(&binds);
             assert_quiet();
         }
+        let plugin = kubelet.plugin_with(&[kubelet.same("", "slave")]);
+        assert_finds("mount-slave", &["pod storage/csi-node"]);
+        drop(plugin);
         sh(&format!("umount {target} {staging}; rm -r {root}/pods/{}/volumes", WEB.0));
     }
 }
