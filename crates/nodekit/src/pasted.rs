@@ -10,6 +10,9 @@ fn colour_code(text: &[u8]) -> Option<usize> {
 /// Returns the text without Markdown's code fences and without colour codes, or `None` if it has
 /// neither. Each line keeps its number.
 pub fn plain(text: &[u8]) -> Option<Vec<u8>> {
+    if !text.contains(&b'`') && !text.contains(&0x1b) {
+        return None;
+    }
     let mut plain = Vec::with_capacity(text.len());
     for mut line in text.split_inclusive(|byte| *byte == b'\n') {
         let start = line.strip_prefix("\u{feff}".as_bytes()).unwrap_or(line).trim_ascii_start();
