@@ -125,12 +125,13 @@ impl<'t> Node<'t> {
         })
     }
 
-    /// Returns whether a container has a bind mount of a whole root, whose name may not show it.
-    fn has_kubelet_root(&self, container: &Container<'_>, path: &Path) -> bool {
+    /// Returns whether a container has a bind mount of a root or its `pods`, whatever its name.
+    fn has_pods_of(&self, container: &Container<'_>, path: &Path) -> bool {
         let root = self.root_at(Orchestrator::Kubelet, path);
         let pods = root.and_then(|root| self.locate(self.view_of(root), &root.main_directory()));
         pods.is_some_and(|(device, pods)| {
-            container.namespace.table.on_device(device).any(|it| Some(it.root()) == pods.parent())
+            let mut mounts = container.namespace.table.on_device(device);
+            mounts.any(|it| it.root() == pods || Some(it.root()) == pods.parent())
         })
     }
 
@@ -171,7 +172,7 @@ impl<'t> Node<'t> {
             let directory = self.kubelet_socket_directory(container);
             let binds = container.volume_binds();
             let has_volumes = !binds.is_empty()
-                || directory.is_some_and(|(root, _)| self.has_kubelet_root(container, root));
+                || directory.is_some_and(|(root, _)| self.has_pods_of(container, root));
             (container, directory, binds, has_volumes)
         };
         let containers: Vec<_> = containers.map(describe).collect();
