@@ -9,7 +9,7 @@ use nodekit_types::text::printable;
 use nodekit_types::{Finding, Severity};
 
 use super::messages::{self, VolumePath};
-use crate::node::{Node, View, attached_to, is_stacked, source_of};
+use crate::node::{Evidence, KUBELET_ROOT, Node, Root, View, attached_to, is_stacked, source_of};
 
 /// Returns the directory at or above `path` that the orchestrator deletes recursively, even across
 /// mount points.
@@ -26,11 +26,19 @@ fn is_inside_container(parsed: &ParsedPath) -> bool {
 }
 
 /// Returns whether a volume is under a bind mount that moves the orchestrator's whole directory to
-/// another disk. Containers get bind mounts of kubelet's root too, so only its usual path counts.
-fn is_in_moved_root(mount: Mount<'_>, parsed: &ParsedPath) -> bool {
+/// another disk. Containers get bind mounts of kubelet's root too, so only its usual path counts,
+/// and the one that its process names.
+fn is_in_moved_root(node: &Node<'_>, mount: Mount<'_>, parsed: &ParsedPath) -> bool {
     let (Some(root), Some(parent)) = (parsed.root(), mount.parent()) else { return false };
     match parsed.orchestrator() {
-        Orchestrator::Kubelet => root == Path::new("/var/lib/kubelet"),
+        Orchestrator::Kubelet => {
+            let is_named = |it: &Root| {
+                it.evidence == Evidence::Process
+                    && node.resolve(node.view_of(it).namespace, &it.main_directory()).parent()
+                        == Some(root)
+            };
+            root == Path::new(KUBELET_ROOT) || node.roots.iter().any(is_named)
+        }
         _ => root.starts_with(parent.mount_point()),
     }
 }
@@ -71,13 +79,14 @@ pub(super) fn check<'t>(node: &Node<'t>, host: &View<'t>) -> Vec<Finding> {
         by_source.entry(source_of(mount)).or_default().push((mount, parsed));
     }
     for volumes in by_source.values() {
-        find_copies(host.with_source_of(volumes[0].0), volumes, &mut leaks);
+        find_copies(node, host.with_source_of(volumes[0].0), volumes, &mut leaks);
     }
     leaks.into_values().map(|(leak, volumes)| describe(node, host, leak, volumes)).collect()
 }
 
 /// `mounts` all have the same source, and `volumes` are those of them that are at CSI paths.
 fn find_copies<'t>(
+    node: &Node<'t>,
     mounts: &[Mount<'t>],
     volumes: &[(Mount<'t>, &'t ParsedPath)],
     leaks: &mut Leaks<'t>,
@@ -95,7 +104,7 @@ fn find_copies<'t>(
     let (mut originals, mut moved) = (HashMap::new(), HashSet::new());
     for (mount, parsed) in sorted {
         originals.entry(attached_to(mount)).or_insert((mount, parsed));
-        if is_in_moved_root(mount, parsed) {
+        if is_in_moved_root(node, mount, parsed) {
             moved.insert(mount.id());
         }
     }
