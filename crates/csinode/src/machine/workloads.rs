@@ -161,8 +161,7 @@ impl WorkloadMount {
     pub(super) fn still_broken(&self, severity: Severity, reason: &str) -> Finding {
         let finding =
             self.finding(severity, "workload-mount-broken", &format!("is still there{reason}"));
-        finding
-            .with_fix("publish the volume again, and if that does not help, restart the container")
+        finding.with_fix("run `nodekit repair` on the node, or restart the container")
     }
 
     /// Opens the mount's root in `volume`. The workload controls those files, so no symlink is

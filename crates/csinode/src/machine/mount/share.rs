@@ -58,7 +58,12 @@ fn require_flags(job: &MountJob<'_>, status: &MountStatus, wanted: FlagChange) -
         return Ok(());
     }
     let problem = format!("already has this volume mounted with other flags: {has}");
-    Err(Error::conflict("target-conflict", job.path, &problem, "unpublish or unstage it first"))
+    Err(Error::conflict(
+        "target-conflict",
+        job.path,
+        &problem,
+        "stop the workloads that use it first",
+    ))
 }
 
 /// Fails unless later calls will know the mount at `path` for the share's.
