@@ -10,6 +10,7 @@ use nodekit_types::text::printable;
 use super::locks::pending;
 use super::service::Node;
 use crate::machine::volume_lock::VolumeLock;
+use crate::types::advice;
 use crate::types::paths::validated;
 use crate::types::secrets::Secrets;
 use crate::{Driver, Error, ErrorKind, Result, wait};
@@ -94,7 +95,7 @@ impl<D: Driver> Node<D> {
             receiver.try_recv().map_err(|_| still_running())?
         });
         result.map_err(|error| {
-            let error = secrets.hide(error, &volume_id, &paths);
+            let error = secrets.hide(advice::reword(error, &paths), &volume_id, &paths);
             error.during(format_args!("{verb} volume {}", printable(&volume_id)))
         })
     }

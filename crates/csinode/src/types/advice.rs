@@ -1,11 +1,12 @@
 //! Fixes in an operator's words, which are the doctor's too. A path shows whose operator that is.
 
-use std::path::Path;
+use std::path::{Path, PathBuf};
 
 use csipath::Orchestrator;
 use csipath::shared::{add_bind, share_bind};
 
 use super::paths::orchestrator_of;
+use crate::Error;
 
 /// How to have the volume at a staging or target path mounted anew.
 pub(crate) fn mount_again(path: &Path) -> &'static str {
@@ -25,5 +26,19 @@ pub(crate) fn give_directory(
     match bind {
         Some(bind) => share_bind(orchestrator, bind),
         None => add_bind(orchestrator, directory, directory),
+    }
+}
+
+/// Replaces a fix from `mountns`, which knows no orchestrator. `paths` are those of the request.
+pub(crate) fn reword(error: Error, paths: &[PathBuf]) -> Error {
+    let is_kubelets = |path: &PathBuf| orchestrator_of(path) == Some(Orchestrator::Kubelet);
+    let finding = error.finding().filter(|it| it.code() == "parent-read-only");
+    match finding.and_then(|it| it.fix()).map(str::to_owned) {
+        Some(old) if paths.iter().any(is_kubelets) => {
+            let new = "in the plugin's pod spec, remove `readOnly: true` from the volumeMount of \
+                       kubelet's directory";
+            error.rewritten(|text| text.replace(&old, new), Path::to_owned)
+        }
+        _ => error,
     }
 }

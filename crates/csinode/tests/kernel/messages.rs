@@ -44,6 +44,7 @@ fn masking_alters_no_path_and_no_id() {
 }
 
 fn a_fix_is_in_the_operators_words() {
+    directory("v.dir");
     let fix = |error: Error| error.finding().unwrap().fix().unwrap().to_owned();
     let kubelet = format!("kubelet/plugins/kubernetes.io/csi/x/{}/globalmount", "0".repeat(64));
     let missing = node().stage(&writer("v"), at(&kubelet), soon());
@@ -60,6 +61,13 @@ fn a_fix_is_in_the_operators_words() {
         let said = fix(refused(published, ErrorKind::Precondition, "not-staged"));
         assert!(said.contains(words), "{said}");
     }
+
+    node().stage(&writer("v"), at("s"), soon()).unwrap();
+    let volume = "kubelet/pods/00000000-0000-4000-8000-00000000000b/volumes/kubernetes.io~csi/v";
+    let parent = directory(volume);
+    testkit::sh(&format!("mount -t tmpfs -o ro pods {}", parent.display()));
+    let error = node().publish(&writer("v"), parent.join("mount"), soon()).unwrap_err();
+    assert!(error.to_string().contains("remove `readOnly: true`"), "{error}");
 }
 
 struct Keyring;
