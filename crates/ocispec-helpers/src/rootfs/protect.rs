@@ -49,8 +49,10 @@ fn make_read_only(tree: &mut Tree, path: &Path, defaults: Defaults) -> Result<()
         return Ok(shared::set_flags(&tree.root, flags, false)?);
     }
     let source = point.fd.try_clone().map_err(|error| Error::io("open it", error))?;
-    let bind = Bind::from_fd(source).recursive(true).flags(flags);
+    let bind = Bind::from_fd(source).recursive(true);
     let mount = shared::detach_keeping_propagation(&bind)?.attach_to_fd(&point.fd)?;
+    // In a bidirectional bind the host gets a copy, which must not make the host's path read-only.
+    shared::set_flags(&mount, flags, false)?;
     tree.note_mount(&point.path, &mount)
 }
 

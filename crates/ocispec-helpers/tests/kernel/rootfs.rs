@@ -26,6 +26,7 @@ pub fn tests() -> Vec<Test> {
         devices_get_their_modes_and_owners: [Need::Root],
         files_are_copied_up: [Need::Root],
         runcs_defaults_are_a_choice,
+        a_read_only_path_stays_writable_on_the_host,
         the_root_can_be_moved,
         the_label_reaches_the_kernel,
         a_spec_gives_the_same,
@@ -194,6 +195,17 @@ fn runcs_defaults_are_a_choice() {
         inside(&like_runc, look).unwrap(),
         ("ro rw,nosuid ro".to_owned(), [false, true, false, true])
     );
+}
+
+fn a_read_only_path_stays_writable_on_the_host() {
+    shared_tmpfs("src");
+    sh("mkdir src/inner");
+    let mut config = with([bind("src", "/data", "rbind,rshared")]);
+    config["linux"]["rootfsPropagation"] = "shared".into();
+    config["linux"]["readonlyPaths"] = json!(["/data/inner"]);
+    assert_eq!(inside(&read(&config), || flags("/data/inner")).unwrap(), "ro");
+    assert!(mountns::is_mount_point("src/inner").unwrap());
+    fs::write("src/inner/file", "written").unwrap();
 }
 
 fn the_root_can_be_moved() {
