@@ -207,6 +207,13 @@ impl Generator {
         }
         let sources = ["shared", "slave", "private", "strict", "sealed", "plain", "closed/volume"];
         let source = self.one(&sources[..6 + usize::from(self.privilege != Privilege::Rootless)]);
+        if !self.is_recent
+            && self.privilege != Privilege::Root
+            && ["strict", "sealed"].contains(&source)
+        {
+            // runc 1.1 tries to clear the flags that the kernel has locked.
+            options.retain(|option| !FLAGS.contains(option));
+        }
         let source = scratch().join("w").join(source).display().to_string();
         let mut bind = mount(self.one(&DIRECTORIES), "bind", &source, &options);
         if self.is_recent && self.privilege != Privilege::Rootless && self.chance(10) {

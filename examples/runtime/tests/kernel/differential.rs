@@ -15,7 +15,7 @@ use testkit::{Need, Test, count_from_env, scratch, sh};
 
 use crate::PROGRAM;
 use crate::configs::{Case, HOST, Privilege, generate};
-use crate::summary::{Names, without_flags_of_copies, without_mode_options};
+use crate::summary::{Names, differ_in_flags_of_copies, without_mode_options};
 
 pub fn tests() -> Vec<Test> {
     testkit::tests![the_root_filesystem_is_that_of_runc: [Need::UserNamespace]]
@@ -67,9 +67,7 @@ fn the_root_filesystem_is_that_of_runc() {
                 mounts += ours.iter().filter(|line| line.starts_with('/')).count();
                 "the same"
             }
-            (Ok(ours), Ok(theirs))
-                if without_flags_of_copies(ours) == without_flags_of_copies(theirs) =>
-            {
+            (Ok(ours), Ok(theirs)) if differ_in_flags_of_copies(ours, theirs) => {
                 "the same but for the flags of propagated copies"
             }
             (Err(message), Err(_)) => {

@@ -15,16 +15,25 @@ fn numbers(mount: Mount<'_>) -> [Option<String>; 3] {
     [Some(device), state.peer_group().map(group), state.master().map(group)]
 }
 
-/// Takes the per-mount flags out of those [`Names::lines`] that can be propagated copies.
+/// Whether two results of [`Names::lines`] differ only in the flags of propagated copies.
 ///
-/// runc attaches a mount and then sets its flags, so the copies do not get them.
-pub fn without_flags_of_copies(lines: &[String]) -> Vec<String> {
-    let strip = |line: &String| {
-        let may_be_copy = !line.contains("shared=-") || line.contains("master=new");
-        let parts = line.split_once('[').zip(line.split_once(']')).filter(|_| may_be_copy);
-        parts.map_or(line.clone(), |((before, _), (_, after))| format!("{before}{after}"))
+/// runc attaches a mount and then sets its flags, so the copies do not get them. Each of our copies
+/// must have the flags of an original that is the same under both.
+pub fn differ_in_flags_of_copies(ours: &[String], theirs: &[String]) -> bool {
+    /// The text before and after the flags.
+    fn around_flags(line: &str) -> Option<(&str, &str)> {
+        Some((line.split_once('[')?.0, line.split_once(']')?.1))
+    }
+    /// The type, source, root, device and flags.
+    fn shown(line: &str) -> Option<&str> {
+        Some(line.split_once(": \"")?.1.split_once(']')?.0)
+    }
+    let pairs = || ours.iter().zip(theirs);
+    let has_original = |copy: &str| pairs().any(|(a, b)| a == b && shown(a) == shown(copy));
+    let is_copy = |(a, b): (&String, &String)| {
+        around_flags(a).is_some() && around_flags(a) == around_flags(b) && has_original(a)
     };
-    lines.iter().map(strip).collect()
+    ours.len() == theirs.len() && pairs().filter(|(a, b)| a != b).all(is_copy)
 }
 
 /// Takes the `mode` option out of [`Names::lines`].
