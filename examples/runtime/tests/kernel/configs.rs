@@ -250,7 +250,11 @@ pub fn generate(seed: u64, is_recent: bool) -> Case {
     namespaces.extend(["network", "cgroup"].into_iter().filter(|_| rng.bool()));
     namespaces.extend((privilege != Root).then_some("user"));
     let modes = &PROPAGATION[..if is_recent { 8 } else { 3 }];
-    let root_propagation = modes.get(rng.usize(..modes.len() * 2)).copied().unwrap_or_default();
+    let mut root_propagation = modes.get(rng.usize(..modes.len() * 2)).copied().unwrap_or_default();
+    // It makes every bind fail.
+    if root_propagation == "runbindable" && rng.u32(..4) > 0 {
+        root_propagation = "rshared";
+    }
     let mut it = Generator { rng, privilege, is_recent, namespaces, root_propagation };
 
     let mut mounts = it.standard_mounts();
