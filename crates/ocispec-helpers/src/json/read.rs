@@ -27,6 +27,13 @@ fn position(before: &[u8]) -> String {
     format!("line {} column {column}", lines.count())
 }
 
+fn limit_size(bytes: &[u8]) -> Result<()> {
+    if bytes.len() > MAX_BYTES {
+        return TooLarge.fail(format!("the file exceeds the limit of {} MiB", MAX_BYTES >> 20));
+    }
+    Ok(())
+}
+
 /// serde_json skips over raw values at any depth, so the limit is enforced here.
 fn limit_depth(bytes: &[u8]) -> Result<()> {
     let (mut depth, mut quoted, mut escaped) = (0_usize, false, false);
@@ -95,9 +102,7 @@ pub(crate) struct Source<'a> {
 impl<'a> Source<'a> {
     /// Checks the limits and the syntax. A byte order mark is left out.
     pub(crate) fn parse(bytes: &'a [u8]) -> Result<Self> {
-        if bytes.len() > MAX_BYTES {
-            return TooLarge.fail(format!("the file exceeds the limit of {} MiB", MAX_BYTES >> 20));
-        }
+        limit_size(bytes)?;
         let bytes = bytes.strip_prefix("\u{feff}".as_bytes()).unwrap_or(bytes);
         let text = str::from_utf8(bytes).map_err(|error| {
             let at = position(&bytes[..error.valid_up_to()]);
@@ -108,6 +113,11 @@ impl<'a> Source<'a> {
             Error::new(Malformed, format!("not JSON: {error}")).caused_by(error)
         })?;
         Ok(Self { text, miscased: RefCell::default() })
+    }
+
+    /// Takes text that has passed [`parse`](Self::parse), or that serde_json wrote for a `Spec`.
+    pub(crate) fn of_valid(text: &'a str) -> Result<Self> {
+        limit_size(text.as_bytes()).map(|()| Self { text, miscased: RefCell::default() })
     }
 
     pub(crate) fn text(&self) -> &'a str {

@@ -123,7 +123,7 @@ impl Resources {
         kernel: &KernelFeatures,
     ) -> Result<(Limits, Report)> {
         let text = config.json()?;
-        let source = Source::parse(text.as_bytes())?;
+        let source = Source::of_valid(&text)?;
         let resources = source.root().object()?.section("linux")?.section("resources")?;
         let (limits, mut omitted) = reader::read(&resources, self.formula, self.devices, kernel)?;
         if !self.omit_unsupported && !omitted.is_empty() {

@@ -87,7 +87,7 @@ impl Settings {
         let mounts = layout.mounts.iter().enumerate().map(read).collect::<Result<_>>()?;
 
         let text = config.rootfs_json()?;
-        let source = Source::parse(text.as_bytes())?;
+        let source = Source::of_valid(&text)?;
         let top = source.root().object()?;
         let linux = top.section("linux")?;
         let paths = |key| linux.list(key, |node| node.string().map(PathBuf::from));
