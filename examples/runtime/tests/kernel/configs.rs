@@ -154,7 +154,7 @@ impl Generator {
             sys,
             mount("/sys/fs/cgroup", "cgroup", "cgroup", &["nosuid", "nodev", "relatime", "ro"]),
         ];
-        // runc cannot mount cgroup2 on top of the one that an rbind of /sys has brought.
+        // On top of the cgroup2 that an rbind of /sys has brought, runc falls back to a bind.
         let count =
             optional.len() - usize::from(!has_own_sysfs && self.namespaces.contains(&"cgroup"));
         mounts.extend(optional.into_iter().take(count).filter(|_| self.chance(75)));
@@ -176,7 +176,7 @@ impl Generator {
     fn tmpfs(&mut self, index: usize) -> Vec<Value> {
         let mut options = self.options();
         options.extend(self.some(&["size=1m", "nr_inodes=500", "sync", "rro"], 2));
-        // runc copies by way of a bind of /tmp, and loses the propagation on the way.
+        // runc copies by way of a bind of /tmp, which an unbindable root does not allow.
         if self.chance(30) && !self.root_propagation.ends_with("unbindable") {
             options.retain(|option| !PROPAGATION.contains(option));
             options.push("tmpcopyup");
