@@ -20,8 +20,7 @@ macro_rules! capabilities {
 }
 
 capabilities! {
-    /// Something that a controller service can do. [`ControllerService`](crate::ControllerService)
-    /// has an example.
+    /// Something that a controller service can do. `ControllerService` has an example.
     ControllerCapability {
         CreateDeleteVolume = 1 "CREATE_DELETE_VOLUME",
         PublishUnpublishVolume = 2 "PUBLISH_UNPUBLISH_VOLUME",
