@@ -8,6 +8,7 @@ mod doctor_nodes;
 mod general;
 mod mounts;
 mod oci;
+mod released;
 mod repair;
 mod run;
 mod stand_ins;
@@ -18,6 +19,7 @@ fn main() {
         general::tests(),
         mounts::tests(),
         doctor::tests(),
+        released::tests(),
         repair::tests(),
         doctor_nodes::tests(),
         cgroup::tests(),

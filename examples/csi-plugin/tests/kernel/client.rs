@@ -102,6 +102,15 @@ impl Client {
         self.call(async |it| it.node_stage(&Request::new(id, kind.capability()), staging).await)
     }
 
+    /// Stages a volume at a new directory with this name.
+    #[track_caller]
+    pub fn mount(&self, id: &str, kind: Kind, name: &str) -> PathBuf {
+        let path = testkit::scratch().join(name);
+        std::fs::create_dir(&path).unwrap();
+        self.stage(id, kind, &path).unwrap();
+        path
+    }
+
     pub fn publish(
         &self,
         id: &str,

@@ -8,6 +8,7 @@ mod documented;
 mod fault;
 mod nomad;
 mod plugin;
+mod released;
 mod sanity;
 mod serving;
 mod snapshots;
@@ -20,6 +21,7 @@ fn main() {
         documented::tests(),
         fault::tests(),
         nomad::tests(),
+        released::tests(),
         sanity::tests(),
         serving::tests(),
         snapshots::tests(),

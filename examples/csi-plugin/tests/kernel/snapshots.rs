@@ -2,7 +2,6 @@
 
 use std::fs::{self, File};
 use std::os::unix::fs::{FileExt, MetadataExt};
-use std::path::PathBuf;
 use std::sync::atomic::{AtomicBool, Ordering::SeqCst};
 use std::thread;
 
@@ -10,7 +9,7 @@ use csicontroller::{CapacityRange, ContentSource, CreateRequest};
 use csinode::grpc::tonic::Code;
 use rustix::process::{Signal, kill_process};
 use testkit::loops::{Detach, Thaw, thaw};
-use testkit::{Need, Test, scratch, sh, wait_until};
+use testkit::{Need, Test, sh, wait_until};
 
 use crate::client::{Client, Kind, MIB, at_least};
 use crate::plugin::{self, Plugin};
@@ -38,14 +37,6 @@ pub fn tests() -> Vec<Test> {
     ]
 }
 
-/// Stages a volume at a new directory with this name.
-fn mount(client: &Client, id: &str, kind: Kind, name: &str) -> PathBuf {
-    let path = scratch().join(name);
-    fs::create_dir(&path).unwrap();
-    client.stage(id, kind, &path).unwrap();
-    path
-}
-
 fn from_snapshot(kind: Kind, name: &str, id: &str) -> CreateRequest {
     kind.request(name).with_source(ContentSource::Snapshot(id.into()))
 }
@@ -57,7 +48,7 @@ fn from_volume(kind: Kind, name: &str, id: &str) -> CreateRequest {
 fn a_mounted_volume_is_copied_clean_and_restored_larger() {
     let (_detach, (_plugin, client)) = (Detach, Plugin::with_client(&[]));
     let id = client.volume(XFS, "v");
-    let original = mount(&client, &id, XFS, "original");
+    let original = client.mount(&id, XFS, "original");
     // Nothing syncs this, so only the freeze puts it in the image.
     fs::write(original.join("file"), "monday").unwrap();
     let snapshot = client.snapshot("s", &id).unwrap();
@@ -71,17 +62,14 @@ fn a_mounted_volume_is_copied_clean_and_restored_larger() {
     let larger =
         from_snapshot(XFS, "larger", snapshot.id()).with_capacity_range(at_least(600 * MIB));
     let restored = client.create(larger.clone()).unwrap();
-    let restored_at = mount(&client, restored.id(), XFS, "restored");
+    let restored_at = client.mount(restored.id(), XFS, "restored");
     assert_eq!(fs::read(restored_at.join("file")).unwrap(), b"monday");
     assert!(client.stats(restored.id(), &restored_at).unwrap().usage[0].total > 500 << 20);
 
     client.unstage(&id, &original).unwrap();
     client.delete(&id).and_then(|()| client.delete_snapshot(snapshot.id())).unwrap();
     assert_eq!(client.create(larger).unwrap(), restored, "a repeat needs no source");
-    assert_eq!(
-        fs::read(mount(&client, clone.id(), XFS, "clone").join("file")).unwrap(),
-        b"tuesday"
-    );
+    assert_eq!(fs::read(client.mount(clone.id(), XFS, "clone").join("file")).unwrap(), b"tuesday");
 }
 
 fn a_copy_is_a_reflink_where_the_filesystem_has_them() {
@@ -101,7 +89,7 @@ fn a_plugin_that_is_killed_in_a_snapshot_thaws_at_its_next_start() {
     let (_detach, _thaw, (mut plugin, client)) = (Detach, Thaw, Plugin::with_client(&[]));
     let id = client.create(EXT4.request("v").with_capacity_range(at_least(128 * MIB))).unwrap();
     let id = id.id();
-    fs::write(mount(&client, id, EXT4, "mounted").join("file"), vec![7; 64 << 20]).unwrap();
+    fs::write(client.mount(id, EXT4, "mounted").join("file"), vec![7; 64 << 20]).unwrap();
     let names = || fs::read_dir("data").unwrap().map(|it| it.unwrap().path());
     let is_copying = || names().any(|it| it.extension().is_some() && it.join("image").exists());
 
@@ -199,7 +187,7 @@ fn a_block_volume_that_is_being_written_is_never_torn() {
     let (_detach, (_plugin, client)) = (Detach, Plugin::with_client(&[]));
     let id = client.volume(Kind("block"), "v");
     sh(&format!("head -c 16M /dev/zero >data/{id}/image"));
-    let staging = mount(&client, &id, Kind("block"), "staged");
+    let staging = client.mount(&id, Kind("block"), "staged");
     let device = File::options().write(true).open(staging.join("device")).unwrap();
     let places = [0, 15 * MIB];
     let write = |count: u64| {
@@ -264,7 +252,7 @@ fn wrong_sources_are_refused() {
 fn a_directory_volume_reports_its_own_usage() {
     let (_plugin, client) = Plugin::with_client(&[]);
     let id = client.volume(DIRECTORY, "v");
-    let path = mount(&client, &id, DIRECTORY, "mounted");
+    let path = client.mount(&id, DIRECTORY, "mounted");
     sh(
         "head -c 3M /dev/zero >mounted/file; ln mounted/file mounted/link; head -c 1M /dev/zero >other",
     );
