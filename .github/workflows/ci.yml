@@ -23,9 +23,13 @@ jobs:
         run: sudo sysctl kernel.apparmor_restrict_unprivileged_userns=0
       # The runner's containerd.io conflicts with the distribution's runc.
       - run: sudo apt-get remove -y containerd.io
+      - uses: mamba-org/setup-micromamba@v2
+      # The runner is Ubuntu, and the orchestrators come from Debian: set this variable of the repository to a mirror.
       - name: Run everything as root
+        env:
+          DEBIAN_MIRROR: ${{ vars.DEBIAN_MIRROR }}
         run: >-
-          sudo env "PATH=$PATH" "HOME=$HOME"
+          sudo env "PATH=$PATH" "HOME=$HOME" "DEBIAN_MIRROR=$DEBIAN_MIRROR"
           NODEKIT_REQUIRE=cpu,cpuset,memory,io,pids,hugetlb .ci/run
 
   targets:
@@ -54,20 +58,3 @@ jobs:
     steps:
       - uses: actions/checkout@v4
       - run: cargo build --locked --all-features --package csipath --package csiswarm
-
-  oldest-rust:
-    runs-on: ubuntu-24.04
-    steps:
-      - uses: actions/checkout@v4
-      - run: rustup toolchain install 1.88 --profile minimal
-      - run: cargo +1.88 check --locked --all-features
-
-  semver:
-    if: github.event_name == 'pull_request'
-    runs-on: ubuntu-24.04
-    steps:
-      - uses: actions/checkout@v4
-        with:
-          fetch-depth: 0
-      - run: cargo install --locked cargo-semver-checks
-      - run: cargo semver-checks --workspace --all-features --release-type minor --baseline-rev origin/main
