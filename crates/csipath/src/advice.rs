@@ -8,7 +8,8 @@ use nodekit_types::text::printable;
 use crate::Orchestrator::{self, Kubelet, Nomad, Swarm};
 
 const SWARM_MANIFEST: &str = "set `\"propagatedMount\": \"/data/published\"` in the plugin's \
-                              config.json, and create the plugin again";
+                              config.json, and create the plugin again. Then restart dockerd, or \
+                              Swarm keeps calling the plugin that was removed";
 const NOMAD_JOB: &str = "in the plugin's job, run the task with `driver = \"docker\"` and \
                          `privileged = true`. The docker driver mounts Nomad's directories as \
                          Nomad asks";

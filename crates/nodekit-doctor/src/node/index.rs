@@ -2,6 +2,7 @@
 
 use std::cmp::Reverse;
 use std::collections::{BTreeSet, HashMap, HashSet};
+use std::ffi::OsStr;
 use std::os::unix::ffi::OsStrExt;
 use std::path::{Path, PathBuf};
 
@@ -11,7 +12,7 @@ use mountns::{Mount, MountId};
 use super::namespace::Namespace;
 use super::roots::{Evidence, KUBELET_ROOT, Root, USUAL_ROOTS, main_directory, root_above};
 use super::view::{Location, View, given_to_plugin};
-use crate::facts::{Survey, Task};
+use crate::facts::{RequestedBind, Survey, Task};
 
 /// A visible mount at or below a staging path, a target path or a device map.
 #[derive(Clone, Copy)]
@@ -41,6 +42,8 @@ pub(crate) struct Node<'t> {
     links: HashMap<(u32, &'t Path), &'t Path>,
     /// A task of each Nomad allocation.
     pub(super) allocations: HashMap<&'t str, &'t Task>,
+    /// A service that uses each Swarm volume, by the volume's id. The node does not have its name.
+    pub(super) services: HashMap<&'t OsStr, &'t str>,
 }
 
 /// Returns whether one of the last three components is in the path of a plugin's directory or socket.
@@ -82,6 +85,10 @@ impl<'t> Node<'t> {
         views.extend(own.into_iter().map(|namespace| View::new(namespace, false)));
         let containers = containers.into_iter().map(|it| Container::new(&views, it)).collect();
         let links = survey.links.iter().flatten();
+        let service = |bind: &'t RequestedBind| {
+            let service = survey.docker_containers.get(&bind.namespace)?.service.as_deref()?;
+            Some((bind.source.file_name()?, service))
+        };
         let mut node = Self {
             survey,
             views,
@@ -90,6 +97,7 @@ impl<'t> Node<'t> {
             mounts: Vec::new(),
             links: links.map(|link| ((link.namespace, &*link.path), &*link.resolved)).collect(),
             allocations: survey.tasks.values().map(|task| (&*task.allocation, task)).collect(),
+            services: survey.requested_binds.iter().filter_map(service).collect(),
         };
         let by_location = node.find_roots();
         node.mounts = node.find_volumes(&by_location);

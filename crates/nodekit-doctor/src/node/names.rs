@@ -1,5 +1,6 @@
 //! Naming containers and volumes as an operator knows them.
 
+use std::ffi::OsStr;
 use std::path::Path;
 
 use csipath::shared::{is_pod_uid, is_uuid};
@@ -25,6 +26,10 @@ impl Label {
     fn new(orchestrator: Orchestrator, text: &str, details: &[(&'static str, &str)]) -> Self {
         let details = details.iter().map(|(key, value)| (*key, (*value).to_owned())).collect();
         Self { text: printable(text).to_string(), details, orchestrator: Some(orchestrator) }
+    }
+
+    fn of_service(name: &str) -> Self {
+        Self::new(Orchestrator::Swarm, &format!("service {name}"), &[("service", name)])
     }
 
     /// Names a part of this, such as a container of a pod.
@@ -120,12 +125,7 @@ impl<'t> Node<'t> {
         let container = self.survey.docker_containers.get(&namespace.pid)?;
         let name = &container.name;
         Some(match &container.service {
-            Some(service) => Label::new(
-                Orchestrator::Swarm,
-                &format!("service {service}"),
-                &[("service", service)],
-            )
-            .part("task", "task", name),
+            Some(service) => Label::of_service(service).part("task", "task", name),
             None => Label {
                 text: format!("Docker container {}", printable(name)),
                 details: vec![("container_name", name.clone())],
@@ -154,12 +154,15 @@ impl<'t> Node<'t> {
     /// Names a volume, and the workload that the path is for.
     pub(crate) fn volume_label(&self, parsed: &ParsedPath) -> Label {
         let orchestrator = parsed.orchestrator();
+        let id = parsed.volume().filter(|_| orchestrator == Orchestrator::Swarm);
+        let service = id.and_then(|id| self.services.get(OsStr::new(id)));
         let owner = match (parsed.workload(), parsed.plugin()) {
             (Some(id), _) if orchestrator == Orchestrator::Nomad => self.allocation_label(id),
             (Some(uid), _) => self.pod_label(uid),
-            (None, Some(id)) => {
-                Label::new(orchestrator, &format!("plugin {}", self.plugin_name(id)), &[])
-            }
+            (None, Some(id)) => service.map_or_else(
+                || Label::new(orchestrator, &format!("plugin {}", self.plugin_name(id)), &[]),
+                |service| Label::of_service(service),
+            ),
             (None, None) => Label::new(orchestrator, "kubelet", &[]),
         };
         let text = match (parsed.role(), parsed.volume().map(printable)) {

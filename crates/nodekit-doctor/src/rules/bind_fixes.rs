@@ -50,6 +50,14 @@ pub(super) fn change<'t>(
         };
         return add_bind(orchestrator, &source, &destination);
     };
+    // Docker makes the directory a shared mount each time that it enables the plugin.
+    if let (Orchestrator::Swarm, Some(id)) = (orchestrator, &plugin.name) {
+        let name = shell_word(node.plugin_name(id));
+        return format!(
+            "disable the plugin and enable it again:\n\
+             docker plugin disable --force {name}\ndocker plugin enable {name}"
+        );
+    }
     let at = printable(bind.mount_point());
     let share = share_bind(orchestrator, bind.mount_point());
     if let Some(holder) = unshared_holder(node, need.view, &need.source) {
@@ -65,15 +73,21 @@ pub(super) fn change<'t>(
     }
     match (orchestrator, bind.covered_by()) {
         (Orchestrator::Kubelet, _) if cause.code == "plugin-bind-read-only" => {
-            format!("remove `readOnly: true` from the volumeMount with `mountPath: {at}`, and {share}")
+            format!(
+                "remove `readOnly: true` from the volumeMount with `mountPath: {at}`, and {share}"
+            )
         }
         (Orchestrator::Kubelet, Some(cover)) => {
-            format!("remove the volumeMount with `mountPath: {}`, or list it before that of {at}, and {share}", printable(cover.mount_point()))
+            format!(
+                "remove the volumeMount with `mountPath: {}`, or list it before that of {at}, and {share}",
+                printable(cover.mount_point())
+            )
         }
         (Orchestrator::Kubelet, _) if cause.code == "other-peer-group" => {
-            format!("{share}. If it has both, the host's mount has changed since the pod started, so delete the pod")
+            format!(
+                "{share}. If it has both, the host's mount has changed since the pod started, so delete the pod"
+            )
         }
-        (Orchestrator::Swarm, _) => "disable the plugin and enable it again, with `docker plugin disable --force` and `docker plugin enable`".to_owned(),
         _ => share,
     }
 }

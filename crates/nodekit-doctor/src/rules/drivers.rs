@@ -2,7 +2,7 @@
 
 use std::collections::{BTreeMap, HashMap, HashSet};
 
-use csipath::Orchestrator::{self, Kubelet, Nomad};
+use csipath::Orchestrator::{self, Kubelet, Nomad, Swarm};
 use nodekit_types::text::{printable, shell_word};
 use nodekit_types::{Finding, Severity};
 
@@ -72,7 +72,17 @@ pub(super) fn not_running(
         let recorded = recorded.get(volume.parsed.path().as_os_str()).copied();
         let from_path = volume.parsed.plugin().filter(|_| node.roots[volume.root].is_running);
         if let Some(driver) = recorded.or(from_path) {
-            by_driver.entry(driver).or_default().push(volume);
+            by_driver.entry(driver).or_default().push(messages::path_of(volume));
+        }
+    }
+    // Docker unmounts the volumes of a plugin that it disables, so only their containers show them.
+    let requested = node.survey.requested_binds.iter().flat_map(|it| csipath::parse(&*it.source));
+    let requested: Vec<_> = requested.filter(|it| it.orchestrator() == Swarm).collect();
+    let mut listed: HashSet<_> = node.volumes().map(|volume| volume.parsed.path()).collect();
+    for parsed in requested.iter().filter(|it| listed.insert(it.path())) {
+        if let Some(id) = parsed.plugin().filter(|id| node.survey.docker_plugins.contains_key(*id))
+        {
+            by_driver.entry(id).or_default().push((parsed.path(), parsed));
         }
     }
     let running: HashSet<_> = plugins.iter().filter_map(|plugin| plugin.name.as_deref()).collect();
@@ -85,8 +95,8 @@ pub(super) fn not_running(
         .any(|it| it.node_service != Some(NodeService::Refused) && !named.contains(&it.listener));
 
     let mut findings = Vec::new();
-    for (driver, mut volumes) in by_driver {
-        let orchestrator = volumes[0].parsed.orchestrator();
+    for (driver, mut paths) in by_driver {
+        let orchestrator = paths[0].1.orchestrator();
         let is_down = match orchestrator {
             Kubelet => is_down_for_kubelet(node, driver),
             Nomad => has_nameless_nomad_plugin.then_some(false),
@@ -95,11 +105,8 @@ pub(super) fn not_running(
         if !is_down.unwrap_or(!running.contains(driver)) {
             continue;
         }
-        volumes.sort_by_key(|volume| volume.parsed.workload().is_none());
-        let (name, paths) = (
-            node.plugin_name(driver),
-            Vec::from_iter(volumes.iter().map(|it| messages::path_of(it))),
-        );
+        paths.sort_by_key(|(_, parsed)| parsed.workload().is_none());
+        let name = node.plugin_name(driver);
         let message = format!(
             "plugin {} is not running, so {} cannot mount or unmount its volumes. It has mounted {}",
             printable(name),

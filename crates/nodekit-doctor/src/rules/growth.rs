@@ -1,9 +1,10 @@
 //! Mounts that pile up: stacked on one path, multiplied by propagation, or near `fs.mount-max`.
 
 use std::cmp::Reverse;
-use std::collections::{BTreeMap, HashMap};
+use std::collections::{BTreeMap, HashMap, HashSet};
 use std::path::Path;
 
+use mountns::Mount;
 use nodekit_types::text::printable;
 use nodekit_types::{Finding, Severity};
 
@@ -21,13 +22,16 @@ pub(super) fn check(node: &Node<'_>, view: &View<'_>) -> impl Iterator<Item = Fi
     stacked(node, view).into_iter().chain(multiplying(view))
 }
 
+/// Returns the mounts of a stack, from `top` down.
+fn downwards(top: Mount<'_>) -> impl Iterator<Item = Mount<'_>> {
+    std::iter::successors(Some(top), |it| it.parent().filter(|_| is_stacked(*it)))
+}
+
 /// Returns the stacks on staging and target paths.
 pub(super) fn stacks(node: &Node<'_>) -> Vec<Stack> {
     let tops = node.volumes().filter(|volume| is_stacked(volume.mount));
     tops.map(|top| {
-        let mounts =
-            std::iter::successors(Some(top.mount), |it| it.parent().filter(|_| is_stacked(*it)));
-        let mut mounts: Vec<_> = mounts.map(MountRow::from).collect();
+        let mut mounts: Vec<_> = downwards(top.mount).map(MountRow::from).collect();
         mounts.reverse();
         Stack { orchestrator: node.process(node.view_with(top).namespace), mounts }
     })
@@ -36,8 +40,12 @@ pub(super) fn stacks(node: &Node<'_>) -> Vec<Stack> {
 
 fn stacked(node: &Node<'_>, host: &View<'_>) -> Option<Finding> {
     let mut heights: BTreeMap<&Path, usize> = BTreeMap::new();
-    for mount in host.table.iter().filter(|mount| is_stacked(*mount)) {
-        *heights.entry(mount.mount_point()).or_insert(1) += 1;
+    let upper = || host.table.iter().filter(|mount| is_stacked(*mount));
+    let lower: HashSet<_> = upper().filter_map(|mount| Some(mount.parent()?.id())).collect();
+    // Below a directory that is bound on itself, as Docker's is, a path has a hidden stack too.
+    for top in upper().filter(|mount| !lower.contains(&mount.id())) {
+        let height = heights.entry(top.mount_point()).or_default();
+        *height = downwards(top).count().max(*height);
     }
     let volumes = host.volumes().map(|(mount, parsed)| (mount.mount_point(), parsed));
     let volumes: BTreeMap<_, _> = volumes.filter(|(path, _)| heights.contains_key(path)).collect();
