@@ -55,8 +55,10 @@ impl Swarm {
     #[track_caller]
     pub fn task(&self, service: &str, is_wanted: impl Fn(&Value) -> bool) -> Value {
         eventually("the service has such a task", || {
-            let id = self.manager.get(&format!("/services/{service}"))["ID"].take();
-            let Value::Array(mut tasks) = self.manager.get("/tasks") else { unreachable!() };
+            // A manager that has restarted answers only once it is the leader again.
+            let get = |path: &str| self.manager.request(&format!("GET {path}"), &Value::Null);
+            let id = get(&format!("/services/{service}"))?["ID"].take();
+            let Value::Array(mut tasks) = get("/tasks")? else { unreachable!() };
             tasks.retain(|task| task["ServiceID"] == id);
             let found = tasks.iter().find(|task| is_wanted(&task["Status"])).cloned();
             found.ok_or_else(|| {

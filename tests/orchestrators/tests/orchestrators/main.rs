@@ -1,5 +1,7 @@
 //! nodekit and the example plugins under real orchestrators.
 
+mod broken_nomad;
+mod broken_swarm;
 mod busy_cgroup;
 mod deployment;
 mod kubernetes;
@@ -12,6 +14,8 @@ mod swarm;
 fn main() {
     let topics = [
         kubernetes::tests(),
+        broken_nomad::tests(),
+        broken_swarm::tests(),
         busy_cgroup::tests(),
         node::tests(), //
         nomad::tests(),
