@@ -192,7 +192,7 @@ impl Case<'_, '_> {
             node,
             Severity::Error,
             "workload-mount-dead",
-            &format!("is dead: {fault}{state}"),
+            &format!("is dead: {}{state}", printable(fault)),
             fix,
         )
     }

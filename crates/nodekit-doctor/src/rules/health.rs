@@ -81,7 +81,9 @@ pub(super) fn check<'t>(node: &Node<'t>, conditions: &Conditions<'_>) -> Report 
         report.push(messages::with_mounted(node, finding.with_fix(fix), volumes));
     };
     if let Some((first, _)) = broken.first() {
-        let reasons = broken.iter().map(|(it, fault)| format!("{} is broken: {fault}", name(it)));
+        let reasons = broken
+            .iter()
+            .map(|(it, fault)| format!("{} is broken: {}", name(it), printable(*fault)));
         let volumes: Vec<_> = broken.iter().map(|(volume, _)| *volume).collect();
         let fix = format!(
             "restore the storage, and {}. If the plugin cannot remove a broken mount, do it for it:{}",
