@@ -129,7 +129,11 @@ impl<'t> Node<'t> {
 
     /// Returns where a path leads in a namespace, as far as the survey has followed its symlinks.
     pub(crate) fn resolve(&self, namespace: &Namespace, path: &Path) -> PathBuf {
-        self.links.get(&(namespace.pid, path)).map_or(path, |resolved| resolved).to_owned()
+        let through = |link: &Path| {
+            let resolved = self.links.get(&(namespace.pid, link))?;
+            Some(resolved.iter().chain(path.strip_prefix(link).ok()?).collect())
+        };
+        path.ancestors().find_map(through).unwrap_or_else(|| path.to_owned())
     }
 
     /// Returns the directory that a path leads to in a view.
