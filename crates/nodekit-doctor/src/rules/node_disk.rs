@@ -80,8 +80,10 @@ pub(super) fn empty_staging(node: &Node<'_>) -> Vec<Finding> {
             printable(staging.path())
         );
         let fix = format!(
-            "copy out the files in the target. Then {}",
-            mount_again(staging.orchestrator())
+            "move the files out of the target, and unmount it with this command, since the plugin \
+             may not. Then {}:{}",
+            mount_again(staging.orchestrator()),
+            messages::unmount_all(node, &[target])
         );
         let finding =
             Finding::new(Severity::Error, "target-is-empty-staging", message).with_fix(fix);
