@@ -8,11 +8,11 @@ use std::{fs, io};
 
 use csipath::Orchestrator::{Kubelet, Nomad};
 use csipath::kubelet::{HandleHash, VolData};
-use csipath::{Orchestrator, Role};
+use csipath::{AccessType, Orchestrator, Role};
 
 use super::files::Files;
 use crate::facts::{Contents, SavedPath, VolumeDirectory, WorkloadDirectory};
-use crate::node::{Evidence, Node, Root};
+use crate::node::{Evidence, Node, Root, Volume};
 
 /// The orchestrators give up on a call after this time.
 const CALL_TIMEOUT: Duration = Duration::from_secs(120);
@@ -121,7 +121,30 @@ pub(super) fn find(node: &Node<'_>, files: &mut Files) -> Vec<VolumeDirectory> {
             }
         }
     }
+    found.extend(node.volumes().filter_map(|volume| block_target(node, volume, files)));
     found
+}
+
+/// The paths of kubelet's block volumes do not name their driver. Only `vol_data.json` does.
+fn block_target(
+    node: &Node<'_>,
+    volume: &Volume<'_>,
+    files: &mut Files,
+) -> Option<VolumeDirectory> {
+    let (parsed, namespace) = (volume.parsed, node.view_with(volume).namespace.pid);
+    let kind = (parsed.orchestrator(), parsed.role(), parsed.access_type());
+    if kind != (Kubelet, Role::Target, Some(AccessType::Block)) {
+        return None;
+    }
+    let data = files.read(namespace, parsed.vol_data()?.as_path())?;
+    Some(VolumeDirectory {
+        namespace,
+        path: SavedPath(parsed.path().into()),
+        contents: Contents::Volume,
+        driver: Some(VolData::parse(&data).ok()?.driver().to_owned()),
+        handle_hash: None,
+        is_new: false,
+    })
 }
 
 /// Looks for the directory of each pod or allocation that has a volume, unless it is known by name.
@@ -133,7 +156,7 @@ pub(super) fn of_workloads(
     for volume in node.volumes_and_device_maps() {
         let Some(id) = volume.parsed.workload().filter(|id| seen.insert(*id)) else { continue };
         let (root, namespace) = (&node.roots[volume.root], node.view_with(volume).namespace);
-        let is_block = volume.parsed.access_type() == Some(csipath::AccessType::Block);
+        let is_block = volume.parsed.access_type() == Some(AccessType::Block);
         let has_logs = !node.survey.pods.is_empty();
         let parent = match root.orchestrator {
             Kubelet if node.survey.pods.contains_key(id) => continue,
