@@ -148,6 +148,7 @@ fn block_target(
 }
 
 /// Looks for the directory of each pod or allocation that has a volume, unless it is known by name.
+/// A block volume is mounted outside that directory, which kubelet deletes before the pod's logs.
 pub(super) fn of_workloads(
     node: &Node<'_>,
     files: &mut Files,
@@ -157,9 +158,10 @@ pub(super) fn of_workloads(
         let Some(id) = volume.parsed.workload().filter(|id| seen.insert(*id)) else { continue };
         let (root, namespace) = (&node.roots[volume.root], node.view_with(volume).namespace);
         let is_block = volume.parsed.access_type() == Some(AccessType::Block);
-        let has_logs = !node.survey.pods.is_empty();
+        let (has_logs, is_named) =
+            (!node.survey.pods.is_empty(), node.survey.pods.contains_key(id));
         let parent = match root.orchestrator {
-            Kubelet if node.survey.pods.contains_key(id) => continue,
+            Kubelet if is_named && !is_block => continue,
             Kubelet if has_logs || (is_block && root.evidence >= Evidence::PodMounts) => {
                 node.resolve(namespace, &root.main_directory())
             }
@@ -172,7 +174,7 @@ pub(super) fn of_workloads(
         let state = match exists(&parent.join(id)) {
             // Nomad's allocations can be in a directory of another name.
             Some(false) if exists(&parent) == Some(true) => WorkloadDirectory::Absent,
-            Some(true) if root.orchestrator == Kubelet && has_logs => {
+            Some(true) if root.orchestrator == Kubelet && has_logs && !is_named => {
                 match exists(&parent.join(id).join("containers")) {
                     Some(true) => WorkloadDirectory::LogsDeleted,
                     Some(false) => WorkloadDirectory::NeverStarted,
