@@ -1,6 +1,10 @@
 //! The example plugin under kubelet. Starting a cluster is slow, so each test has many scenarios.
 
+mod broken_plugins;
+mod broken_volumes;
 mod rclone;
+mod site;
+mod unusual_nodes;
 mod volumes;
 
 use nodekit_orchestrators::kubernetes::needing;
@@ -9,7 +13,8 @@ use testkit::{Need, Test};
 
 pub fn tests() -> Vec<Test> {
     let volumes = volumes::tests().into_iter().map(|test| test.needs(Need::Filesystem("xfs")));
-    volumes.chain(rclone::tests()).map(needing).collect()
+    let tables = [broken_plugins::tests(), broken_volumes::tests(), unusual_nodes::tests()];
+    volumes.chain(rclone::tests()).chain(tables.into_iter().flatten()).map(needing).collect()
 }
 
 /// Waits until no volume has left a mount, a loop device or a file on the node.

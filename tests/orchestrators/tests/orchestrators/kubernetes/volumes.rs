@@ -31,7 +31,7 @@ fn the_shipped_manifest_serves_volumes() {
             a_manifest_without_bidirectional_is_refused_until_it_is_corrected,
         ],
     );
-    cluster.kubectl(&format!("delete {}", cluster.example().daemon_set())).run();
+    cluster.undeploy(&cluster.example());
     eventually("the plugin has removed its sockets", || {
         let sockets = shell("find /var/lib/kubelet/plugins* -type s").attempt()?;
         if sockets.is_empty() { Ok(()) } else { Err(sockets) }
