@@ -166,7 +166,7 @@ impl Cluster {
     pub fn hide_mounts(&self) {
         self.restart_kubelet_after("", || {
             kill(&self.containerd);
-            self.containerd.replace(start::containerd_in_own_mount_namespace());
+            *self.containerd.borrow_mut() = start::containerd_in_own_mount_namespace();
         });
     }
 
@@ -174,7 +174,7 @@ impl Cluster {
     pub fn restart_kubelet_after(&self, flags: &str, change: impl FnOnce()) {
         kill(&self.kubelet);
         change();
-        self.kubelet.replace(start::kubelet(&self.containerd.borrow(), flags));
+        *self.kubelet.borrow_mut() = start::kubelet(&self.containerd.borrow(), flags);
         let health = "get --raw /api/v1/nodes/node/proxy/healthz";
         eventually("kubelet answers", || self.kubectl(health).attempt());
     }
