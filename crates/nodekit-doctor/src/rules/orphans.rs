@@ -2,7 +2,7 @@
 
 use std::collections::HashSet;
 
-use csipath::{Orchestrator, Role};
+use csipath::{AccessType, Orchestrator, Role};
 use nodekit_types::text::{printable, shell_word};
 use nodekit_types::{Finding, Severity};
 
@@ -27,12 +27,32 @@ fn without_container<'a, 't>(
     node.volumes_and_device_maps().iter().filter_map(state).collect()
 }
 
+/// Returns the staging mounts of kubelet's block volumes whose targets are all among `gone`.
+fn staged_only_for<'a, 't>(node: &'a Node<'t>, gone: &[&Volume<'t>]) -> Vec<&'a Volume<'t>> {
+    let name = |volume: &Volume<'t>, role| {
+        let kind =
+            (volume.parsed.orchestrator(), volume.parsed.role(), volume.parsed.access_type());
+        let is_wanted = kind == (Orchestrator::Kubelet, role, Some(AccessType::Block));
+        Some((volume.root, volume.parsed.volume().filter(|_| is_wanted)?))
+    };
+    let paths: HashSet<_> = gone.iter().map(|it| it.mount.mount_point()).collect();
+    let mut unused: HashSet<_> = gone.iter().filter_map(|it| name(it, Role::Target)).collect();
+    let live = node.volumes().filter(|it| !paths.contains(it.mount.mount_point()));
+    for volume in live.filter_map(|it| name(it, Role::Target)) {
+        unused.remove(&volume);
+    }
+    let is_unused =
+        |it: &&Volume<'t>| name(it, Role::Staging).is_some_and(|it| unused.contains(&it));
+    node.volumes().filter(is_unused).collect()
+}
+
 pub(super) fn of_workloads(node: &Node<'_>, probes: &Probes) -> Vec<Finding> {
     let (mut gone, mut waiting) = (Vec::new(), Vec::new());
     for (volume, state) in without_container(node, probes) {
         if state == WorkloadDirectory::NeverStarted { &mut waiting } else { &mut gone }
             .push(volume);
     }
+    gone.extend(staged_only_for(node, &gone));
     // Swarm's paths do not name a task.
     let is_swarms = |it: &&Volume<'_>| {
         (it.parsed.orchestrator(), it.parsed.role()) == (Orchestrator::Swarm, Role::Target)
