@@ -12,6 +12,7 @@ use std::ffi::{CString, c_char, c_int};
 use std::os::fd::{AsFd, AsRawFd, BorrowedFd, FromRawFd, OwnedFd};
 use std::sync::atomic::AtomicBool;
 use std::sync::atomic::Ordering::{Acquire, Release};
+use std::sync::{Mutex, mpsc};
 use std::time::Duration;
 use std::{io, ptr, thread};
 
@@ -23,6 +24,7 @@ use rustix::process::{Pid, Signal, WaitId, WaitIdOptions, WaitOptions};
 
 use super::child::{Child, SharedMemory, Stack, clone, close_from};
 use super::errno::{checked, from_nix, last_errno};
+use crate::mutex::lock;
 
 /// Indexes into the shared memory.
 const PID: usize = 0;
@@ -155,8 +157,12 @@ pub(crate) struct Process {
     is_reaped: Cell<bool>,
 }
 
+/// The programs for which no thread could be started to wait.
+static UNREAPED: Mutex<Vec<Process>> = Mutex::new(Vec::new());
+
 impl Process {
     pub(crate) fn start(exec: &Exec<'_>) -> Result<Self, Errno> {
+        lock(&UNREAPED).retain(|process| !process.try_reap());
         let (args, env) = (pointers(&exec.args), pointers(&exec.env));
         let (shared, stack) = (SharedMemory::new()?, Stack::new());
         let fail = |errno: Errno| shared[START_ERROR].store(errno.raw_os_error() as u64, Release);
@@ -248,19 +254,32 @@ impl Process {
         }
     }
 
-    /// Reaps what is still running, on a new thread. Without a thread, a zombie is left.
+    fn try_reap(&self) -> bool {
+        let _ = self.status();
+        self.is_reaped.get()
+    }
+
+    /// Reaps what is still running, on a new thread. Without a thread, a later start reaps it.
     pub(crate) fn reap_in_background(self) {
         if self.is_reaped.get() {
             return;
         }
-        let _ = thread::Builder::new().name("mountns".into()).spawn(move || match &self.parent {
-            Parent::Relay { child, .. } => _ = child.reap(WaitOptions::empty()),
-            Parent::ThisProcess(_) => {
-                while self.status().is_none() {
-                    thread::sleep(Duration::from_millis(200));
+        let (sender, receiver) = mpsc::channel::<Self>();
+        let reap = move || {
+            let Ok(process) = receiver.recv() else { return };
+            match &process.parent {
+                Parent::Relay { child, .. } => _ = child.reap(WaitOptions::empty()),
+                Parent::ThisProcess(_) => {
+                    while !process.try_reap() {
+                        thread::sleep(Duration::from_millis(200));
+                    }
                 }
             }
-        });
+        };
+        match thread::Builder::new().name("mountns".into()).spawn(reap) {
+            Ok(_) => _ = sender.send(self),
+            Err(_) => lock(&UNREAPED).push(self),
+        }
     }
 
     /// Kills the program and its process group. Do not call it once `status` has returned one.

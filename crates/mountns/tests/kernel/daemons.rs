@@ -14,6 +14,7 @@ pub fn tests() -> Vec<Test> {
         a_daemon_that_never_mounts_is_killed,
         a_program_is_not_given_options_that_it_does_not_take,
         process_1_is_left_no_zombie_and_keeps_its_own_children: [Need::Fuse, BINDFS],
+        a_later_call_reaps_what_no_thread_could_wait_for: [Need::Program("setsid")],
         ignored_flags_reach_every_namespace,
     ];
     tests.into_iter().map(|test| test.needs(Need::PidNamespace)).collect()
@@ -96,6 +97,25 @@ fn process_1_is_left_no_zombie_and_keeps_its_own_children() {
         wait_until("only the test and its child are left", || processes() == 2);
     }
     assert_eq!(own.wait().unwrap().code(), Some(1));
+}
+
+/// The log runs on the thread that waits for the program, and takes away its right to start another.
+fn a_later_call_reaps_what_no_thread_could_wait_for() {
+    let script = "setsid sleep 1000 & echo $! >orphan; echo started
+        until [ -e denied ]; do sleep 0.01; done; exit 1";
+    let command = shell(script).log(|_| {
+        testkit::deny_syscalls(&[libc::SYS_clone, libc::SYS_clone3], libc::EAGAIN);
+        std::fs::write(at("denied"), "").unwrap();
+    });
+    by(command).ensure("m", after(60.0)).unwrap_err();
+    sh("kill $(cat orphan)");
+    wait_until("only the zombie is left", || processes() == 2);
+    wait_until("it is reaped", || {
+        by(shell("exit 1")).ensure("m", after(60.0)).unwrap_err();
+        // The processes of that call end shortly after it.
+        std::thread::sleep(std::time::Duration::from_millis(200));
+        processes() == 1
+    });
 }
 
 fn ignored_flags_reach_every_namespace() {
