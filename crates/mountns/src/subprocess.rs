@@ -214,8 +214,11 @@ impl Program<'_> {
     /// Kills a program that is still running, unless `kill_timeout` is `None`.
     pub(crate) fn stop(process: Process, kill_timeout: Option<Duration>) -> Termination {
         let is_killed = kill_timeout.is_some_and(|timeout| {
-            process.kill();
-            wait::until(Instant::now() + timeout, || process.status()).is_some()
+            let kill = || {
+                process.kill();
+                process.status()
+            };
+            wait::until(Instant::now() + timeout, kill).is_some()
         });
         process.reap_in_background();
         if is_killed { Termination::Killed } else { Termination::StillRunning }

@@ -11,7 +11,7 @@ use std::cell::Cell;
 use std::ffi::{CString, c_char, c_int};
 use std::os::fd::{AsFd, AsRawFd, BorrowedFd, FromRawFd, OwnedFd};
 use std::sync::atomic::AtomicBool;
-use std::sync::atomic::Ordering::{Acquire, Release};
+use std::sync::atomic::Ordering::{AcqRel, Acquire, Release};
 use std::sync::{Mutex, mpsc};
 use std::time::Duration;
 use std::{io, ptr, thread};
@@ -31,6 +31,8 @@ const PID: usize = 0;
 const START_ERROR: usize = 1;
 const HAS_ENDED: usize = 2;
 const STATUS: usize = 3;
+/// Set by whichever comes first: the relay that starts the program, or the call that kills it.
+const IS_DECIDED: usize = 4;
 
 /// The child borrows the address space until it executes the program, as with `posix_spawn`.
 const VFORK: c_int = libc::CLONE_VM | libc::CLONE_VFORK;
@@ -201,6 +203,9 @@ impl Process {
             let pid = unsafe {
                 close_from(if exec.extra.is_some() { 4 } else { 3 })?;
                 libc::signal(libc::SIGCHLD, libc::SIG_DFL);
+                if shared[IS_DECIDED].swap(1, AcqRel) != 0 {
+                    return Ok(());
+                }
                 clone(VFORK | libc::SIGCHLD, &stack, &mut -1, &execute)?
             };
             let wait = || retry_on_intr(|| rustix::process::wait(WaitOptions::empty()));
@@ -282,15 +287,19 @@ impl Process {
         }
     }
 
-    /// Kills the program and its process group. Do not call it once `status` has returned one.
+    /// Kills the program and its process group. One that is just being started is missed, so repeat
+    /// this until `status` returns one, and not after that.
     pub(crate) fn kill(&self) {
         match (Pid::from_raw(self.shared[PID].load(Acquire) as i32), &self.parent) {
             (Some(pid), _) => {
                 let _ = rustix::process::kill_process_group(pid, Signal::KILL);
                 let _ = rustix::process::kill_process(pid, Signal::KILL);
             }
-            (None, Parent::Relay { child, .. }) => child.kill(),
-            (None, Parent::ThisProcess(_)) => {}
+            // Once the relay may have a child, killing it would leave that child running.
+            (None, Parent::Relay { child, .. }) if self.shared[IS_DECIDED].swap(1, AcqRel) == 0 => {
+                child.kill();
+            }
+            (None, _) => {}
         }
     }
 }

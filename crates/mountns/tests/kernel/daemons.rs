@@ -12,6 +12,7 @@ pub fn tests() -> Vec<Test> {
         a_program_gets_its_secrets_and_they_reach_no_message,
         a_daemon_in_the_foreground_is_followed_to_its_end: [Need::Fuse, BINDFS],
         a_daemon_that_never_mounts_is_killed,
+        a_daemon_that_is_killed_as_it_starts_leaves_no_process,
         a_program_is_not_given_options_that_it_does_not_take,
         process_1_is_left_no_zombie_and_keeps_its_own_children: [Need::Fuse, BINDFS],
         a_later_call_reaps_what_no_thread_could_wait_for: [Need::Program("setsid")],
@@ -78,6 +79,15 @@ fn a_daemon_that_never_mounts_is_killed() {
         ErrorKind::Other,
         "program-failed",
     );
+}
+
+/// Some of these deadlines pass between the start of the relay and that of the program.
+fn a_daemon_that_is_killed_as_it_starts_leaves_no_process() {
+    let share = by(shell("exec sleep 1000").foreground(true));
+    for round in 0..300 {
+        share.ensure("m", after(f64::from(round % 60) * 0.000_05)).unwrap_err();
+    }
+    wait_until("no process is left", || processes() == 1);
 }
 
 fn a_program_is_not_given_options_that_it_does_not_take() {
