@@ -15,7 +15,7 @@ use crate::attach::{LockedTarget, PreparedMount, Request, ScratchMount};
 use crate::daemon::{Daemon, memory_file};
 use crate::setattr::set_flags;
 use crate::subprocess::{Program, Termination, find_program};
-use crate::{Api, Error, ErrorKind, Health, MountStatus, Options, Result};
+use crate::{Api, Error, ErrorKind, Health, MountStatus, Options, Result, threads};
 
 /// The types whose `mount.TYPE` passes every flag to the kernel. Some of them keep records by the
 /// path of the target, so they must be given the real one.
@@ -219,10 +219,11 @@ impl MountHelper {
         };
         let mut daemon = Daemon::start(&program, Box::new(handler)).map_err(failed)?;
         let has_mounted = || Ok(command.foreground && is_served(&scratch.path, deadline)?);
+        let no_thread = |error| threads::no_thread(&error, "the program's output cannot be read");
         match daemon.wait(deadline, has_mounted).map_err(failed)? {
-            None => daemon.leave_running().map_err(failed),
+            None => daemon.leave_running().map_err(no_thread),
             Some(Termination::Exited(status)) if status.success() => {
-                daemon.leave_running().map_err(failed)
+                daemon.leave_running().map_err(no_thread)
             }
             Some(termination) => Err(self.ended(termination, Ok(daemon.last_lines()))),
         }
