@@ -5,7 +5,7 @@
 
 mod case;
 
-use std::collections::{BTreeMap, HashMap};
+use std::collections::{BTreeMap, HashMap, HashSet};
 
 use csiswarm::{Diagnosis, Snapshot, Verdict};
 use nodekit_orchestrators::docker::Engine;
@@ -139,6 +139,26 @@ fn agrees((verdict, codes): &(Verdict, Vec<&str>), outcome: Outcome) -> bool {
     }
 }
 
+/// Whether a holder was given one volume twice. The scheduler stores such a task, fails to update the
+/// volume a second time, and may then forget the task or count other volumes for it.
+fn has_lost_count(case: &Case, tasks: &HashMap<String, Value>) -> bool {
+    let mut given = case.holders.iter().filter_map(|it| tasks.get(&it.name)?["Volumes"].as_array());
+    given.any(|all| all.iter().map(|it| &it["ID"]).collect::<HashSet<_>>().len() < all.len())
+}
+
+/// What Swarm has recorded of a case's holders and volumes, for the report of a disagreement.
+fn held(manager: &Engine, case: &Case, tasks: &HashMap<String, Value>) -> Value {
+    let holders = case
+        .holders
+        .iter()
+        .map(|it| json!(tasks.get(&it.name).map(|task| [&task["NodeID"], &task["Volumes"]])));
+    let volumes = case.volumes.iter().map(|it| {
+        let volume = &manager.get(&format!("/volumes/{}", it.name))["ClusterVolume"];
+        json!([volume["ID"], volume["PublishStatus"]])
+    });
+    holders.chain(volumes).collect()
+}
+
 fn the_diagnosis_agrees_with_swarm() {
     let swarm = with_shares(DRIVER, &WORKERS);
     let manager = &swarm.manager;
@@ -151,7 +171,7 @@ fn the_diagnosis_agrees_with_swarm() {
     swarm.workers.iter().for_each(|worker| worker.signal("STOP"));
 
     let mut rng = Rng::with_seed(count_from_env("NODEKIT_SEED", 15));
-    let count = count_from_env("NODEKIT_SWARM_CASES", 250);
+    let count = count_from_env("NODEKIT_SWARM_CASES", 300);
     let cases = Vec::from_iter((0..count).map(|number| Case::new(number, &mut rng)));
     let volume_names = set_up(manager, &cases);
     let diagnose =
@@ -177,7 +197,8 @@ fn the_diagnosis_agrees_with_swarm() {
     let after = snapshot(manager, &tasks);
     let (mut totals, mut reasons) = (BTreeMap::<_, u64>::new(), BTreeMap::<_, u64>::new());
     let mut disagreements = Vec::new();
-    for (case, mut expected) in cases.iter().zip(expected) {
+    let compared = cases.iter().zip(expected).filter(|(case, _)| !has_lost_count(case, &tasks));
+    for (case, mut expected) in compared {
         let task = tasks.get(&case.subject.name);
         let outcome = outcome(case, task, &volume_names);
         let later = on_node(&diagnose(&after, case), case);
@@ -193,13 +214,15 @@ fn the_diagnosis_agrees_with_swarm() {
             && case.volumes.iter().all(|it| it.availability[0] == it.availability[1]);
         if !agrees(&expected, outcome) || is_false_alarm {
             disagreements.push(format!(
-                "{expected:?}, then {later:?}, but {outcome:?} {status}\n  {case:?}"
+                "{expected:?}, then {later:?}, but {outcome:?} {status}\n  {case:?}\n  {}",
+                held(manager, case, &tasks)
             ));
         }
         *totals.entry((expected.0.to_string(), outcome)).or_default() += 1;
         expected.1.into_iter().for_each(|code| *reasons.entry(code).or_default() += 1);
     }
-    println!("{totals:?}\n{reasons:?}");
+    let compared: u64 = totals.values().sum();
+    println!("{compared} of {count} compared: {totals:?}\n{reasons:?}");
     assert!(
         disagreements.is_empty(),
         "{} disagree:\n{}",
@@ -209,5 +232,6 @@ fn the_diagnosis_agrees_with_swarm() {
     let share = |verdict| {
         totals.iter().filter(|((it, _), _)| it == verdict).map(|it| it.1).sum::<u64>() * 100 / count
     };
+    assert!(compared * 3 >= count * 2);
     assert!(share("yes") >= 20 && share("no") >= 20 && share("unknown") <= 15);
 }
