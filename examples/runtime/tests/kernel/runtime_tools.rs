@@ -53,6 +53,8 @@ fn compare(name: &str) {
     let [we, they] = [&ours, &theirs].map(|it| format!("{} of {}", passed(it), it.len()));
     println!("{name}: nodekit-runtime passes {we}, and runc {they}");
     assert!(passed(&ours) > 0, "{output}");
+    // Under runc 1.4, two of the validations run no check.
+    assert!(!theirs.is_empty() || passed(&ours) == ours.len(), "{output}");
     for (number, _) in theirs.iter().filter(|(_, passed)| **passed) {
         assert_eq!(ours.get(number), Some(&true), "check {number} fails:\n{output}");
     }
