@@ -1,8 +1,12 @@
 //! What the benchmark programs share: a made-up node, the work that is measured, and the results.
 
+pub mod busy_node;
+pub mod crowd;
 pub mod live;
 pub mod node;
+pub mod plugin;
 pub mod results;
+pub mod saved_node;
 pub mod work;
 
 use std::env;
@@ -20,6 +24,11 @@ pub fn run_directory() -> PathBuf {
 /// The `nodekit` command, built for release.
 pub fn nodekit() -> PathBuf {
     from_env("NODEKIT")
+}
+
+/// The example plugin, built for release.
+pub fn nodekit_csi() -> PathBuf {
+    from_env("NODEKIT_CSI")
 }
 
 /// Another of this package's programs.

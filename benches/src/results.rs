@@ -15,12 +15,54 @@ pub enum Suite {
     Jobs,
     Heap,
     Doctor,
+    Saved,
+    Calls,
+    Hostpath,
+    Crowd,
+    Wrap,
 }
 
 impl Suite {
     pub fn name(self) -> String {
         format!("{self:?}").to_lowercase()
     }
+}
+
+/// A call of CSI's node service.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub enum Call {
+    Stage,
+    Publish,
+    Stats,
+    Expand,
+    Unpublish,
+    Unstage,
+}
+
+impl Call {
+    /// What a pod's volume usually goes through.
+    pub const CYCLE: [Self; 5] =
+        [Self::Stage, Self::Publish, Self::Stats, Self::Unpublish, Self::Unstage];
+    pub const ALL: [Self; 6] =
+        [Self::Stage, Self::Publish, Self::Stats, Self::Expand, Self::Unpublish, Self::Unstage];
+}
+
+/// A kind of volume of the example plugin.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub enum Kind {
+    Directory,
+    /// A filesystem on a loop device.
+    Ext4,
+    /// A loop device as a block volume.
+    Block,
+}
+
+/// A plugin that serves the calls.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub enum Server {
+    Example,
+    Hostpath,
+    Bare,
 }
 
 /// One thing that is measured, in seconds unless it says bytes.
@@ -59,6 +101,18 @@ pub enum Measure {
     ProbeLarge,
     Doctor,
     DoctorReading,
+    SavedSmall,
+    SavedLarge,
+    Probe,
+    /// One call on a directory volume.
+    Call(Server, Call),
+    /// The calls of [`Call::CYCLE`], by each of this many clients at once.
+    Cycle(Server, usize),
+    /// One call while the host has this many mounts.
+    Among(usize, Kind, Call),
+    Wrap,
+    WrapRunc,
+    WrapFloor,
 }
 
 /// One round's values of a measure, or the reason why it could not be taken.

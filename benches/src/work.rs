@@ -9,7 +9,7 @@ use mountns::{Bind, MountStatus, MountTable, Unmount};
 use nodekit_doctor::Tables;
 use testkit::after;
 
-use crate::live;
+use crate::{live, node};
 
 /// Reads and indexes a saved table, and visits every mount by way of the tree.
 pub fn read_table(path: &Path, lines: usize) {
@@ -90,11 +90,22 @@ fn kill_and_remove(job: &Cgroup) {
     assert!(job.remove().unwrap().is_changed());
 }
 
-/// All that `nodekit doctor` does about the mounts of a [`live::busy_node`].
-pub fn check_node() -> Tables {
-    let tables = Tables::gather(1).unwrap();
+/// Runs every rule. They must find the node's one kind of fault, and leave nothing unchecked.
+fn run_rules(tables: &Tables) {
     let mut report = tables.check();
     report.merge(tables.check_volumes(after(60.0)));
-    assert!(report.is_clean(), "{report}");
+    let is_expected = report.findings().iter().all(|it| it.code() == node::FAULT);
+    assert!(is_expected && !report.is_clean() && report.unchecked().is_empty(), "{report}");
+}
+
+/// All that `nodekit doctor` does about the mounts of a [`BusyNode`](crate::busy_node::BusyNode).
+pub fn check_node() -> Tables {
+    let tables = Tables::examine(1, after(120.0)).unwrap();
+    run_rules(&tables);
     tables
+}
+
+/// What `nodekit doctor --from` does.
+pub fn check_saved_node(directory: &Path) {
+    run_rules(&Tables::from_directory(directory).unwrap());
 }

@@ -5,11 +5,16 @@ use std::alloc::System;
 use std::process::{Command, Stdio};
 use std::{env, fs};
 
+use nodekit_benches::busy_node::BusyNode;
 use nodekit_benches::node::saved_table;
+use nodekit_benches::plugin::{self, Plugin};
+use nodekit_benches::results::{Call, Kind};
 use nodekit_benches::work::{self, Volume};
-use nodekit_benches::{live, nodekit, sibling};
+use nodekit_benches::{crowd, live, nodekit, saved_node, sibling};
 use stats_alloc::{INSTRUMENTED_SYSTEM, Region, StatsAlloc};
 use testkit::{Need, Test};
+
+use self::Count::*;
 
 #[global_allocator]
 static ALLOCATOR: &StatsAlloc<System> = &INSTRUMENTED_SYSTEM;
@@ -20,13 +25,29 @@ const TRACED: &str = "NODEKIT_GUARD_CASE";
 const MARK: &str = "/nodekit-guard-mark";
 const STATMOUNT: Need = Need::Syscall("statmount", 457);
 
+const MOUNT_EVENTS: Need = Need::Probe("mount-events", || {
+    let release = fs::read_to_string("/proc/sys/kernel/osrelease").unwrap_or_default();
+    let version: Vec<u32> = release.split(['.', '-']).map_while(|it| it.parse().ok()).collect();
+    if version >= vec![6, 15] { Ok(()) } else { Err("Linux is older than 6.15".to_owned()) }
+});
+/// The life cycles that a plugin is taken through, so that starting one more thread hardly counts.
+const CYCLES: u64 = 20;
+
+#[derive(Clone, Copy, Debug)]
+enum Count {
+    Allocations,
+    SystemCalls,
+    /// The system calls of one life cycle, without those whose number depends on timing.
+    CallsPerCycle,
+    TablesRead,
+}
+
 struct Case {
     name: &'static str,
     needs: &'static [Need],
     /// Sets up, and calls [`counted`] once.
     body: fn(),
-    allocations: u64,
-    system_calls: u64,
+    budgets: &'static [(Count, u64)],
 }
 
 const CASES: &[Case] = &[
@@ -37,8 +58,7 @@ const CASES: &[Case] = &[
             let table = saved_table(10_000);
             counted(|| work::read_table(&table, 10_000));
         },
-        allocations: 8,
-        system_calls: 20,
+        budgets: &[(Allocations, 8), (SystemCalls, 20)],
     },
     Case {
         name: "holder",
@@ -47,8 +67,7 @@ const CASES: &[Case] = &[
             let mount_point = live::fill(1_000);
             counted(|| work::find_holder(&mount_point, &mount_point));
         },
-        allocations: 6,
-        system_calls: 2,
+        budgets: &[(Allocations, 6), (SystemCalls, 2)],
     },
     Case {
         name: "publish",
@@ -58,34 +77,75 @@ const CASES: &[Case] = &[
             live::fill(1_000);
             counted(|| volume.publish_and_unpublish());
         },
-        allocations: 14,
-        system_calls: 24,
+        budgets: &[(Allocations, 14), (SystemCalls, 24)],
     },
     Case {
         name: "sample_kept",
         needs: &[Need::Container, live::SAMPLING],
         body: || sample(500),
-        allocations: 0,
-        system_calls: 400,
+        budgets: &[(Allocations, 0), (SystemCalls, 400)],
     },
     Case {
         name: "sample_unkept",
         needs: &[Need::Container, live::SAMPLING],
         body: || sample(0),
-        allocations: 0,
-        system_calls: 1_200,
+        budgets: &[(Allocations, 0), (SystemCalls, 1_200)],
     },
     Case {
         name: "doctor",
         needs: &[Need::PidNamespace],
         body: || {
-            let _containers = live::busy_node();
+            let _node = BusyNode::build();
             counted(|| drop(work::check_node()));
         },
-        allocations: 75_000,
-        system_calls: 8_000,
+        budgets: &[(Allocations, 75_000), (SystemCalls, 8_000)],
+    },
+    Case {
+        name: "doctor_saved",
+        needs: &[],
+        body: || {
+            let node = saved_node::save(1);
+            counted(|| work::check_saved_node(&node));
+        },
+        budgets: &[(Allocations, 100_000)],
+    },
+    Case {
+        name: "node_calls",
+        needs: &[STATMOUNT],
+        body: || cycle(&Plugin::example(), Kind::Directory, CYCLES),
+        budgets: &[(CallsPerCycle, 250), (TablesRead, 0)],
+    },
+    Case {
+        name: "node_calls_crowded",
+        needs: &[Need::PidNamespace, MOUNT_EVENTS],
+        body: || cycle_in_crowd(Kind::Directory, CYCLES),
+        budgets: &[(CallsPerCycle, 400), (TablesRead, 0)],
+    },
+    Case {
+        name: "ext4_crowded",
+        needs: &[Need::PidNamespace, MOUNT_EVENTS, Need::Loop, Need::Program("mkfs.ext4")],
+        body: || cycle_in_crowd(Kind::Ext4, 1),
+        budgets: &[(TablesRead, 0)],
+    },
+    Case {
+        name: "block_crowded",
+        needs: &[Need::PidNamespace, MOUNT_EVENTS, Need::Loop],
+        body: || cycle_in_crowd(Kind::Block, 1),
+        budgets: &[(TablesRead, 0)],
     },
 ];
+
+fn cycle(plugin: &Plugin, kind: Kind, times: u64) {
+    let runtime = plugin::runtime();
+    let volume = runtime.block_on(plugin::Volume::create(plugin, "volume", kind));
+    counted(|| (0..times).for_each(|_| _ = runtime.block_on(volume.call(Call::CYCLE))));
+}
+
+fn cycle_in_crowd(kind: Kind, times: u64) {
+    let _detach = testkit::loops::Detach;
+    let (plugin, _container) = crowd::small_node();
+    crowd::among(2_000, || cycle(&plugin, kind, times));
+}
 
 fn sample(descriptors: usize) {
     let cgroups = live::cgroups(&live::cgroup_root(), 100);
@@ -109,6 +169,25 @@ fn hold(name: &str, what: &str, count: u64, budget: u64) {
     assert!(count <= budget, "{name} is over its budget of {what}");
 }
 
+/// Whether a line of the trace is a call other than those that wait, wake or carry messages.
+fn is_steady(line: &str) -> bool {
+    let names = [
+        "epoll_wait",
+        "epoll_pwait",
+        "futex",
+        "recvfrom",
+        "sched_yield",
+        "sendto",
+        "write",
+        "writev",
+    ];
+    !line
+        .split([' ', '('])
+        .filter(|word| !word.is_empty())
+        .nth(1)
+        .is_some_and(|it| names.contains(&it))
+}
+
 impl Case {
     fn check(&self) {
         let mut strace = Command::new("strace");
@@ -120,9 +199,19 @@ impl Case {
         let trace = fs::read_to_string("trace").unwrap();
         let [_, between, _] = trace.split(MARK).collect::<Vec<_>>()[..] else { panic!("no marks") };
         // A call that another thread interrupts takes two lines. Each mark leaves part of one.
-        let calls = between.lines().filter(|line| !line.contains(" resumed>")).count() as u64 - 2;
-        hold(self.name, "allocations", allocations, self.allocations);
-        hold(self.name, "system calls", calls, self.system_calls);
+        let calls: Vec<_> = between.lines().filter(|line| !line.contains(" resumed>")).collect();
+        let calls = &calls[1..calls.len() - 1];
+        let count =
+            |is_counted: fn(&str) -> bool| calls.iter().filter(|it| is_counted(it)).count() as u64;
+        for &(what, budget) in self.budgets {
+            let (what, count) = match what {
+                Allocations => ("allocations", allocations),
+                SystemCalls => ("system calls", count(|_| true)),
+                CallsPerCycle => ("system calls a cycle", count(is_steady) / CYCLES),
+                TablesRead => ("mount tables read", count(|it| it.contains("/mountinfo\""))),
+            };
+            hold(self.name, what, count, budget);
+        }
     }
 }
 

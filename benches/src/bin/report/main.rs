@@ -1,8 +1,10 @@
-//! Prints a run's ratios against the targets as a Markdown table, and plots them if given a path.
+//! Prints a run's ratios against the targets as a Markdown table. Given the `docs` directory, it
+//! also replaces the table in `performance.md` and the plot.
 
 mod plot;
 mod targets;
 
+use std::path::PathBuf;
 use std::{env, fs};
 
 use nodekit_benches::results::{self, Measure, Record, Suite};
@@ -108,24 +110,32 @@ impl Row {
     }
 }
 
-fn print_table(rows: &[Row]) {
-    let head = ["work", "nodekit", "beside", "its figure", "ratio", "rounds", "target", ""];
+fn table(rows: &[Row]) -> String {
+    let head = ["work", "nodekit", "beside", "its figure", "ratio", "rounds", "target", "verdict"];
     let mut lines = vec![head.map(String::from), ["---"; 8].map(String::from)];
     lines.extend(rows.iter().map(Row::cells));
     let width = |column: usize| lines.iter().map(|line| line[column].chars().count()).max();
+    let mut table = String::new();
     for line in &lines {
         let (last, cells) = line.split_last().unwrap();
         for (column, cell) in cells.iter().enumerate() {
-            print!("| {cell:0$} ", width(column).unwrap());
+            table += &format!("| {cell:0$} ", width(column).unwrap());
         }
-        println!("| {last} |");
+        table += &format!("| {last} |\n");
     }
+    table
 }
 
 fn main() {
     let rows = rows(&results::records());
-    print_table(&rows);
-    if let Some(path) = env::args_os().nth(1) {
-        fs::write(path, plot::svg(&rows)).unwrap();
+    let table = table(&rows);
+    print!("{table}");
+    if let Some(docs) = env::args_os().nth(1).map(PathBuf::from) {
+        let mut page = fs::read_to_string(docs.join("performance.md")).unwrap();
+        let start = page.find("| work ").expect("a table of figures");
+        let length = page[start..].find("\n\n").expect("a blank line after the table") + 1;
+        page.replace_range(start..start + length, &table);
+        fs::write(docs.join("performance.md"), page).unwrap();
+        fs::write(docs.join("performance.svg"), plot::svg(&rows)).unwrap();
     }
 }

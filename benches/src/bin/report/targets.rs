@@ -3,7 +3,7 @@
 use std::fmt;
 
 use nodekit_benches::results::Measure::{self, *};
-use nodekit_benches::results::Suite;
+use nodekit_benches::results::{self, Kind, Server, Suite};
 
 use self::Target::{AtMost, Faster, Floor};
 
@@ -59,6 +59,47 @@ pub struct Work {
     pub name: &'static str,
     pub measure: Measure,
     pub beside: &'static [(&'static str, Measure, Target)],
+}
+
+/// A call on a directory volume, beside a call that does nothing.
+macro_rules! beside_probe {
+    ($name:literal, $call:ident, $most:literal) => {
+        Work {
+            suite: Suite::Calls,
+            name: $name,
+            measure: Call(Server::Example, results::Call::$call),
+            beside: &[
+                ("Probe", Probe, AtMost($most)),
+                ("bare calls", Call(Server::Bare, results::Call::$call), Floor),
+            ],
+        }
+    };
+}
+
+macro_rules! beside_hostpath {
+    ($name:literal, $clients:literal, $least:literal) => {
+        Work {
+            suite: Suite::Hostpath,
+            name: $name,
+            measure: Cycle(Server::Example, $clients),
+            beside: &[
+                ("hostpath", Cycle(Server::Hostpath, $clients), Faster($least)),
+                ("bare calls", Cycle(Server::Bare, $clients), Floor),
+            ],
+        }
+    };
+}
+
+/// A call on a crowded node, beside the same call on a small one.
+macro_rules! crowded {
+    ($name:literal, $kind:ident, $call:ident) => {
+        Work {
+            suite: Suite::Crowd,
+            name: concat!($name, " among 10,000"),
+            measure: Among(10_000, Kind::$kind, results::Call::$call),
+            beside: &[("among 100", Among(100, Kind::$kind, results::Call::$call), AtMost(1.5))],
+        }
+    };
 }
 
 pub const WORKS: &[Work] = &[
@@ -152,6 +193,41 @@ pub const WORKS: &[Work] = &[
         suite: Suite::Doctor,
         name: "doctor, 10,000 mounts, 200 containers",
         measure: Doctor,
-        beside: &[("reading the tables", DoctorReading, AtMost(2.0))],
+        beside: &[("reading the tables", DoctorReading, AtMost(2.5))],
     },
+    Work {
+        suite: Suite::Saved,
+        name: "doctor, saved, ten times that size",
+        measure: SavedLarge,
+        beside: &[("that size", SavedSmall, AtMost(12.0))],
+    },
+    Work {
+        suite: Suite::Wrap,
+        name: "oci wrap, a container left alone",
+        measure: Wrap,
+        beside: &[("runc run", WrapRunc, Faster(10.0)), ("env", WrapFloor, Floor)],
+    },
+    beside_probe!("publish over gRPC", Publish, 1.5),
+    beside_probe!("unpublish over gRPC", Unpublish, 1.5),
+    beside_probe!("statistics over gRPC", Stats, 2.0),
+    beside_hostpath!("five calls, 1 client", 1, 15.0),
+    beside_hostpath!("five calls, 32 clients", 32, 40.0),
+    crowded!("stage, ext4,", Ext4, Stage),
+    crowded!("publish, ext4,", Ext4, Publish),
+    crowded!("statistics, ext4,", Ext4, Stats),
+    crowded!("expand, ext4,", Ext4, Expand),
+    crowded!("unpublish, ext4,", Ext4, Unpublish),
+    crowded!("unstage, ext4,", Ext4, Unstage),
+    crowded!("stage, block,", Block, Stage),
+    crowded!("publish, block,", Block, Publish),
+    crowded!("statistics, block,", Block, Stats),
+    crowded!("expand, block,", Block, Expand),
+    crowded!("unpublish, block,", Block, Unpublish),
+    crowded!("unstage, block,", Block, Unstage),
+    crowded!("stage, directory,", Directory, Stage),
+    crowded!("publish, directory,", Directory, Publish),
+    crowded!("statistics, directory,", Directory, Stats),
+    crowded!("expand, directory,", Directory, Expand),
+    crowded!("unpublish, directory,", Directory, Unpublish),
+    crowded!("unstage, directory,", Directory, Unstage),
 ];

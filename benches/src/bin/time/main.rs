@@ -1,14 +1,18 @@
 //! Times nodekit beside its peers. Each suite runs in namespaces of its own, as a testkit test.
 
+mod calls;
 mod cgroups;
 mod clock;
+mod doctor;
 mod driver;
 mod heap;
 mod mounts;
 mod tables;
+mod wrap;
 
 use nodekit_benches::live::SAMPLING;
 use nodekit_benches::results::Suite;
+use testkit::runtime::Runtime;
 use testkit::{Need, Test};
 
 fn suite(suite: Suite, body: fn(), needs: &[Need]) -> Test {
@@ -23,6 +27,19 @@ fn main() {
         suite(Suite::Sampling, cgroups::sampling, &[Need::Container, SAMPLING]),
         suite(Suite::Jobs, cgroups::jobs, &[Need::Container]),
         suite(Suite::Heap, heap::small_and_large, &[Need::Container]),
-        suite(Suite::Doctor, mounts::doctor, &[Need::PidNamespace]),
+        suite(Suite::Doctor, doctor::live, &[Need::PidNamespace]),
+        suite(Suite::Saved, doctor::saved, &[]),
+        suite(Suite::Calls, calls::beside_probe, &[]),
+        suite(
+            Suite::Hostpath,
+            calls::beside_hostpath,
+            &[Need::Container, Need::Env(calls::HOSTPATH)],
+        ),
+        suite(
+            Suite::Crowd,
+            calls::among_many_mounts,
+            &[Need::PidNamespace, Need::Loop, Need::Program("mkfs.ext4")],
+        ),
+        suite(Suite::Wrap, wrap::left_alone, &Runtime::Runc.needs()),
     ]);
 }

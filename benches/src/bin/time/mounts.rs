@@ -1,7 +1,6 @@
 //! Live mounts.
 
 use std::fs;
-use std::hint::black_box;
 use std::os::fd::AsRawFd;
 use std::process::Command;
 
@@ -65,19 +64,5 @@ pub fn one_volume() {
         quiet.run(|| time(Measure::PublishBare, || publish_by_bare_calls(&volume)));
         quiet.run(|| time(Measure::Publish, || volume.publish_and_unpublish()));
         crowded.run(|| time(Measure::PublishCrowded, || volume.publish_and_unpublish()));
-    }
-}
-
-pub fn doctor() {
-    let containers = live::busy_node();
-    let summary = work::check_node().to_string();
-    assert!(summary.starts_with("10000 mounts") && summary.contains("200 other"), "{summary}");
-    let pids = containers.iter().map(Namespace::pid).chain([1]);
-    let tables: Vec<_> = pids.map(|pid| format!("/proc/{pid}/mountinfo")).collect();
-    for _ in rounds() {
-        time(Measure::Doctor, || drop(work::check_node()));
-        time(Measure::DoctorReading, || {
-            tables.iter().for_each(|table| drop(black_box(fs::read(table).unwrap())));
-        });
     }
 }

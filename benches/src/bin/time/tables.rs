@@ -11,7 +11,7 @@ use nodekit_benches::{nodekit, sibling, work};
 use procfs_core::FromRead;
 use procfs_core::process::MountInfos;
 
-use crate::clock::{elapsed, is_quick, rounds, time, time_by};
+use crate::clock::{elapsed, rounds, time, time_by};
 use crate::driver::Driver;
 
 const LINES: usize = 10_000;
@@ -60,8 +60,8 @@ pub fn tree() {
         let copy = ["bs=16M", "status=none", &format!("if={}", table.display())].map(String::from);
         time_by(Measure::TreeFloor, || print_tree(Command::new("dd").args(&copy)));
         time_by(Measure::Tree, || print_tree(Command::new(nodekit()).arg("mounts").arg(&table)));
-        // It takes seconds, so criterion's ten samples would take minutes.
-        if round == 0 || !is_quick() {
+        // It takes seconds, so it runs once a round, and only in the first three.
+        if round < 3 {
             let time = print_tree(Command::new("findmnt").arg("-F").arg(&table));
             record(Measure::TreeFindmnt, Ok(vec![time.as_secs_f64()]));
         }
