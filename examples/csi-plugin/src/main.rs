@@ -137,6 +137,7 @@ async fn run(arguments: Arguments) -> Result<()> {
 
     let Arguments { node_id, controller_publish: publishes, max_volumes, .. } = arguments;
     let node_service = NodeService::new(node.clone(), &node_id)
+        .reuse_threads(true)
         .topology([(NODE_KEY, &node_id)])
         .max_volumes(max_volumes.unwrap_or(0));
     let mut controller =

@@ -98,6 +98,17 @@ impl<D: Driver> NodeService<D> {
         self
     }
 
+    /// Lets a thread serve another call once its own has ended, which makes a short call much
+    /// quicker. A call still never waits for a thread, and a thread ends after ten idle seconds.
+    ///
+    /// It is off by default. Leave it off if the driver changes the thread that it is called on, as
+    /// setns(2) and unshare(2) do.
+    #[must_use]
+    pub fn reuse_threads(mut self, reuse: bool) -> Self {
+        self.workers.pool = reuse.then(Default::default);
+        self
+    }
+
     /// Sets a function that is called at the end of each call on a volume, even if the client
     /// cancelled the call after it started.
     #[must_use]

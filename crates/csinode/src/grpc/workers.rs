@@ -15,6 +15,7 @@ use tonic::codegen::http;
 
 use super::call::Call;
 use super::incoming::{Incoming, Plugin, in_current_call};
+use super::pool::Pool;
 use super::turns::Key;
 use crate::node::call::{GRACE, in_callers_runtime, still_running};
 use crate::node::locks::pending;
@@ -41,17 +42,29 @@ pub async fn blocking<T: Send + 'static>(
     deadline: Instant,
     work: impl FnOnce() -> Result<T> + Send + 'static,
 ) -> Result<T> {
+    blocking_in(None, deadline, work).await
+}
+
+async fn blocking_in<T: Send + 'static>(
+    pool: Option<Arc<Pool>>,
+    deadline: Instant,
+    work: impl FnOnce() -> Result<T> + Send + 'static,
+) -> Result<T> {
     let (sender, receiver) = oneshot::channel();
     let turn = TURN.try_with(Arc::clone);
     let work = in_current_call(move || {
         let _turn = turn;
         work()
     });
-    mountns::shared::spawn(in_callers_runtime(move || {
+    let work = in_callers_runtime(move || {
         if let Ok(result) = catch_unwind(AssertUnwindSafe(work)) {
             let _ = sender.send(result);
         }
-    }))?;
+    });
+    match pool {
+        Some(pool) => pool.spawn(work)?,
+        None => mountns::shared::spawn(work)?,
+    }
     answer_by(deadline, receiver).await
 }
 
@@ -87,12 +100,14 @@ pub struct Workers {
     observer: Observer,
     /// Stands in for the server's, if the service is served by something other than a `Server`.
     alone: Arc<Plugin>,
+    /// Without one, each call gets a new thread.
+    pub(super) pool: Option<Arc<Pool>>,
 }
 
 impl Default for Workers {
     fn default() -> Self {
         let (time_limit, observer) = (Duration::from_secs(600), Arc::new(|_: &Call<'_>| ()));
-        Self { time_limit, observer, alone: Arc::default() }
+        Self { time_limit, observer, alone: Arc::default(), pool: None }
     }
 }
 
@@ -167,7 +182,7 @@ impl Job {
         (volume_id, path): (String, String),
         work: impl FnOnce(Instant, Arc<AtomicBool>) -> Result<WithReport<T>> + Send + 'static,
     ) -> Result<T> {
-        let incoming = self.incoming.clone();
+        let (incoming, pool) = (self.incoming.clone(), self.workers.pool.clone());
         let running = self.begin(vec![Key::Volume(volume_id)], path).await?;
         let cancellation = Cancellation(Arc::default());
         let (deadline, cancelled) = (running.deadline, cancellation.0.clone());
@@ -175,7 +190,7 @@ impl Job {
             let ended = running.require_turn().and_then(|()| work(deadline, cancelled));
             running.finish(ended)
         };
-        incoming.scope(blocking(deadline, work)).await
+        incoming.scope(blocking_in(pool, deadline, work)).await
     }
 
     /// Waits for earlier calls that have any of `keys`, then runs `work` as a task, with its
