@@ -262,6 +262,17 @@ impl Namespace {
 ///
 /// Fails if `/proc` cannot be read. Processes that exit or may not be inspected are skipped.
 pub fn other_mount_tables() -> Result<Vec<(ProcessInfo, MountTable)>> {
+    other_mount_tables_if(|_| true)
+}
+
+/// Like [`other_mount_tables`], for only the namespaces of the processes that are wanted.
+///
+/// # Errors
+///
+/// Fails as that does.
+pub fn other_mount_tables_if(
+    is_wanted: impl Fn(u32) -> bool,
+) -> Result<Vec<(ProcessInfo, MountTable)>> {
     let here = NamespaceId::current()?;
     let (mut tables, mut read) = (Vec::new(), foldhash::HashSet::from_iter([here]));
     // If the process that represents a namespace exits meanwhile, another may still be in it.
@@ -269,6 +280,10 @@ pub fn other_mount_tables() -> Result<Vec<(ProcessInfo, MountTable)>> {
         let mut is_complete = true;
         for member in Namespace::list()?.members {
             if read.contains(&member.namespace) {
+                continue;
+            }
+            if !is_wanted(member.pid) {
+                read.insert(member.namespace);
                 continue;
             }
             match MountTable::of_process(member.pid) {

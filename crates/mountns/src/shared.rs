@@ -16,7 +16,7 @@ pub use crate::health::classify::{
 };
 pub use crate::mask::url_password;
 pub use crate::mount_index::MountIndex;
-pub use crate::namespace::other_mount_tables;
+pub use crate::namespace::{other_mount_tables, other_mount_tables_if};
 pub use crate::open_mounts::{
     detach_keeping_propagation, path_of, set_flags, set_propagation, try_enter_and_mount,
     unshare_mount_namespace,

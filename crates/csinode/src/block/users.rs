@@ -12,12 +12,15 @@ use std::path::{Path, PathBuf};
 use std::time::Instant;
 
 use mountns::shared::{directory_of, is_on_block_device, is_other_subvolume};
-use mountns::{Device, Flags, Hold, Holder, Holders, Mount, MountStatus, MountTable, shared};
+use mountns::{
+    Device, Flags, Hold, Holder, Holders, Mount, MountStatus, MountTable, ProcessInfo, shared,
+};
 use nodekit_types::text::printable;
 use nodekit_types::{Finding, Severity, Verdict};
 
 use super::device::DeviceNode;
 use super::loop_search::{LoopEntry, OpenLoop};
+use super::unmounted::is_known_unmounted;
 use crate::share_names::ShareNames;
 use crate::types::error::unless_absent;
 use crate::types::names;
@@ -126,6 +129,11 @@ fn mounts_of<'t>(
 
 /// Returns where `source` is or may be mounted in this namespace.
 pub(crate) fn mount_points(source: &Source) -> Result<Vec<PathBuf>> {
+    if let Source::Device(disk) = source
+        && is_known_unmounted(disk.path())?
+    {
+        return Ok(Vec::new());
+    }
     let table = MountTable::current()?;
     Ok(mounts_of(&table, source, true)?.iter().map(|it| it.mount_point().to_owned()).collect())
 }
@@ -196,9 +204,10 @@ pub(crate) fn writable_mount(device: &Path) -> Result<Option<PathBuf>> {
 fn require_no_mount_elsewhere(
     source: &Path,
     code: &'static str,
+    tables: Vec<(ProcessInfo, MountTable)>,
     uses: impl Fn(Mount<'_>, &Path) -> Result<bool>,
 ) -> Result<()> {
-    for (member, table) in shared::other_mount_tables()? {
+    for (member, table) in tables {
         let root = PathBuf::from(format!("/proc/{}/root", member.pid()));
         for mount in table.iter() {
             if uses(mount, &root)? {
@@ -215,7 +224,10 @@ fn require_no_mount_elsewhere(
 
 pub(crate) fn require_device_unbound_elsewhere(path: &Path) -> Result<()> {
     let nodes = DeviceNode::new(path, block::number(path)?)?;
-    require_no_mount_elsewhere(path, "device-busy", |mount, root| nodes.is_bound_by(mount, root))
+    let tables = shared::other_mount_tables_if(|pid| !nodes.is_known_unbound_in(pid))?;
+    require_no_mount_elsewhere(path, "device-busy", tables, |mount, root| {
+        nodes.is_bound_by(mount, root)
+    })
 }
 
 pub(crate) fn require_directory_unbound_elsewhere(directory: &Path) -> Result<()> {
@@ -223,7 +235,8 @@ pub(crate) fn require_directory_unbound_elsewhere(directory: &Path) -> Result<()
     // If the directory is the root of a mount, copies of that mount look like bind mounts of it.
     let found = containing_mount(&table, directory)?.filter(|(it, root)| directory_of(*it) != root);
     let Some((holder, root)) = found else { return Ok(()) };
-    require_no_mount_elsewhere(directory, "volume-in-use", |mount, _| {
+    let tables = shared::other_mount_tables()?;
+    require_no_mount_elsewhere(directory, "volume-in-use", tables, |mount, _| {
         Ok(mount.device() == holder.device() && directory_of(mount).starts_with(&root))
     })
 }

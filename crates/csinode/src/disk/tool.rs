@@ -11,7 +11,7 @@ use std::process::ExitStatus;
 use std::time::Instant;
 
 use mountns::MountTable;
-use mountns::shared::{Program, Termination, find_program};
+use mountns::shared::{MountIndex, Program, Termination, find_program};
 use nodekit_types::text::printable;
 use nodekit_types::{Finding, Severity};
 
@@ -71,7 +71,8 @@ impl Tool {
             return Err(Error::new(ErrorKind::TimedOut, format!("no time was left to run {name}")));
         }
         program.stdin = Some(lock.as_fd());
-        if self.reads_mount_table {
+        let has_server = || MountIndex::of_current(|all| Ok(all.has_server())).unwrap_or(true);
+        if self.reads_mount_table && has_server() {
             let needed = program.args.iter().map(Path::new).chain([&*program.path]);
             let needed: Vec<_> = needed.chain(self.needed_mount.as_deref()).collect();
             program.hidden_mounts = unrelated_mounts::to_hide(&MountTable::current()?, &needed);

@@ -35,7 +35,6 @@ enum Visibility {
 pub(super) struct VisibilityCache {
     /// For each host and each of the plugin's mounts, the host's directory that it propagates to.
     host_paths: Mutex<HashMap<(NamespaceId, MountId), PathBuf>>,
-    indexes: Mutex<HashMap<NamespaceId, MountIndex>>,
 }
 
 /// Locks a map, and empties it if it has grown large.
@@ -252,8 +251,7 @@ impl VisibilityCache {
             (Namespace::of_process(pid).ok()?, path_in_filesystem(ours, directory)?);
         let ask = || {
             let theirs = MountStatus::of(Target::beneath("/", &on_host)).ok()?;
-            let mut indexes = lock_cache(&self.indexes);
-            let copies = indexes.entry(key.0).or_default().paths_to(ours.device(), &in_filesystem);
+            let copies = MountIndex::of_current(|all| all.paths_to(ours.device(), &in_filesystem));
             Some((theirs, copies.ok()?))
         };
         let (theirs, copies) = host.run(ask).ok()??;

@@ -21,6 +21,7 @@ pub fn tests() -> Vec<Test> {
     ];
     tests.extend(on_loops(testkit::tests![
         a_raw_device_that_a_container_has_is_busy,
+        a_raw_device_that_a_large_container_has_is_busy,
         a_deleted_image_is_taken_down,
         a_refused_stage_leaves_another_programs_loop_device,
         a_deleted_image_is_left_to_its_own_volume,
@@ -159,6 +160,15 @@ fn a_raw_device_that_a_container_has_is_busy() {
         node.unstage("v", at("s"), soon()).unwrap();
         assert!(attached().is_empty());
     }
+}
+
+/// Among this many mounts, the tables are read only if the index of mounts cannot rule a use out.
+fn a_raw_device_that_a_large_container_has_is_busy() {
+    let crowd = testkit::tmpfs("crowd");
+    for level in 0..9 {
+        rustix::mount::mount_bind_recursive(&crowd, directory(&format!("crowd/{level}"))).unwrap();
+    }
+    a_raw_device_that_a_container_has_is_busy();
 }
 
 fn a_refused_stage_leaves_another_programs_loop_device() {

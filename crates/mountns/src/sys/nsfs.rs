@@ -10,6 +10,29 @@ use super::errno::checked;
 
 const NS_GET_NSTYPE: Opcode = opcode::none(0xb7, 3);
 const NS_GET_PID_FROM_PIDNS: Opcode = opcode::read::<i32>(0xb7, 6);
+const NS_MNT_GET_INFO: Opcode = opcode::read::<NamespaceInfo>(0xb7, 10);
+
+/// `struct mnt_ns_info`.
+#[derive(Clone, Copy, Debug, Default)]
+#[repr(C)]
+pub(crate) struct NamespaceInfo {
+    _size: u32,
+    pub(crate) mounts: u32,
+    /// Unlike the inode number, it is never reused.
+    pub(crate) id: u64,
+}
+
+impl NamespaceInfo {
+    /// Describes the mount namespace of a file that was opened in `/proc/PID/ns`. It requires
+    /// Linux 6.12.
+    pub(crate) fn of(namespace: BorrowedFd<'_>) -> Result<Self, Errno> {
+        let mut info = Self::default();
+        // SAFETY: the request has the size of `info` in it, and the kernel writes no more.
+        let result =
+            unsafe { libc::ioctl(namespace.as_raw_fd(), NS_MNT_GET_INFO as _, &raw mut info) };
+        checked(result.into()).map(|_| info)
+    }
+}
 
 /// Makes a request whose argument and result are numbers. Returns `None` for a file outside nsfs.
 fn ask(file: BorrowedFd<'_>, request: Opcode, argument: c_ulong) -> Result<Option<i32>, Errno> {

@@ -10,23 +10,36 @@ use rustix::io::Errno;
 
 use super::errno::checked;
 
-fn request(mnt_id: u64, param: u64) -> raw::mnt_id_req {
-    raw::mnt_id_req { size: raw::MNT_ID_REQ_SIZE_VER0, spare: 0, mnt_id, param, mnt_ns_id: 0 }
+/// `mnt_ns_id` is a namespace's unique ID (Linux 6.11), or 0 for the calling thread's.
+fn request(mnt_ns_id: u64, mnt_id: u64, param: u64) -> raw::mnt_id_req {
+    let size = if mnt_ns_id == 0 { raw::MNT_ID_REQ_SIZE_VER0 } else { raw::MNT_ID_REQ_SIZE_VER1 };
+    raw::mnt_id_req { size, spare: 0, mnt_id, param, mnt_ns_id }
 }
 
-/// Returns the unique IDs of the mounts that this thread can see, in ascending order.
-pub(crate) fn list_mounts() -> Result<Vec<u64>, Errno> {
-    const BATCH: usize = 4096;
+fn listmount(request: raw::mnt_id_req, ids: &mut [u64]) -> Result<usize, Errno> {
+    let (out, most) = (ids.as_mut_ptr(), ids.len());
+    // SAFETY: the kernel reads `request`, and writes at most `most` ids.
+    let count =
+        unsafe { libc::syscall(raw::__NR_listmount as c_long, &raw const request, out, most, 0) };
+    Ok(checked(count)? as usize)
+}
+
+/// Returns the unique ID of some mount of a namespace.
+pub(crate) fn first_mount(namespace: u64) -> Result<u64, Errno> {
+    let mut id = [0];
+    let count = listmount(request(namespace, raw::LSMT_ROOT as u64, 0), &mut id)?;
+    if count == 0 { Err(Errno::NOENT) } else { Ok(id[0]) }
+}
+
+/// Returns the unique IDs of all the mounts below `parent`, in ascending order.
+pub(crate) fn list_mounts(namespace: u64, parent: u64) -> Result<Vec<u64>, Errno> {
+    const BATCH: usize = 1024;
     let mut ids = Vec::new();
     loop {
-        let request = request(raw::LSMT_ROOT as u64, ids.last().copied().unwrap_or(0));
+        let request = request(namespace, parent, ids.last().copied().unwrap_or(0));
         let known = ids.len();
         ids.resize(known + BATCH, 0);
-        // SAFETY: the kernel reads `request`, and writes at most `BATCH` ids.
-        let count = checked(unsafe {
-            let out = ids[known..].as_mut_ptr();
-            libc::syscall(raw::__NR_listmount as c_long, &raw const request, out, BATCH, 0)
-        })? as usize;
+        let count = listmount(request, &mut ids[known..])?;
         ids.truncate(known + count);
         if count < BATCH {
             return Ok(ids);
@@ -42,8 +55,12 @@ pub(crate) struct Statmount {
 
 impl Statmount {
     pub(crate) fn of(unique_id: u64, mask: u32) -> Result<Self, Errno> {
+        Self::in_namespace(0, unique_id, mask)
+    }
+
+    pub(crate) fn in_namespace(namespace: u64, unique_id: u64, mask: u32) -> Result<Self, Errno> {
         const HEAD: usize = size_of::<raw::statmount>();
-        let request = request(unique_id, mask.into());
+        let request = request(namespace, unique_id, mask.into());
         let mut buffer = vec![0u8; HEAD + 512];
         loop {
             let (out, size) = (buffer.as_mut_ptr(), buffer.len());

@@ -11,6 +11,7 @@ mod health;
 mod helpers;
 mod hosts;
 mod hung;
+mod index;
 mod namespaces;
 mod peers;
 mod prediction;
@@ -40,6 +41,7 @@ fn main() {
         helpers::tests(),
         hosts::tests(),
         hung::tests(),
+        index::tests(),
         namespaces::tests(),
         peers::tests(),
         prediction::tests(),
