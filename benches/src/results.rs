@@ -63,6 +63,7 @@ pub enum Server {
     Example,
     Hostpath,
     Bare,
+    BareOnThread,
 }
 
 /// One thing that is measured, in seconds unless it says bytes.

@@ -1,10 +1,11 @@
 //! The least that a node service can do for a directory volume: the mount calls, with no check, no
-//! lock, no log and no thread. It uses the same gRPC server as the example plugin.
+//! lock and no log. It uses the same gRPC server as the example plugin. With `--thread`, it hands
+//! each call to a waiting thread, as it must if a hung filesystem is not to stop the server.
 //!
-//! Usage: `bare-plugin SOURCE --endpoint unix://PATH`
+//! Usage: `bare-plugin SOURCE [--thread] --endpoint unix://PATH`
 
 use std::convert::Infallible;
-use std::future::{pending, ready};
+use std::future::pending;
 use std::sync::LazyLock;
 use std::task::{Context, Poll};
 use std::{env, fs};
@@ -17,6 +18,7 @@ use csicontroller::csinode::grpc::{self, Identity, ResponseFuture, Server, prost
 use rustix::mount::{UnmountFlags, mount_bind, unmount};
 
 static SOURCE: LazyLock<String> = LazyLock::new(|| env::args().nth(1).unwrap());
+static USES_THREAD: LazyLock<bool> = LazyLock::new(|| env::args().any(|it| it == "--thread"));
 
 #[derive(Clone)]
 struct Bare;
@@ -29,7 +31,10 @@ fn answer<In: prost::Message + Default + 'static, Out: prost::Message + 'static>
     request: http::Request<Body>,
     work: fn(In) -> Out,
 ) -> ResponseFuture {
-    grpc::unary(request, move |request: tonic::Request<In>| ready(Ok(work(request.into_inner()))))
+    grpc::unary(request, move |request: tonic::Request<In>| async move {
+        let work = move || work(request.into_inner());
+        Ok(if *USES_THREAD { tokio::task::spawn_blocking(work).await.unwrap() } else { work() })
+    })
 }
 
 impl Service<http::Request<Body>> for Bare {

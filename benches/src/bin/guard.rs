@@ -32,6 +32,7 @@ const MOUNT_EVENTS: Need = Need::Probe("mount-events", || {
 });
 /// The life cycles that a plugin is taken through, so that starting one more thread hardly counts.
 const CYCLES: u64 = 20;
+const SAVED_NODE_ALLOCATIONS: u64 = 100_000;
 
 #[derive(Clone, Copy, Debug)]
 enum Count {
@@ -103,11 +104,14 @@ const CASES: &[Case] = &[
     Case {
         name: "doctor_saved",
         needs: &[],
-        body: || {
-            let node = saved_node::save(1);
-            counted(|| work::check_saved_node(&node));
-        },
-        budgets: &[(Allocations, 100_000)],
+        body: || check_saved_node(1),
+        budgets: &[(Allocations, SAVED_NODE_ALLOCATIONS)],
+    },
+    Case {
+        name: "doctor_saved_larger",
+        needs: &[],
+        body: || check_saved_node(4),
+        budgets: &[(Allocations, 4 * SAVED_NODE_ALLOCATIONS)],
     },
     Case {
         name: "node_calls",
@@ -134,6 +138,11 @@ const CASES: &[Case] = &[
         budgets: &[(TablesRead, 0)],
     },
 ];
+
+fn check_saved_node(scale: usize) {
+    let node = saved_node::save(scale);
+    counted(|| work::check_saved_node(&node));
+}
 
 fn cycle(plugin: &Plugin, kind: Kind, times: u64) {
     let runtime = plugin::runtime();

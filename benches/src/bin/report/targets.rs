@@ -71,6 +71,7 @@ macro_rules! beside_probe {
             beside: &[
                 ("Probe", Probe, AtMost($most)),
                 ("bare calls", Call(Server::Bare, results::Call::$call), Floor),
+                ("bare, on a thread", Call(Server::BareOnThread, results::Call::$call), Floor),
             ],
         }
     };
@@ -84,7 +85,7 @@ macro_rules! beside_hostpath {
             measure: Cycle(Server::Example, $clients),
             beside: &[
                 ("hostpath", Cycle(Server::Hostpath, $clients), Faster($least)),
-                ("bare calls", Cycle(Server::Bare, $clients), Floor),
+                ("bare, on a thread", Cycle(Server::BareOnThread, $clients), Floor),
             ],
         }
     };

@@ -15,9 +15,12 @@ use crate::clock::{elapsed, rounds, time, time_by, time_steps};
 /// Names the Go hostpath driver's program.
 pub const HOSTPATH: &str = "NODEKIT_HOSTPATH";
 
-fn bare_plugin() -> Plugin {
+fn bare_plugin(server: Server) -> (Server, Plugin) {
     let mut command = Command::new(sibling("bare-plugin"));
-    Plugin::start(command.arg(live::directory("bare")), scratch().join("bare.sock"))
+    command
+        .arg(live::directory("bare"))
+        .args((server == Server::BareOnThread).then_some("--thread"));
+    (server, Plugin::start(&mut command, scratch().join(format!("{server:?}.sock"))))
 }
 
 /// The driver gets a `PATH` with only the programs that it needs. If it found systemd-run, which
@@ -29,14 +32,18 @@ fn hostpath_driver() -> Plugin {
         std::os::unix::fs::symlink(found.expect(name), programs.join(name)).unwrap();
     }
     let mut command = Command::new(fs::canonicalize(env::var_os(HOSTPATH).unwrap()).unwrap());
-    command.args(["--nodeid", "node", "--statedir"]).arg(live::directory("hostpath"));
+    command
+        .args(["--nodeid", "node", "--capacity", "directory=1Ti", "--statedir"])
+        .arg(live::directory("hostpath"));
     Plugin::start(command.env("PATH", programs), scratch().join("hostpath.sock"))
 }
 
 async fn directory_volume(server: Server, plugin: &Plugin, number: usize) -> Volume {
-    let name = format!("volume-{number}");
+    let name = format!("{server:?}-{number}");
     match server {
-        Server::Bare => Volume::existing(plugin, &name, Kind::Directory).await,
+        Server::Bare | Server::BareOnThread => {
+            Volume::existing(plugin, &name, Kind::Directory).await
+        }
         _ => Volume::create(plugin, &name, Kind::Directory).await,
     }
 }
@@ -44,7 +51,11 @@ async fn directory_volume(server: Server, plugin: &Plugin, number: usize) -> Vol
 pub fn beside_probe() {
     live::fill(100);
     let runtime = plugin::runtime();
-    let plugins = [(Server::Example, Plugin::example()), (Server::Bare, bare_plugin())];
+    let plugins = [
+        (Server::Example, Plugin::example()),
+        bare_plugin(Server::Bare),
+        bare_plugin(Server::BareOnThread),
+    ];
     let client = runtime.block_on(plugins[0].1.connect());
     let volumes = plugins.each_ref().map(|(server, plugin)| {
         let volume = runtime.block_on(directory_volume(*server, plugin, 0));
@@ -64,7 +75,7 @@ pub fn beside_probe() {
 /// Takes each volume through its life cycle, all at once.
 async fn cycle_all(volumes: &[Rc<Volume>]) {
     let mut tasks = JoinSet::new();
-    for volume in volumes.iter().cloned() {
+    for volume in volumes.iter().map(Rc::clone) {
         tasks.spawn_local(async move { volume.call(Call::CYCLE).await });
     }
     tasks.join_all().await;
@@ -76,7 +87,7 @@ pub fn beside_hostpath() {
     let plugins = [
         (Server::Hostpath, hostpath_driver()),
         (Server::Example, Plugin::example()),
-        (Server::Bare, bare_plugin()),
+        bare_plugin(Server::BareOnThread),
     ];
     // The hostpath driver writes all its volumes to a file in each call, so the others come later.
     for clients in [1, 32] {

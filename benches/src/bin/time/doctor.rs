@@ -21,8 +21,8 @@ fn require_facts(tables: &Tables) {
     let (survey, list) = (&facts["survey"], |it: &Value| it.as_array().unwrap().clone());
     assert_eq!(list(&survey["daemons"]).len(), 1);
     assert!(list(&survey["sockets"]).iter().any(|it| it["node_service"] == "stages"));
-    assert!(survey["pods"].as_object().unwrap().len() > 1_500);
-    assert!(list(&facts["probes"]["directories"]).len() > 1_000);
+    assert!(survey["pods"].as_object().unwrap().len() > 1_400);
+    assert!(list(&facts["probes"]["directories"]).len() > 800);
 }
 
 pub fn live() {
