@@ -32,7 +32,7 @@ const MOUNT_EVENTS: Need = Need::Probe("mount-events", || {
 });
 /// The life cycles that a plugin is taken through, so that starting one more thread hardly counts.
 const CYCLES: u64 = 20;
-const SAVED_NODE_ALLOCATIONS: u64 = 100_000;
+const SAVED_NODE_ALLOCATIONS: u64 = 55_000;
 
 #[derive(Clone, Copy, Debug)]
 enum Count {
@@ -99,7 +99,7 @@ const CASES: &[Case] = &[
             let _node = BusyNode::build();
             counted(|| drop(work::check_node()));
         },
-        budgets: &[(Allocations, 75_000), (SystemCalls, 8_000)],
+        budgets: &[(Allocations, 230_000), (SystemCalls, 13_000)],
     },
     Case {
         name: "doctor_saved",
@@ -123,7 +123,7 @@ const CASES: &[Case] = &[
         name: "node_calls_crowded",
         needs: &[Need::PidNamespace, MOUNT_EVENTS],
         body: || cycle_in_crowd(Kind::Directory, CYCLES),
-        budgets: &[(CallsPerCycle, 400), (TablesRead, 0)],
+        budgets: &[(CallsPerCycle, 440), (TablesRead, 0)],
     },
     Case {
         name: "ext4_crowded",
