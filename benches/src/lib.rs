@@ -1,6 +1,7 @@
 //! What the benchmark programs share: a made-up node, the work that is measured, and the results.
 
 pub mod busy_node;
+pub mod containers;
 pub mod crowd;
 pub mod live;
 pub mod node;
@@ -29,6 +30,11 @@ pub fn nodekit() -> PathBuf {
 /// The example plugin, built for release.
 pub fn nodekit_csi() -> PathBuf {
     from_env("NODEKIT_CSI")
+}
+
+/// The example runtime, built for release.
+pub fn nodekit_runtime() -> PathBuf {
+    from_env("NODEKIT_RUNTIME")
 }
 
 /// Another of this package's programs.

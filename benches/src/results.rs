@@ -20,6 +20,7 @@ pub enum Suite {
     Hostpath,
     Crowd,
     Wrap,
+    Runtime,
 }
 
 impl Suite {
@@ -114,6 +115,12 @@ pub enum Measure {
     Wrap,
     WrapRunc,
     WrapFloor,
+    Run,
+    RunCrun,
+    RunBinds,
+    RunBindsCrun,
+    RunTmpfs,
+    RunTmpfsCrun,
 }
 
 /// One round's values of a measure, or the reason why it could not be taken.

@@ -6,11 +6,12 @@ use std::process::{Command, Stdio};
 use std::{env, fs};
 
 use nodekit_benches::busy_node::BusyNode;
+use nodekit_benches::containers::{self, Extra};
 use nodekit_benches::node::saved_table;
 use nodekit_benches::plugin::{self, Plugin};
 use nodekit_benches::results::{Call, Kind};
 use nodekit_benches::work::{self, Volume};
-use nodekit_benches::{crowd, live, nodekit, saved_node, sibling};
+use nodekit_benches::{crowd, live, nodekit, nodekit_runtime, saved_node, sibling};
 use stats_alloc::{INSTRUMENTED_SYSTEM, Region, StatsAlloc};
 use testkit::{Need, Test};
 
@@ -246,6 +247,25 @@ fn tree_instructions() {
     hold("tree", "instructions a line", count / 10_000, 6_300);
 }
 
+/// The system calls of the example runtime for each further mount in a config.
+fn container_mounts() {
+    let calls = |extra| {
+        let bundle = containers::bundle(extra);
+        // The first run creates the mount points.
+        containers::run(Command::new(nodekit_runtime()), &bundle);
+        let mut strace = Command::new("strace");
+        strace.args(["-f", "-qq", "-e", "signal=none", "-o", "trace"]).arg(nodekit_runtime());
+        containers::run(strace, &bundle);
+        let trace = fs::read_to_string("trace").unwrap();
+        trace.lines().filter(|line| !line.contains(" resumed>")).count()
+    };
+    let stock = calls(Extra::Nothing);
+    for (name, extra, budget) in [("bind", Extra::Binds, 7), ("tmpfs", Extra::Tmpfs, 6)] {
+        let each = (calls(extra) - stock + containers::MORE / 2) / containers::MORE;
+        hold(&format!("a container's {name}"), "system calls", each as u64, budget);
+    }
+}
+
 fn main() {
     if let Ok(name) = env::var(TRACED) {
         return (CASES.iter().find(|case| case.name == name).unwrap().body)();
@@ -256,5 +276,7 @@ fn main() {
     });
     const VALGRIND: Need = Need::Program("valgrind");
     let simulated = testkit::tests![table_instructions: [VALGRIND], tree_instructions: [VALGRIND]];
-    testkit::main(traced.chain(simulated));
+    let runtime = Test::new("container_mounts", container_mounts).needs(Need::Program("strace"));
+    let runtime = containers::needs().into_iter().fold(runtime, Test::needs);
+    testkit::main(traced.chain(simulated).chain([runtime]));
 }

@@ -7,6 +7,7 @@ mod doctor;
 mod driver;
 mod heap;
 mod mounts;
+mod runtime;
 mod tables;
 mod wrap;
 
@@ -41,5 +42,6 @@ fn main() {
             &[Need::PidNamespace, Need::Loop, Need::Program("mkfs.ext4")],
         ),
         suite(Suite::Wrap, wrap::left_alone, &Runtime::Runc.needs()),
+        suite(Suite::Runtime, runtime::run_true, &nodekit_benches::containers::needs()),
     ]);
 }
