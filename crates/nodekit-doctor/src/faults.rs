@@ -44,15 +44,14 @@ pub(crate) struct MissingBind {
     pub(crate) destination: PathBuf,
 }
 
-/// A container's mount of a volume has died, and the volume works again at its target path.
+/// A container's mount of a volume has died.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub(crate) struct DeadMount {
     pub(crate) container: Process,
     pub(crate) dead: MountRow,
-    pub(crate) is_read_only: bool,
     pub(crate) orchestrator: Process,
-    /// The working mount at the target path, in the orchestrator's namespace.
-    pub(crate) target: MountRow,
+    /// The working mount at the target path, in the orchestrator's namespace, if one is known.
+    pub(crate) target: Option<MountRow>,
     /// What the findings call the volume.
     pub(crate) volume: String,
 }
@@ -63,6 +62,8 @@ pub(crate) struct Pin {
     pub(crate) container: Process,
     /// The copy, in the container. Its parent receives no mounts or unmounts from the orchestrator.
     pub(crate) copy: MountRow,
+    /// Whether the orchestrator has the same filesystem at the volume's path.
+    pub(crate) is_still_mounted: bool,
     pub(crate) orchestrator: Process,
     /// What the findings call the volume.
     pub(crate) volume: String,

@@ -258,6 +258,7 @@ impl fmt::Display for Tables {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         write!(f, "{} mounts on the host, ", self.host.table.len())?;
         write!(f, "{} of them for CSI, ", self.host.csi_mounts().count())?;
-        write!(f, "and {} other namespaces", self.others.len())
+        let plural = if self.others.len() == 1 { "" } else { "s" };
+        write!(f, "and {} other namespace{plural}", self.others.len())
     }
 }

@@ -130,7 +130,8 @@ impl PastedTable {
             return list(rows).map(Self::List);
         }
         if !lines().any(marks_a_cut) {
-            return Err(not_whole);
+            let fix = "give whole lines of /proc/PID/mountinfo, /proc/mounts or `mount`, in UTF-8";
+            return Err(not_whole.fix(fix));
         }
         // The lines of dots stay as empty ones, so that an error gives the right number.
         let mut kept = Vec::with_capacity(text.len() + 1);

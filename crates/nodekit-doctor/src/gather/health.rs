@@ -6,7 +6,7 @@ use std::sync::Mutex;
 use std::time::Instant;
 use std::{panic, thread};
 
-use mountns::shared::{Diagnosis, MountFacts};
+use mountns::shared::{Diagnosis, MountFacts, has_server};
 use mountns::{Device, Mount};
 
 use super::files::Files;
@@ -42,11 +42,17 @@ fn groups<'t>(node: &Node<'t>) -> Vec<Group<'t>> {
     let with_binds: HashSet<_> =
         node.survey.requested_binds.iter().map(|it| it.namespace).collect();
     for (namespace, mounts) in node.detached_mounts() {
-        if with_binds.contains(&namespace.pid)
-            || node.workload_of(namespace).is_some_and(|id| with_volumes.contains(id))
-        {
-            mounts.into_iter().for_each(|mount| add(namespace.pid, mount, false));
-        }
+        let workload = node.workload_of(namespace);
+        let has_volumes = with_binds.contains(&namespace.pid)
+            || workload.is_some_and(|id| with_volumes.contains(id));
+        // This is all that remains of a workload's only volume once the node has unmounted it.
+        let is_left_behind = |mount: Mount<'_>| {
+            workload.is_some()
+                && has_server(mount.fs_type().as_encoded_bytes())
+                && node.views.iter().all(|view| view.on_device(mount.device()).is_empty())
+        };
+        let mounts = mounts.into_iter().filter(|mount| has_volumes || is_left_behind(*mount));
+        mounts.for_each(|mount| add(namespace.pid, mount, false));
     }
     groups.into_values().collect()
 }

@@ -62,10 +62,10 @@ fn first_file(site: &Site, top: &Path) -> Step<Option<PathBuf>> {
 pub(super) fn require_no_files(site: &Site, path: &Path) -> Step {
     let Some(file) = first_file(site, path)? else { return Ok(()) };
     refuse(format!(
-        "a mount would hide {} from {}. Move the files in {} to where they belong, and repair again",
+        "a mount would hide {} from {}. In that mount namespace, move the file to where it \
+         belongs, with any others like it, and repair again",
         printable(&file),
-        site.process.name,
-        printable(path)
+        site.process.name
     ))
 }
 

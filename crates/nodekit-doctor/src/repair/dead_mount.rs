@@ -6,7 +6,7 @@ use std::os::unix::ffi::OsStrExt;
 use std::path::Path;
 
 use mountns::shared::is_member_or_slave;
-use mountns::{Bind, FlagChange, Health, Mount, MountTable, Propagation};
+use mountns::{Bind, FlagChange, Flags, Health, Mount, MountTable, Propagation};
 use nodekit_types::text::printable;
 use rustix::fs::ResolveFlags;
 use rustix::io::Errno;
@@ -74,8 +74,15 @@ fn require_no_propagation(container: &Site, dead: Mount, target: Mount) -> Step 
 }
 
 pub(super) fn replace(attempt: &Attempt, container: &Site, host: &Site, fault: &DeadMount) -> Step {
-    let (dead, target) = (container.find(&fault.dead)?, host.find(&fault.target)?);
+    let dead = container.find(&fault.dead)?;
     let (path, name) = (dead.mount_point(), &container.process.name);
+    let Some(target) = &fault.target else {
+        return refuse(
+            "no working mount on the node is known to be the same volume. Repair again once its \
+             plugin has mounted it, or apply the fix that `nodekit doctor` gives",
+        );
+    };
+    let target = host.find(target)?;
     if target.covered_by().is_some() {
         return Err(Stop::changed(target.mount_point()));
     }
@@ -114,7 +121,8 @@ pub(super) fn replace(attempt: &Attempt, container: &Site, host: &Site, fault: &
     };
     // The new mount inherits the target's flags too, so it is never the more permissive one.
     let flags = FlagChange::new().set(dead.flags()).atime(dead.atime());
-    let bind = Bind::from_fd(source).flags(flags).read_only(fault.is_read_only);
+    let bind =
+        Bind::from_fd(source).flags(flags).read_only(dead.flags().contains(Flags::READ_ONLY));
     let (point, old) = (container.mount_point(path)?, container.open_existing(path)?);
     let new = host.namespace.run(|| bind.propagation(propagation).detach())??;
 

@@ -1,15 +1,14 @@
 //! Gives a running plugin a shared bind mount of one of the orchestrator's directories.
 
-use std::fs::{self, DirBuilder};
+use std::fs::DirBuilder;
 use std::os::fd::OwnedFd;
 use std::os::unix::fs::DirBuilderExt;
-use std::path::{Path, PathBuf};
+use std::path::Path;
 use std::sync::Arc;
 
 use mountns::{Bind, Flags, Mount, Predictor, Target};
 use nodekit_types::text::{printable, shell_word};
 use rustix::mount::UnmountFlags;
-use rustix::thread::CapabilitySet;
 
 use super::attempt::{Attempt, Step, Stop, refuse};
 use super::covered::{self, is_same_directory};
@@ -18,12 +17,7 @@ use crate::faults::MissingBind;
 
 /// A shared bind lets its holder mount on the host, so only one that may do so already gets it.
 fn require_privileged(plugin: &Site, host: &Site) -> Step {
-    let path = PathBuf::from(format!("/proc/{}/status", plugin.process.pid));
-    let status = fs::read(&path).map_err(|error| Stop::cannot("read", &path, error))?;
-    let status = String::from_utf8_lossy(&status);
-    let effective = status.lines().rev().find_map(|line| line.strip_prefix("CapEff:"));
-    let bits = effective.and_then(|it| u64::from_str_radix(it.trim(), 16).ok()).unwrap_or_default();
-    if bits & CapabilitySet::SYS_ADMIN.bits() == 0 || !plugin.has_user_namespace_of(host)? {
+    if !plugin.has_sys_admin("CapEff")? || !plugin.has_user_namespace_of(host)? {
         return refuse("the container is not privileged, so it is not given the host's directory");
     }
     Ok(())

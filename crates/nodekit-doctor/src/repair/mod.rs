@@ -284,8 +284,7 @@ impl Planner {
         faults.pins.sort_by_key(|pin| std::cmp::Reverse(pin.copy.mount_point.iter().count()));
         let copies: Arc<HashSet<_>> = Arc::new(faults.pins.iter().map(|it| it.copy.id).collect());
         for fault in &faults.pins {
-            let (copy, copies, point) =
-                (fault.copy.clone(), copies.clone(), &fault.copy.mount_point);
+            let (it, copies, point) = (fault.clone(), copies.clone(), &fault.copy.mount_point);
             let what = format!(
                 "release {} by unmounting its copy at {} in {}",
                 fault.volume,
@@ -296,7 +295,7 @@ impl Planner {
                 (Action::ReleaseVolume, what),
                 (&fault.container, point),
                 &fault.orchestrator,
-                move |attempt, container, _| pin::release(attempt, container, &copy, &copies),
+                move |attempt, container, _| pin::release(attempt, container, &it, &copies),
             );
         }
         for fault in &faults.missing_binds {

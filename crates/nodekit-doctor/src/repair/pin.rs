@@ -3,22 +3,32 @@
 use std::collections::HashSet;
 
 use mountns::{Mount, MountId, Predictor};
-use nodekit_types::text::printable;
+use nodekit_types::text::{printable, shell_word};
 use rustix::mount::UnmountFlags;
 
 use super::attempt::{Attempt, Step, refuse};
 use super::site::Site;
-use crate::faults::MountRow;
+use crate::faults::Pin;
 
 /// `copies` are all those that the plan releases, each after the ones on top of it and inside it.
 pub(super) fn release(
     attempt: &Attempt,
     container: &Site,
-    planned: &MountRow,
+    fault: &Pin,
     copies: &HashSet<MountId>,
 ) -> Step {
-    let (copy, name) = (container.find(planned)?, &container.process.name);
+    let (copy, name) = (container.find(&fault.copy)?, &container.process.name);
     let path = copy.mount_point();
+    // A plugin that was not recognized, or a nested kubelet, has the only mount of its volumes.
+    if !fault.is_still_mounted && container.has_sys_admin("CapBnd")? {
+        return refuse(format!(
+            "the node does not have this mount, and the container is privileged, so it may have \
+             made the mount itself. If it has no use for the files there, run `nodekit unmount {} \
+             --into {}`",
+            shell_word(path),
+            container.process.pid
+        ));
+    }
     let will_be_gone = |mount: &Mount| !attempt.acts && copies.contains(&mount.id());
     let mut in_the_way = copy.children().chain(copy.covered_by());
     if let Some(other) = in_the_way.find(|mount| !will_be_gone(mount)) {

@@ -17,6 +17,7 @@ use rustix::fs::{CWD, FlockOperation, Mode, OFlags, ResolveFlags, flock, openat2
 use rustix::io::Errno;
 use rustix::mount::{UnmountFlags, unmount};
 use rustix::process::{Pid, PidfdFlags, fchdir, pidfd_open};
+use rustix::thread::CapabilitySet;
 
 use super::attempt::{Attempt, Step, Stop, refuse};
 use crate::faults::{MountRow, Process};
@@ -111,6 +112,18 @@ impl Site {
     pub(super) fn find(&self, planned: &MountRow) -> Step<Mount<'_>> {
         let found = self.table.get(planned.id).filter(|it| MountRow::from(*it) == *planned);
         found.ok_or_else(|| Stop::changed(&planned.mount_point))
+    }
+
+    /// Returns whether a set in the process's `status`, such as `CapEff`, has `CAP_SYS_ADMIN`.
+    pub(super) fn has_sys_admin(&self, set: &str) -> Step<bool> {
+        let path = PathBuf::from(format!("/proc/{}/status", self.process.pid));
+        let status = fs::read(&path).map_err(|error| Stop::cannot("read", &path, error))?;
+        let status = String::from_utf8_lossy(&status);
+        let bits = status.lines().rev().find_map(|line| line.strip_prefix(set)?.strip_prefix(':'));
+        match bits.and_then(|it| u64::from_str_radix(it.trim(), 16).ok()) {
+            Some(bits) => Ok(bits & CapabilitySet::SYS_ADMIN.bits() != 0),
+            None => Err(Stop::Failed(format!("{} has no {set}", printable(&path)))),
+        }
     }
 
     pub(super) fn holding(&self, path: &Path) -> Step<Mount<'_>> {

@@ -7,7 +7,7 @@ use std::path::Path;
 
 use csipath::shared::mount_again;
 use csipath::{ParsedPath, Role};
-use mountns::{Flags, Mount};
+use mountns::Mount;
 use nodekit_types::text::printable;
 use nodekit_types::{Finding, Severity};
 
@@ -170,16 +170,16 @@ impl Case<'_, '_> {
 
     fn dead(&self, node: &Node<'_>, fault: &str, outcome: &mut Outcome) -> Finding {
         let restart = messages::restart(&node.container_label(self.container));
+        let view = self.live.map_or(node.host(), |target| node.view_with(target));
+        outcome.faults.dead_mounts.push(DeadMount {
+            container: node.process(self.container),
+            dead: self.mount.into(),
+            orchestrator: node.process(view.namespace),
+            target: self.live.map(|target| target.mount.into()),
+            volume: self.parsed.map_or("the volume".into(), |it| node.volume_label(it).text),
+        });
         let (state, fix) = match (self.live, self.parsed) {
-            (Some(target), _) => {
-                outcome.faults.dead_mounts.push(DeadMount {
-                    container: node.process(self.container),
-                    dead: self.mount.into(),
-                    is_read_only: self.mount.flags().contains(Flags::READ_ONLY),
-                    orchestrator: node.process(node.view_with(target).namespace),
-                    target: target.mount.into(),
-                    volume: node.volume_label(target.parsed).text,
-                });
+            (Some(_), _) => {
                 let fix = format!(
                     "run `nodekit repair`, which puts the working volume into the running container. Or {restart}"
                 );

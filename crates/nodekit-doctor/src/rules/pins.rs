@@ -47,6 +47,12 @@ fn copies<'a, 't>(node: &'a Node<'t>, container: &'t Namespace) -> Vec<Copy<'a, 
         found.min_by_key(|copy| !copy.is_still_mounted)
     };
     let mut copies: Vec<_> = container.table.iter().filter_map(find).collect();
+    // A workload's containers have ended by the time that its own volumes are unmounted.
+    if !copies.is_empty()
+        && let Some(own) = node.workload_of(container)
+    {
+        copies.retain(|copy| copy.parsed.workload() != Some(own));
+    }
     // kubelet has such mounts for volumes of every kind.
     let is_sub_path = |copy: &Copy<'_, '_>| copy.parsed.role() == Role::SubPath;
     let volumes = copies
@@ -125,6 +131,7 @@ pub(super) fn check<'t>(node: &Node<'t>, plugins: &[Plugin<'t>], outcome: &mut O
         outcome.faults.pins.extend(copies.into_iter().map(|copy| Pin {
             container: process.clone(),
             copy: copy.mount.into(),
+            is_still_mounted: copy.is_still_mounted,
             orchestrator: node.process(copy.view.namespace),
             volume: node.volume_label(&copy.parsed).text,
         }));

@@ -1,6 +1,6 @@
 //! `nodekit repair`.
 
-use std::time::Instant;
+use std::time::{Duration, Instant};
 
 use anyhow::bail;
 use nodekit_doctor::repair::{Plan, Repair, State};
@@ -19,7 +19,7 @@ use crate::worker;
 /// dead mount, releases a volume that an unrelated container pins, and removes duplicate mounts.
 #[derive(clap::Args)]
 #[command(after_help = "\
-The exit status is 0 if nothing is left to repair, 1 if something is, and 2 if a repair failed.
+The exit status is 0 if nothing is left to repair, 1 if something is or could not be checked, and 2 if a repair failed.
 
 Examples:
   sudo nodekit repair
@@ -81,7 +81,7 @@ impl Results {
         left.iter().filter(is_new).for_each(|row| row.print(out));
         match (left.len(), left.iter().filter(|row| row.is(State::Planned)).count()) {
             (0, _) if self.unchecked.is_empty() => out.line("Nothing is left to repair."),
-            (0, _) => out.line("Nothing is left to repair in what could be checked."),
+            (0, _) => out.line("What was not checked may need repair. Nothing else does."),
             (all, 0) => out.line(format_args!("Left to repair: {all}.")),
             (all, planned) => out.line(format_args!(
                 "Left to repair: {all}. Run `nodekit repair --yes` to make the {planned} planned."
@@ -91,9 +91,21 @@ impl Results {
 }
 
 impl Command {
+    /// Tries again if something was not checked, since on a busy node it may just have gone away.
+    fn plan(&self, step: Duration) -> anyhow::Result<Plan> {
+        let start = Instant::now();
+        let mut plan = Plan::new(self.host, start + step)?;
+        for _ in 0..2 {
+            if !plan.unchecked().is_empty() && start.elapsed() < step / 4 {
+                plan = Plan::new(self.host, start + step)?;
+            }
+        }
+        Ok(plan)
+    }
+
     fn work(&self, deadline: Instant) -> anyhow::Result<Answer> {
         let step = deadline.saturating_duration_since(Instant::now()) / 5;
-        let plan = Plan::new(self.host, Instant::now() + step)?;
+        let plan = self.plan(step)?;
         let (unchecked, mut repairs) = (plan.unchecked().to_vec(), plan.into_repairs());
         for repair in repairs.iter_mut().filter(|_| self.yes) {
             // The last two steps' time is kept for examining the node again.
@@ -104,7 +116,7 @@ impl Command {
         // What has been done is reported even if this fails.
         let mut conclude = || {
             if self.yes && !repairs.is_empty() {
-                let plan = Plan::new(self.host, Instant::now() + step)?;
+                let plan = self.plan(step)?;
                 (results.unchecked, repairs) = (plan.unchecked().to_vec(), plan.into_repairs());
             }
             results.left = Some(Row::list(&repairs)?);
@@ -130,12 +142,14 @@ impl Command {
         let report = results.doctor.as_ref().map(SavedReport::deserialize).transpose()?;
         out.json_or(&results, |out| {
             results.repairs.iter().for_each(|row| row.print(out));
+            let mut unchecked = results.unchecked.clone();
             if let (Some(report), Ok(if_clean)) = (report, &conclusion) {
-                doctor::print(out, &report.into(), if_clean);
-            } else {
-                for what in &results.unchecked {
-                    out.line(format_args!("not checked: {}", printable(what)));
-                }
+                let report = report.into();
+                doctor::print(out, &report, if_clean);
+                unchecked.retain(|it| !report.unchecked().contains(it));
+            }
+            for what in &unchecked {
+                out.line(format_args!("not checked: {}", printable(what)));
             }
             results.left.iter().for_each(|left| results.print_left(left, out));
         });
@@ -145,6 +159,7 @@ impl Command {
         if let Err(why) = conclusion {
             bail!("the node could not be examined again: {why}");
         }
-        Ok(Status::success_if(results.left.is_some_and(|left| left.is_empty())))
+        let is_repaired = results.left.is_some_and(|left| left.is_empty());
+        Ok(Status::success_if(is_repaired && results.unchecked.is_empty()))
     }
 }

@@ -148,7 +148,15 @@ fn fences_and_colours_are_ignored() {
         let matched = table.replace("rw", "\x1b[01;31m\x1b[Krw\x1b[m\x1b[K");
         std::fs::write("table", format!("```text\n{matched}```")).unwrap();
         assert_eq!(nodekit(["mounts", "table"]).exits(0).stdout, plain);
+        for prompt in ["$", "root@node:~#", "[root@node ~]#"] {
+            std::fs::write("table", format!("{prompt} show\n{table}{prompt} ")).unwrap();
+            assert_eq!(nodekit(["mounts", "table"]).exits(0).stdout, plain);
+            std::fs::write("table", format!("{table}{prompt} show\n{table}")).unwrap();
+            nodekit(["mounts", "table"]).exits(2);
+        }
     }
+    std::fs::write("table", "//me@server/c$ on /mnt type cifs (rw)\n").unwrap();
+    assert!(nodekit(["mounts", "table"]).exits(0).stdout.contains("//me@server/c$"));
 }
 
 fn bad_tables_are_named() {

@@ -229,6 +229,10 @@ fn a_wrapped_config_is_read_and_never_overwritten() {
     assert_eq!(fs::read_to_string(file).unwrap(), printed.to_string());
     assert!(oci("check", ".", &[]).exits(2).stderr.contains("no runtime can start"));
 
+    let before = "root@node:~# crictl inspect c1\n\x1b[33mWARN\x1b[0m[0000] default endpoints";
+    fs::write(file, format!("{before}\n{printed:#}\nroot@node:~# ")).unwrap();
+    assert_eq!(oci("check", file, &["--json"]).exits(1).codes(), ["mount-covered"]);
+
     fs::write(file, format!("```json\r\n\x1b[1;39m{config}\x1b[0m\r\n```\r\n")).unwrap();
     assert_eq!(oci("check", file, &["--json"]).exits(1).codes(), ["mount-covered"]);
     assert!(oci("fix", file, &["--in-place"]).exits(2).stderr.contains("only contains one"));

@@ -26,6 +26,10 @@ pub fn tests() -> Vec<Test> {
         a_dead_mount_is_replaced_with_its_flags: [Need::Fuse, BINDFS],
         a_sub_path_is_put_back_but_not_through_a_symlink: [Need::Fuse, BINDFS],
         a_pinned_volume_is_released_once_it_is_not_in_use,
+        a_mount_that_a_container_may_have_made_stays,
+        a_workload_keeps_its_own_volume,
+        a_dead_mount_without_a_working_volume_is_left_to_repair: [Need::Fuse, BINDFS],
+        what_was_not_checked_is_no_success: [Need::Fuse],
         a_hung_volume_does_not_hold_up_a_repair: [Need::Fuse],
         duplicates_go_and_the_volume_stays,
         a_mount_that_is_no_duplicate_stays,
@@ -295,6 +299,59 @@ fn a_pinned_volume_is_released_once_it_is_not_in_use() {
     assert!(!table(shipper.pid()).contains(" volume "));
     assert_eq!(node.sh("cat $T/data").trim(), "kept");
     assert_eq!(workload.sh("cat /data/data").unwrap(), "kept\n");
+}
+
+fn a_mount_that_a_container_may_have_made_stays() {
+    let node = Node::new();
+    let (privileged, own) = (node.log_shipper(), node.in_shipper(&node.target));
+    privileged.sh(&format!("mount -t tmpfs own {own}; echo kept >{own}/data")).unwrap();
+    assert_refused("may have made the mount itself", privileged.pid(), &own);
+    assert_eq!(privileged.sh(&format!("cat {own}/data")).unwrap(), "kept\n");
+    drop(privileged);
+
+    node.publish();
+    let mut config = config(&[(node.root.parent().unwrap(), "/host", "rprivate")]);
+    config["process"]["capabilities"] = json!({});
+    let unprivileged = start("unprivileged", config);
+    node.sh("umount $T $S");
+    repair("release-volume");
+    assert_eq!(count(unprivileged.pid(), &own), 0);
+}
+
+fn a_workload_keeps_its_own_volume() {
+    let node = Node::new();
+    node.sh("mount -t tmpfs volume $T; echo kept >$T/data");
+    let workload = workload(&node, node.target.parent().unwrap(), "rprivate");
+    assert_eq!(nodekit(["repair", "--yes", "--json"]).exits(0).json()["repairs"], json!([]));
+    assert_eq!(workload.sh("cat /data/mount/data").unwrap(), "kept\n");
+}
+
+fn a_dead_mount_without_a_working_volume_is_left_to_repair() {
+    let node = Node::new();
+    let server = Bindfs::uncached("files", &node.target);
+    let workload = workload(&node, &node.target, "rprivate");
+    drop(server);
+    node.sh("umount $T");
+    assert_refused("no working mount", workload.pid(), "/data");
+
+    // Without the runtime's config, nothing shows that the pod ever had a volume.
+    sh("rm workload/config.json");
+    assert_refused("no working mount", workload.pid(), "/data");
+    let _server = Bindfs::uncached("files", &node.target);
+    repair("replace-dead-mount");
+}
+
+fn what_was_not_checked_is_no_success() {
+    let node = Node::new();
+    // The kernel lets only its owner ask a FUSE mount that lacks `allow_other`.
+    node.sh("mount -i -t fuse -o fd=3,rootmode=40000,user_id=7,group_id=7 denied $T 3<>/dev/fuse");
+    for arguments in [&["repair"][..], &["repair", "--yes"]] {
+        let said = nodekit(arguments.iter().copied()).exits(1).stdout;
+        assert_eq!(said.matches("not checked: the health of").count(), 1, "{said}");
+        assert!(!said.contains("Nothing is left"), "{said}");
+    }
+    node.sh("umount -i $T");
+    nodekit(["repair"]).exits(0);
 }
 
 fn a_hung_volume_does_not_hold_up_a_repair() {
