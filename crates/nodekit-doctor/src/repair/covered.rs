@@ -109,7 +109,7 @@ pub(super) fn mounts<'t>(
         let removal = predictor.unmount(&plugin.table, path)?;
         let own: HashSet<_> = mount.subtree().map(Mount::id).collect();
         let mut removed = removal.mount_points().iter().chain(removal.uncertain());
-        let goes_alone = mount == first && removed.all(|it| own.contains(&it.mount().id()));
+        let goes_alone = removed.all(|it| own.contains(&it.mount().id()));
 
         let is_as_on_host = |mount: Mount| {
             let inside = mount.mount_point().strip_prefix(&fault.destination).unwrap_or(below);
@@ -119,6 +119,7 @@ pub(super) fn mounts<'t>(
         };
         let is_volume = !mount.subtree().all(is_as_on_host);
         let is_movable = goes_alone
+            && mount == first
             && host.holding(&on_host)? == host.holding(&fault.source)?
             && csipath::parse_mount_point(&on_host, |_| false).is_some();
         if is_volume && !is_movable {

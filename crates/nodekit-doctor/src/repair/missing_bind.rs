@@ -86,34 +86,39 @@ pub(super) fn give(attempt: &Attempt, plugin: &Site, host: &Site, fault: &Missin
     }
     attempt.commit()?;
 
-    // What can fail is done before the first change to the plugin.
-    let bind = Bind::from_fd(open_or_create(host, source)?).recursive(true).peer(true);
-    let tree = host.namespace.run(|| bind.detach())??;
-    let mut moves = Vec::new();
+    // The volumes reach the host before the bind covers them. If this stops halfway, the plugin is
+    // still at fault, and the next repair takes up the rest.
+    let directory = Arc::new(open_or_create(host, source)?);
+    let mut old_mounts = Vec::new();
     for it in &covered {
-        let path = it.mount.mount_point();
-        let detach = || -> Step<_> {
-            let bind = Bind::from_fd(plugin.open_existing(path)?).recursive(true);
-            Ok(plugin.namespace.run(|| bind.detach())??.create_parents(true))
-        };
-        moves.push((it, plugin.mount_point(path)?, it.is_volume.then(detach).transpose()?));
+        old_mounts.push((plugin.mount_point(it.mount.mount_point())?, it.mount.id()));
     }
-    attempt.commit()?;
-    let root = Arc::new(plugin.namespace.run(|| match mount_point {
-        Some(directory) => tree.attach_to_fd(directory),
-        None => tree.create_parents(true).attach(Target::beneath("/", destination)),
-    })??);
-    for (it, old, volume) in moves {
-        let finish = || {
-            if let Some(volume) = volume {
-                attempt.commit()?;
-                plugin
-                    .namespace
-                    .run(|| volume.attach(Target::beneath_fd(root.clone(), &it.below)))??;
-            }
-            old.unmount(attempt, it.mount.id(), UnmountFlags::DETACH)
-        };
-        finish().map_err(|stop| stop.after("the plugin has the bind"))?;
+    let mut moved = 0;
+    let mut attach = || -> Step {
+        for it in covered.iter().filter(|it| it.is_volume) {
+            let bind = Bind::from_fd(plugin.open_existing(it.mount.mount_point())?).recursive(true);
+            let volume = plugin.namespace.run(|| bind.detach())??.create_parents(true);
+            let target = Target::beneath_fd(directory.clone(), &it.below);
+            attempt.commit()?;
+            host.namespace.run(|| volume.attach(target))??;
+            moved += 1;
+        }
+        let bind = Bind::from_fd(host.open_existing(source)?).recursive(true).peer(true);
+        let tree = host.namespace.run(|| bind.detach())??;
+        attempt.commit()?;
+        plugin.namespace.run(|| match &mount_point {
+            Some(directory) => tree.attach_to_fd(directory),
+            None => tree.create_parents(true).attach(Target::beneath("/", destination)),
+        })??;
+        Ok(())
+    };
+    attach().map_err(|stop| match moved {
+        0 => stop,
+        _ => stop.after(format_args!("the host has {moved} of the plugin's volumes")),
+    })?;
+    for (old, id) in old_mounts {
+        let unmounted = old.unmount(attempt, id, UnmountFlags::DETACH);
+        unmounted.map_err(|stop| stop.after("the plugin has the bind"))?;
     }
     Ok(())
 }

@@ -21,6 +21,7 @@ pub fn tests() -> Vec<Test> {
     let tests = testkit::tests![
         a_plugin_gets_its_bind_and_keeps_no_hidden_copy,
         a_volume_that_never_arrived_moves_into_the_new_bind,
+        a_bind_that_stops_halfway_hides_no_volume,
         no_bind_hides_what_a_workload_wrote,
         no_bind_hides_a_file_leaks_or_grants_a_privilege,
         a_dead_mount_is_replaced_with_its_flags: [Need::Fuse, BINDFS],
@@ -200,6 +201,30 @@ fn a_volume_that_never_arrived_moves_into_the_new_bind() {
     assert_eq!(count(plugin.pid(), &inside), 1);
     plugin.sh(&format!("umount {inside}")).unwrap();
     assert_eq!(count(1, &on_host), 0);
+}
+
+fn a_bind_that_stops_halfway_hides_no_volume() {
+    let plugin = start("plugin", nomad_config("rprivate"));
+    let on_host = scratch().join("node").join(NOMAD_PLUGIN);
+    let volumes =
+        ["a", "b"].map(|it| format!("per-alloc/{POD}/{it}/rw-file-system-single-node-writer"));
+    for volume in &volumes {
+        let at = format!("/local/csi/{volume}");
+        plugin.sh(&format!("mkdir -p {at}; mount -t tmpfs v {at}; echo kept >{at}/data")).unwrap();
+    }
+    // The second volume's mount point cannot be created on the host.
+    let host = on_host.display();
+    sh(&format!("mkdir -p {host}/{}; mount -o remount,bind,ro node", volumes[0]));
+    let said = nodekit(["repair", "--yes"]).exits(2).stdout;
+    assert!(said.contains("the host has 1 of the plugin's volumes, but then"), "{said}");
+    plugin.sh(&format!("cat /local/csi/{}/data", volumes[1])).unwrap();
+
+    sh("mount -o remount,bind,rw node");
+    repair("bind-into-plugin");
+    for volume in &volumes {
+        assert_eq!(fs::read_to_string(on_host.join(volume).join("data")).unwrap(), "kept\n");
+        assert_eq!(count(plugin.pid(), format!("/local/csi/{volume}")), 1);
+    }
 }
 
 fn no_bind_hides_what_a_workload_wrote() {
