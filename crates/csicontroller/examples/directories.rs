@@ -23,7 +23,7 @@ impl Directories {
 }
 
 fn is_plain(name: &str) -> bool {
-    !name.starts_with('.') && !name.contains('/')
+    name.len() < 256 && !name.starts_with('.') && !name.contains(['/', '\0'])
 }
 
 impl Driver for Directories {
@@ -41,7 +41,7 @@ struct Local(Node<Directories>);
 impl Controller for Local {
     async fn create_volume(&self, request: &CreateRequest, cx: &Context) -> Result<Volume> {
         if !is_plain(request.name()) {
-            let message = "a name cannot start with a dot or contain a slash";
+            let message = "a name must be a file name, and cannot start with a dot";
             return Err(Error::new(ErrorKind::InvalidInput, message));
         }
         let path = self.0.driver().0.join(request.name());

@@ -1,134 +1,19 @@
 //! The controller service: what each call does to this node's volumes and snapshots.
 
 use std::sync::{Mutex, PoisonError};
-use std::time::Instant;
 
 use csicontroller::{
     CapacityRange, Context, Controller, CreateRequest, Expanded, Map, PublishRequest, Snapshot,
     SnapshotRequest, Volume,
 };
-use csinode::grpc::blocking;
-use csinode::text::printable;
-use csinode::{Capability, Error, ErrorKind, Freezer, Node, Result};
+use csinode::{Capability, Error, ErrorKind, Result};
 
+use crate::id;
+use crate::local::Local;
 use crate::parameters::{self, MIB, invalid};
-use crate::store::{self, Entry, Kind, Mark, Store};
-
-/// The topology key whose value is the node's id.
-pub const NODE_KEY: &str = "nodekit-csi/node";
-
-#[derive(Clone)]
-pub struct Local {
-    pub node: Node<Store>,
-    pub node_id: String,
-    pub freezer: Freezer,
-    /// Whether the orchestrator publishes each volume to the node before it stages it.
-    pub publishes: bool,
-    pub max_volumes: Option<u32>,
-}
+use crate::store::{Entry, Kind, Mark};
 
 impl Local {
-    fn store(&self) -> &Store {
-        self.node.driver()
-    }
-
-    /// Runs blocking work, which is all the work that this controller has.
-    async fn run<T: Send + 'static>(
-        &self,
-        context: &Context,
-        work: impl FnOnce(&Self, Instant) -> Result<T> + Send + 'static,
-    ) -> Result<T> {
-        let (this, deadline) = (self.clone(), context.deadline());
-        blocking(deadline, move || work(&this, deadline)).await
-    }
-
-    /// Runs blocking work on a volume or a snapshot, with the plugin's other processes kept away.
-    async fn locked<T: Send + 'static>(
-        &self,
-        id: &str,
-        context: &Context,
-        work: impl FnOnce(&Self, &str, Instant) -> Result<T> + Send + 'static,
-    ) -> Result<T> {
-        let (inner, id) = (self.clone(), id.to_owned());
-        self.run(context, move |this, deadline| {
-            this.node.while_locked(&id.clone(), deadline, move || work(&inner, &id, deadline))
-        })
-        .await
-    }
-
-    fn is_here(&self, topology: &Map) -> bool {
-        topology.get(NODE_KEY).is_none_or(|node| *node == self.node_id)
-    }
-
-    fn describe(&self, entry: Entry) -> Volume {
-        let source = entry.source.map(|source| store::content_source(source.id));
-        let volume = Volume::new(entry.id, entry.capacity).with_source(source);
-        volume.with_topology([(NODE_KEY, &self.node_id)])
-    }
-
-    /// Creates `id` as a copy of the entry that `find` returns, which is locked meanwhile.
-    fn copy(
-        &self,
-        id: &str,
-        (source_id, find): store::Lookup<'_>,
-        deadline: Instant,
-        size: impl FnOnce(&Entry) -> Result<u64> + Send + 'static,
-        marks: Vec<Mark>,
-    ) -> Result<Entry> {
-        // The caller has locked `id`, which does not exist. A call that waits only for an entry that
-        // does exist cannot be waiting for itself, or for a call that waits for it.
-        find(self.store(), source_id)?;
-        let (this, id, owned) = (self.clone(), id.to_owned(), source_id.to_owned());
-        self.node.while_locked(source_id, deadline, move || {
-            let source = find(this.store(), &owned)?;
-            this.store().copy(&id, &source, size(&source)?, &marks, &this.freezer, deadline)
-        })
-    }
-
-    /// Serves every `CreateVolume`: for an empty volume, a clone or a restored snapshot.
-    async fn create(&self, request: &CreateRequest, context: &Context) -> Result<Volume> {
-        let requisite = request.requisite();
-        if !requisite.is_empty() && !requisite.iter().any(|topology| self.is_here(topology)) {
-            let message = format!("this controller creates volumes only on {}", self.node_id);
-            return Err(Error::new(ErrorKind::Exhausted, message));
-        }
-        let (request, id) = (request.clone(), store::volume_id_of(request.name()));
-        let kind = parameters::kind(request.parameters())?;
-        let is_protected = parameters::protected(request.mutable_parameters())? == Some(true);
-        let marks = Vec::from_iter(is_protected.then_some(Mark::Protected));
-        self.locked(&id, context, move |this, id, deadline| {
-            let (store, range) = (this.store(), request.capacity_range());
-            let (capabilities, fs_type) = (request.capabilities().to_vec(), store.fs_type);
-            let least = move |kind| parameters::min_size(kind, &capabilities, fs_type);
-            let entry = match (store.find(id)?, request.source()) {
-                (Some(entry), _) => entry,
-                (None, None) => {
-                    let kind = kind.unwrap_or(Kind::Image);
-                    store.create(id, kind, range.round(MIB, least(kind)?.., 1024 * MIB)?, &marks)?
-                }
-                (None, Some(source)) => {
-                    let least = least.clone();
-                    let size = move |source: &Entry| {
-                        if kind.is_some_and(|kind| kind != source.kind) {
-                            return Err(invalid("a copy must be of the same kind as its source"));
-                        }
-                        range.round(MIB, least(source.kind)?.max(source.capacity).., 0)
-                    };
-                    this.copy(id, store::lookup_of(source)?, deadline, size, marks)?
-                }
-            };
-            let wanted =
-                kind.unwrap_or(if entry.source.is_some() { entry.kind } else { Kind::Image });
-            if entry.kind != wanted || entry.capacity < least(wanted)? {
-                let (name, kind, size) = (printable(request.name()), entry.kind, entry.capacity);
-                let message = format!("{name} already exists, with kind {kind:?} and {size} bytes");
-                return Err(Error::new(ErrorKind::Conflict, message));
-            }
-            Ok(this.describe(entry))
-        })
-        .await
-    }
-
     fn publish(&self, id: &str, read_only: bool) -> Result<()> {
         /// Keeps two volumes from taking the node's last place.
         static COUNTING: Mutex<()> = Mutex::new(());
@@ -182,7 +67,7 @@ impl Controller for Local {
         self.run(context, move |this, deadline| {
             this.node.delete(&id.clone(), deadline, move || {
                 let store = inner.store();
-                let refusal = if !store::is_volume_id(&id) {
+                let refusal = if !id::is_volume(&id) {
                     return Ok(());
                 } else if store.has(&id, Mark::Protected)? {
                     "it is protected. Set its mutable parameter `protected` to false first"
@@ -203,7 +88,7 @@ impl Controller for Local {
     }
 
     async fn list_volumes(&self, context: &Context) -> Result<Vec<Volume>> {
-        let entries = self.run(context, |this, _| this.store().list(store::is_volume_id)).await?;
+        let entries = self.run(context, |this, _| this.store().list(id::is_volume)).await?;
         Ok(entries.into_iter().map(|entry| self.describe(entry)).collect())
     }
 
@@ -234,7 +119,7 @@ impl Controller for Local {
     }
 
     async fn unpublish_volume(&self, id: &str, node_id: Option<&str>, cx: &Context) -> Result<()> {
-        if node_id.is_some_and(|node| node != self.node_id) || !store::is_volume_id(id) {
+        if node_id.is_some_and(|node| node != self.node_id) || !id::is_volume(id) {
             return Ok(());
         }
         self.locked(id, cx, |this, id, _| {
@@ -271,20 +156,11 @@ impl Controller for Local {
     }
 
     async fn create_snapshot(&self, request: &SnapshotRequest, cx: &Context) -> Result<Snapshot> {
-        parameters::require_known(request.parameters(), &[])?;
-        let source = request.source_volume_id().to_owned();
-        self.locked(&store::snapshot_id_of(request.name()), cx, move |this, id, deadline| {
-            let size = |volume: &Entry| Ok(volume.capacity);
-            describe_snapshot(match this.store().find(id)? {
-                Some(entry) => entry,
-                None => this.copy(id, (&source, Store::volume), deadline, size, Vec::new())?,
-            })
-        })
-        .await
+        describe_snapshot(self.snapshot(request, cx).await?)
     }
 
     async fn delete_snapshot(&self, snapshot_id: &str, context: &Context) -> Result<()> {
-        match store::is_snapshot_id(snapshot_id) {
+        match id::is_snapshot(snapshot_id) {
             true => self.locked(snapshot_id, context, |this, id, _| this.store().delete(id)).await,
             false => Ok(()),
         }
@@ -296,7 +172,7 @@ impl Controller for Local {
     }
 
     async fn list_snapshots(&self, context: &Context) -> Result<Vec<Snapshot>> {
-        let entries = self.run(context, |this, _| this.store().list(store::is_snapshot_id)).await?;
+        let entries = self.run(context, |this, _| this.store().list(id::is_snapshot)).await?;
         entries.into_iter().map(describe_snapshot).collect()
     }
 }

@@ -2,10 +2,15 @@
 
 mod controller;
 mod copy;
+mod create;
+mod files;
+mod id;
+mod local;
 mod node;
 mod parameters;
 mod remove;
 mod store;
+mod upkeep;
 mod walk;
 
 use std::num::NonZeroUsize;
@@ -24,7 +29,7 @@ use tracing::{Level, error, info, warn};
 use tracing_subscriber::filter::filter_fn;
 use tracing_subscriber::prelude::*;
 
-use crate::controller::{Local, NODE_KEY};
+use crate::local::{Local, NODE_KEY};
 use crate::store::Store;
 
 /// A CSI plugin whose volumes are image files on loop devices, or directories.
@@ -134,6 +139,7 @@ async fn run(arguments: Arguments) -> Result<()> {
     for line in report.to_string().lines() {
         if report.is_clean() { info!("{line}") } else { warn!("{line}") }
     }
+    upkeep::remove_unfinished(node.clone())?;
 
     let Arguments { node_id, controller_publish: publishes, max_volumes, .. } = arguments;
     let node_service = NodeService::new(node.clone(), &node_id)
@@ -145,7 +151,9 @@ async fn run(arguments: Arguments) -> Result<()> {
     if !publishes {
         controller = controller.without(ControllerCapability::PublishUnpublishVolume);
     }
-    let identity = Identity::new("nodekit-csi", env!("CARGO_PKG_VERSION"))?.topology(true);
+    let identity = Identity::new("nodekit-csi", env!("CARGO_PKG_VERSION"))?
+        .topology(true)
+        .probe(move || upkeep::probe(store.clone()));
     let mut server = Server::new(identity).node(node_service).controller(controller);
     if let Some(on_host) = arguments.kubelet_endpoint {
         server =

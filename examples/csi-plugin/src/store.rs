@@ -6,22 +6,22 @@
 //! [`Mark`]. An entry is created and deleted by a single rename, so a killed call never leaves half
 //! of one. Whoever creates, marks or deletes an entry holds the node's lock on its ID.
 
-use std::fs::{self, DirBuilder, File};
+use std::fs::{self, DirBuilder};
 use std::io;
 use std::os::unix::fs::DirBuilderExt;
 use std::path::{Path, PathBuf};
-use std::time::{Instant, SystemTime};
+use std::time::SystemTime;
 
-use csicontroller::ContentSource;
+use csinode::mountns::is_mount_point;
 use csinode::text::printable;
-use csinode::{Error, ErrorKind, FormatLimit, Freezer, FsType, LoopDevice, Result};
-use rustix::fs::FlockOperation;
-use sha2::{Digest, Sha256};
+use csinode::{Error, ErrorKind, FormatLimit, FsType, Result};
 
-use crate::copy::{self, Copied};
+use crate::files::{extend, if_present, sync, write};
+use crate::id;
 use crate::remove::remove_all;
 
-const SNAPSHOT_PREFIX: &str = "snapshot-";
+/// The extensions of an entry that is being built or deleted. Earlier releases built one as `new`.
+const UNFINISHED: [&str; 3] = ["draft", "new", "old"];
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Kind {
@@ -67,43 +67,12 @@ impl Mark {
 #[derive(Clone, Debug)]
 pub struct Store {
     root: PathBuf,
+    was_mount_point: bool,
     /// The filesystem for an image when the request names none.
     pub fs_type: FsType,
     /// Whether a volume grows in `NodeExpandVolume`, and not in `ControllerExpandVolume`.
     pub expands_on_node: bool,
     pub format_limit: FormatLimit,
-}
-
-/// Returns the ID for a volume name. A name can be any text, so the ID is a hash of it.
-pub fn volume_id_of(name: &str) -> String {
-    Sha256::digest(name)[..16].iter().map(|byte| format!("{byte:02x}")).collect()
-}
-
-pub fn snapshot_id_of(name: &str) -> String {
-    format!("{SNAPSHOT_PREFIX}{}", volume_id_of(name))
-}
-
-pub fn is_volume_id(text: &str) -> bool {
-    text.len() == 32 && text.bytes().all(|byte| matches!(byte, b'0'..=b'9' | b'a'..=b'f'))
-}
-
-pub fn is_snapshot_id(text: &str) -> bool {
-    text.strip_prefix(SNAPSHOT_PREFIX).is_some_and(is_volume_id)
-}
-
-pub fn content_source(id: String) -> ContentSource {
-    if is_snapshot_id(&id) { ContentSource::Snapshot(id) } else { ContentSource::Volume(id) }
-}
-
-/// An ID, and the method that finds its entry.
-pub type Lookup<'a> = (&'a str, fn(&Store, &str) -> Result<Entry>);
-
-pub fn lookup_of(source: &ContentSource) -> Result<Lookup<'_>> {
-    match source {
-        ContentSource::Snapshot(id) => Ok((id, Store::snapshot)),
-        ContentSource::Volume(id) => Ok((id, Store::volume)),
-        _ => Err(Error::new(ErrorKind::InvalidInput, "the source is of an unknown type")),
-    }
 }
 
 fn sized_file(kind: Kind) -> &'static str {
@@ -113,45 +82,26 @@ fn sized_file(kind: Kind) -> &'static str {
     }
 }
 
-/// Returns `None` if `result` says that `path` does not exist.
-fn if_present<T>(verb: &str, path: &Path, result: io::Result<T>) -> Result<Option<T>> {
-    match result {
-        Err(error) if error.kind() == io::ErrorKind::NotFound => Ok(None),
-        other => other.map(Some).map_err(|error| Error::io(verb, path, error)),
-    }
-}
-
-fn sync(path: &Path) -> Result<()> {
-    File::open(path).and_then(|file| file.sync_all()).map_err(|e| Error::io("sync", path, e))
-}
-
-/// Makes a file at least this long. It never shrinks it, since another process may have grown it.
-fn extend(path: &Path, bytes: u64) -> Result<()> {
-    let extend = || -> io::Result<()> {
-        let file = File::options().write(true).open(path)?;
-        rustix::io::retry_on_intr(|| rustix::fs::flock(&file, FlockOperation::LockExclusive))?;
-        file.set_len(bytes.max(file.metadata()?.len())).and_then(|()| file.sync_all())
-    };
-    extend().map_err(|error| match error.kind() {
-        io::ErrorKind::FileTooLarge => {
-            let message = format!("the data directory does not support a file of {bytes} bytes");
-            Error::new(ErrorKind::OutOfRange, message)
-        }
-        _ => Error::io("set the size of", path, error),
-    })
-}
-
-fn write(path: &Path, text: &str) -> Result<()> {
-    fs::write(path, text).map_err(|error| Error::io("create", path, error))?;
-    sync(path)
-}
-
 impl Store {
     pub fn open(root: &Path, fs_type: FsType, format_limit: FormatLimit) -> Result<Self> {
         let failed = |error| Error::io("create", root, error);
         DirBuilder::new().recursive(true).mode(0o700).create(root).map_err(failed)?;
         let root = root.canonicalize().map_err(failed)?;
-        Ok(Self { root, fs_type, expands_on_node: false, format_limit })
+        let was_mount_point = is_mount_point(&root)?;
+        Ok(Self { root, was_mount_point, fs_type, expands_on_node: false, format_limit })
+    }
+
+    /// Fails if the data directory has gone, since every entry would then seem to be deleted.
+    pub fn require_present(&self) -> Result<()> {
+        let problem = match fs::metadata(&self.root) {
+            Ok(_) if self.was_mount_point && !is_mount_point(&self.root)? => {
+                "it has been unmounted".to_owned()
+            }
+            Ok(_) => return Ok(()),
+            Err(error) => error.to_string(),
+        };
+        let message = format!("cannot use the data directory {}: {problem}", printable(&self.root));
+        Err(Error::new(ErrorKind::Precondition, message))
     }
 
     pub fn root(&self) -> &Path {
@@ -191,18 +141,24 @@ impl Store {
     }
 
     pub fn volume(&self, id: &str) -> Result<Entry> {
-        self.get("volume", id, is_volume_id)
+        self.get("volume", id, id::is_volume)
     }
 
     pub fn snapshot(&self, id: &str) -> Result<Entry> {
-        self.get("snapshot", id, is_snapshot_id)
+        self.get("snapshot", id, id::is_snapshot)
+    }
+
+    fn names(&self) -> Result<impl Iterator<Item = String>> {
+        let entries = fs::read_dir(&self.root).and_then(Iterator::collect::<io::Result<Vec<_>>>);
+        let entries = entries.map_err(|error| Error::io("list", &self.root, error))?;
+        Ok(entries.into_iter().filter_map(|entry| entry.file_name().into_string().ok()))
     }
 
     pub fn list(&self, is_id: fn(&str) -> bool) -> Result<Vec<Entry>> {
-        let entries = fs::read_dir(&self.root).and_then(Iterator::collect::<io::Result<Vec<_>>>);
-        let entries = entries.map_err(|error| Error::io("list", &self.root, error))?;
-        let names = entries.into_iter().filter_map(|entry| entry.file_name().into_string().ok());
-        names.filter(|name| is_id(name)).filter_map(|id| self.find(&id).transpose()).collect()
+        self.names()?
+            .filter(|name| is_id(name))
+            .filter_map(|id| self.find(&id).transpose())
+            .collect()
     }
 
     /// Builds an entry under another name, with what `fill` puts in it, and then gives it its own.
@@ -237,37 +193,21 @@ impl Store {
         })
     }
 
-    /// Creates a copy of `source`, which the caller has locked too.
+    /// Creates a copy of `source`. `fill` copies its image or its files to the path that it is given.
     pub fn copy(
         &self,
         id: &str,
         source: &Entry,
         capacity: u64,
         marks: &[Mark],
-        freezer: &Freezer,
-        deadline: Instant,
+        fill: impl FnOnce(&Path) -> Result<()>,
     ) -> Result<Entry> {
         self.add(id, marks, |draft| {
             let sized = draft.join(sized_file(source.kind));
-            let failed = |error| Error::io("copy", &source.path, error);
             write(&draft.join("source"), &source.id)?;
-            let copied = if source.kind == Kind::Directory {
-                write(&sized, "")?;
-                copy::tree(&source.path, &draft.join("files"), deadline)
-            } else {
-                let device = LoopDevice::find(&source.path)?;
-                let frozen = device.map(|it| freezer.freeze(it.path(), deadline)).transpose()?;
-                let copied = copy::image(&source.path, &sized, deadline);
-                frozen.map(|frozen| frozen.thaw()).transpose()?;
-                copied
-            };
-            if copied.map_err(failed)? == Copied::Torn {
-                let message = format!(
-                    "{} was written to while it was being copied, so the copy was discarded. Pause \
-                     its writers, and try again",
-                    source.id
-                );
-                return Err(Error::new(ErrorKind::Unavailable, message));
+            match source.kind {
+                Kind::Image => fill(&sized)?,
+                Kind::Directory => write(&sized, "").and_then(|()| fill(&draft.join("files")))?,
             }
             extend(&sized, capacity)
         })
@@ -280,16 +220,29 @@ impl Store {
     /// Deletes an entry, and whatever a killed call left of it.
     pub fn delete(&self, id: &str) -> Result<()> {
         let path = self.root.join(id);
-        let remove = |extension| {
-            let rest = path.with_extension(extension);
-            remove_all(&rest).map_err(|error| Error::io("delete the last files in", &rest, error))
-        };
-        remove("old")?;
+        self.remove_unfinished(id)?;
         if_present("delete", &path, fs::rename(&path, path.with_extension("old")))?;
         // Without this, a crash of the machine could bring back an entry that has lost its files.
         sync(&self.root)?;
-        // Earlier releases built a volume as `new`.
-        ["draft", "new", "old"].into_iter().try_for_each(remove)
+        self.remove_unfinished(id)
+    }
+
+    /// Returns the IDs of the entries that a call is building or deleting, or was when it was killed.
+    pub fn unfinished(&self) -> Result<Vec<String>> {
+        let id_in = |name: String| {
+            let (id, extension) = name.split_once('.')?;
+            let is_id = id::is_volume(id) || id::is_snapshot(id);
+            (is_id && UNFINISHED.contains(&extension)).then(|| id.to_owned())
+        };
+        Ok(self.names()?.filter_map(id_in).collect())
+    }
+
+    /// Removes what killed calls left of an entry. A finished entry with that ID stays.
+    pub fn remove_unfinished(&self, id: &str) -> Result<()> {
+        UNFINISHED.into_iter().try_for_each(|extension| {
+            let rest = self.root.join(id).with_extension(extension);
+            remove_all(&rest).map_err(|error| Error::io("delete the last files in", &rest, error))
+        })
     }
 
     pub fn has(&self, id: &str, mark: Mark) -> Result<bool> {
@@ -312,7 +265,7 @@ impl Store {
     }
 
     pub fn count_published(&self) -> Result<u32> {
-        let volumes = self.list(is_volume_id)?;
+        let volumes = self.list(id::is_volume)?;
         volumes.iter().map(|volume| self.is_published(&volume.id).map(u32::from)).sum()
     }
 

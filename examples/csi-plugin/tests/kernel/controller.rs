@@ -18,6 +18,8 @@ pub fn tests() -> Vec<Test> {
         no_name_or_id_leads_out_of_the_data_directory,
         a_protected_or_published_volume_is_not_deleted,
         a_data_directory_of_an_earlier_release_opens_whole,
+        a_data_directory_that_has_gone_is_not_read_as_empty,
+        a_repeated_create_confirms_no_protection_that_is_missing,
         pages_go_on_after_a_deletion,
         a_volume_on_a_hung_server_holds_up_no_other: [Need::Fuse, Need::Program("bindfs")],
         a_deep_tree_is_deleted_with_few_descriptors,
@@ -123,6 +125,47 @@ fn a_data_directory_of_an_earlier_release_opens_whole() {
         client.delete(id).and_then(|()| client.delete(clone.id())).unwrap();
     }
     assert_eq!(fs::read_dir("data").unwrap().count(), 0);
+}
+
+fn a_data_directory_that_has_gone_is_not_read_as_empty() {
+    testkit::sh("mkdir disk data away; mount -t tmpfs tmpfs disk");
+    let cases = [
+        ("mount --bind disk data", "umount -l data", "mount --bind disk data"),
+        ("umount -l data", "mv data away", "mv away/data ."),
+    ];
+    for (prepare, lose, restore) in cases {
+        testkit::sh(prepare);
+        let (_plugin, client) = start();
+        let id = client.volume(Kind("directory"), "v");
+        let staging = client.mount(&id, Kind("directory"), "staging");
+        testkit::sh(lose);
+        let answers = [
+            client.probe().map(drop),
+            client.delete(&id),
+            client.create(Kind("directory").request("v")).map(drop),
+            client.call(async |it| it.get_volume(&id).await).map(drop),
+            client.call(async |it| it.list_volumes(0, "").await).map(drop),
+        ];
+        for status in answers.map(Result::unwrap_err) {
+            assert_eq!(status.code(), Code::FailedPrecondition, "{status}");
+            assert!(status.message().contains("cannot use the data directory"), "{status}");
+        }
+        client.unstage(&id, &staging).unwrap();
+        fs::remove_dir(staging).unwrap();
+        testkit::sh(restore);
+        assert!(client.probe().unwrap());
+        client.call(async |it| it.get_volume(&id).await).unwrap();
+    }
+}
+
+fn a_repeated_create_confirms_no_protection_that_is_missing() {
+    let (_plugin, client) = start();
+    let create = |value| {
+        let request = Kind("directory").request("v");
+        client.create(request.with_mutable_parameters([("protected", value)]))
+    };
+    assert_eq!(create("false").unwrap(), create("false").unwrap());
+    assert_eq!(create("true").unwrap_err().code(), Code::AlreadyExists);
 }
 
 fn pages_go_on_after_a_deletion() {

@@ -29,8 +29,11 @@ fn a_volume_goes_through_its_life_cycle() {
     let plugin = Plugin::spawn(Command::new(program()).args([&endpoint, "data", "n1"]));
     let client = plugin::wait_for(&plugin::socket());
 
-    let outside = client.create(CreateRequest::new("../v", kind.capability()));
-    assert_eq!(outside.unwrap_err().code(), Code::InvalidArgument);
+    for name in ["../v", &"v".repeat(256), "v\0"] {
+        let refused = client.create(CreateRequest::new(name, kind.capability()));
+        assert_eq!(refused.unwrap_err().code(), Code::InvalidArgument);
+        client.delete(name).unwrap();
+    }
     let id = client.volume(kind, "v");
     client.stage(&id, kind, &staging).unwrap();
     client.publish(&id, kind, &staging, &target, false).unwrap();

@@ -4,9 +4,13 @@ use std::fs::{self, File};
 use std::os::unix::net::UnixStream;
 use std::path::{Path, PathBuf};
 use std::process::{Child, Command, ExitStatus, Stdio};
+use std::sync::mpsc;
+use std::thread;
+use std::time::Instant;
 
+use csinode::{Driver, Node, Request, Source};
 use rustix::process::{Pid, Resource, Rlimit, Signal, getrlimit, kill_process, prlimit};
-use testkit::{scratch, wait_until};
+use testkit::{after, scratch, wait_until};
 
 use crate::client::Client;
 
@@ -30,6 +34,24 @@ pub fn command(more: &[&str]) -> Command {
     command.arg("--endpoint").arg(format!("unix://{}", socket().display()));
     command.args(["--data-dir", "data", "--node-id", "n1"]).args(more).stdin(Stdio::null());
     command
+}
+
+/// Runs `work` while this process has the lock on `id`, as another process of the plugin can.
+pub fn while_locked<T>(id: &str, work: impl FnOnce() -> T) -> T {
+    struct NoVolumes;
+    impl Driver for NoVolumes {
+        fn attach(&self, _: &Request, _: Instant) -> csinode::Result<Source> {
+            unreachable!("it only locks")
+        }
+    }
+    let node = Node::new(NoVolumes).lock_directory(scratch().join("data"));
+    thread::scope(|scope| {
+        let ((locks, locked), (_release, released)) = (mpsc::channel(), mpsc::channel::<()>());
+        let hold = move || Ok(locks.send(()).map(|()| released.recv()));
+        scope.spawn(|| node.while_locked(id, after(600.0), hold).map(drop).unwrap());
+        locked.recv().unwrap();
+        work()
+    })
 }
 
 /// A running plugin, which is killed when dropped.

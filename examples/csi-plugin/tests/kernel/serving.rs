@@ -3,13 +3,12 @@
 use std::fs;
 use std::os::unix::fs::PermissionsExt;
 use std::os::unix::net::UnixStream;
-use std::sync::mpsc;
 use std::thread;
-use std::time::{Duration, Instant};
+use std::time::Duration;
 
 use csinode::grpc::tonic::Code;
 use csinode::{AccessMode, AccessType, Capability, MountVolume, Request};
-use testkit::{Test, after, scratch, wait_until};
+use testkit::{Test, scratch, wait_until};
 
 use crate::client::{Client, Kind};
 use crate::plugin::{self, Plugin};
@@ -123,38 +122,15 @@ fn the_server_sleeps_while_it_has_no_descriptor_for_accept() {
     Client::new(plugin::socket()).probe().unwrap();
 }
 
-/// The driver of another process that has the same data directory.
-struct NoVolumes;
-
-impl csinode::Driver for NoVolumes {
-    fn attach(&self, _: &csinode::Request, _: Instant) -> csinode::Result<csinode::Source> {
-        unreachable!("it only deletes")
-    }
-
-    fn locate(&self, _: &str, _: Instant) -> csinode::Result<csinode::Location> {
-        Ok(csinode::Location::Detached)
-    }
-}
-
 fn a_call_that_is_cancelled_behind_another_process_never_runs() {
     let (_plugin, client) = (Plugin::start(&[]), Client::new(plugin::socket()));
     let id = client.volume(DIRECTORY, "v");
     let staging = testkit::tmpfs("top").join("s");
     fs::create_dir(&staging).unwrap();
-    let ((has_lock, locked), (let_go, released)) = (mpsc::channel(), mpsc::channel::<()>());
-    let other = csinode::Node::new(NoVolumes).lock_directory(scratch().join("data"));
-    let hold = move || {
-        has_lock.send(()).unwrap();
-        let _ = released.recv();
-        Ok(())
-    };
-    thread::scope(|scope| {
-        scope.spawn(|| other.delete(&id, after(60.0), hold).unwrap());
-        locked.recv().unwrap();
+    plugin::while_locked(&id, || {
         let request = Request::new(&id, DIRECTORY.capability());
         client.give_up(Duration::from_secs(1), async |it| it.node_stage(&request, &staging).await);
         wait_until("the call has ended", || plugin::log().contains("cancelled before it began"));
-        drop(let_go);
     });
     assert!(!mountns::is_mount_point(&staging).unwrap());
 }

@@ -9,10 +9,10 @@ use csicontroller::{CapacityRange, ContentSource, CreateRequest};
 use csinode::grpc::tonic::Code;
 use rustix::process::{Signal, kill_process};
 use testkit::loops::{Detach, Thaw, thaw};
-use testkit::{Need, Test, sh, wait_until};
+use testkit::{Need, Test, scratch, sh, wait_until};
 
 use crate::client::{Client, Kind, MIB, at_least};
-use crate::plugin::{self, Plugin};
+use crate::plugin::{self, Plugin, while_locked};
 
 const DIRECTORY: Kind = Kind("directory");
 const EXT4: Kind = Kind("ext4");
@@ -33,6 +33,8 @@ pub fn tests() -> Vec<Test> {
         a_directory_that_is_being_written_is_never_torn,
         a_copy_that_does_not_fit_leaves_nothing,
         wrong_sources_are_refused,
+        absent_volumes_that_are_cloned_from_each_other_do_not_wait,
+        an_abandoned_copy_is_removed_but_not_one_in_progress,
         a_directory_volume_reports_its_own_usage,
     ]
 }
@@ -247,6 +249,32 @@ fn wrong_sources_are_refused() {
     // Neither call reaches an entry of the other kind.
     client.delete(snapshot.id()).and_then(|()| client.delete_snapshot(&id)).unwrap();
     assert_eq!(fs::read_dir("data").unwrap().count(), 2);
+}
+
+fn absent_volumes_that_are_cloned_from_each_other_do_not_wait() {
+    let (_plugin, client) = Plugin::with_client(&[]);
+    let other = client.volume(DIRECTORY, "other");
+    client.delete(&other).unwrap();
+    // A call that creates `other` from `one` has this lock, and wants the lock on `one` next.
+    let refusal = while_locked(&other, || client.create(from_volume(DIRECTORY, "one", &other)));
+    assert_eq!(refusal.unwrap_err().code(), Code::NotFound);
+}
+
+fn an_abandoned_copy_is_removed_but_not_one_in_progress() {
+    let (plugin, client) = Plugin::with_client(&[]);
+    let id = client.volume(DIRECTORY, "v");
+    let snapshot = client.snapshot("s", &id).unwrap().id().to_owned();
+    drop(plugin);
+    sh(&format!("cd data; mv {snapshot} {snapshot}.draft; mkdir notes.draft {id}.backup"));
+    let draft = scratch().join(format!("data/{snapshot}.draft"));
+    let _plugin = while_locked(&snapshot, || {
+        let plugin = Plugin::start(&[]);
+        client.snapshot("t", &id).and_then(|it| client.delete_snapshot(it.id())).unwrap();
+        assert!(draft.join("files").exists());
+        plugin
+    });
+    wait_until("the draft is removed", || !draft.exists());
+    assert_eq!(fs::read_dir("data").unwrap().count(), 3);
 }
 
 fn a_directory_volume_reports_its_own_usage() {
