@@ -1,4 +1,7 @@
 //! The gRPC service over a real socket, on a simulated machine.
+//!
+//! The calls are made with tonic, because `csicontroller`, which has the typed client, depends on this
+//! crate.
 
 use std::sync::{Arc, Mutex, mpsc};
 use std::time::{Duration, Instant};
@@ -168,6 +171,7 @@ async fn a_panic_is_an_internal_error_and_frees_the_volume() {
         let status = stage(&rig.channel, "panic").await.unwrap().unwrap_err();
         assert_eq!((status.code(), status.message()), (Code::Internal, "the plugin panicked"));
     }
+    assert_eq!(*rig.ended.lock().unwrap(), ["NodeStageVolume"; 2]);
 }
 
 #[tokio::test]

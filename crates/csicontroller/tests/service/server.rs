@@ -66,6 +66,30 @@ async fn the_driver_answers_probe() {
 }
 
 #[tokio::test]
+async fn a_panic_in_a_probe_a_layer_or_a_method_fails_only_its_call() {
+    let seen = Arc::new(Mutex::new(Vec::new()));
+    let (service, log) = (ControllerService::new(Full::new()).unwrap(), seen.clone());
+    let service = service.observer(move |call| log.lock().unwrap().push(call.to_string()));
+    let layer = InterceptorLayer::new(|request| match client_deadline() {
+        Some(_) => panic!("hunter2"),
+        None => Ok(request),
+    });
+    let server = Server::new(identity().probe(async || panic!("hunter2")));
+    let client = Client::in_process(server.controller(service).layer(layer));
+    let answers = [
+        client.probe().await.map(drop),
+        client.clone().timeout(Duration::from_secs(600)).plugin_info().await.map(drop),
+        client.delete_volume("panic").await,
+    ];
+    for status in answers.map(Result::unwrap_err) {
+        assert_eq!((status.code(), status.message()), (Code::Internal, "the plugin panicked"));
+    }
+    client.plugin_info().await.unwrap();
+    let seen = seen.lock().unwrap();
+    assert!(matches!(&seen[..], [call] if call.ends_with("the plugin panicked")), "{seen:?}");
+}
+
+#[tokio::test]
 async fn the_controller_and_the_driver_see_the_deadline_of_the_client() {
     let client = client(Full::new());
     let patient = client.clone().timeout(Duration::MAX);

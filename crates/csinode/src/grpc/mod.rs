@@ -21,6 +21,7 @@ mod connection;
 mod identity;
 mod incoming;
 mod node;
+mod panics;
 mod pool;
 pub mod proto;
 mod registration;

@@ -11,6 +11,7 @@ use tonic::service::{AxumBody, Routes};
 use tower::ServiceExt;
 
 use super::incoming::{Expansion, Incoming, Plugin};
+use super::panics::catch_async;
 use super::unary::ResponseFuture;
 
 /// An HTTP response with any body that tonic can send. An interceptor has a body type of its own.
@@ -82,7 +83,10 @@ pub(super) fn with_incoming(routes: Routes, plugin: Arc<Plugin>) -> Routes {
         request.extensions_mut().insert(incoming.clone());
         let (response, trace) = (routes.clone().oneshot(request), incoming.trace.clone());
         incoming.scope(async move {
-            let Ok(response) = response.await;
+            let response = match catch_async(response).await {
+                Ok(Ok(response)) => response,
+                Err(panicked) => Status::from(panicked).into_http(),
+            };
             trace.record_response(&response);
             Ok::<_, Infallible>(response)
         })

@@ -139,7 +139,7 @@ impl Drop for State {
     fn drop(&mut self) {
         match (*self.has_ended.get_mut(), *self.has_started.get_mut()) {
             (true, _) => {}
-            (false, true) => self.end_with(&Status::internal("the work panicked or was dropped")),
+            (false, true) => self.end_with(&Status::internal("the work was dropped")),
             (false, false) => self.end_with(&Status::cancelled("the client stopped waiting")),
         }
     }

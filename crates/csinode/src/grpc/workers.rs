@@ -1,7 +1,6 @@
 //! Running a call in its turn and to its end, whatever its client does.
 
 use std::fmt;
-use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::path::Path;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
@@ -15,11 +14,12 @@ use tonic::codegen::http;
 
 use super::call::Call;
 use super::incoming::{Incoming, Plugin, in_current_call};
+use super::panics::{catch, catch_async, panicked};
 use super::pool::Pool;
 use super::turns::Key;
+use crate::Result;
 use crate::node::call::{GRACE, in_callers_runtime, still_running};
 use crate::node::locks::pending;
-use crate::{Error, ErrorKind, Result};
 
 tokio::task_local! {
     /// The turn of the controller's call that is running.
@@ -34,10 +34,11 @@ tokio::task_local! {
 ///
 /// # Errors
 ///
-/// - The error of `work`, or [`ErrorKind::Other`] if it panics.
-/// - [`ErrorKind::StillRunning`] half a second after the deadline. The work continues.
-/// - [`ErrorKind::Exhausted`] if no thread can be started while a FUSE or network filesystem is
-///   mounted. Without such a mount, the work runs on the calling thread.
+/// - The error of `work`, or [`Other`](crate::ErrorKind::Other) if it panics.
+/// - [`StillRunning`](crate::ErrorKind::StillRunning) half a second after the deadline. The work
+///   continues.
+/// - [`Exhausted`](crate::ErrorKind::Exhausted) if no thread can be started while a FUSE or network
+///   filesystem is mounted. Without such a mount, the work runs on the calling thread.
 pub async fn blocking<T: Send + 'static>(
     deadline: Instant,
     work: impl FnOnce() -> Result<T> + Send + 'static,
@@ -57,7 +58,7 @@ async fn blocking_in<T: Send + 'static>(
         work()
     });
     let work = in_callers_runtime(move || {
-        if let Ok(result) = catch_unwind(AssertUnwindSafe(work)) {
+        if let Ok(result) = catch(work) {
             let _ = sender.send(result);
         }
     });
@@ -75,8 +76,7 @@ async fn answer_by<T, E>(
 ) -> Result<T> {
     let due = deadline.checked_add(GRACE).unwrap_or(deadline);
     let response = timeout_at(due.into(), outcome).await.map_err(|_| still_running())?;
-    // The panic message could contain a secret, and the panic hook has already printed it.
-    response.unwrap_or_else(|_| Err(Error::new(ErrorKind::Other, "the plugin panicked")))
+    response.unwrap_or_else(|_| Err(panicked()))
 }
 
 /// A flag that is set when the future that owns this is dropped.
@@ -187,7 +187,7 @@ impl Job {
         let cancellation = Cancellation(Arc::default());
         let (deadline, cancelled) = (running.deadline, cancellation.0.clone());
         let work = move || {
-            let ended = running.require_turn().and_then(|()| work(deadline, cancelled));
+            let ended = running.require_turn().and_then(|()| catch(|| work(deadline, cancelled))?);
             running.finish(ended)
         };
         incoming.scope(blocking_in(pool, deadline, work)).await
@@ -213,7 +213,10 @@ impl Job {
         let deadline = running.deadline;
         let task = tokio::spawn(incoming.scope(async move {
             let ended = match running.require_turn() {
-                Ok(()) => TURN.scope(running.turn.clone(), work(deadline)).await,
+                Ok(()) => {
+                    TURN.scope(running.turn.clone(), async { catch_async(work(deadline)).await? })
+                        .await
+                }
                 Err(error) => Err(error),
             };
             running.finish(ended.map(|response| (response, Report::new())))
@@ -237,7 +240,7 @@ impl Running {
             result: ended.as_ref().map(|(_, report)| report),
         };
         // `eprintln!` panics if stderr is closed, which must not fail a finished call.
-        let _ = catch_unwind(AssertUnwindSafe(|| (self.job.workers.observer)(&call)));
+        let _ = catch(|| (self.job.workers.observer)(&call));
         self.job.incoming.trace.record_end(&call);
         ended.map(|(response, _)| response)
     }
