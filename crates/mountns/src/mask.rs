@@ -59,11 +59,37 @@ pub(crate) fn is_secret_name(name: &[u8]) -> bool {
 }
 
 /// Where the password is in `scheme://user:password@host`, `//user%password@host` or the like.
-pub(crate) fn find_password(text: &[u8]) -> Option<Range<usize>> {
+fn password_before_host(text: &[u8]) -> Option<Range<usize>> {
     let user = memmem::find(text, b"//")? + 2;
     let at = user + memchr::memrchr(b'@', &text[user..])?;
     let separator = user + memchr::memchr2(b':', b'%', &text[user..at])?;
     (!text[user..separator].contains(&b'/')).then_some(separator + 1..at)
+}
+
+/// Where the value of the first secret parameter starts, as in `https://host/?token=value` or
+/// rclone's `:sftp,pass=value:`. A file's path has no parameters.
+fn secret_parameter(text: &[u8]) -> Option<usize> {
+    if text.starts_with(b"/") && !text.starts_with(b"//") {
+        return None;
+    }
+    let is_in_name = |byte: &&u8| byte.is_ascii_alphanumeric() || b"_-".contains(byte);
+    let is_secret = |equals: &usize| {
+        let start = equals - text[..*equals].iter().rev().take_while(is_in_name).count();
+        text[..start].last().is_some_and(|byte| b",;?&".contains(byte))
+            && is_secret_name(&text[start..*equals])
+    };
+    memchr::memchr_iter(b'=', text).find(is_secret).map(|equals| equals + 1)
+}
+
+/// Where the secrets of a source are. Each program ends a parameter's value in its own way, so
+/// everything after a secret one counts.
+pub(crate) fn find_password(text: &[u8]) -> Option<Range<usize>> {
+    match (password_before_host(text), secret_parameter(text)) {
+        (password, None) => password,
+        (password, Some(value)) => {
+            Some(password.map_or(value, |it| it.start.min(value))..text.len())
+        }
+    }
 }
 
 /// Where the password starts in the CIFS option `username=user%password` or `user=user%password`.
@@ -72,7 +98,7 @@ pub(crate) fn password_after_user(name: &[u8], text: &[u8]) -> Option<usize> {
     memchr::memchr(b'%', text).filter(|_| is_user).map(|at| at + 1)
 }
 
-/// Returns `text` with the password masked, if it has one between `//` and `@`.
+/// Returns `text` with its password and its secret parameters masked.
 pub fn url_password(text: &[u8]) -> Cow<'_, [u8]> {
     match find_password(text) {
         Some(range) => [&text[..range.start], MASK, &text[range.end..]].concat().into(),

@@ -192,6 +192,17 @@ fn a_saved_table_has_no_secrets() {
     assert!(!format!("{table:?}").contains("hunter2"));
 }
 
+#[rstest]
+#[case("https://h/s?v=1&token=hunter2&x=y", "https://h/s?v=1&token=***")]
+#[case(":sftp,host=h,pass='hunter2,x':dir", ":sftp,host=h,pass=***")]
+#[case("//me:hunter2@h/s;Password=hunter2", "//me:***")]
+#[case("/srv/a,key=3", "/srv/a,key=3")]
+#[case("h:/export/key=3", "h:/export/key=3")]
+fn a_secret_parameter_of_a_source_is_masked(#[case] source: &str, #[case] masked: &str) {
+    let line = |source| format!("1 0 0:1 / / rw - fuse {source} rw\n");
+    assert_eq!(String::from_utf8(parse(&line(source)).to_masked_bytes()).unwrap(), line(masked));
+}
+
 proptest! {
     #![proptest_config(crate::seeded())]
 
