@@ -29,6 +29,15 @@ fn soon() -> Instant {
     Instant::now() + Duration::from_secs(30)
 }
 
+/// A driver that was killed between creating the cgroup and starting the task leaves it unused.
+fn has_run(cgroup: &Cgroup) -> Result<bool> {
+    if cgroup.is_populated()? {
+        return Ok(true);
+    }
+    let used = Sampler::new(Sources::CPU).sample(cgroup)?.cpu().and_then(|cpu| cpu.usage());
+    Ok(!used.ok_or("cpu.stat has no usage_usec")?.is_zero())
+}
+
 impl Task {
     fn start(
         root: &Cgroup,
@@ -50,6 +59,7 @@ impl Task {
     /// Finds the task of an earlier run. It may have ended since, and must not run twice.
     fn recover(root: &Cgroup, path: &str) -> Result<Option<Self>> {
         match root.open_descendant(path) {
+            Ok(cgroup) if !has_run(&cgroup)? => Ok(None),
             Ok(cgroup) => {
                 println!("recovered a task with {}", cgroup.processes_in_tree()?);
                 Ok(Some(Self { cgroup, process: None }))
@@ -104,8 +114,11 @@ async fn run() -> Result<()> {
     let mut arguments = std::env::args_os().skip(1);
     let mut text =
         || arguments.next().map(OsString::into_string).and_then(|it| it.ok()).ok_or(USAGE);
-    let (path, resources) =
-        (format!("task-driver/task-{}", text()?), serde_json::from_str(&text()?)?);
+    let (name, resources) = (text()?, serde_json::from_str(&text()?)?);
+    if name.contains('/') {
+        return Err("NAME cannot contain a slash, which would lead into another task".into());
+    }
+    let path = format!("task-driver/task-{name}");
     // In a session of its own, the task outlives the driver and its terminal.
     let program = Program::new(arguments.next().ok_or(USAGE)?).args(arguments).new_session(true);
 

@@ -24,6 +24,7 @@ fn main() {
         a_cancelled_call_keeps_its_lock: [built],
         nest_runs_a_job_in_a_child_cgroup: [built, Need::Controller("hugetlb")],
         a_task_driver_runs_a_task_to_its_end: [built, Need::Container],
+        a_task_driver_runs_a_task_exactly_once: [built, Need::Container],
         a_task_driver_recovers_its_task_and_kills_it: [built, Need::Container],
     ]);
 }
@@ -94,6 +95,20 @@ fn a_task_driver_runs_a_task_to_its_end() {
     let missing = Command::new(example("task_driver")).args(["web", "{}", "no-program"]).output();
     assert_eq!(missing.unwrap().status.code(), Some(2));
     assert!(Cgroup::open("/sys/fs/cgroup/task-driver").unwrap().child_names().unwrap().is_empty());
+}
+
+fn a_task_driver_runs_a_task_exactly_once() {
+    let create = || {
+        std::fs::create_dir_all("/sys/fs/cgroup/task-driver/task-web").unwrap();
+        Cgroup::open("/sys/fs/cgroup/task-driver/task-web").unwrap()
+    };
+    let runs = || stdout_of("task_driver", &["web", "{}", "echo", "hello"]).contains("hello");
+    create();
+    assert!(runs(), "an earlier driver never started it");
+    create().spawn(Command::new("true")).unwrap().wait().unwrap();
+    assert!(!runs(), "it ended while no driver ran");
+    let nested = Command::new(example("task_driver")).args(["web/a", "{}", "true"]).output();
+    assert_eq!(nested.unwrap().status.code(), Some(2));
 }
 
 fn a_task_driver_recovers_its_task_and_kills_it() {

@@ -1,16 +1,19 @@
 //! The fields of a config that the runtime applies itself. The libraries read the others.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::path::PathBuf;
 
+use anyhow::{Result, ensure};
+use rustix::thread::CapabilitySet;
 use serde::Deserialize;
 use serde_json::Value;
 
-/// Settings that must not be dropped in silence. Those in the last row are applied, and are left
+/// Settings that must not be dropped in silence. Those from `process` on are applied, and are left
 /// over only if they are written in another letter case, which runc accepts.
 const MUST_BE_APPLIED: &str = "hooks apparmorProfile selinuxLabel scheduler ioPriority \
     execCPUAffinity seccomp sysctl intelRdt personality timeOffsets netDevices memoryPolicy \
-    capabilities noNewPrivileges rlimits resources";
+    process linux hostname domainname user env terminal capabilities noNewPrivileges rlimits \
+    oomScoreAdj umask additionalGids namespaces uidMappings gidMappings resources";
 
 type Rest = BTreeMap<String, Value>;
 
@@ -53,6 +56,8 @@ pub struct User {
     pub gid: u32,
     pub umask: Option<u32>,
     pub additional_gids: Option<Vec<u32>>,
+    #[serde(flatten)]
+    rest: Rest,
 }
 
 #[derive(Deserialize)]
@@ -69,7 +74,6 @@ pub struct Linux {
     pub uid_mappings: Option<Vec<IdMapping>>,
     pub gid_mappings: Option<Vec<IdMapping>>,
     pub resources: Option<Rest>,
-    pub cgroups_path: Option<String>,
     #[serde(flatten)]
     rest: Rest,
 }
@@ -100,21 +104,58 @@ pub fn is_set(value: &Value) -> bool {
     }
 }
 
+pub fn capability(name: &str) -> Option<CapabilitySet> {
+    CapabilitySet::from_name(name.strip_prefix("CAP_")?)
+}
+
 impl Config {
+    /// Refuses what the specification forbids, or what could only fail after `create`.
+    pub fn validate(&self) -> Result<()> {
+        let (process, mut namespaces) = (&self.process, BTreeSet::new());
+        for name in self.linux.namespaces.iter().map(|it| it.r#type.as_str()) {
+            ensure!(namespaces.insert(name), "linux.namespaces has {name:?} twice");
+        }
+        let has_names =
+            [&self.hostname, &self.domainname].into_iter().flatten().any(|name| !name.is_empty());
+        let has_uts = namespaces.contains("uts");
+        ensure!(has_uts || !has_names, "a hostname or domainname requires a uts namespace");
+        ensure!(process.cwd.is_absolute(), "process.cwd is not an absolute path");
+        ensure!(!process.args.iter().any(|it| it.contains('\0')), "process.args has a NUL");
+        for (index, variable) in process.env.iter().flatten().enumerate() {
+            let is_valid = variable.contains('=') && !variable.contains('\0');
+            ensure!(is_valid, "process.env[{index}] must be NAME=VALUE, with no NUL");
+        }
+        Ok(())
+    }
+
+    pub fn unknown_capabilities(&self) -> BTreeSet<&String> {
+        let sets = self.process.capabilities.iter().flat_map(BTreeMap::values);
+        sets.flatten().flatten().filter(|name| capability(name).is_none()).collect()
+    }
+
     /// Names each setting that the config has and this runtime does not apply.
     pub fn unsupported(&self, is_rootless: bool) -> Vec<String> {
         let must_be_applied =
             |key: &str| MUST_BE_APPLIED.split(' ').any(|name| name.eq_ignore_ascii_case(key));
         let mut names = Vec::new();
-        for (prefix, rest) in
-            [("", &self.rest), ("process.", &self.process.rest), ("linux.", &self.linux.rest)]
-        {
+        for (prefix, rest) in [
+            ("", &self.rest),
+            ("process.", &self.process.rest),
+            ("process.user.", &self.process.user.rest),
+            ("linux.", &self.linux.rest),
+        ] {
             let left = rest.iter().filter(|(key, value)| must_be_applied(key) && is_set(value));
             names.extend(left.map(|(key, _)| format!("{prefix}{key}")));
         }
         let devices = self.linux.resources.as_ref().and_then(|all| all.get("devices"));
         if is_rootless && devices.is_some_and(is_set) {
             names.push("linux.resources.devices (which requires root)".to_owned());
+        }
+        let Linux { uid_mappings, gid_mappings, .. } = &self.linux;
+        for (key, ranges) in [("uidMappings", uid_mappings), ("gidMappings", gid_mappings)] {
+            if !self.creates("user") && ranges.as_ref().is_some_and(|it| !it.is_empty()) {
+                names.push(format!("linux.{key} (which requires a new user namespace)"));
+            }
         }
         names
     }

@@ -12,6 +12,7 @@ use anyhow::{Context, Result, bail, ensure};
 use cgroupv2::Cgroup;
 use nix::sys::signal::Signal;
 use rustix::event::{PollFd, PollFlags, Timespec, poll};
+use rustix::fs::{CWD, Mode};
 use rustix::io::Errno;
 use rustix::process::{Pid, PidfdFlags, pidfd_open, pidfd_send_signal};
 use serde::{Deserialize, Serialize};
@@ -85,6 +86,10 @@ impl Container {
         Ok(container)
     }
 
+    pub fn id(&self) -> &str {
+        &self.id
+    }
+
     pub fn save(&self) -> Result<()> {
         let new = self.directory.join("state.new");
         fs::write(&new, serde_json::to_vec(&self.record)?)?;
@@ -92,8 +97,22 @@ impl Container {
     }
 
     /// The FIFO on which the container's process waits for `start`, which removes it.
-    pub fn fifo(&self) -> PathBuf {
+    fn fifo(&self) -> PathBuf {
         self.directory.join("start.fifo")
+    }
+
+    /// The FIFO's name until the process is set up, which keeps `start` from finding it.
+    fn early_fifo(&self) -> PathBuf {
+        self.directory.join("creating.fifo")
+    }
+
+    pub fn create_fifo(&self) -> Result<File> {
+        rustix::fs::mkfifoat(CWD, self.early_fifo(), Mode::RUSR | Mode::WUSR)?;
+        Ok(File::options().read(true).write(true).open(self.early_fifo())?)
+    }
+
+    pub fn mark_created(&self) -> Result<()> {
+        Ok(fs::rename(self.early_fifo(), self.fifo())?)
     }
 
     /// Returns a pidfd of the first process, unless it has exited.
@@ -111,6 +130,7 @@ impl Container {
         Ok(match self.process()? {
             None if self.record.pid == 0 => "creating",
             None => "stopped",
+            Some(_) if self.early_fifo().try_exists()? => "creating",
             Some(_) if self.fifo().try_exists()? => "created",
             Some(_) => "running",
         })
@@ -162,6 +182,9 @@ impl Container {
         match self.record.cgroup.as_ref().map(Cgroup::open).transpose() {
             Err(error) if error.kind() != cgroupv2::ErrorKind::NotFound => return Err(error.into()),
             Ok(Some(cgroup)) if cgroup.remove().is_err() => {
+                // With no process on record, the cgroup may be another container's by now.
+                let is_ours = self.record.pid != 0;
+                ensure!(is_ours, "the cgroup {:?} is in use: try again later", cgroup.path());
                 cgroup.kill(Instant::now() + TIMEOUT)?;
                 cgroup.remove_tree()?;
             }

@@ -3,15 +3,14 @@
 use std::fs::{self, File};
 use std::io::{self, Read, Write};
 use std::os::fd::AsFd;
-use std::os::unix::fs::MetadataExt;
+use std::os::unix::fs::{MetadataExt, OpenOptionsExt};
 use std::os::unix::net::UnixStream;
 use std::path::{Path, PathBuf};
 use std::time::Instant;
 
 use anyhow::{Context, Result, bail, ensure};
 use cgroupv2::Cgroup;
-use ocispec_helpers::{Document, Resources, Rootfs};
-use rustix::fs::{CWD, Mode};
+use ocispec_helpers::{CgroupDriver, Config as _, Document, Resources, Rootfs};
 use rustix::process::{Pid, Signal, WaitOptions};
 
 use crate::config::{Config, IdMapping, is_set};
@@ -61,7 +60,11 @@ fn join_namespaces(config: &Config) -> Result<i32> {
         if path.as_os_str().is_empty() {
             flags |= flag;
         } else {
-            File::open(path)
+            // Opening a FIFO would block.
+            File::options()
+                .read(true)
+                .custom_flags(libc::O_NONBLOCK | libc::O_NOCTTY)
+                .open(path)
                 .and_then(|file| sys::join_namespace(file.as_fd(), flag))
                 .with_context(|| format!("cannot join the {name} namespace {path:?}"))?;
         }
@@ -87,15 +90,28 @@ fn write_id_maps(pid: Pid, config: &Config) -> Result<()> {
 }
 
 /// Root always gets a cgroup, for its device rules. Others get one if the config needs it.
-fn create_cgroup(document: &Document, config: &Config, id: &str) -> Result<Option<Cgroup>> {
-    let (linux, is_rootless) = (&config.linux, is_rootless());
-    let mut limits = linux.resources.iter().flatten().filter(|(name, _)| *name != "devices");
-    let has_path = linux.cgroups_path.as_ref().is_some_and(|path| !path.is_empty());
-    if is_rootless && !has_path && !limits.any(|(_, value)| is_set(value)) {
+fn create_cgroup(
+    container: &mut Container,
+    document: &Document,
+    config: &Config,
+    is_rootless: bool,
+) -> Result<Option<Cgroup>> {
+    let configured = document.cgroups_path(CgroupDriver::Cgroupfs)?;
+    let mut limits = config.linux.resources.iter().flatten().filter(|(name, _)| *name != "devices");
+    if is_rootless && configured.is_none() && !limits.any(|(_, value)| is_set(value)) {
         return Ok(None);
     }
-    let (root, resources) = (Cgroup::open(CGROUP_ROOT)?, Resources::new().rootless(is_rootless));
-    Ok(Some(resources.create_cgroup(document, &root, format!("nodekit-runtime-{id}"))?.0))
+    let root = Cgroup::open(CGROUP_ROOT)?;
+    let default = format!("nodekit-runtime-{}", container.id());
+    let path = configured.as_ref().map_or(default.as_str(), |it| it.as_str());
+    let path = root.path().join(path.trim_start_matches('/'));
+    // An empty one may belong to a stopped container, whose `delete` would kill this one.
+    ensure!(!path.try_exists()?, "the cgroup {path:?} exists already: delete its container");
+    // It is recorded first, so that `delete` finds it if this process is killed.
+    container.record.cgroup = Some(path);
+    container.save()?;
+    let created = Resources::new().rootless(is_rootless).create_cgroup(document, &root, default);
+    Ok(Some(created.inspect_err(|_| container.record.cgroup = None)?.0))
 }
 
 /// Creates a container whose process waits for `start`. The master of its terminal goes to
@@ -113,16 +129,17 @@ pub fn create(
         .with_context(|| format!("cannot read {path:?}"))?;
     let document = Document::parse(&text).context("config.json")?;
     let config: Config = serde_json::from_str(document.as_str()).context("config.json")?;
-    let unsupported = config.unsupported(is_rootless()).join(", ");
+    config.validate()?;
+    let is_rootless = is_rootless();
+    let unsupported = config.unsupported(is_rootless).join(", ");
     if !unsupported.is_empty() {
         let message = format!("this runtime does not apply {unsupported}");
         ensure!(ignore_unsupported, "{message}. To go on without, pass --ignore-unsupported");
         eprintln!("nodekit-runtime: warning: {message}");
     }
-    let has_names = [&config.hostname, &config.domainname].into_iter().flatten();
-    let has_names = { has_names }.any(|name| !name.is_empty());
-    let has_uts = config.linux.namespaces.iter().any(|it| it.r#type == "uts");
-    ensure!(has_uts || !has_names, "a hostname or domainname requires a uts namespace");
+    for name in config.unknown_capabilities() {
+        eprintln!("nodekit-runtime: warning: the capability {name:?} is unknown, and not granted");
+    }
     if let Some(path) = &options.console_socket {
         console = Some(UnixStream::connect(path).context("cannot connect to --console-socket")?);
     }
@@ -134,7 +151,7 @@ pub fn create(
     let mut container = Container::claim(root, &options.id)?;
     container.record.bundle = bundle;
     container.record.annotations = config.annotations.clone().unwrap_or_default();
-    let created = create_cgroup(&document, &config, &options.id)
+    let created = create_cgroup(&mut container, &document, &config, is_rootless)
         .and_then(|cgroup| spawn(&mut container, cgroup, &config, &rootfs, console))
         .and_then(|()| match &options.pid_file {
             Some(path) => fs::write(path, container.record.pid.to_string()).context("--pid-file"),
@@ -159,9 +176,7 @@ fn spawn(
     rootfs: &Rootfs,
     console: Option<UnixStream>,
 ) -> Result<()> {
-    container.record.cgroup = cgroup.as_ref().map(|it| it.path().to_owned());
-    rustix::fs::mkfifoat(CWD, container.fifo(), Mode::RUSR | Mode::WUSR)?;
-    let fifo = File::options().read(true).write(true).open(container.fifo())?;
+    let fifo = container.create_fifo()?;
     let ((mut socket, runtime), (mut outcome, status)) = (UnixStream::pair()?, io::pipe()?);
     let has_user_namespace = config.creates("user");
     let asks_for_sources = has_user_namespace && rustix::process::geteuid().is_root();
@@ -193,7 +208,7 @@ fn spawn(
     let mut message = String::new();
     outcome.read_to_string(&mut message)?;
     match message.as_str() {
-        READY => Ok(()),
+        READY => container.mark_created(),
         "" => bail!("the container's process was killed while it was being set up"),
         _ => bail!(message),
     }

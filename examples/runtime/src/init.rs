@@ -18,7 +18,7 @@ use rustix::io::Errno;
 use rustix::process::{DumpableBehavior, Resource, Rlimit};
 use rustix::thread::{self, CapabilitySet, CapabilitySets};
 
-use crate::config::{Config, Process};
+use crate::config::{Config, Process, capability};
 use crate::container::TIMEOUT;
 use crate::error::describe;
 use crate::sys;
@@ -155,8 +155,7 @@ fn drop_privileges(process: &Process) -> Result<()> {
     let own = thread::capabilities(None)?.permitted;
     let set = |name: &str| -> CapabilitySet {
         let names = process.capabilities.iter().flat_map(|all| all.get(name)).flatten().flatten();
-        let known = names.filter_map(|it| CapabilitySet::from_name(it.strip_prefix("CAP_")?));
-        own & known.collect()
+        own & names.filter_map(|name| capability(name)).collect()
     };
     let unwanted = !set("bounding").bits();
     for bit in (0..64).map(|number| 1 << number).filter(|bit| unwanted & bit != 0) {

@@ -20,6 +20,9 @@ pub fn tests() -> Vec<Test> {
         run_passes_on_signals_and_the_exit_status,
         unapplied_settings_are_refused,
         a_failure_leaves_nothing,
+        the_cgroup_of_a_stopped_container_is_not_taken_over,
+        a_killed_create_is_not_created_and_can_be_deleted: [Need::Program("strace")],
+        an_unknown_capability_is_a_warning,
         an_inherited_descriptor_is_no_way_out,
     ]
 }
@@ -165,6 +168,8 @@ fn unapplied_settings_are_refused() {
         ("/linux", "seccomp", json!({"defaultAction": "SCMP_ACT_ERRNO"})),
         ("/linux", "Seccomp", json!({"defaultAction": "SCMP_ACT_ERRNO"})),
         ("/linux", "sysctl", json!({"net.ipv4.ip_forward": "0"})),
+        ("/linux", "uidMappings", json!([{"containerID": 0, "hostID": 1000, "size": 1}])),
+        ("/process/user", "Umask", json!(0o77)),
         ("/process", "apparmorProfile", json!("strict")),
         ("/process", "selinuxLabel", json!("a:b:c")),
         ("", "hooks", json!({"prestart": [{"path": "/bin/false"}]})),
@@ -184,6 +189,7 @@ fn unapplied_settings_are_refused() {
 
 fn a_failure_leaves_nothing() {
     let (bundle, stock) = scripted("");
+    sh("mkfifo fifo");
     for (field, value, said) in [
         ("/process/args", json!(["absent"]), "no program \"absent\""),
         ("/process/args", json!([]), "process.args is empty"),
@@ -193,6 +199,11 @@ fn a_failure_leaves_nothing() {
         ("/mounts/1/options/0", json!("size=huge"), "mounts[1] at /dev"),
         ("/linux/namespaces", json!([{"type": "mount"}]), "uts namespace"),
         ("/linux/namespaces/0", json!({"type": "pid", "path": "/absent"}), "cannot join"),
+        ("/linux/namespaces/0", json!({"type": "pid", "path": "fifo"}), "cannot join"),
+        ("/linux/namespaces/0", json!({"type": "uts"}), "twice"),
+        ("/process/cwd", json!("home"), "absolute"),
+        ("/process/args", json!(["sh", "a\0"]), "NUL"),
+        ("/process/env/1", json!("TERM"), "process.env[1]"),
     ] {
         let mut config = stock.clone();
         *config.pointer_mut(field).unwrap() = value;
@@ -203,6 +214,43 @@ fn a_failure_leaves_nothing() {
     }
     bundle.configure(stock);
     assert!(call("run -b b ../one").unwrap_err().contains("not a container ID"));
+}
+
+fn the_cgroup_of_a_stopped_container_is_not_taken_over() {
+    let (bundle, mut config) = scripted("");
+    config["linux"]["cgroupsPath"] = "/same".into();
+    bundle.configure(config);
+    assert!(runtime("create -b b one").status().unwrap().success());
+    call("start one").unwrap();
+    wait_until("it has stopped", || call("state one").unwrap().contains("stopped"));
+    assert!(call("run -b b two").unwrap_err().contains("exists already"));
+    sh("test -d /sys/fs/cgroup/same");
+    call("delete one").unwrap();
+    call("run -b b two").unwrap();
+    assert_nothing_is_left();
+}
+
+fn a_killed_create_is_not_created_and_can_be_deleted() {
+    scripted("");
+    // Before the cgroup, while it is filled, before the fork, and once the process is set up.
+    for point in ["mkdirat", "bpf", "mknodat", "?rename,?renameat,?renameat2:when=3"] {
+        sh(&format!(
+            "! strace -o trace -e 'inject={point}:signal=KILL' \
+                {PROGRAM} --root state create -b b one >out 2>&1"
+        ));
+        assert!(call("start one").unwrap_err().contains("creating"), "{point}");
+        call("delete --force one").unwrap();
+        assert_nothing_is_left();
+    }
+}
+
+fn an_unknown_capability_is_a_warning() {
+    let (bundle, mut config) = scripted("");
+    config["process"]["capabilities"]["bounding"][0] = "CAP_TYPO".into();
+    config["process"]["capabilities"]["ambient"] = json!([]);
+    bundle.configure(config);
+    let said = sh(&format!("{PROGRAM} --root state run -b b one 2>&1"));
+    assert!(said.contains("warning") && said.contains("CAP_TYPO"), "{said}");
 }
 
 /// CVE-2024-21626, with a descriptor that the runtime's caller has leaked.
