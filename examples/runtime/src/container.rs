@@ -182,10 +182,13 @@ impl Container {
         match self.record.cgroup.as_ref().map(Cgroup::open).transpose() {
             Err(error) if error.kind() != cgroupv2::ErrorKind::NotFound => return Err(error.into()),
             Ok(Some(cgroup)) if cgroup.remove().is_err() => {
-                // With no process on record, the cgroup may be another container's by now.
-                let is_ours = self.record.pid != 0;
-                ensure!(is_ours, "the cgroup {:?} is in use: try again later", cgroup.path());
-                cgroup.kill(Instant::now() + TIMEOUT)?;
+                let deadline = Instant::now() + TIMEOUT;
+                // A process that is not on record exits by itself, unless it is another container's.
+                if self.record.pid == 0 {
+                    cgroup.wait_empty(deadline)?;
+                } else {
+                    cgroup.kill(deadline)?;
+                }
                 cgroup.remove_tree()?;
             }
             _ => {}

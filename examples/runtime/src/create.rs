@@ -200,7 +200,11 @@ fn spawn(
     }
     if has_user_namespace {
         write_id_maps(pid, config)?;
-        socket.write_all(b"!")?;
+    }
+    match socket.write_all(b"!") {
+        // The process has failed, and says why below.
+        Err(error) if error.kind() == io::ErrorKind::BrokenPipe => {}
+        result => result?,
     }
     if asks_for_sources {
         rootfs.serve_sources(pid.as_raw_pid() as u32, &socket, Instant::now() + TIMEOUT)?;

@@ -77,7 +77,7 @@ impl Init<'_> {
         let (config, deadline) = (self.config, Instant::now() + TIMEOUT);
         rustix::process::setsid()?;
         if config.creates("user") {
-            self.runtime.read_exact(&mut [0]).context("the ID mappings were not written")?;
+            self.wait_for_runtime()?;
             thread::set_thread_uid(Uid::ROOT).context("linux.uidMappings has no user 0")?;
             sys::unshare(self.later).context("cannot create the namespaces")?;
             set_ids(0, 0, &[]).context("linux.gidMappings has no group 0")?;
@@ -96,6 +96,9 @@ impl Init<'_> {
         if config.creates("network") {
             sys::bring_loopback_up().context("cannot bring lo up")?;
         }
+        if !config.creates("user") {
+            self.wait_for_runtime()?;
+        }
         // Through /proc/self/fd, an open directory of the host would be a way out.
         sys::close_all_but([self.status.as_raw_fd(), self.fifo.as_raw_fd()])?;
         drop_privileges(&config.process)?;
@@ -107,6 +110,12 @@ impl Init<'_> {
         rustix::process::set_dumpable_behavior(DumpableBehavior::NotDumpable)?;
         SigSet::empty().thread_set_mask()?;
         command(&config.process)
+    }
+
+    /// Returns once the runtime has recorded this process and written its ID mappings. A process
+    /// that is not on record must not wait for `start`, because `delete` could not find it.
+    fn wait_for_runtime(&mut self) -> Result<()> {
+        self.runtime.read_exact(&mut [0]).context("the runtime has ended")
     }
 
     fn set_up_streams(&self, rootfs: &EnteredRootfs<'_>) -> Result<()> {

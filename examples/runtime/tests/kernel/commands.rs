@@ -232,8 +232,10 @@ fn the_cgroup_of_a_stopped_container_is_not_taken_over() {
 
 fn a_killed_create_is_not_created_and_can_be_deleted() {
     scripted("");
-    // Before the cgroup, while it is filled, before the fork, and once the process is set up.
-    for point in ["mkdirat", "bpf", "mknodat", "?rename,?renameat,?renameat2:when=3"] {
+    // While the cgroup is filled, before the fork, before the process is recorded, and after it is
+    // set up.
+    let rename = |nth| format!("?rename,?renameat,?renameat2:when={nth}");
+    for point in ["bpf", "mknodat", &rename(2), &rename(3)] {
         sh(&format!(
             "! strace -o trace -e 'inject={point}:signal=KILL' \
                 {PROGRAM} --root state create -b b one >out 2>&1"
