@@ -117,6 +117,7 @@ pub enum Measure {
     WrapFloor,
     Run,
     RunCrun,
+    RunFloor,
     RunBinds,
     RunBindsCrun,
     RunTmpfs,

@@ -212,7 +212,7 @@ pub const WORKS: &[Work] = &[
         suite: Suite::Runtime,
         name: "run a container",
         measure: Run,
-        beside: &[("crun", RunCrun, AtMost(0.7))],
+        beside: &[("crun", RunCrun, AtMost(0.7)), ("bare calls", RunFloor, Floor)],
     },
     Work {
         suite: Suite::Runtime,

@@ -1,10 +1,10 @@
-//! The whole `run` of a container, under the example runtime and under crun.
+//! The whole `run` of a container, under the example runtime, under crun and by bare calls.
 
 use std::process::Command;
 
 use nodekit_benches::containers::{self, Extra};
-use nodekit_benches::nodekit_runtime;
 use nodekit_benches::results::Measure;
+use nodekit_benches::{nodekit_runtime, sibling};
 use testkit::runtime::Runtime;
 
 use crate::clock::{rounds, time};
@@ -21,5 +21,7 @@ pub fn run_true() {
             time(*ours, || containers::run(Command::new(nodekit_runtime()), bundle));
             time(*crun, || containers::run(Runtime::Crun.command(), bundle));
         }
+        let (stock, bare) = (&cases[0].0, sibling("bare-runtime"));
+        time(Measure::RunFloor, || containers::run(Command::new(&bare), stock));
     }
 }
