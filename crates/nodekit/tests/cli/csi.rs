@@ -18,6 +18,7 @@ pub fn tests() -> Vec<testkit::Test> {
         a_handle_picks_among_readings,
         vol_data_names_the_handle_of_a_target,
         the_volume_that_is_never_made_gets_its_three_findings,
+        the_script_keeps_each_value_and_each_failure,
         a_working_compose_file_is_well,
         a_broken_compose_file_is_named_and_not_quoted,
         flags_give_a_body_or_a_finding,
@@ -101,6 +102,25 @@ fn the_volume_that_is_never_made_gets_its_three_findings() {
     let flags = nodekit(["csi", "flags", "--json"].into_iter().chain(command.split(' '))).exits(0);
     assert_eq!(flags.json()["volumes"], answer.json()["volumes"]);
     assert_eq!(answer.json()["volumes"][0]["Name"], "web_proxy");
+}
+
+fn the_script_keeps_each_value_and_each_failure() {
+    let compose = r#"volumes:
+  a: {driver: p, x-cluster-spec: {group: g}}
+  b: {driver: p, x-cluster-spec: {group: g}, driver_opts: {pem: "one\ntwo"}}"#;
+    fs::write("compose.yml", compose).unwrap();
+    let script = nodekit(["csi", "volumes", "compose.yml", "--commands"]).stdout;
+    let docker = r#"docker() { printf '%s|' "$@"; for last; do :; done; [ "$last" != "$BAD" ]; }"#;
+    let run = |shell, bad| {
+        let mut command = std::process::Command::new(shell);
+        let output = command.args(["-c", &format!("{docker}\n{script}")]).env("BAD", bad).output();
+        let output = output.unwrap();
+        (output.status.code().unwrap(), String::from_utf8(output.stdout).unwrap())
+    };
+    let (status, calls) = run("bash", "none");
+    assert!(status == 0 && calls.ends_with("|pem=one\ntwo|b|"), "{status} {calls}");
+    assert_eq!(run("bash", "a"), (1, calls.clone()));
+    assert!([(0, calls), (2, String::new())].contains(&run("sh", "none")));
 }
 
 fn a_working_compose_file_is_well() {

@@ -51,7 +51,19 @@ fn print_commands(plan: &Plan, out: &mut Output) {
         let (severity, code) = (finding.severity(), finding.code());
         out.line(format_args!("# {severity}[{code}]: {}", printable(finding.message())));
     }
-    plan.volumes().iter().for_each(|volume| out.line(volume.to_command()));
+    let commands = Vec::from_iter(plan.volumes().iter().map(Volume::to_command));
+    // A shell without $'...', such as dash, would pass on other text and report no error.
+    if commands.iter().any(|command| command.contains("$'")) {
+        out.line("[ $'a' = a ] || { echo 'run this script with bash' >&2; exit 2; }");
+    }
+    if let [command] = &commands[..] {
+        out.line(command);
+    } else if !commands.is_empty() {
+        // A volume that already exists must not stop the others, and a failure must not be lost.
+        out.line("failed=0");
+        commands.iter().for_each(|command| out.line(format_args!("{command} || failed=1")));
+        out.line("[ $failed = 0 ]");
+    }
 }
 
 fn print_summary(plan: &Plan, out: &mut Output) {
