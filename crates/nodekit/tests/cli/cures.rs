@@ -194,7 +194,7 @@ fn a_bind_without_peer_is_reported_once(runtime: Runtime) {
     node.sh(&cure.replace(" --peer", ""));
     let fix = doctors_fix().unwrap();
     assert!(!fix.contains("Do the same"), "{fix}");
-    node.sh(&format!("nodekit unmount /local/csi --into {}\n{cure}", plugin.pid()));
+    node.sh(&format!("nodekit unmount /local/csi --into {} --recursive\n{cure}", plugin.pid()));
     node.publish(&plugin);
     node.assert_cured();
 }
