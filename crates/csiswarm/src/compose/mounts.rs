@@ -1,6 +1,6 @@
 //! Resolves each mount to the volume that it names, and reports mounts that cannot work.
 
-use std::collections::{BTreeMap, HashMap};
+use std::collections::{BTreeMap, HashMap, HashSet};
 
 use csipath::AccessType;
 use csipath::swarm::{Scope, Sharing};
@@ -24,6 +24,7 @@ pub(super) fn resolve(
     let mut mounts = Vec::new();
     let mut demands = BTreeMap::<&str, (&Volume, Demand)>::new();
     for service in services {
+        let first = mounts.len();
         for mount in &service.mounts {
             let declared = by_key.get(mount.source.as_str());
             let source = match declared {
@@ -57,6 +58,7 @@ pub(super) fn resolve(
             let (target, read_only) = (mount.target.clone(), mount.read_only);
             mounts.push(Mount { service: service.name.to_owned(), source, target, read_only });
         }
+        findings.extend(check_repeats(service, &mounts[first..]));
         findings.extend(check_last_mount(service));
     }
     findings.extend(demands.values().filter_map(|(volume, demand)| demand.check(volume)));
@@ -87,6 +89,25 @@ fn unresolved(service: &Service<'_>, mount: &VolumeMount) -> Finding {
     };
     let fix = step(advice, &compose);
     mount_error(service, mount, code, problem, &fix).with_detail("compose", compose)
+}
+
+/// Reports a volume that a service mounts twice before it first mounts another.
+fn check_repeats(service: &Service<'_>, mounts: &[Mount]) -> Option<Finding> {
+    let mut seen = HashSet::new();
+    let is_repeat =
+        |it: &&Mount| !it.source.starts_with("group:") && !seen.insert(it.source.clone());
+    let mut rest = mounts.iter();
+    let repeated = rest.find(is_repeat)?;
+    let later = rest.find(|it| !seen.contains(&it.source))?;
+    let line = service.mounts.iter().find(|it| it.target == repeated.target)?.line;
+    let (name, repeated, later) =
+        (escape(service.name), escape(&repeated.source), escape(&later.source));
+    let message = format!(
+        "service {name} mounts {repeated} twice; Swarm then does not publish {later}, and the task \
+         stays in Preparing"
+    );
+    let finding = finding(Severity::Warning, "volume-mounted-twice", line, &message);
+    Some(finding.with_fix("mount each volume only once").with_detail("service", name))
 }
 
 fn check_last_mount(service: &Service<'_>) -> Option<Finding> {

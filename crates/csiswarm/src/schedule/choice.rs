@@ -3,7 +3,7 @@
 //! Swarm takes any usable volume of a group, and never goes back on that for a later mount. So the
 //! diagnosis follows both the choices that leave the most to later mounts, and those that leave the least.
 
-use std::collections::HashMap;
+use std::collections::{HashMap, HashSet};
 
 use csipath::swarm::Sharing;
 
@@ -108,6 +108,26 @@ impl<'a> Choices<'a> {
         requests.iter().position(|request| {
             let worst = self.next(request).usable.pop();
             worst.inspect(|volume| self.take(*volume, request.0)).is_none()
+        })
+    }
+
+    /// Returns the index of a mount whose volume Swarm may never publish, whatever the earlier
+    /// choices. It publishes in order, and stops at the second mount of a volume that is new to the node.
+    pub(super) fn after_repeat(&self, requests: &[Request<'_>]) -> Option<usize> {
+        // For each volume that an earlier mount may have, whether one of those mounts is read-only.
+        let (mut once, mut twice) = (HashMap::<usize, bool>::new(), HashSet::new());
+        let is_new = |it: &usize| !self.volumes[*it].volume.published_on.contains(&self.node.id);
+        requests.iter().position(|(mount, indexes)| {
+            let allows = |volume, earlier| self.broken_rule(volume, mount, earlier).is_none();
+            let new = || indexes.iter().copied().filter(|it| is_new(it) && allows(*it, None));
+            let is_at_risk = new().any(|volume| twice.iter().any(|repeated| *repeated != volume));
+            for volume in new() {
+                if once.get(&volume).is_some_and(|earlier| allows(volume, Some(*earlier))) {
+                    twice.insert(volume);
+                }
+                *once.entry(volume).or_default() |= mount.read_only;
+            }
+            is_at_risk
         })
     }
 }

@@ -10,6 +10,8 @@ use super::snapshot::{Mount, Node};
 use crate::text::{escape, list_names};
 use crate::usage::Usage;
 
+const MOUNT_ONCE: &str = "mount each volume only once, and by its name if a group's can be shared";
+
 impl Scheduler<'_> {
     /// Returns the finding for a reason that applies to `nodes`. `verdict` is that of the service.
     pub(super) fn explain(&self, reason: Reason<'_>, nodes: &[&Node], verdict: Verdict) -> Finding {
@@ -17,7 +19,9 @@ impl Scheduler<'_> {
         let severity = match (reason, verdict) {
             (Reason::PluginMissing { .. }, _) => Severity::Warning,
             (Reason::NodeUnavailable { .. }, _) if any_available() => Severity::Info,
-            (Reason::Preparing { is_stuck: true, .. }, _) => Severity::Error,
+            (Reason::Preparing { is_stuck: true, .. } | Reason::NeverPublished { .. }, _) => {
+                Severity::Error
+            }
             (Reason::Preparing { .. }, _) => Severity::Warning,
             (Reason::EngineLacksCsi { .. }, Verdict::Yes) => Severity::Warning,
             (Reason::OutOfReach { .. }, Verdict::Yes) if self.service.constraints.is_empty() => {
@@ -78,6 +82,22 @@ impl Scheduler<'_> {
                     self.exclude(nodes)
                 );
                 finding("task-stuck-preparing", message.to_owned(), &fix)
+            }
+            Reason::NeverPublished { volume } => {
+                let name = escape(&self.volumes[volume].volume.name);
+                let message = format!(
+                    "a task is stuck in Preparing, because it was given one volume at two mounts, \
+                     and Swarm then did not publish the volume {name}"
+                );
+                finding("task-stuck-preparing", message, MOUNT_ONCE).with_detail("volume", name)
+            }
+            Reason::FollowsRepeat { mount } => {
+                let target = escape(&self.mounts[mount].0.target);
+                let message = format!(
+                    "two earlier mounts may get the same volume; Swarm then does not publish the \
+                     volume of the mount at {target}, and the task stays in Preparing"
+                );
+                finding("volume-mounted-twice", message, MOUNT_ONCE)
             }
             Reason::SchedulerRefuses => {
                 let message = "Swarm refuses a waiting task although its volumes meet every rule; \

@@ -24,11 +24,18 @@ pub(super) enum Rule {
     /// A rule is broken if tasks of global services count. Swarm counts only those that it found
     /// running when the leader started.
     GlobalUser,
+    /// Swarm may count a user that the snapshot does not show, or miss one that it does.
+    Miscounted,
+    /// A rule is broken if a node counts on which the volume is published for no task.
+    PublishedForNoTask,
 }
 
 impl Rule {
     pub(super) fn is_certain(self) -> bool {
-        !matches!(self, Self::WriterUnknown | Self::GlobalUser)
+        !matches!(
+            self,
+            Self::WriterUnknown | Self::GlobalUser | Self::Miscounted | Self::PublishedForNoTask
+        )
     }
 }
 
@@ -43,8 +50,14 @@ struct Users<'a> {
 pub(super) struct Candidate<'a> {
     pub(super) volume: &'a Volume,
     users: Users<'a>,
-    /// The users without the tasks of global services.
+    /// The users that the scheduler is certain to count.
     counted_users: Users<'a>,
+    /// A task that asked for this volume, and was given some volume twice. The scheduler stores
+    /// such a task, fails to update that volume again, and schedules the task anew in memory alone.
+    /// It then counts the task on any node, for any volume that its mounts match, or not at all.
+    miscounted_by: Option<&'a Task>,
+    /// Whether the volume is published on a node where the engine's own lists show no task for it.
+    is_published_for_no_task: bool,
     /// Whether some node uses the volume for a task that is not in the snapshot.
     has_unknown_user: bool,
     /// Whether the volume is held on a node where it has not arrived, or cannot.
@@ -58,7 +71,11 @@ pub(super) struct Candidate<'a> {
 /// Returns every cluster volume in the snapshot, with its users.
 pub(super) fn candidates(snapshot: &Snapshot) -> Vec<Candidate<'_>> {
     let mut users = HashMap::<&str, Vec<(&Task, bool)>>::new();
+    let mut miscounted = HashMap::new();
     for task in snapshot.tasks.values() {
+        for source in &task.miscounted_sources {
+            miscounted.insert((source.as_str(), task.has_ended), task);
+        }
         for (id, read_only) in &task.volumes {
             users.entry(id).or_default().push((task, *read_only));
         }
@@ -74,10 +91,18 @@ pub(super) fn candidates(snapshot: &Snapshot) -> Vec<Candidate<'_>> {
         let known: BTreeSet<_> = users.iter().map(|(task, _)| task.node.as_str()).collect();
         let unknown =
             &volume.published_on.iter().map(String::as_str).collect::<BTreeSet<_>>() - &known;
-        let [all, counted_users] = [true, false].map(|with_global| {
-            let users = || users.iter().filter(|(task, _)| with_global || !task.is_global);
+        let (name, group) = (volume.name.as_str(), format!("group:{}", volume.group));
+        let by = |source, has_ended| miscounted.get(&(source, has_ended)).copied();
+        // A task that has ended frees the volumes that were stored with it, but not others of a group.
+        let miscounted_by = by(name, false).or(by(&group, false)).or(by(&group, true));
+        let is_published_for_no_task = !unknown.is_empty()
+            && (snapshot.has_every_volume || miscounted_by.or(by(name, true)).is_some());
+        let is_counted = |task: &Task| !task.is_global && task.miscounted_sources.is_empty();
+        let [all, counted_users] = [true, false].map(|is_all| {
+            let users = || users.iter().filter(|(task, _)| is_all || is_counted(task));
+            let unknown = unknown.iter().copied().filter(|_| is_all || !is_published_for_no_task);
             Users {
-                nodes: users().map(|(task, _)| task.node.as_str()).chain(unknown.clone()).collect(),
+                nodes: users().map(|(task, _)| task.node.as_str()).chain(unknown).collect(),
                 has_writer: users().any(|(_, read_only)| !read_only),
             }
         });
@@ -89,6 +114,8 @@ pub(super) fn candidates(snapshot: &Snapshot) -> Vec<Candidate<'_>> {
             volume,
             users: all,
             counted_users,
+            miscounted_by,
+            is_published_for_no_task,
             has_unknown_user: !unknown.is_empty(),
             is_held_in_vain: is_too_far || !preparing_on.is_empty(),
             preparing_on,
@@ -110,7 +137,17 @@ impl Candidate<'_> {
         earlier: Option<bool>,
     ) -> Option<Rule> {
         let among = |users| self.broken_among(users, mount, node, earlier);
-        among(&self.counted_users).or_else(|| among(&self.users).map(|_| Rule::GlobalUser))
+        let Volume { scope, sharing, .. } = *self.volume;
+        let depends_on_users = scope == Scope::Single
+            || sharing == Sharing::None
+            || (sharing == Sharing::OneWriter && !mount.read_only);
+        match among(&self.counted_users) {
+            None if self.miscounted_by.is_some() => depends_on_users.then_some(Rule::Miscounted),
+            None if among(&self.users).is_none() => None,
+            None if self.is_published_for_no_task => Some(Rule::PublishedForNoTask),
+            None => Some(Rule::GlobalUser),
+            broken => broken,
+        }
     }
 
     fn broken_among(
@@ -239,6 +276,23 @@ impl Candidate<'_> {
                      were there when the leader started"
                 ),
                 "stop that service, or use another volume",
+            ),
+            Rule::Miscounted => (
+                "volume-may-be-miscounted",
+                format!(
+                    "a task of {} asked for it and was given one volume at two mounts, after which \
+                     Swarm loses count of who uses that task's volumes",
+                    escape(self.miscounted_by.map_or("", |task| snapshot.service_name(task)))
+                ),
+                "give that service each volume only once, then restart dockerd on the leader",
+            ),
+            Rule::PublishedForNoTask => (
+                "volume-published-for-no-task",
+                format!(
+                    "it is published {users}, but the input lacks a task for that; Swarm counts only \
+                     tasks, and leaves a volume published after one that mounted it twice"
+                ),
+                "if the input has every task and this lasts, restart dockerd on the leader",
             ),
         };
         (code, cause, fix.to_owned())

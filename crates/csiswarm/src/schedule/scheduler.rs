@@ -44,6 +44,7 @@ impl Snapshot {
 pub(super) enum Reason<'a> {
     EngineLacksCsi { is_leader: bool },
     Preparing { out_of_reach: Option<usize>, is_stuck: bool },
+    NeverPublished { volume: usize },
     SchedulerRefuses,
     SchedulerRetries { volume: usize },
     VolumeNotFound { mount: usize },
@@ -51,6 +52,7 @@ pub(super) enum Reason<'a> {
     OutOfReach { volume: usize, is_in_group: bool },
     BrokenRule { mount: usize, volume: usize, rule: Rule },
     MayBeStarved { mount: usize },
+    FollowsRepeat { mount: usize },
     LastMountNotCluster { is_certain: bool },
     PluginMissing { driver: &'a str },
     NodeUnavailable { state: &'a str },
@@ -264,6 +266,9 @@ impl<'a> Scheduler<'a> {
         {
             check.add(Verdict::Unknown, Reason::MayBeStarved { mount });
         }
+        if let Some(mount) = choices.after_repeat(&self.mounts) {
+            check.add(Verdict::Unknown, Reason::FollowsRepeat { mount });
+        }
         (check, doubt)
     }
 
@@ -314,6 +319,14 @@ impl<'a> Scheduler<'a> {
             let awaited: Vec<_> =
                 volumes.filter(|it| self.volumes[*it].preparing_on.contains(&*node.id)).collect();
             if awaited.is_empty() || node.unavailable.is_some() {
+                continue;
+            }
+            let is_unpublished =
+                |it: &&usize| !self.volumes[**it].volume.published_on.contains(&node.id);
+            if !task.miscounted_sources.is_empty()
+                && let Some(&volume) = awaited.iter().find(is_unpublished)
+            {
+                check.add(Verdict::No, Reason::NeverPublished { volume });
                 continue;
             }
             let out_of_reach =

@@ -136,6 +136,12 @@ impl Snapshot {
         self.tasks.extend(other.tasks);
     }
 
+    /// Returns the name of a task's service, or its id if the snapshot lacks the service.
+    pub(super) fn service_name<'a>(&'a self, task: &'a Task) -> &'a str {
+        let service = self.services.values().find(|service| service.id == task.service);
+        service.map_or(&task.service, |service| &service.name)
+    }
+
     /// Returns the service that has this name or id, or the only service for `None`. It also checks
     /// that there is a node to schedule the service on.
     pub(super) fn select_service(&self, name: Option<&str>) -> Result<&Service> {
@@ -181,7 +187,7 @@ pub(super) struct Volume {
     pub(super) is_created: bool,
     pub(super) accessible_topology: Vec<Topology>,
     /// The ids of the nodes on which the volume is published, or is about to be.
-    pub(super) published_on: Vec<String>,
+    pub(super) published_on: BTreeSet<String>,
 }
 
 impl Volume {
@@ -191,10 +197,10 @@ impl Volume {
 
     fn read(object: &Value) -> Result<Self> {
         let topologies = list(object, "/ClusterVolume/Info/AccessibleTopology")?;
-        let mut published_on = Vec::new();
+        let mut published_on = BTreeSet::new();
         for status in list(object, "/ClusterVolume/PublishStatus")? {
             if matches!(keyword(status, "/State")?.as_str(), "published" | "pending-publish") {
-                published_on.push(text(status, "/NodeID")?);
+                published_on.insert(text(status, "/NodeID")?);
             }
         }
         Ok(Self {
@@ -318,6 +324,9 @@ pub(super) struct Task {
     /// The id of each volume that the task uses, and whether its mount is read-only. Of several
     /// mounts of one volume, Swarm remembers the last. It is empty once the task has ended.
     pub(super) volumes: BTreeMap<String, bool>,
+    pub(super) has_ended: bool,
+    /// If the task was given one volume twice, the sources of all its cluster mounts.
+    pub(super) miscounted_sources: BTreeSet<String>,
 }
 
 impl Task {
@@ -337,6 +346,11 @@ impl Task {
             let is_read_only = read_only.get(&text(volume, "/Target")?) == Some(&true);
             volumes.insert(text(volume, "/ID")?, is_read_only);
         }
+        let of_assigned = |pointer| -> Result<BTreeSet<_>> {
+            assigned.iter().map(|volume| text(volume, pointer)).collect()
+        };
+        let has_repeat = of_assigned("/ID")?.len() < assigned.len();
+        let miscounted_sources = if has_repeat { of_assigned("/Source")? } else { BTreeSet::new() };
         let error: &str = field(object, "/Status/Err", Value::as_str)?;
         let refusals = match state.as_str() {
             _ if !is_wanted => 0,
@@ -352,7 +366,18 @@ impl Task {
         let waits_silently = is_wanted && state == "pending" && error.is_empty();
         let is_global = field(object, "/Slot", Value::as_u64)? == 0;
         let (service, node) = (text(object, "/ServiceID")?, text(object, "/NodeID")?);
-        Ok(Self { service, node, state, mounts, is_global, refusals, waits_silently, volumes })
+        Ok(Self {
+            service,
+            node,
+            state,
+            mounts,
+            is_global,
+            refusals,
+            waits_silently,
+            volumes,
+            has_ended,
+            miscounted_sources,
+        })
     }
 }
 

@@ -201,3 +201,20 @@ proptest! {
         }
     }
 }
+
+#[rstest]
+#[case("a a b", true)]
+#[case("a a group:g", true)]
+#[case("a b a b", false)]
+#[case("group:g group:g a", false)]
+fn a_volume_that_is_mounted_twice_keeps_a_later_one_away(
+    #[case] sources: &str,
+    #[case] warns: bool,
+) {
+    let mount = |(source, at)| format!("{{type: cluster, source: '{source}', target: /{at}}}");
+    let mounts = Vec::from_iter(sources.split(' ').zip(0..).map(mount)).join(", ");
+    let volumes = "volumes: {a: {external: true}, b: {external: true}}";
+    let file = format!("services: {{app: {{volumes: [{mounts}]}}}}\n{volumes}");
+    let plan = Compose::parse(file.as_bytes()).unwrap().plan().unwrap();
+    assert_eq!(codes(plan.report()), Vec::from_iter(warns.then_some("volume-mounted-twice")));
+}

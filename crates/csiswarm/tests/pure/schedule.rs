@@ -9,6 +9,8 @@ use serde_json::{Value, json};
 use crate::codes;
 
 const MOUNTS: &str = "/0/Spec/TaskTemplate/ContainerSpec/Mounts";
+const MISCOUNTED: &str = "unknown volume-may-be-miscounted";
+const TWICE: &str = "unknown volume-mounted-twice";
 
 fn set(swarm: &mut Value, pointer: &str, value: Value) {
     let (parent, key) = pointer.rsplit_once('/').unwrap();
@@ -22,6 +24,7 @@ fn add(swarm: &mut Value, pointer: &str, value: Value) {
 /// Returns a task of another service that uses `db` on alpha.
 fn task(state: &str, read_only: bool) -> Value {
     let mut task = recording()[4].take();
+    task["ID"] = json!(format!("{state}-{read_only}"));
     task["ServiceID"] = json!("s2");
     task["Status"]["State"] = json!(state);
     task["Spec"]["ContainerSpec"]["Mounts"][0]["ReadOnly"] = json!(read_only);
@@ -54,12 +57,15 @@ fn change(swarm: &mut Value, change: &str) {
         "reader" => add(swarm, "", task(value, true)),
         "global" => set(swarm, "/4/Slot", Value::Null),
         "then-reads" => {
+            let source = if value.is_empty() { "db" } else { value };
             let mount =
-                json!({"Type": "cluster", "Source": "db", "Target": "/2", "ReadOnly": true});
+                json!({"Type": "cluster", "Source": source, "Target": "/2", "ReadOnly": true});
             add(swarm, "/4/Spec/ContainerSpec/Mounts", mount);
             let id = swarm[3]["ClusterVolume"]["ID"].clone();
-            add(swarm, "/4/Volumes", json!({"ID": id, "Source": "db", "Target": "/2"}));
+            add(swarm, "/4/Volumes", json!({"ID": id, "Source": source, "Target": "/2"}));
         }
+        "own" => set(swarm, "/4/ServiceID", swarm[0]["ID"].clone()),
+        "then-spare" => add(swarm, "/4/Volumes", json!({"ID": "v2", "Source": "spare"})),
         "beta-engine" => set(swarm, "/2/Description/Engine/EngineVersion", json!(value)),
         "by-id" => {
             set(swarm, &format!("{MOUNTS}/0/Source"), swarm[3]["ClusterVolume"]["ID"].clone())
@@ -148,7 +154,34 @@ fn diagnose(changes: &str) -> Diagnosis {
     "unknown volume-used-by-global-task"
 )]
 #[case("writer=running global reader=running", "no volume-in-use", "no volume-on-another-node")]
-#[case("sharing=onewriter scope=multi writer=running then-reads", "yes", "yes")]
+#[case("sharing=onewriter scope=multi writer=running then-reads", MISCOUNTED, MISCOUNTED)]
+#[case("sharing=onewriter scope=multi writer=running then-reads reads", "yes", "yes")]
+#[case("sharing=all writer=running then-reads", MISCOUNTED, MISCOUNTED)]
+#[case("sharing=all scope=multi writer=running then-reads", "yes", "yes")]
+#[case(
+    "sharing=all writer=running then-reads reader=running",
+    MISCOUNTED,
+    "no volume-on-another-node"
+)]
+#[case("sharing=all writer=running then-reads spare source=spare", "yes", "yes")]
+#[case(
+    "sharing=all writer=running then-reads=group:dbs spare source=spare",
+    MISCOUNTED,
+    MISCOUNTED
+)]
+#[case("free sharing=all writer=shutdown then-reads=group:dbs", MISCOUNTED, MISCOUNTED)]
+#[case("free sharing=all writer=shutdown then-reads", "yes", "yes")]
+#[case("sharing=all writer=shutdown then-reads", "yes", "unknown volume-published-for-no-task")]
+#[case("free sharing=all spare also=db also=spare", TWICE, TWICE)]
+#[case("sharing=all scope=multi spare also=db also=spare", "yes", TWICE)]
+#[case("free sharing=all spare also=spare also=db", "yes", "yes")]
+#[case("free spare sharing=all source=group:dbs also=group:dbs also=group:dbs", TWICE, TWICE)]
+#[case("free sharing=all spare also=group:dbs also=spare", TWICE, TWICE)]
+#[case(
+    "sharing=all scope=multi writer=preparing own then-reads then-spare spare",
+    "no task-stuck-preparing",
+    "yes"
+)]
 #[case("ordinary", "unknown volume-hidden-by-local", "unknown volume-hidden-by-local")]
 #[case("free zone=alpha", "yes", "no volume-out-of-reach")]
 #[case("free zone=alpha beta-zone=alpha", "yes", "yes")]
@@ -184,7 +217,18 @@ fn each_node_gets_its_rule(#[case] changes: &str, #[case] alpha: &str, #[case] b
     assert_eq!(Vec::from_iter(nodes.map(|line| line.trim().to_owned())), [alpha, beta]);
     let has_error = diagnosis.report().findings().iter().any(|it| it.severity() == Severity::Error);
     let is_no = alpha.starts_with("no") && beta.starts_with("no");
-    assert_eq!((diagnosis.verdict() == Verdict::No, has_error), (is_no, is_no));
+    let is_stuck = alpha == "no task-stuck-preparing";
+    assert_eq!((diagnosis.verdict() == Verdict::No, has_error), (is_no, is_no || is_stuck));
+}
+
+#[test]
+fn a_volume_that_the_engine_lists_as_published_for_no_task_may_be_free() {
+    let mut swarm = swarm();
+    let volume = swarm.as_array_mut().unwrap().pop();
+    let text = format!("{swarm} {}", json!({"Volumes": [volume], "Warnings": null}));
+    let diagnosis = Snapshot::parse(text.as_bytes()).unwrap().diagnose(None).unwrap();
+    assert_eq!(diagnosis.verdict(), Verdict::Unknown);
+    assert_eq!(codes(diagnosis.report()), ["volume-published-for-no-task"]);
 }
 
 #[rstest]
@@ -194,6 +238,7 @@ fn each_node_gets_its_rule(#[case] changes: &str, #[case] alpha: &str, #[case] b
 )]
 #[case("source=DB", "letter case")]
 #[case("by-id", "its id")]
+#[case("sharing=all writer=running then-reads", "a task of s2 asked for it")]
 #[case("source=group:none", "in the group none")]
 #[case("free zone=a", "which nodes are in the topology of db")]
 #[case("free", "whether a task waits or is stuck")]

@@ -148,6 +148,8 @@ impl Service {
             "Mode": if self.is_global { json!({"Global": {}}) } else { replicated },
             "TaskTemplate": {
                 "ContainerSpec": {"Image": "unused", "Mounts": Value::from_iter(mounts.chain(tmpfs))},
+                // Draining a volume ends its task, and a new one would compete with the subject.
+                "RestartPolicy": {"Condition": "none"},
                 "Placement": {"Constraints": [format!("node.hostname=={node}")]},
             },
         })

@@ -29,6 +29,8 @@ enum Outcome {
     GotItsVolumes,
     /// It was assigned a volume that is accessible only from the other worker.
     GotAFarVolume,
+    /// It was assigned a volume that Swarm does not publish on its node.
+    GotAnUnpublishedVolume,
     /// It waits, or it was assigned to a node without volumes, which that node would reject.
     Refused,
 }
@@ -111,12 +113,31 @@ fn set_up(manager: &Engine, cases: &[Case]) -> HashMap<String, String> {
     names
 }
 
-fn outcome(case: &Case, task: Option<&Value>, volume_names: &HashMap<String, String>) -> Outcome {
+/// The ids of each volume and node for which Swarm has a publish status.
+fn published(manager: &Engine) -> HashSet<(Value, Value)> {
+    let mut published = HashSet::new();
+    for volume in list(manager, "/volumes").iter().map(|it| &it["ClusterVolume"]) {
+        let statuses = volume["PublishStatus"].as_array().into_iter().flatten();
+        published.extend(statuses.map(|it| (volume["ID"].clone(), it["NodeID"].clone())));
+    }
+    published
+}
+
+fn outcome(
+    case: &Case,
+    task: Option<&Value>,
+    volume_names: &HashMap<String, String>,
+    published: &HashSet<(Value, Value)>,
+) -> Outcome {
     let assigned = task.filter(|task| task["Status"]["State"] == "assigned");
-    let Some(volumes) = assigned.and_then(|task| task["Volumes"].as_array()) else {
+    let Some((task, volumes)) = assigned.and_then(|task| Some((task, task["Volumes"].as_array()?)))
+    else {
         return Outcome::Refused;
     };
     assert_eq!(volumes.len(), case.subject.mounts.len());
+    if volumes.iter().any(|it| !published.contains(&(it["ID"].clone(), task["NodeID"].clone()))) {
+        return Outcome::GotAnUnpublishedVolume;
+    }
     let is_far = |assignment: &Value| {
         let name = &volume_names[assignment["ID"].as_str().unwrap()];
         let topology = case.volumes.iter().find(|it| it.name == *name).unwrap().topology;
@@ -135,15 +156,11 @@ fn agrees((verdict, codes): &(Verdict, Vec<&str>), outcome: Outcome) -> bool {
     match outcome {
         Outcome::GotItsVolumes => *verdict != Verdict::No,
         Outcome::GotAFarVolume => *verdict != Verdict::Yes && codes.contains(&OUT_OF_REACH),
+        Outcome::GotAnUnpublishedVolume => {
+            *verdict != Verdict::Yes && codes.contains(&"volume-mounted-twice")
+        }
         Outcome::Refused => *verdict != Verdict::Yes && codes[..] != [OUT_OF_REACH],
     }
-}
-
-/// Whether a holder was given one volume twice. The scheduler stores such a task, fails to update the
-/// volume a second time, and may then forget the task or count other volumes for it.
-fn has_lost_count(case: &Case, tasks: &HashMap<String, Value>) -> bool {
-    let mut given = case.holders.iter().filter_map(|it| tasks.get(&it.name)?["Volumes"].as_array());
-    given.any(|all| all.iter().map(|it| &it["ID"]).collect::<HashSet<_>>().len() < all.len())
 }
 
 /// What Swarm has recorded of a case's holders and volumes, for the report of a disagreement.
@@ -197,10 +214,10 @@ fn the_diagnosis_agrees_with_swarm() {
     let after = snapshot(manager, &tasks);
     let (mut totals, mut reasons) = (BTreeMap::<_, u64>::new(), BTreeMap::<_, u64>::new());
     let mut disagreements = Vec::new();
-    let compared = cases.iter().zip(expected).filter(|(case, _)| !has_lost_count(case, &tasks));
-    for (case, mut expected) in compared {
+    let published = published(manager);
+    for (case, mut expected) in cases.iter().zip(expected) {
         let task = tasks.get(&case.subject.name);
-        let outcome = outcome(case, task, &volume_names);
+        let outcome = outcome(case, task, &volume_names, &published);
         let later = on_node(&diagnose(&after, case), case);
         // Only a refused task shows that the scheduler has missed the update of a volume.
         let status = task.map_or(&Value::Null, |task| &task["Status"]);
@@ -221,8 +238,7 @@ fn the_diagnosis_agrees_with_swarm() {
         *totals.entry((expected.0.to_string(), outcome)).or_default() += 1;
         expected.1.into_iter().for_each(|code| *reasons.entry(code).or_default() += 1);
     }
-    let compared: u64 = totals.values().sum();
-    println!("{compared} of {count} compared: {totals:?}\n{reasons:?}");
+    println!("{totals:?}\n{reasons:?}");
     assert!(
         disagreements.is_empty(),
         "{} disagree:\n{}",
@@ -232,6 +248,5 @@ fn the_diagnosis_agrees_with_swarm() {
     let share = |verdict| {
         totals.iter().filter(|((it, _), _)| it == verdict).map(|it| it.1).sum::<u64>() * 100 / count
     };
-    assert!(compared * 3 >= count * 2);
     assert!(share("yes") >= 20 && share("no") >= 20 && share("unknown") <= 15);
 }
