@@ -50,8 +50,9 @@
 #![cfg(target_os = "linux")]
 #![cfg_attr(docsrs, feature(doc_cfg))]
 
-// The layers, from the bottom: types, system calls (`sys`, `wait`, `share_names`), block devices, disks, the
-// machine, the node's rules, and on top the simulator and gRPC. None imports a later one.
+// The layers, from the bottom: types, system calls (`sys`, `wait`), shares' names, block
+// devices, disks, the machine, the node's rules, and on top the simulator and gRPC. None
+// imports a later one.
 mod block;
 mod disk;
 pub mod doctor;
@@ -60,6 +61,7 @@ pub mod grpc;
 mod machine;
 mod node;
 mod share_names;
+mod share_source;
 mod simulator;
 mod sys;
 mod types;

@@ -11,6 +11,7 @@ use mountns::shared::{has_server, is_nfs, split_server};
 use mountns::{Helper, Mount, MountStatus, Options, shared};
 use nodekit_types::Verdict;
 
+use crate::share_source::{rclone_parts, split_program};
 use crate::types::error::unless_absent;
 use crate::{Result, Share};
 
@@ -19,7 +20,9 @@ use crate::{Result, Share};
 /// Its answer is `Unknown` for a name that fits the share, but that other volumes can have too.
 pub(crate) struct ShareNames<'a> {
     share: &'a Share,
-    /// The source without the `PROGRAM#` that mount.fuse takes from it.
+    /// The `PROGRAM` of a source `PROGRAM#rest`.
+    program: Option<&'a str>,
+    /// The source without that.
     source: &'a str,
     /// The source with its symlinks resolved, if it is a path.
     resolved: OnceCell<Option<PathBuf>>,
@@ -31,20 +34,10 @@ fn is_fuse(fs_type: &[u8]) -> bool {
     fs_type.starts_with(b"fuse")
 }
 
-/// Returns rclone's `remote:path` as the remote and the path. rclone appends `{hash}` to a remote
-/// that is not wholly in its config file, and most backends drop a leading slash.
-fn rclone_parts(source: &str) -> Option<(&str, &Path)> {
-    let colon = source.char_indices().skip(1).find(|(_, it)| *it == ':')?.0;
-    let remote = source[..colon].split('{').next()?;
-    Some((remote, Path::new(source[colon + 1..].trim_start_matches('/'))))
-}
-
 impl<'a> ShareNames<'a> {
     pub(crate) fn of(share: &'a Share) -> Self {
-        let source = share.source.expose().as_str();
-        let prefixed = source.split_once('#').filter(|_| share.fs_type == "fuse");
-        let source = prefixed.filter(|(it, _)| !it.contains(':')).map_or(source, |(_, rest)| rest);
-        Self { share, source, resolved: OnceCell::new(), addresses: OnceCell::new() }
+        let (program, source) = split_program(&share.fs_type, share.source.expose());
+        Self { share, program, source, resolved: OnceCell::new(), addresses: OnceCell::new() }
     }
 
     /// Whether a mount is of the share.
@@ -76,7 +69,9 @@ impl<'a> ShareNames<'a> {
         if is(source.as_ref()) || (source.is_empty() && listed == "none") {
             return Ok(Verdict::Yes);
         }
-        if !is_fuse && let Some(wanted) = split_server(source.as_ref()) {
+        // mount.efs takes a filesystem ID alone for the root of that filesystem.
+        let root = (share.fs_type == "efs").then(|| (source.as_ref(), Path::new("/")));
+        if !is_fuse && let Some(wanted) = split_server(source.as_ref()).or(root) {
             return match split_server(listed) {
                 Some((server, path))
                     if path == wanted.1 || (or_below && path.starts_with(wanted.1)) =>
@@ -101,14 +96,13 @@ impl<'a> ShareNames<'a> {
 
     /// Whether `listed` is the name of the share's program, which libfuse lists by default.
     fn is_name_of_program(&self, listed: &OsStr) -> bool {
-        let Share { fs_type, source, helper, .. } = self.share;
+        let Share { fs_type, helper, .. } = self.share;
         let program = match helper {
             Helper::Program(path) => Some(&**path),
             Helper::Command(command) => Some(shared::program_of(command)),
             _ => None,
         };
-        let prefix = source.expose().strip_suffix(self.source).and_then(|it| it.strip_suffix('#'));
-        let names = [Some(Path::new(fs_type)), prefix.map(Path::new), program];
+        let names = [Some(Path::new(fs_type)), self.program.map(Path::new), program];
         names.into_iter().flatten().filter_map(|it| it.file_name()?.to_str()).any(|name| match name
             .trim_start_matches("mount.")
             .trim_start_matches("fuse.")
@@ -184,6 +178,7 @@ mod tests {
     #[case("nfs", "192.0.2.5:/a", "fuse.sshfs me@host:/a rw", No)]
     #[case("efs", "fs-1:/a", "nfs4 127.0.0.1:/a rw,addr=127.0.0.1", Unknown)]
     #[case("efs", "fs-1:/a", "nfs4 127.0.0.1:/b rw,addr=127.0.0.1", No)]
+    #[case("efs", "fs-1", "nfs4 127.0.0.1:/ rw,addr=127.0.0.1", Unknown)]
     #[case("ceph", "mon:/a", "ceph 192.0.2.5:6789:/a rw", Unknown)]
     #[case("ceph", "mon:/a", "nfs4 filer:/a rw", No)]
     #[case("lustre", "192.0.2.5@tcp:/fs", "lustre 192.0.2.5@tcp:/fs rw", Yes)]

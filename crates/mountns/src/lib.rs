@@ -63,6 +63,7 @@ mod predict;
 mod procfs;
 mod propagation;
 mod remount;
+mod secret_parts;
 mod setattr;
 #[doc(hidden)]
 pub mod shared;

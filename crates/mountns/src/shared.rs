@@ -23,6 +23,7 @@ pub use crate::open_mounts::{
 };
 pub use crate::predict::{Dentry, Location, MountKey, MountModel, is_member_or_slave};
 pub use crate::procfs::mount_id_of;
+pub use crate::secret_parts::secret_parts;
 pub use crate::subprocess::{Program, ProgramOutput, Termination, find_program};
 pub use crate::sys::{
     SharedMemory, Stack, kept_status, pointers, redirect, reset_signals, with_signals_blocked,

@@ -11,8 +11,8 @@ use std::time::Instant;
 
 use mountns::shared::{self, Diagnosis, Fault, MountFacts, directory_of};
 use mountns::{
-    Bind, FlagChange, Mount, MountId, MountStatus, MountTable, Namespace, ProcessInfo, Propagation,
-    Remount, Target, Unmount,
+    Bind, FlagChange, Mount, MountId, MountStatus, MountTable, Namespace, PeerGroup, ProcessInfo,
+    Propagation, Remount, Target, Unmount,
 };
 use nodekit_types::text::printable;
 use nodekit_types::{Finding, Outcome, Severity};
@@ -49,29 +49,45 @@ pub(super) fn find(
     let table = MountTable::current()?;
     let layers = stack::layers(&table, &top);
     let leaving = layers.first().filter(|_| is_top_broken && layers.len() >= stack::MAX_HEIGHT);
-    let mut staying: HashSet<_> =
-        table.iter().filter_map(|it| it.propagation().peer_group()).collect();
-    staying.retain(|group| Some(*group) != leaving.and_then(|it| it.propagation().peer_group()));
+    let group_of = |mount: Mount<'_>| mount.propagation().peer_group();
+    let mut staying: HashSet<_> = table.iter().filter_map(group_of).collect();
+    staying.retain(|group| Some(*group) != leaving.copied().and_then(group_of));
     let of_volume = layers.iter().take_while(|it| it.source() == layers[0].source());
     let broken: Vec<_> = of_volume.skip(usize::from(!is_top_broken)).collect();
+    // A full stack has lost mounts, and with them the proof that their device was this volume's.
+    let may_be_of_lost_layer = |mount: Mount<'_>| {
+        layers.len() >= stack::MAX_HEIGHT
+            && (mount.fs_type(), mount.source()) == (layers[0].fs_type(), layers[0].source())
+            && table.on_device(mount.device()).next().is_none()
+    };
+
+    // Process 1 is the host's, and the host's mounts are the orchestrator's.
+    let tables = shared::other_mount_tables()?;
+    let (host, containers): (Vec<_>, Vec<_>) = tables.iter().partition(|it| it.0.pid() == 1);
+    let host: Vec<_> = host.into_iter().map(|it| &it.1).chain([&table]).collect();
+    let host_groups: HashSet<_> =
+        host.iter().flat_map(|it| it.iter()).filter_map(group_of).collect();
+    // A sidecar shares the host's directories, and a service with a namespace has shared copies.
+    let is_of_host = |mount: Mount<'_>| {
+        let mut originals = host.iter().flat_map(|it| it.on_device(mount.device()));
+        let in_group =
+            mount.parent().and_then(group_of).is_some_and(|it| host_groups.contains(&it));
+        group_of(mount).is_some()
+            && (in_group || originals.any(|it| it.mount_point() == mount.mount_point()))
+    };
 
     let mut found = Vec::new();
-    // Process 1 is the host's, and the host's mounts are the orchestrator's.
-    for (process, theirs) in shared::other_mount_tables()?.iter().filter(|it| it.0.pid() != 1) {
+    for (process, theirs) in containers {
         for mount in theirs.iter() {
-            let Some(layer) = broken.iter().find(|it| it.device() == mount.device()) else {
-                continue;
+            let directory = match broken.iter().find(|it| it.device() == mount.device()) {
+                Some(layer) => match directory_of(mount).strip_prefix(directory_of(**layer)) {
+                    Ok(directory) if !will_be_covered(mount, **layer, &staying) => Some(directory),
+                    _ => continue,
+                },
+                None if may_be_of_lost_layer(mount) => None,
+                None => continue,
             };
-            let Ok(directory) = directory_of(mount).strip_prefix(directory_of(**layer)) else {
-                continue;
-            };
-            let state = mount.propagation();
-            let receives = directory.as_os_str().is_empty()
-                && state.master().is_some_and(|group| staying.contains(&group));
-            // A copy has the flags of the target, so a mount with more must not wait for one.
-            let receives = receives && layer.flags().contains(mount.flags());
-            if !receives
-                && !state.is_shared()
+            if !is_of_host(mount)
                 && mount.covered_by().is_none()
                 && is_broken(process, mount, deadline)?
             {
@@ -80,6 +96,16 @@ pub(super) fn find(
         }
     }
     Ok(found)
+}
+
+/// Whether `mount` gets a copy of the next mount on a target, and that copy can stand in for it.
+/// The copy has the flags of the target, which `layer` shows, and hides the mounts inside `mount`.
+fn will_be_covered(mount: Mount<'_>, layer: Mount<'_>, senders: &HashSet<PeerGroup>) -> bool {
+    let groups = [mount.propagation().peer_group(), mount.propagation().master()];
+    groups.iter().flatten().any(|group| senders.contains(group))
+        && directory_of(mount) == directory_of(layer)
+        && layer.flags().contains(mount.flags())
+        && mount.children().next().is_none()
 }
 
 fn is_broken(process: &ProcessInfo, mount: Mount<'_>, deadline: Instant) -> Result<bool> {
@@ -131,8 +157,10 @@ fn is_worth_retrying(error: &Error) -> bool {
 }
 
 impl WorkloadMount {
-    fn new(process: &ProcessInfo, mount: Mount<'_>, directory: &Path) -> Self {
+    /// `directory` is `None` if only the mount's source suggests that it is of the volume.
+    fn new(process: &ProcessInfo, mount: Mount<'_>, directory: Option<&Path>) -> Self {
         let obstacle = match () {
+            () if directory.is_none() => Some("only its source shows that it is of this volume"),
             () if mount.is_id_mapped() => Some("it is ID-mapped"),
             () if mount.children().next().is_some() => Some("other mounts are inside it"),
             () => None,
@@ -141,7 +169,7 @@ impl WorkloadMount {
             process: process.clone(),
             id: mount.id(),
             mount_point: mount.mount_point().to_owned(),
-            directory: directory.to_owned(),
+            directory: directory.map(Path::to_owned).unwrap_or_default(),
             flags: FlagChange::new().set(mount.flags()).atime(mount.atime()),
             is_stacked: stack::beneath(mount).is_some(),
             obstacle,
@@ -191,7 +219,7 @@ impl WorkloadMount {
     }
 
     /// Stops the mount from receiving a copy of the next mount on the target, which may have fewer
-    /// flags than this one.
+    /// flags than this one, or hide the mounts inside it.
     pub(super) fn make_private(&self) -> Result<()> {
         let remount = Remount::new().propagation(Propagation::Private);
         match self

@@ -10,7 +10,7 @@ use nodekit_types::Report;
 use nodekit_types::text::printable;
 
 use super::service::Node;
-use crate::machine::interface::{MountJob, TopMount};
+use crate::machine::interface::{Condition, MountJob, TopMount};
 use crate::{Driver, Error, ErrorKind, Request, Result};
 
 impl<D: Driver> Node<D> {
@@ -71,12 +71,15 @@ impl<D: Driver> Node<D> {
         &self,
         publish: &MountJob<'_>,
         staged: &TopMount,
+        condition: &Condition,
     ) -> Result<Option<Request>> {
         if publish.request.is_block() || !self.machine.has_lost_its_server(&staged.mount_point)? {
             return Ok(None);
         }
         let Some(request) = self.driver.restage(publish.request, publish.deadline)? else {
-            return Ok(None);
+            let why = "The driver does not stage it again from this publish (`Driver::restage`)";
+            let refusal = condition.require_healthy(&staged.mount_point);
+            return refusal.map(|()| None).map_err(|error| error.and(why));
         };
         if request.volume_id() != publish.request.volume_id() {
             return Err(Error::new(ErrorKind::Other, "the driver asked to stage another volume"));

@@ -259,7 +259,7 @@ impl<D: Driver> Node<D> {
     fn publish_staged(&self, job: &MountJob<'_>, staging: &Path) -> Result<Success> {
         let staged = self.staged(job, staging)?;
         let request = match staged.condition {
-            Condition::Broken(_) => self.request_to_restage(job, &staged.top)?,
+            Condition::Broken(_) => self.request_to_restage(job, &staged.top, &staged.condition)?,
             _ => None,
         };
         let Some(request) = request else { return self.bind_staged(job, staging, staged) };

@@ -110,7 +110,7 @@ pub trait Driver: Send + Sync + 'static {
     /// `publish` only if it has no secrets and no service account tokens. Return a clone of it if
     /// both calls get the same secrets, or a clone with other [`secrets`](Request::secrets).
     ///
-    /// The new mount is read-only if the broken one was.
+    /// The new mount is read-only if the broken one was. Its other flags are the request's.
     ///
     /// # Errors
     ///
@@ -125,6 +125,7 @@ pub trait Driver: Send + Sync + 'static {
     ///
     /// The node calls it before it unmounts what [`attach`](Self::attach) returned: a staging path,
     /// or the target of a volume that is not staged. The mount may be broken, or break meanwhile.
+    /// The node does not wait for the daemon to exit after the unmount.
     ///
     /// # Errors
     ///

@@ -4,6 +4,7 @@ use std::ffi::OsString;
 use std::os::unix::ffi::{OsStrExt, OsStringExt};
 use std::path::{Path, PathBuf};
 
+use mountns::shared::secret_parts;
 use nodekit_types::shared::scrub_except;
 use nodekit_types::text::{printable, shell_word};
 
@@ -16,14 +17,14 @@ pub(crate) struct Secrets {
     flags: Vec<String>,
 }
 
-/// Returns each text and each of its lines, because a secret often has a newline that a driver
-/// trims or that a message escapes. Texts under four bytes are dropped: they occur by chance, so
+/// Returns each text and its parts, because a driver often trims a secret or takes one value from
+/// it. Texts under four bytes are dropped: they occur by chance, so
 /// masking them would reveal them. Each is also returned as a message and a fix's command escape it.
 fn texts_to_mask(texts: impl IntoIterator<Item = impl AsRef<str>>) -> Vec<String> {
     let mut pieces = Vec::new();
     for text in texts {
-        let lines_and_whole = text.as_ref().lines().chain([text.as_ref()]).map(str::trim);
-        for piece in lines_and_whole.filter(|piece| piece.len() >= 4) {
+        let parts = secret_parts(text.as_ref().as_bytes()).into_iter().flat_map(str::from_utf8);
+        for piece in parts.chain([text.as_ref()]).map(str::trim).filter(|piece| piece.len() >= 4) {
             let quoted = shell_word(piece).to_string();
             let inside = quoted.split_once('\'').and_then(|(_, rest)| rest.strip_suffix('\''));
             pieces.extend([piece.to_owned(), printable(piece).to_string()]);

@@ -15,6 +15,9 @@ pub fn tests() -> Vec<Test> {
         containers_outlive_their_daemons_without_staging,
         containers_outlive_their_daemons_before_linux_6_5,
         a_container_that_cannot_be_healed_is_reported,
+        a_mount_inside_the_volume_is_never_hidden,
+        containers_outlive_a_failed_attempt_on_a_full_stack,
+        the_copies_of_the_hosts_mounts_are_left,
         a_failed_attempt_leaves_the_volume_staged,
         a_daemon_that_only_gives_errors_is_not_replaced,
         failing_heal,
@@ -51,6 +54,14 @@ impl Scene {
 
     fn kill(&self) {
         kill_daemon("v", &at("k/t"));
+    }
+
+    fn after_deaths(self, deaths: usize) -> Self {
+        for _ in 0..deaths {
+            self.kill();
+            self.publish(soon()).unwrap();
+        }
+        self
     }
 
     fn fault(&self) -> Option<&'static str> {
@@ -91,6 +102,13 @@ impl Container {
         Self { namespace, file: if directory.is_empty() { "top\n" } else { "sub\n" }, is_read_only }
     }
 
+    /// As systemd does when it starts in a container.
+    fn made_shared(self) -> Self {
+        let remount = Remount::new().propagation(Propagation::Shared).recursive(true);
+        self.namespace.run(|| remount.ensure("/").unwrap());
+        self
+    }
+
     fn of_each_kind() -> Vec<Self> {
         vec![
             Self::new("", Propagation::Slave, false),
@@ -117,6 +135,7 @@ impl Container {
 
 fn outlive(scene: Scene, deaths: usize) {
     let mut containers = Container::of_each_kind();
+    containers.extend(Container::of_each_kind().into_iter().map(Container::made_shared));
     for death in 0..deaths {
         let _open = containers[0].namespace.run(|| File::open(at("data/file")).unwrap());
         scene.kill();
@@ -188,6 +207,52 @@ fn a_container_that_cannot_be_healed_is_reported() {
     scene.end(container);
 }
 
+/// The container starts on a full stack, so the target loses the mount that it was made from.
+fn a_mount_inside_the_volume_is_never_hidden() {
+    for (staging, deaths) in [(true, 0), (true, 3), (false, 3)] {
+        let scene = Scene::new(staging).after_deaths(deaths);
+        let container = Container::new("", Propagation::Slave, false);
+        container.namespace.run(|| Bind::new(at("v.daemon")).mount(at("data/sub")).unwrap());
+        scene.kill();
+        for _ in 0..2 {
+            assert!(codes(scene.publish(soon())).contains(&"workload-mount-broken"));
+            assert_eq!(scene.fault(), Some("workload-mount-broken"));
+        }
+        container.namespace.run(|| fs::write(at("data/sub/new"), "").ok());
+        assert!(!at("v.daemon/sub/new").exists());
+        scene.end(container);
+        sh("umount k");
+    }
+}
+
+fn containers_outlive_a_failed_attempt_on_a_full_stack() {
+    let scene = Scene::new(false).after_deaths(3);
+    let containers = Container::of_each_kind();
+    scene.kill();
+    sh("touch v.daemon.refuse");
+    refused(scene.publish(soon()), ErrorKind::Other, "program-failed");
+    sh("rm v.daemon.refuse");
+    scene.publish(soon()).unwrap();
+    containers.iter().for_each(Container::assert_works);
+    scene.end(containers);
+}
+
+/// kubelet mounts a `subPath` on the host, and that reaches its sidecars and systemd's services.
+fn the_copies_of_the_hosts_mounts_are_left() {
+    let scene = Scene::new(true);
+    sh("mkdir k/subpath; mount --bind k/t/sub k/subpath");
+    let (sidecar, service) = (Namespace::copy(), Namespace::copy());
+    for propagation in [Propagation::Slave, Propagation::Shared] {
+        service
+            .run(|| Remount::new().propagation(propagation).recursive(true).ensure("/").unwrap());
+    }
+    scene.kill();
+    assert_eq!(codes(scene.publish(soon())), ["broken-mount-removed"; 2]);
+    assert_eq!(scene.fault(), None);
+    sh("umount k/subpath");
+    scene.end((sidecar, service));
+}
+
 fn a_failed_attempt_leaves_the_volume_staged() {
     let scene = Scene::new(true);
     let broken = || {
@@ -203,6 +268,11 @@ fn a_failed_attempt_leaves_the_volume_staged() {
     let paths: Vec<_> =
         broken()["v"].findings().iter().map(|it| it.paths().next().unwrap().to_owned()).collect();
     assert_eq!(paths, [at("k/s"), at("k/t")]);
+
+    let declined = scene.request.clone().secrets([("key", "of one pod")]);
+    let declined = scene.node.publish(&declined, at("k/t"), soon());
+    let error = refused(declined, ErrorKind::Precondition, "mount-broken");
+    assert!(error.to_string().contains("Driver::restage"), "{error}");
 
     sh("touch v.daemon.refuse");
     let error = refused(scene.publish(soon()), ErrorKind::Other, "program-failed");

@@ -52,6 +52,7 @@ pub fn tests() -> Vec<Test> {
     }
     tests.extend(testkit::tests![
         a_mount_that_would_not_be_recognized_is_refused,
+        a_value_from_inside_a_secret_is_masked,
         an_unflushed_volume_stays_mounted_unless_it_is_broken,
         a_walk_that_the_server_ignores_or_refuses_stops,
     ]);
@@ -149,6 +150,18 @@ fn a_mount_that_would_not_be_recognized_is_refused() {
     );
     let share = share.shown_as(path("v"));
     twice(|| stage(&share));
+}
+
+fn a_value_from_inside_a_secret_is_masked() {
+    let tokens = r#"{"vault":{"token":"eyJhbGci","expirationTimestamp":"2030-01-01T00:00:00Z"}}"#;
+    let request =
+        writer("v").volume_context([("csi.storage.k8s.io/serviceAccount.tokens", tokens)]);
+    let request = request.secrets([("config", "[store]\npass = \"hunter2\"\n")]);
+    let program = HelperCommand::new("sh").stdin("AKIA1234:swordfish\n");
+    let program = program.args(["-c", "echo refused eyJhbGci, hunter2, swordfish; exit 1"]);
+    let node = Node::new(Always(Source::Share(by(Share::new("fuse", "v"), program))));
+    let error = node.host(Host::Here).stage(&request, directory("s"), soon()).unwrap_err();
+    assert!(error.to_string().contains("refused ***, ***, ***"), "{error}");
 }
 
 /// Its `flush` notes whether the path is still mounted, and fails while the file `dirty` exists.

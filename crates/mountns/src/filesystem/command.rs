@@ -8,7 +8,7 @@ use std::path::PathBuf;
 use nodekit_types::Secret;
 use nodekit_types::shared::Callback;
 
-use crate::mask;
+use crate::secret_parts::secret_parts;
 
 #[derive(Clone, PartialEq, Eq)]
 pub(super) enum Argument {
@@ -97,7 +97,8 @@ impl HelperCommand {
     }
 
     /// Gives the program a file with mode 0600 that exists only in memory, as descriptor 3 and at
-    /// [`SECRET_FILE`](Self::SECRET_FILE). Its lines are masked in the program's output.
+    /// [`SECRET_FILE`](Self::SECRET_FILE). Its lines and the passwords in them are masked in the
+    /// program's output.
     pub fn secret_file(self, contents: impl Into<Vec<u8>>) -> Self {
         Self { secret_file: Some(Secret::new(contents.into())), ..self }
     }
@@ -117,19 +118,12 @@ impl HelperCommand {
         Self { log: Some(Callback::new(Box::new(log))), ..self }
     }
 
-    /// Returns the texts to mask: each line of each secret, and the value in a line such as
-    /// `password = hunter2`. Texts under four bytes occur by chance, and are left out.
+    /// Returns the texts to mask.
     pub(super) fn secrets(&self) -> impl Iterator<Item = &[u8]> {
         let files = self.stdin.iter().chain(&self.secret_file).map(|it| &it.expose()[..]);
         let values = self.env.iter().map(|(_, value)| value.expose().as_bytes());
         let texts = files.chain(values).chain(self.masked.iter().map(|it| it.expose().as_bytes()));
-        let lines = texts.flat_map(|text| text.split(|byte| *byte == b'\n'));
-        let pieces = lines.flat_map(|line| {
-            let assignment = memchr::memchr(b'=', line).map(|at| (&line[..at], &line[at + 1..]));
-            let value = assignment.filter(|(name, _)| mask::is_secret_name(name));
-            [line].into_iter().chain(value.map(|(_, value)| value))
-        });
-        pieces.map(<[u8]>::trim_ascii).filter(|piece| piece.len() >= 4)
+        texts.flat_map(secret_parts)
     }
 }
 

@@ -60,8 +60,8 @@ pub(crate) struct ProbedMount {
 }
 
 /// Returns whether the ext4 filesystem of the file at `path`, which has this `st_mode`, has been
-/// shut down. Linux 6.12 to 6.14 also do that after an error, and show it in no mount option. Such
-/// a filesystem still answers `stat`, but fails every `getxattr` with EIO.
+/// shut down. Linux 6.12 to 6.14, and 6.6 from 6.6.57, also do that after an error, and show it in
+/// no mount option. Such a filesystem still answers `stat`, but fails every `getxattr` with EIO.
 pub(crate) fn has_ext4_stopped(path: impl rustix::path::Arg, mode: u32) -> bool {
     // A bind mount of a device node does not depend on the filesystem that has the node.
     matches!(FileType::from_raw_mode(mode), FileType::Directory | FileType::RegularFile)

@@ -83,8 +83,12 @@ pub(super) fn mount_and_check(
     }
     let broken = MountStatus::of(no_follow(job.path))?;
     let may_cover = stack::is_remote(&broken) && !broken.is_deleted();
-    if may_cover && job.path_kind == PathKind::Target {
-        return cover(job, &broken, attach, check);
+    let is_full =
+        may_cover && stack::layers(&MountTable::current()?, &broken).len() >= stack::MAX_HEIGHT;
+    // The top mount identifies the containers' broken mounts, so it must outlast a daemon that
+    // fails to start. A staged volume's containers have been dealt with by now.
+    if may_cover && job.path_kind == PathKind::Target && (job.from_staging || !is_full) {
+        return cover(job, is_full, attach, check);
     }
     match attach(How::Replace) {
         Ok(outcome) => finish(job, outcome, check).map_err(|error| {
@@ -95,7 +99,7 @@ pub(super) fn mount_and_check(
         }),
         Err(error) if error.kind() != crate::ErrorKind::Unsupported => Err(error),
         // The broken mount is the only record that the volume is staged, so it outlasts a failure.
-        Err(_) if may_cover => cover(job, &broken, attach, check),
+        Err(_) if may_cover => cover(job, is_full, attach, check),
         Err(_) => after_unmounting(job, |job| mount_and_check(job, attach, check)),
     }
 }
@@ -103,11 +107,10 @@ pub(super) fn mount_and_check(
 /// Mounts on top of the broken mount, so that its slaves in containers get the new one too.
 fn cover(
     job: &MountJob<'_>,
-    broken: &MountStatus,
+    is_full: bool,
     attach: Attach<'_>,
     check: Check<'_>,
 ) -> Result<Success> {
-    let is_full = stack::layers(&MountTable::current()?, broken).len() >= stack::MAX_HEIGHT;
     after_unmounting(&MountJob { replaces: is_full, ..*job }, |job| {
         finish_or_undo(job, attach(How::Cover)?, check, false)
     })
