@@ -11,8 +11,8 @@ use std::time::Instant;
 
 use mountns::shared::{self, Diagnosis, Fault, MountFacts, directory_of};
 use mountns::{
-    Bind, FlagChange, Mount, MountId, MountStatus, MountTable, Namespace, PeerGroup, ProcessInfo,
-    Propagation, Remount, Target, Unmount,
+    Bind, Device, FlagChange, Mount, MountId, MountStatus, MountTable, Namespace, PeerGroup,
+    ProcessInfo, Propagation, Remount, Target, Unmount,
 };
 use nodekit_types::text::printable;
 use nodekit_types::{Finding, Outcome, Severity};
@@ -31,6 +31,8 @@ pub(super) struct WorkloadMount {
     directory: PathBuf,
     flags: FlagChange,
     is_stacked: bool,
+    /// The device of the mount that it covers, if that is another filesystem's.
+    beneath: Option<Device>,
     /// Why a bind mount of the volume cannot stand in for it.
     obstacle: Option<&'static str>,
 }
@@ -172,6 +174,7 @@ impl WorkloadMount {
             directory: directory.map(Path::to_owned).unwrap_or_default(),
             flags: FlagChange::new().set(mount.flags()).atime(mount.atime()),
             is_stacked: stack::beneath(mount).is_some(),
+            beneath: stack::beneath(mount).map(Mount::device).filter(|it| *it != mount.device()),
             obstacle,
         }
     }
@@ -237,12 +240,17 @@ impl WorkloadMount {
             return Err(Error::new(ErrorKind::Unsupported, obstacle));
         }
         let Some(target) = self.target()? else { return Ok(Outcome::Unchanged) };
+        let unmount = || Unmount::new().top_only(true).lazy(true).ensure(&target);
+        // An interrupted call has already put the new mount beneath this one.
+        if self.beneath == Some(MountStatus::of(volume)?.device()) {
+            return Ok(unmount()?);
+        }
         let bind = Bind::from_fd(self.open_source(volume)?).flags(self.flags);
         match bind.replace(&target) {
             // Before Linux 6.5, the container's own mount stays, and the one on top of it changes.
             Err(error) if error.kind() == mountns::ErrorKind::Unsupported => {
                 if self.is_stacked {
-                    Unmount::new().top_only(true).lazy(true).ensure(&target)?;
+                    unmount()?;
                 }
                 bind.mount(&target)?;
             }
