@@ -14,6 +14,9 @@ use crate::live::{self, directory};
 use crate::node::{self, CONTAINERS, DRIVER, KUBELET, MOUNTS, Pod};
 use crate::plugin::Plugin;
 
+/// Like a disk's filesystem, and unlike ramfs, it is one that the doctor knows cannot hang.
+const FOR_DISKS: &str = "tmpfs";
+
 /// The node, for as long as this is kept. The caller's namespace is its host.
 pub struct BusyNode {
     pub containers: Vec<Namespace>,
@@ -95,16 +98,18 @@ fn write_kubelets_files(pod: &Pod) {
 impl BusyNode {
     /// Builds a node with 10,000 mounts, 200 containers and one [fault](node::FAULT).
     pub fn build() -> Self {
+        // The machine's own loop devices would change the doctor's work.
+        tmpfs("/sys/block");
         fs::create_dir(tmpfs("/var/log").join("pods")).unwrap();
         rustix::mount::mount_change(scratch(), MountPropagationFlags::SHARED).unwrap();
         let (mounts, pods) = node::pods(MOUNTS - MountTable::current().unwrap().len());
         let (_plugin, container) = plugin();
         // The workloads start early, so that none of them copies the large table.
         let (early, late) = mounts.split_at(pods[CONTAINERS].first_mount);
-        live::mount_all(early);
+        live::mount_all(early, FOR_DISKS);
         let mut containers: Vec<_> = pods[..CONTAINERS - 1].iter().map(workload).collect();
         containers.push(container);
-        live::mount_all(late);
+        live::mount_all(late, FOR_DISKS);
         pods.iter().for_each(write_kubelets_files);
         fs::write(directory(&pods[0].unmounted_target()).join("lost"), "").unwrap();
         Self { containers, kubelet: kubelet(), _plugin }

@@ -5,7 +5,7 @@ use std::path::{Path, PathBuf};
 
 use cgroupv2::{Cgroup, Hierarchy, Nest};
 use mountns::MountTable;
-use rustix::mount::mount_bind;
+use rustix::mount::{MountFlags, mount_bind};
 use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
 use testkit::{scratch, tmpfs};
 
@@ -18,11 +18,14 @@ pub fn directory(path: &str) -> PathBuf {
     path
 }
 
-/// Makes the mounts, with a tmpfs for each filesystem.
-pub fn mount_all(mounts: &[Mount]) {
+/// Makes the mounts, with a tmpfs for each filesystem but those on disks, which get `for_disks`.
+pub fn mount_all(mounts: &[Mount], for_disks: &str) {
     for mount in mounts {
         let point = directory(&mount.point);
         match &mount.source {
+            Source::New { fs_type: "ext4", .. } => {
+                rustix::mount::mount("disk", point, for_disks, MountFlags::empty(), None).unwrap();
+            }
             Source::New { .. } => _ = tmpfs(point),
             Source::Bind { of, root } => {
                 mount_bind(directory(&format!("{of}{root}")), point).unwrap()
@@ -33,8 +36,10 @@ pub fn mount_all(mounts: &[Mount]) {
 
 /// Adds pods until the calling thread's namespace has `total` mounts. Gives the last mount point.
 pub fn fill(total: usize) -> PathBuf {
+    // With a tmpfs, the node service would take each bind of a subpath for a possible device node.
+    const FOR_DISKS: &str = "ramfs";
     let (mounts, _) = node::pods(total.saturating_sub(MountTable::current().unwrap().len()).max(1));
-    mount_all(&mounts);
+    mount_all(&mounts, FOR_DISKS);
     directory(&mounts.last().unwrap().point)
 }
 

@@ -113,6 +113,10 @@ impl Volume {
         Self { client: plugin.connect().await, request, staging, target }
     }
 
+    pub fn staging_path(&self) -> &Path {
+        &self.staging
+    }
+
     async fn send(&self, call: Call) {
         let Self { client, request, staging, target } = self;
         let id = request.volume_id();

@@ -112,6 +112,8 @@ pub enum Measure {
     Cycle(Server, usize),
     /// One call while the host has this many mounts.
     Among(usize, Kind, Call),
+    /// resize2fs on a mounted filesystem that already fills its device, among 10,000 mounts.
+    Resize,
     Wrap,
     WrapRunc,
     WrapFloor,

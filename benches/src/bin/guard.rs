@@ -100,7 +100,7 @@ const CASES: &[Case] = &[
             let _node = BusyNode::build();
             counted(|| drop(work::check_node()));
         },
-        budgets: &[(Allocations, 230_000), (SystemCalls, 13_000)],
+        budgets: &[(Allocations, 145_000), (SystemCalls, 13_000)],
     },
     Case {
         name: "doctor_saved",

@@ -93,12 +93,12 @@ macro_rules! beside_hostpath {
 
 /// A call on a crowded node, beside the same call on a small one.
 macro_rules! crowded {
-    ($name:literal, $kind:ident, $call:ident) => {
+    ($name:literal, $kind:ident, $call:ident $(, $floor:expr)?) => {
         Work {
             suite: Suite::Crowd,
             name: concat!($name, " among 10,000"),
             measure: Among(10_000, Kind::$kind, results::Call::$call),
-            beside: &[("among 100", Among(100, Kind::$kind, results::Call::$call), AtMost(1.5))],
+            beside: &[("among 100", Among(100, Kind::$kind, results::Call::$call), AtMost(1.5)) $(, $floor)?],
         }
     };
 }
@@ -234,7 +234,7 @@ pub const WORKS: &[Work] = &[
     crowded!("stage, ext4,", Ext4, Stage),
     crowded!("publish, ext4,", Ext4, Publish),
     crowded!("statistics, ext4,", Ext4, Stats),
-    crowded!("expand, ext4,", Ext4, Expand),
+    crowded!("expand, ext4,", Ext4, Expand, ("resize2fs", Resize, Floor)),
     crowded!("unpublish, ext4,", Ext4, Unpublish),
     crowded!("unstage, ext4,", Ext4, Unstage),
     crowded!("stage, block,", Block, Stage),

@@ -4,6 +4,7 @@ use std::process::Command;
 use std::rc::Rc;
 use std::{env, fs};
 
+use mountns::MountStatus;
 use nodekit_benches::plugin::{self, Plugin, Volume};
 use nodekit_benches::results::{Call, Kind, Measure, Server};
 use nodekit_benches::{crowd, live, sibling};
@@ -107,7 +108,7 @@ pub fn beside_hostpath() {
 
 pub fn among_many_mounts() {
     let _detach = testkit::loops::Detach;
-    let (runtime, (plugin, _container)) = (plugin::runtime(), crowd::small_node());
+    let (runtime, (plugin, container)) = (plugin::runtime(), crowd::small_node());
     let volumes = [Kind::Directory, Kind::Ext4, Kind::Block]
         .map(|kind| (kind, runtime.block_on(Volume::create(&plugin, &format!("{kind:?}"), kind))));
     let time_all = |mounts| {
@@ -120,6 +121,14 @@ pub fn among_many_mounts() {
     };
     for _ in rounds() {
         time_all(100);
-        crowd::among(10_000, || time_all(10_000));
+        crowd::among(10_000, || {
+            time_all(10_000);
+            let (_, ext4) = &volumes[1];
+            runtime.block_on(ext4.call([Call::Stage]));
+            let device = MountStatus::of(ext4.staging_path()).unwrap().source().unwrap();
+            let resize = || Command::new("resize2fs").arg(&device).output().unwrap().status;
+            container.run(|| time(Measure::Resize, || assert!(resize().success())));
+            runtime.block_on(ext4.call([Call::Unstage]));
+        });
     }
 }

@@ -4,29 +4,34 @@
 use std::path::Path;
 use std::time::Instant;
 
-use mountns::MountStatus;
 use mountns::shared::{
     Diagnosis, Fault, MountFacts, has_become_read_only, is_device_gone, is_local, run_with_deadline,
 };
+use mountns::{Device, MountStatus};
 use rustix::io::Errno;
 
 use super::interface::Condition;
 use super::{identify, stack};
+use crate::block::loop_search::LoopEntry;
 use crate::{Error, ErrorKind, LoopDevice, Result, Stats, Usage, block, wait};
 
 /// How long a server may take to answer before its mount counts as hung.
 const SERVER_TIMEOUT_SECONDS: u64 = 10;
 
+fn lost_backing_file(device: Option<Device>) -> Result<Option<Condition>> {
+    let Some(listed) = device.map_or(Ok(None), LoopEntry::of)? else { return Ok(None) };
+    let reason = "the backing file of its loop device cannot be reached";
+    Ok(listed.is_unreachable()?.then(|| Condition::Broken(reason.to_owned())))
+}
+
 pub(super) fn condition(path: &Path, deadline: Instant) -> Result<Condition> {
-    if let Some(loop_device) = identify::loop_at(path)?
-        && loop_device.is_unreachable()?
-    {
-        let reason = "the backing file of its loop device cannot be reached";
-        return Ok(Condition::Broken(reason.to_owned()));
-    }
     // A read-only raw block volume is a loop device over the real one, and needs both.
     if let Some(device) = identify::raw_device_at(path)? {
-        for device in [device, LoopDevice::behind(device)?] {
+        let behind = LoopDevice::behind(device)?;
+        if let Some(broken) = lost_backing_file(Some(behind))? {
+            return Ok(broken);
+        }
+        for device in [device, behind] {
             if is_device_gone(device)? {
                 return Ok(Condition::Broken(Fault::DeviceGone(device).to_string()));
             }
@@ -34,6 +39,9 @@ pub(super) fn condition(path: &Path, deadline: Instant) -> Result<Condition> {
         return Ok(Condition::Healthy);
     }
     let status = MountStatus::of(path)?;
+    if let Some(broken) = lost_backing_file(identify::whole_device_of(&status)?)? {
+        return Ok(broken);
+    }
     let facts = MountFacts::from_status(&status)?;
     let diagnose = || facts.diagnose(path, wait::at_most(SERVER_TIMEOUT_SECONDS, deadline));
     // The node service replaces a broken mount, so one failed request is not evidence enough.

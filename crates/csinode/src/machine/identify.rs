@@ -81,7 +81,11 @@ pub(super) fn device_at(path: &Path) -> Result<Option<Device>> {
     if let Some(device) = raw_device_at(path)? {
         return LoopDevice::behind(device).map(Some);
     }
-    let status = MountStatus::of(path)?;
+    whole_device_of(&MountStatus::of(path)?)
+}
+
+/// Returns the device whose whole filesystem a mount shows.
+pub(super) fn whole_device_of(status: &MountStatus) -> Result<Option<Device>> {
     if status.fs_type() == "btrfs" {
         // A subvolume also counts as a whole filesystem. The `subvol` option names it.
         let is_whole = status.fs_options()?.get("subvol") == Some(status.root().as_os_str());
