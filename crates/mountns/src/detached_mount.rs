@@ -135,6 +135,7 @@ impl DetachedMount {
         self.check_detached()?;
         move_mount(&self.fd, target, MoveMountFlags::empty())
             .map_err(|errno| failure::of_call(Call::MoveMount, errno))
+            .map_err(|error| failure::if_source_deleted(error, &self.fd))
     }
 
     /// Refuses a mount of this namespace. The kernel refuses one of any other.

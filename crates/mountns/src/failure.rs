@@ -1,10 +1,12 @@
 //! The errors that several operations share, each with its cause and a fix.
 
+use std::os::fd::AsFd;
 use std::path::Path;
 
 use nodekit_types::text::printable;
 use rustix::io::Errno;
 
+use crate::stat::FileStat;
 use crate::sys::{self, Call};
 use crate::{Error, ErrorKind, MountTable, procfs};
 
@@ -110,6 +112,16 @@ pub(crate) fn of_mount(errno: Errno) -> Error {
             )
         }
         _ => Error::os(errno),
+    }
+}
+
+/// Explains the ENOENT that the kernel gives for a mount of a deleted file.
+pub(crate) fn if_source_deleted(error: Error, source: impl AsFd) -> Error {
+    match error.is(Errno::NOENT) && FileStat::of(source).is_ok_and(|it| !it.has_links) {
+        true => error
+            .because("source-missing", "the source has been deleted since it was opened")
+            .fix("create it, and open it again"),
+        false => error,
     }
 }
 

@@ -18,6 +18,7 @@ pub(crate) struct FileStat {
     inode: u64,
     pub(crate) file_type: FileType,
     pub(crate) size: u64,
+    pub(crate) has_links: bool,
     pub(crate) owner: (u32, u32),
     /// For a device node, the device that it refers to (`st_rdev`).
     pub(crate) special_device: Device,
@@ -37,13 +38,15 @@ pub(crate) fn unique_mount_id(stat: &Statx) -> Option<u64> {
 
 impl FileStat {
     pub(crate) fn of(fd: impl AsFd) -> Result<Self, Errno> {
-        let wanted = Field::TYPE | Field::INO | Field::UID | Field::GID | Field::SIZE;
+        let wanted =
+            Field::TYPE | Field::INO | Field::UID | Field::GID | Field::SIZE | Field::NLINK;
         match rustix::fs::statx(&fd, c"", CACHED | AtFlags::EMPTY_PATH, wanted) {
             Ok(stat) => Ok(Self {
                 device: Device::new(stat.stx_dev_major, stat.stx_dev_minor),
                 inode: stat.stx_ino,
                 file_type: FileType::from_raw_mode(stat.stx_mode.into()),
                 size: stat.stx_size,
+                has_links: stat.stx_nlink != 0,
                 owner: (stat.stx_uid, stat.stx_gid),
                 special_device: Device::new(stat.stx_rdev_major, stat.stx_rdev_minor),
                 is_mount_root: is_mount_root(&stat),
@@ -60,6 +63,7 @@ impl FileStat {
             inode: stat.st_ino,
             file_type: FileType::from_raw_mode(stat.st_mode),
             size: stat.st_size as u64,
+            has_links: stat.st_nlink != 0,
             owner: (stat.st_uid, stat.st_gid),
             special_device: Device::from_raw(stat.st_rdev),
             is_mount_root: None,

@@ -95,8 +95,9 @@ impl PreparedMount {
         let flags =
             if beneath { MoveMountFlags::MOVE_MOUNT_BENEATH } else { MoveMountFlags::empty() };
         let attached = match if beneath { self.detached()? } else { self } {
-            Self::Detached(tree) => move_mount(tree, &locked.fd, flags)
-                .map_err(|errno| failure::of_call(Call::MoveMount, errno)),
+            Self::Detached(tree) => move_mount(&tree, &locked.fd, flags)
+                .map_err(|errno| failure::of_call(Call::MoveMount, errno))
+                .map_err(|error| failure::if_source_deleted(error, &tree)),
             Self::Scratch(scratch) => scratch.bind_on(&locked.fd),
             Self::InPlace => Ok(()),
         };

@@ -89,7 +89,8 @@ impl OpenBind<'_> {
             true => mount_bind_recursive(source, &scratch.path),
             false => mount_bind(source, &scratch.path),
         })
-        .map_err(|errno| bind.explain_bind(failure::of_mount(errno), &self.fd))?;
+        .map_err(|errno| failure::if_source_deleted(failure::of_mount(errno), &self.fd))
+        .map_err(|error| bind.explain_bind(error, &self.fd))?;
         let top = scratch.open()?;
         set_propagation(&top, bind.propagation_before_attaching(), true, Api::Classic)?;
         set_flags(&top, bind.flags_of_all_mounts(), true, Api::Classic)?;

@@ -47,8 +47,15 @@ fn open_or_create(path: &Path, created: &mut CreatedPaths) -> Result<OwnedFd> {
     Ok(directory)
 }
 
-fn parent_missing(target: &Target) -> Error {
+fn parent_missing(target: &Target, how: Resolve) -> Error {
     let path = target.display_path();
+    if how.follow_last && DirEntry::find(target, Resolve::NO_FOLLOW).is_ok() {
+        let message = "the target is a symbolic link into a directory that does not exist";
+        return Error::os(Errno::NOENT)
+            .because("parent-missing", message)
+            .fix("create that directory, or remove the link")
+            .at(path);
+    }
     let parent = path.parent().unwrap_or(&path);
     Error::os(Errno::NOENT)
         .because("parent-missing", format!("the directory {} does not exist", printable(parent)))
@@ -77,7 +84,9 @@ impl DirEntry {
                 walk::beneath(root, target.path(), how, new).map(Self::confined)
             }
         };
-        entry.map_err(|error| if error.is(Errno::NOENT) { parent_missing(target) } else { error })
+        entry.map_err(
+            |error| if error.is(Errno::NOENT) { parent_missing(target, how) } else { error },
+        )
     }
 
     /// Finds `path` beneath the open directory `root`, without following its last component.

@@ -27,7 +27,10 @@ pub fn tests() -> Vec<Test> {
         ids_are_mapped_below_an_outer_proc: [Need::Root, Need::PidNamespace, STATMOUNT],
         an_empty_pid_namespace_is_not_used_up: [Need::Root],
     ];
-    tests.extend(each_way![renaming_an_open_source_or_root_redirects_nothing]);
+    tests.extend(each_way![
+        renaming_an_open_source_or_root_redirects_nothing,
+        a_deleted_source_is_named
+    ]);
     tests
 }
 
@@ -59,6 +62,13 @@ fn renaming_an_open_source_or_root_redirects_nothing(api: Api) {
     assert!(mounts().is_empty());
 }
 
+fn a_deleted_source_is_named(api: Api) {
+    sh("mkdir source target");
+    let bind = Bind::from_fd(open("source")).api(api);
+    sh("rmdir source");
+    leaves_nothing(|| drop(refused(bind.mount("target"), ErrorKind::NotFound, "source-missing")));
+}
+
 fn a_child_in_a_user_namespace_attaches_what_it_cannot_open() {
     if std::env::var_os("NESTED").is_some() {
         let hidden = Bind::new(at("../private/data")).detach();
@@ -87,7 +97,8 @@ fn a_detached_mount_stays_beneath_the_root() {
     leaves_nothing(|| {
         drop(bind.detach().unwrap());
         let missing = bind.detach().unwrap().attach(beneath("absolute"));
-        refused(missing, ErrorKind::NotFound, "parent-missing");
+        let error = refused(missing, ErrorKind::NotFound, "parent-missing");
+        assert!(error.to_string().contains("is a symbolic link into a directory"), "{error}");
         let link = bind.detach().unwrap().attach(beneath("up").follow_symlink(false));
         refused(link, ErrorKind::InvalidInput, "target-is-symlink");
     });
@@ -145,6 +156,10 @@ fn a_failed_attachment_names_its_cause() {
         refused(attach(&bind, &elsewhere), ErrorKind::InvalidInput, "foreign-mount");
         let unbindable = bind.clone().propagation(Propagation::Unbindable);
         refused(attach(&unbindable, "shared"), ErrorKind::InvalidInput, "mount-refused");
+        sh("mkdir gone");
+        let deleted = Bind::new("gone").detach().unwrap();
+        sh("rmdir gone");
+        refused(deleted.attach_to_fd(open("source")), ErrorKind::NotFound, "source-missing");
     });
 }
 
