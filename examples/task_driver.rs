@@ -110,11 +110,18 @@ impl Task {
     }
 }
 
+/// Refuses an unknown key, because a misspelt limit would leave the task unlimited.
+fn parse_resources(json: &str) -> Result<LinuxResources> {
+    let (json, mut unknown) = (serde_json::from_str::<serde_json::Value>(json)?, None);
+    let resources = serde_ignored::deserialize(json, |key| unknown = Some(key.to_string()))?;
+    unknown.map_or(Ok(resources), |key| Err(format!("there is no resource {key:?}").into()))
+}
+
 async fn run() -> Result<()> {
     let mut arguments = std::env::args_os().skip(1);
     let mut text =
         || arguments.next().map(OsString::into_string).and_then(|it| it.ok()).ok_or(USAGE);
-    let (name, resources) = (text()?, serde_json::from_str(&text()?)?);
+    let (name, resources) = (text()?, parse_resources(&text()?)?);
     if name.contains('/') {
         return Err("NAME cannot contain a slash, which would lead into another task".into());
     }

@@ -94,6 +94,9 @@ fn a_task_driver_runs_a_task_to_its_end() {
     assert!(said.ends_with("ended with exit status: 3\n"), "{said}");
     let missing = Command::new(example("task_driver")).args(["web", "{}", "no-program"]).output();
     assert_eq!(missing.unwrap().status.code(), Some(2));
+    let misspelt = ["web", r#"{"pid": {"limit": 1}}"#, "true"];
+    let refusal = Command::new(example("task_driver")).args(misspelt).output().unwrap();
+    assert_eq!(refusal.stderr, b"task_driver: there is no resource \"pid\"\n");
     assert!(Cgroup::open("/sys/fs/cgroup/task-driver").unwrap().child_names().unwrap().is_empty());
 }
 
