@@ -23,6 +23,7 @@ pub fn tests() -> Vec<testkit::Test> {
         a_broken_compose_file_is_named_and_not_quoted,
         flags_give_a_body_or_a_finding,
         schedule_names_the_rule_on_each_node,
+        schedule_reads_what_is_pasted_from_a_bug_report,
         schedule_asks_the_engine_that_the_client_selects: [Need::Program("docker")],
         schedule_reports_an_engine_that_fails: [Need::Program("docker")],
         schedule_says_when_there_is_no_client,
@@ -165,6 +166,26 @@ fn schedule_names_the_rule_on_each_node() {
     assert!(
         nodekit(["csi", "schedule", "volume.json"]).exits(2).stderr.contains("service inspect")
     );
+}
+
+fn schedule_reads_what_is_pasted_from_a_bug_report() {
+    let mounts = [json!({"Type": "cluster", "Source": "db", "Target": "/d"})];
+    let service =
+        json!([{"Spec": {"Name": "app", "TaskTemplate": {"ContainerSpec": {"Mounts": mounts}}}}]);
+    let nodes = json!([{"ID": "n1", "Description": {"Hostname": "alpha"}}]);
+    let schedule = |text: String| {
+        fs::write("pasted.txt", text).unwrap();
+        nodekit(["csi", "schedule", "pasted.txt", "--json"])
+    };
+    let clean = schedule(format!("{service}\n{nodes}")).exits(1).json();
+    for pasted in [
+        format!("```json\r\n{service:#}\r\n```\r\n\r\n```json\r\n{nodes:#}\r\n```\r\n"),
+        format!("root@alpha:~# docker inspect app n1\n{service}\n{nodes}\nroot@alpha:~# "),
+    ] {
+        assert_eq!(schedule(pasted).exits(1).json(), clean);
+    }
+    let said = schedule(format!("```\n{service}\n[oops]\n```\n")).exits(2).stderr;
+    assert!(said.contains("line 3"), "{said}");
 }
 
 /// Serves `engine.sock` in a new directory. `answer` maps a path to a status and a body. For `None`

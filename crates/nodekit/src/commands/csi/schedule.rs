@@ -8,6 +8,7 @@ use nodekit_types::text::printable;
 use super::docker;
 use crate::input::{self, Seconds};
 use crate::output::{Output, Status};
+use crate::pasted;
 
 #[derive(clap::Args)]
 #[command(after_help = "Examples:
@@ -36,7 +37,7 @@ impl Args {
             _ => Snapshot::default(),
         };
         for file in &self.files {
-            snapshot.merge(input::parse(file, Snapshot::MAX_BYTES, Snapshot::parse)?);
+            snapshot.merge(input::parse(file, Snapshot::MAX_BYTES, parse)?);
         }
         let diagnosis = snapshot.diagnose(self.service.as_deref())?;
         let verdict = diagnosis.verdict();
@@ -53,4 +54,12 @@ impl Args {
         });
         Ok(Status::success_if(verdict != Verdict::No && diagnosis.report().is_clean()))
     }
+}
+
+fn parse(bytes: &[u8]) -> csiswarm::Result<Snapshot> {
+    Snapshot::parse(bytes).or_else(|error| {
+        // A file that is too large has been cut short, and must stay too large.
+        let plain = (bytes.len() <= Snapshot::MAX_BYTES).then(|| pasted::plain(bytes)).flatten();
+        plain.map_or(Err(error), |plain| Snapshot::parse(&plain))
+    })
 }
