@@ -148,7 +148,7 @@ impl Cgroup {
         let finding = if available.is_empty() && required.is_empty() {
             let message = format!("{path} has no controller, so its children can have no limits");
             Finding::new(Severity::Warning, "controllers-none", message)
-                .with_fix("name the required controllers, to find out why each is missing")
+                .with_fix("to find out why, run `nodekit cgroup check --require cpu,memory,pids`")
         } else {
             let message = format!("{path} has {}", list_controllers(&available));
             Finding::new(Severity::Info, "controllers-available", message)

@@ -161,7 +161,8 @@ fn a_missing_controller_changes_nothing() {
 fn with_no_controller_it_still_empties() {
     let job = root().child("job").unwrap();
     occupy(&job);
-    assert!(job.check([]).find("controllers-none").is_some());
+    let report = job.check([]);
+    assert!(report.find("controllers-none").unwrap().fix().unwrap().contains("check --require"));
     // A deadline that has passed still allows one try.
     assert_eq!(job.nest(&Nest::new("init"), testkit::after(0.0)).unwrap(), Outcome::Changed);
     assert!(job.processes().unwrap().is_empty() && job.is_populated().unwrap());
