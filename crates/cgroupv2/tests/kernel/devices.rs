@@ -101,6 +101,14 @@ fn mknod(path: &str, kind: DeviceKind, device: Device) -> bool {
 }
 
 fn random_rule(rng: &mut Rng) -> DeviceRule {
+    if rng.u8(0..4) == 0 {
+        // Such a rule is compiled to one comparison. The last two are no device, but would be 1:3
+        // if their numbers were packed into a `dev_t`.
+        let numbers = [(1, 3), (1, 5), (4095, 3), (0, 1 << 20 | 3), (1 << 12 | 1, 3)];
+        let (major, minor) = rng.choice(numbers).unwrap();
+        let rule = DeviceRule::allow(DeviceAccess::all()).kind(DeviceKind::Char);
+        return rule.major(major).minor(minor);
+    }
     let access = DeviceAccess::from_bits_truncate(rng.u8(0..8));
     let mut rule =
         if rng.u8(0..3) > 0 { DeviceRule::allow(access) } else { DeviceRule::deny(access) };
