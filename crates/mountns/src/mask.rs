@@ -84,6 +84,8 @@ fn secret_parameter(text: &[u8]) -> Option<usize> {
 /// Where the secrets of a source are. Each program ends a parameter's value in its own way, so
 /// everything after a secret one counts.
 pub(crate) fn find_password(text: &[u8]) -> Option<Range<usize>> {
+    // Most sources have neither, and this search is quicker than the others.
+    memchr::memchr2(b'@', b'=', text)?;
     match (password_before_host(text), secret_parameter(text)) {
         (password, None) => password,
         (password, Some(value)) => {
