@@ -225,11 +225,16 @@ impl Case {
     }
 }
 
-fn instructions(command: &Command) -> u64 {
+fn instructions(command: &Command, exit_code: i32) -> u64 {
     let mut valgrind = Command::new("valgrind");
     valgrind.args(["--tool=cachegrind", "--cache-sim=no", "--cachegrind-out-file=counts"]);
     let output = valgrind.arg(command.get_program()).args(command.get_args()).output().unwrap();
-    assert!(output.status.success(), "{}", String::from_utf8_lossy(&output.stderr));
+    assert_eq!(
+        output.status.code(),
+        Some(exit_code),
+        "{}",
+        String::from_utf8_lossy(&output.stderr)
+    );
     let counts = fs::read_to_string("counts").unwrap();
     counts.lines().find_map(|line| line.strip_prefix("summary:")?.trim().parse().ok()).unwrap()
 }
@@ -237,14 +242,26 @@ fn instructions(command: &Command) -> u64 {
 fn table_instructions() {
     for lines in [10_000, 100_000] {
         let mut command = Command::new(sibling("read-table"));
-        let count = instructions(command.arg(saved_table(lines)).arg(lines.to_string()));
+        let count = instructions(command.arg(saved_table(lines)).arg(lines.to_string()), 0);
         hold(&format!("table of {lines}"), "instructions a line", count / lines as u64, 1_600);
     }
 }
 
 fn tree_instructions() {
-    let count = instructions(Command::new(nodekit()).arg("mounts").arg(saved_table(10_000)));
+    let count = instructions(Command::new(nodekit()).arg("mounts").arg(saved_table(10_000)), 0);
     hold("tree", "instructions a line", count / 10_000, 6_300);
+}
+
+/// The doctor's time also grows because a large node does not fit in the processor's caches. Its
+/// instructions show whether the work itself is linear.
+fn doctor_instructions() {
+    let scale = if env::var_os("NODEKIT_BENCH_QUICK").is_some() { 2 } else { 10 };
+    let [small, large] = [1, scale].map(|scale| {
+        let mut doctor = Command::new(nodekit());
+        instructions(doctor.args(["doctor", "--from"]).arg(saved_node::save(scale)), 1)
+    });
+    let name = format!("doctor at {scale} times the size");
+    hold(&name, "percent of linear instructions", 100 * large / (small * scale as u64), 110);
 }
 
 /// The system calls of the example runtime for each further mount in a config.
@@ -275,7 +292,7 @@ fn main() {
         case.needs.iter().copied().fold(test, Test::needs)
     });
     const VALGRIND: Need = Need::Program("valgrind");
-    let simulated = testkit::tests![table_instructions: [VALGRIND], tree_instructions: [VALGRIND]];
+    let simulated = testkit::tests![table_instructions: [VALGRIND], tree_instructions: [VALGRIND], doctor_instructions: [VALGRIND]];
     let runtime = Test::new("container_mounts", container_mounts).needs(Need::Program("strace"));
     let runtime = containers::needs().into_iter().fold(runtime, Test::needs);
     testkit::main(traced.chain(simulated).chain([runtime]));

@@ -57,7 +57,8 @@ pub fn beside_probe() {
         bare_plugin(Server::Bare),
         bare_plugin(Server::BareOnThread),
     ];
-    let client = runtime.block_on(plugins[0].1.connect());
+    // The example's own `Probe` starts a thread to check the data directory.
+    let client = runtime.block_on(plugins[1].1.connect());
     let volumes = plugins.each_ref().map(|(server, plugin)| {
         let volume = runtime.block_on(directory_volume(*server, plugin, 0));
         runtime.block_on(volume.call([Call::Stage]));

@@ -25,6 +25,9 @@ fn build(printed: &str) -> PathBuf {
     shell.args(["-ec", &format!("{printed}rustc --print host-tuple")]).current_dir(repository(""));
     shell.env_clear().envs(env::vars().filter(|(name, _)| kept.contains(&name.as_str())));
     shell.env("CARGO_PROFILE_RELEASE_OPT_LEVEL", "0").env("CARGO_NET_OFFLINE", "true");
+    shell
+        .env("CARGO_PROFILE_RELEASE_LTO", "false")
+        .env("CARGO_PROFILE_RELEASE_CODEGEN_UNITS", "16");
     let host = shell.env("CARGO_TARGET_DIR", &target).run();
     target.join(host.trim()).join("release/nodekit")
 }
