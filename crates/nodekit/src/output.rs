@@ -101,8 +101,10 @@ impl Output {
 
     /// Writes `value` in `style`, if colour is on.
     pub fn styled(&mut self, style: Style, value: impl Display) -> &mut Self {
-        let style = if self.colour { style } else { Style::new() };
-        self.write(|out| write!(out, "{style}{value}{style:#}"))
+        match self.colour {
+            true => self.write(|out| write!(out, "{style}{value}{style:#}")),
+            false => self.write(|out| write!(out, "{value}")),
+        }
     }
 
     /// Writes a line. Untrusted text in it must have been escaped with [`printable`].
