@@ -11,7 +11,9 @@ mod workloads;
 
 pub(crate) use index::{Node, Volume};
 pub(crate) use names::Label;
-pub(crate) use namespace::{Namespace, attached_to, has_csi_name, is_stacked, source_of};
+pub(crate) use namespace::{
+    Namespace, attached_to, downwards, has_csi_name, is_stacked, source_of,
+};
 pub(crate) use plugins::{Plugin, kubelet_root_above};
 pub(crate) use roots::{Evidence, KUBELET_ROOT, Root};
 pub(crate) use view::{Location, View};

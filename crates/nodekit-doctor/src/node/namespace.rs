@@ -114,6 +114,11 @@ pub(crate) fn is_stacked(mount: Mount<'_>) -> bool {
     mount.parent().is_some_and(|parent| parent.mount_point().as_os_str() == mount_point)
 }
 
+/// Returns the mounts of a stack, from `top` down.
+pub(crate) fn downwards(top: Mount<'_>) -> impl Iterator<Item = Mount<'_>> {
+    std::iter::successors(Some(top), |it| it.parent().filter(|_| is_stacked(*it)))
+}
+
 /// Returns the source of a mount: its filesystem, and its root directory inside that filesystem.
 pub(crate) fn source_of(mount: Mount<'_>) -> (Device, &OsStr) {
     (mount.device(), mount.root().as_os_str())

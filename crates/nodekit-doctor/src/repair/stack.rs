@@ -1,7 +1,6 @@
 //! Unmounts the mounts of a stack that repeat the one below.
 
 use std::collections::HashSet;
-use std::iter;
 
 use mountns::{Mount, MountTable};
 use nodekit_types::text::printable;
@@ -10,6 +9,7 @@ use rustix::mount::UnmountFlags;
 use super::attempt::{Attempt, Step, Stop, refuse};
 use super::site::Site;
 use crate::faults::MountRow;
+use crate::node::{downwards, is_stacked};
 
 pub(super) fn count_duplicates(stack: &[MountRow]) -> usize {
     let is_same = |it: &&[MountRow]| (it[0].device, &it[0].root) == (it[1].device, &it[1].root);
@@ -22,10 +22,6 @@ fn shows_its_mount_point(mount: &Mount) -> bool {
         parent.device() == mount.device()
             && parent.path_in_filesystem(mount.mount_point()).is_some_and(|it| it == mount.root())
     })
-}
-
-fn is_stacked(mount: &Mount) -> bool {
-    mount.parent().is_some_and(|parent| parent.mount_point() == mount.mount_point())
 }
 
 /// Whether the mount has a flag, such as `ro`, or an ID mapping that its parent lacks.
@@ -53,20 +49,19 @@ fn endangered<'t>(
     parents.flat_map(on_same_directory).find(|mount| {
         !shows_its_mount_point(mount)
             || adds_a_flag(mount)
-            || (!is_stacked(mount) && is_volume(mount))
+            || (!is_stacked(*mount) && is_volume(mount))
     })
 }
 
 pub(super) fn remove_duplicates(attempt: &Attempt, host: &Site, planned: &[MountRow]) -> Step {
     let path = &planned[0].mount_point;
     let top = host.table.mounted_at(path).ok_or_else(|| Stop::changed(path))?;
-    let is_duplicate = |mount: &Mount| is_stacked(mount) && shows_its_mount_point(mount);
-    let downwards = || iter::successors(Some(top), |it| it.parent().filter(|_| is_stacked(it)));
-    let duplicates: Vec<_> = downwards().take_while(is_duplicate).collect();
+    let is_duplicate = |mount: &Mount| is_stacked(*mount) && shows_its_mount_point(mount);
+    let duplicates: Vec<_> = downwards(top).take_while(is_duplicate).collect();
     // Removing another stack's duplicates may have removed some of these, or all.
     let planned_ids: HashSet<_> = planned.iter().map(|row| row.id).collect();
-    if !downwards().all(|it| planned_ids.contains(&it.id()))
-        || !downwards().any(|it| is_duplicate(&it))
+    if !downwards(top).all(|it| planned_ids.contains(&it.id()))
+        || !downwards(top).any(|it| is_duplicate(&it))
     {
         return Err(Stop::changed(path));
     }
@@ -81,7 +76,7 @@ pub(super) fn remove_duplicates(attempt: &Attempt, host: &Site, planned: &[Mount
         ));
     }
     let mut children = duplicates.iter().chain([&kept]).flat_map(|mount| mount.children());
-    if let Some(inside) = children.find(|child| !is_stacked(child)) {
+    if let Some(inside) = children.find(|child| !is_stacked(*child)) {
         return refuse(format!(
             "{} is mounted inside one of them",
             printable(inside.mount_point())

@@ -4,13 +4,12 @@ use std::cmp::Reverse;
 use std::collections::{BTreeMap, HashMap, HashSet};
 use std::path::Path;
 
-use mountns::Mount;
 use nodekit_types::text::printable;
 use nodekit_types::{Finding, Severity};
 
 use super::messages;
 use crate::faults::{MountRow, Stack};
-use crate::node::{Node, View, attached_to, is_stacked};
+use crate::node::{Node, View, attached_to, downwards, is_stacked};
 
 /// The smallest stack that is reported on a path that is not a volume's. Systems stack two mounts on
 /// purpose, as on `/dev/shm`, but a volume should never have two.
@@ -20,11 +19,6 @@ const MIN_COPIES: usize = 8;
 
 pub(super) fn check(node: &Node<'_>, view: &View<'_>) -> impl Iterator<Item = Finding> {
     stacked(node, view).into_iter().chain(multiplying(view))
-}
-
-/// Returns the mounts of a stack, from `top` down.
-fn downwards(top: Mount<'_>) -> impl Iterator<Item = Mount<'_>> {
-    std::iter::successors(Some(top), |it| it.parent().filter(|_| is_stacked(*it)))
 }
 
 /// Returns the stacks on staging and target paths.
