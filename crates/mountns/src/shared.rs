@@ -28,7 +28,7 @@ pub use crate::subprocess::{Program, ProgramOutput, Termination, find_program};
 pub use crate::sys::{
     SharedMemory, Stack, kept_status, pointers, redirect, reset_signals, with_signals_blocked,
 };
-pub use crate::table::{ListedMount, PastedTable};
+pub use crate::table::{ListedMount, PastedTable, without_deleted_suffix};
 pub use crate::target::{
     CreatedPath, CreationLog, IfMissing, OpenPath, find_beneath, open_beneath,
 };

@@ -5,16 +5,15 @@
 
 use std::path::{Path, PathBuf};
 
-use mountns::shared::MountIndex;
+use mountns::shared::{MountIndex, without_deleted_suffix};
 
 use super::device::DeviceNode;
-use crate::types::names;
 use crate::{Result, block};
 
 impl DeviceNode {
     /// Whether a mount with one of these roots could show this device or its read-only view.
     fn may_be_one_of(&self, roots: &[PathBuf]) -> Result<bool> {
-        for name in roots.iter().filter_map(|it| names::without_deleted_suffix(it).file_name()) {
+        for name in roots.iter().filter_map(|it| without_deleted_suffix(it).file_name()) {
             if self.names.iter().any(|ours| ours == name) || self.view_named(name)?.is_some() {
                 return Ok(true);
             }

@@ -11,7 +11,9 @@ use std::os::unix::fs::OpenOptionsExt;
 use std::path::{Path, PathBuf};
 use std::time::Instant;
 
-use mountns::shared::{directory_of, is_on_block_device, is_other_subvolume};
+use mountns::shared::{
+    directory_of, is_on_block_device, is_other_subvolume, without_deleted_suffix,
+};
 use mountns::{
     Device, Flags, Hold, Holder, Holders, Mount, MountStatus, MountTable, ProcessInfo, shared,
 };
@@ -38,7 +40,7 @@ impl DeviceNode {
     /// Whether `mount` is a bind mount of this device's node, or of the node of its read-only view.
     /// `root` is the path to the root of the mount's namespace.
     fn is_bound_by(&self, mount: Mount<'_>, root: &Path) -> Result<bool> {
-        let (node, point) = (names::without_deleted_suffix(mount.root()), mount.mount_point());
+        let (node, point) = (without_deleted_suffix(mount.root()), mount.mount_point());
         let may_be_node = mount.fs_type() == "devtmpfs" || mount.fs_type() == "tmpfs";
         let Some(name) = node.file_name().filter(|_| may_be_node) else { return Ok(false) };
         let device = match self.names.iter().any(|ours| ours == name) {

@@ -102,7 +102,7 @@ pub(super) fn loop_at(path: &Path) -> Result<Option<LoopEntry>> {
 
 /// Returns the path of a mount's root within its filesystem.
 fn directory_of(status: &MountStatus) -> Result<PathBuf> {
-    let root = names::without_deleted_suffix(status.root());
+    let root = shared::without_deleted_suffix(status.root());
     Ok(match shared::is_nfs(status.fs_type()) {
         true => shared::shown_directory(status.fs_type(), root, &status.source()?).to_owned(),
         false => root.to_owned(),

@@ -2,7 +2,6 @@
 //! match.
 
 use std::ffi::OsStr;
-use std::os::unix::ffi::OsStrExt;
 use std::path::{Component, Path};
 
 fn from_the_end(path: &Path) -> impl Iterator<Item = &OsStr> {
@@ -36,10 +35,4 @@ pub(crate) fn is_named_after(path: &Path, volume_id: &str) -> bool {
 /// Whether any component of `path` is named after the volume.
 pub(crate) fn has_component_named_after(path: &Path, volume_id: &str) -> bool {
     from_the_end(path).any(|name| is_id(name, volume_id))
-}
-
-/// Returns a mount's root without the suffix that the kernel adds once it has been deleted.
-pub(crate) fn without_deleted_suffix(root: &Path) -> &Path {
-    let root = root.as_os_str().as_bytes();
-    Path::new(OsStr::from_bytes(root.strip_suffix(b"//deleted").unwrap_or(root)))
 }

@@ -10,5 +10,6 @@ mod rows;
 mod search;
 
 pub(crate) use self::mount::DELETED;
+pub use self::mount::without_deleted_suffix;
 pub use self::pasted::{ListedMount, PastedTable};
 pub use self::rows::{Mount, MountTable};

@@ -18,6 +18,12 @@ use crate::{Atime, Device, Flags, MountId, Options, PeerGroup, PropagationState,
 /// The suffix that the kernel adds to the root of a bind mount whose source has been unlinked.
 pub(crate) const DELETED: &[u8] = b"//deleted";
 
+/// Returns a mount's root without the suffix that the kernel adds once it has been deleted.
+pub fn without_deleted_suffix(root: &Path) -> &Path {
+    let root = bytes::of(root);
+    Path::new(OsStr::from_bytes(root.strip_suffix(DELETED).unwrap_or(root)))
+}
+
 /// The fields of the line.
 impl<'t> Mount<'t> {
     /// Returns the mount ID.

@@ -1,11 +1,8 @@
 //! Puts a volume that works in place of a container's dead mount of it.
 
-use std::ffi::OsStr;
 use std::os::fd::{AsFd, OwnedFd};
-use std::os::unix::ffi::OsStrExt;
-use std::path::Path;
 
-use mountns::shared::is_member_or_slave;
+use mountns::shared::{is_member_or_slave, without_deleted_suffix};
 use mountns::{Bind, FlagChange, Flags, Health, Mount, MountTable, Propagation};
 use nodekit_types::text::printable;
 use rustix::fs::ResolveFlags;
@@ -19,8 +16,7 @@ use crate::faults::DeadMount;
 /// Opens what the container had of the volume: all of it, or a `subPath`.
 fn open_source(host: &Site, target: Mount, dead: Mount) -> Step<OwnedFd> {
     let volume = host.open_existing(target.mount_point())?;
-    let root = dead.root().as_os_str().as_bytes();
-    let root = Path::new(OsStr::from_bytes(root.strip_suffix(b"//deleted").unwrap_or(root)));
+    let root = without_deleted_suffix(dead.root());
     let Ok(part) = root.strip_prefix(target.root()) else {
         let (old, new) = (printable(root), printable(target.root()));
         return refuse(format!("it showed the directory {old}, and the volume now shows {new}"));
