@@ -170,7 +170,8 @@ fn empty(done: Success) -> WithReport<Empty> {
     (Empty {}, done.report)
 }
 
-fn signed(number: u64) -> i64 {
+/// Converts a size to the type that CSI's messages use.
+pub fn signed(number: u64) -> i64 {
     number.try_into().unwrap_or(i64::MAX)
 }
 

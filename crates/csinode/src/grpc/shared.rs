@@ -7,6 +7,7 @@ use nodekit_types::text::printable;
 use tonic::service::Routes;
 
 pub use super::incoming::Expansion;
+pub use super::node::signed;
 use super::proto::{
     CapacityRange, NodeExpandVolumeRequest, NodePublishVolumeRequest, NodeStageVolumeRequest,
 };
@@ -26,11 +27,6 @@ pub fn into_routes(server: Server) -> Routes {
 /// Masks the secrets of `request` in `error`, as the node does.
 pub fn hide_secrets(error: Error, request: &Request) -> Error {
     request.secrets_to_mask().hide(error, request.volume_id(), &[])
-}
-
-/// Converts a size to the type that CSI's messages use.
-pub fn signed(number: u64) -> i64 {
-    number.try_into().unwrap_or(i64::MAX)
 }
 
 /// Returns the message for a range with these bounds.
