@@ -84,7 +84,8 @@ fn parse_pasted(text: &[u8]) -> mountns::Result<PastedTable> {
     match PastedTable::parse(text) {
         Ok(PastedTable::Whole(table)) => Ok(PastedTable::Whole(table)),
         Err(error) if error.kind() != ErrorKind::Malformed => Err(error),
-        other => crate::pasted::plain(text).map_or(other, |plain| PastedTable::parse(&plain)),
+        other => crate::pasted::plain(text, MountTable::MAX_BYTES)
+            .map_or(other, |plain| PastedTable::parse(&plain)),
     }
 }
 

@@ -25,7 +25,12 @@ fn is_logged(line: &[u8]) -> bool {
 
 /// Returns the text without Markdown's code fences, colour codes, empty prompts, and the commands and
 /// log lines before it, or `None` if it has none. Each line keeps its number.
-pub fn plain(text: &[u8]) -> Option<Vec<u8>> {
+///
+/// Text of more than `limit` bytes also gives `None`: it has been cut short, and must stay too large.
+pub fn plain(text: &[u8], limit: usize) -> Option<Vec<u8>> {
+    if text.len() > limit {
+        return None;
+    }
     let (mut plain, mut has_begun) = (Vec::with_capacity(text.len()), false);
     for mut line in text.split_inclusive(|byte| *byte == b'\n') {
         let start = plain.len();

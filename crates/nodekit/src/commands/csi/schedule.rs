@@ -58,8 +58,7 @@ impl Args {
 
 fn parse(bytes: &[u8]) -> csiswarm::Result<Snapshot> {
     Snapshot::parse(bytes).or_else(|error| {
-        // A file that is too large has been cut short, and must stay too large.
-        let plain = (bytes.len() <= Snapshot::MAX_BYTES).then(|| pasted::plain(bytes)).flatten();
+        let plain = pasted::plain(bytes, Snapshot::MAX_BYTES);
         plain.map_or(Err(error), |plain| Snapshot::parse(&plain))
     })
 }

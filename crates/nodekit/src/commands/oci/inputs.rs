@@ -55,8 +55,7 @@ pub fn read_config(path: &Path) -> anyhow::Result<(Document, Option<PathBuf>)> {
 /// Returns the config in a file, and whether the file has more, as an inspect command's output does.
 fn extract(path: &Path) -> anyhow::Result<(Document, bool)> {
     input::parse(path, Document::MAX_BYTES, |bytes| {
-        // A file that is too large has been cut short, and must stay too large.
-        let plain = (bytes.len() <= Document::MAX_BYTES).then(|| pasted::plain(bytes)).flatten();
+        let plain = pasted::plain(bytes, Document::MAX_BYTES);
         let config = Document::extract(plain.as_deref().unwrap_or(bytes))?;
         let is_wrapped = plain.is_some() || !bytes.ends_with(config.as_str().as_bytes());
         anyhow::Ok((config, is_wrapped))
