@@ -17,6 +17,11 @@ fn from_env(variable: &str) -> PathBuf {
     env::var_os(variable).unwrap_or_else(|| panic!("{variable} is not set: use benches/run")).into()
 }
 
+/// Whether this run only checks that the benchmarks work, with fewer rounds and smaller inputs.
+pub fn is_quick() -> bool {
+    env::var_os("NODEKIT_BENCH_QUICK").is_some()
+}
+
 /// The directory for this run's results and for the peers' drivers.
 pub fn run_directory() -> PathBuf {
     from_env("NODEKIT_BENCH_DIR")

@@ -11,9 +11,9 @@ use nodekit_benches::node::saved_table;
 use nodekit_benches::plugin::{self, Plugin};
 use nodekit_benches::results::{Call, Kind};
 use nodekit_benches::work::{self, Volume};
-use nodekit_benches::{crowd, live, nodekit, nodekit_runtime, saved_node, sibling};
+use nodekit_benches::{crowd, is_quick, live, nodekit, nodekit_runtime, saved_node, sibling};
 use stats_alloc::{INSTRUMENTED_SYSTEM, Region, StatsAlloc};
-use testkit::{Need, Test};
+use testkit::{Need, Test, linux_at_least};
 
 use self::Count::*;
 
@@ -26,11 +26,7 @@ const TRACED: &str = "NODEKIT_GUARD_CASE";
 const MARK: &str = "/nodekit-guard-mark";
 const STATMOUNT: Need = Need::Syscall("statmount", 457);
 
-const MOUNT_EVENTS: Need = Need::Probe("mount-events", || {
-    let release = fs::read_to_string("/proc/sys/kernel/osrelease").unwrap_or_default();
-    let version: Vec<u32> = release.split(['.', '-']).map_while(|it| it.parse().ok()).collect();
-    if version >= vec![6, 15] { Ok(()) } else { Err("Linux is older than 6.15".to_owned()) }
-});
+const MOUNT_EVENTS: Need = Need::Probe("mount-events", || linux_at_least(6, 15));
 /// The life cycles that a plugin is taken through, so that starting one more thread hardly counts.
 const CYCLES: u64 = 20;
 const SAVED_NODE_ALLOCATIONS: u64 = 55_000;
@@ -255,7 +251,7 @@ fn tree_instructions() {
 /// The doctor's time also grows because a large node does not fit in the processor's caches. Its
 /// instructions show whether the work itself is linear.
 fn doctor_instructions() {
-    let scale = if env::var_os("NODEKIT_BENCH_QUICK").is_some() { 2 } else { 10 };
+    let scale = if is_quick() { 2 } else { 10 };
     let [small, large] = [1, scale].map(|scale| {
         let mut doctor = Command::new(nodekit());
         instructions(doctor.args(["doctor", "--from"]).arg(saved_node::save(scale)), 1)

@@ -34,7 +34,7 @@ pub use faults::{Trial, sweep_every_moment, sweep_faults, sweep_moments};
 pub use fixture::{Fixture, State};
 pub use fuse::{Bindfs, DeafFuse};
 pub use namespace::Namespace;
-pub use need::Need;
+pub use need::{Need, linux_at_least};
 pub use runner::{Test, main};
 pub use sandbox::scratch;
 pub use seccomp::{deny_ioctl, deny_syscalls};

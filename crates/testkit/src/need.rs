@@ -1,6 +1,18 @@
 //! What a test needs of the machine.
 
-use std::env;
+use std::{env, fs};
+
+/// A probe for [`Need::Probe`] that passes on this version of Linux and on later ones.
+///
+/// # Errors
+///
+/// Fails, with the reason for skipping the test, on an earlier version.
+pub fn linux_at_least(major: u32, minor: u32) -> Result<(), String> {
+    let release = fs::read_to_string("/proc/sys/kernel/osrelease").unwrap();
+    let version: Vec<u32> = release.split(['.', '-']).map_while(|it| it.parse().ok()).collect();
+    let is_recent = version >= vec![major, minor];
+    is_recent.then_some(()).ok_or_else(|| format!("Linux is older than {major}.{minor}"))
+}
 
 /// Something that a test cannot run without.
 #[derive(Clone, Copy, Debug)]
@@ -45,11 +57,7 @@ pub enum Need {
 
 impl Need {
     /// `ext4-shutdown`: ext4 lists `shutdown` among its options once it has been shut down.
-    pub const EXT4_SHUTDOWN: Self = Self::Probe("ext4-shutdown", || {
-        let release = std::fs::read_to_string("/proc/sys/kernel/osrelease").unwrap_or_default();
-        let version: Vec<u32> = release.split(['.', '-']).map_while(|it| it.parse().ok()).collect();
-        if version >= vec![6, 15] { Ok(()) } else { Err("Linux is older than 6.15".to_owned()) }
-    });
+    pub const EXT4_SHUTDOWN: Self = Self::Probe("ext4-shutdown", || linux_at_least(6, 15));
 
     /// `x86-64`: the processor, for code that has assembly for it alone.
     pub const X86_64: Self = Self::Probe("x86-64", || {

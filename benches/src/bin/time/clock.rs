@@ -4,11 +4,8 @@ use std::ops::Range;
 use std::time::{Duration, Instant};
 
 use criterion::{Criterion, SamplingMode};
+use nodekit_benches::is_quick;
 use nodekit_benches::results::{Measure, record};
-
-pub fn is_quick() -> bool {
-    std::env::var_os("NODEKIT_BENCH_QUICK").is_some()
-}
 
 /// The turns that the sides of a comparison take.
 pub fn rounds() -> Range<u32> {

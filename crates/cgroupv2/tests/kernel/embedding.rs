@@ -22,8 +22,7 @@ pub fn tests() -> Vec<Test> {
 }
 
 fn pidfds_keep_status() -> bool {
-    let release = fs::read_to_string("/proc/sys/kernel/osrelease").unwrap();
-    release.split(['.', '-']).map_while(|it| it.parse().ok()).collect::<Vec<u32>>() >= vec![6, 15]
+    testkit::linux_at_least(6, 15).is_ok()
 }
 
 /// Starts, fails to start and kills processes, with no panic, not even one that is caught.

@@ -6,7 +6,7 @@ use std::path::PathBuf;
 use mountns::shared::MountIndex;
 use mountns::{Bind, MountStatus};
 use rustix::mount::{UnmountFlags, mount_bind, mount_bind_recursive, unmount};
-use testkit::{Namespace, Need, Test, scratch, tmpfs};
+use testkit::{Namespace, Need, Test, linux_at_least, scratch, tmpfs};
 
 const STATMOUNT: Need = Need::Syscall("statmount", 457);
 
@@ -16,14 +16,8 @@ pub fn tests() -> Vec<Test> {
         follows_a_large_namespace: [STATMOUNT],
         follows_a_large_namespace_without_fanotify: [STATMOUNT],
         survives_more_events_than_the_queue_holds: [STATMOUNT],
-        follows_another_namespace: [Need::Probe("statmount-in-namespace", has_linux_6_12)],
+        follows_another_namespace: [Need::Probe("statmount-in-namespace", || linux_at_least(6, 12))],
     ]
-}
-
-fn has_linux_6_12() -> Result<(), String> {
-    let release = fs::read_to_string("/proc/sys/kernel/osrelease").unwrap_or_default();
-    let version: Vec<u32> = release.split(['.', '-']).map_while(|it| it.parse().ok()).collect();
-    if version >= vec![6, 12] { Ok(()) } else { Err("Linux is older than 6.12".to_owned()) }
 }
 
 /// Makes a tree of 512 mounts, by doubling it.
