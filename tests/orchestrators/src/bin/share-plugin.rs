@@ -2,6 +2,9 @@
 //!
 //! Unlike the example plugin, it accepts every access mode. The parameter `topology` is the value
 //! of a volume's one topology segment, and with the parameter `refuse` the volume is never created.
+//!
+//! Its controller is not built on `csicontroller`, which refuses the access mode `UNKNOWN`. Swarm
+//! sends that for some volumes, and the tests need those to be created.
 
 use std::collections::HashMap;
 use std::future::{pending, ready};
